@@ -1,0 +1,1 @@
+"""Out-of-core multi-hop node features and node classifiers."""

@@ -1,0 +1,1 @@
+"""Source readers, the CSR build and propagation."""

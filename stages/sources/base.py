@@ -1,0 +1,129 @@
+"""What every source gives the stages: nodes numbered from 0, and streams over them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+
+MAX_NODES = 2**32 - 1
+MAX_WIDTH = 1 << 20
+
+
+class Rows(Protocol):
+    """An array that is read once, front to back."""
+
+    @property
+    def name(self) -> str:
+        """What messages call it: usually its file."""
+
+    @property
+    def identity(self) -> Any:
+        """A JSON value that changes whenever the contents may have. Cheap, and the same on every run."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        """Fresh arrays of exactly `size` rows (the last may be shorter), beginning at row `start`.
+
+        Stages exhaust the iterator before they seal anything, so checks that can only be made at the end
+        (a CRC, a file that changed meanwhile) belong after the last yield.
+        """
+
+
+class EdgeBatch(NamedTuple):
+    sources: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray | None = None
+
+
+class Edges(Protocol):
+    """Edges as listed, in any integer type. The CSR build checks the ids' range and the weights."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def identity(self) -> Any: ...
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def weighted(self) -> bool: ...
+
+    def batches(self, start: int, size: int) -> Iterator[EdgeBatch]:
+        """As `Rows.batches`."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """An opened source. Opening is cheap; only the streams that a run needs are read.
+
+    `labels` is (nodes,) or (nodes, 1) of class indices, or (nodes, tasks) of 0 and 1; -1 or NaN is unlabelled.
+    `splits` maps train, valid and perhaps test to node numbers, or to boolean masks over all nodes.
+    `node_ids` holds the user's id of each node, integer or `TEXT`; None means the node numbers.
+    `kept` is the same as a split, for `propagate.keep: FILE`.
+    """
+
+    nodes: int
+    edges: Edges
+    features: Rows
+    labels: Rows | None = None
+    splits: Mapping[str, Rows] | None = None
+    node_ids: Rows | None = None
+    kept: Rows | None = None
+    class_names: list[str] | None = None
+    # Stored with the hops: `name`, `metric`, `evaluator` (an OGB name), `scaling` (what `like` reuses).
+    description: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What the plan needs, known without doing any work."""
+
+    nodes: int
+    edges: int
+    width: int
+    weighted: bool = False
+    classes: int = 0
+    tasks: int = 1
+    split_rows: int | None = None  # None: unknown, perhaps every node
+    kept_rows: int | None = None  # of `propagate.keep: FILE`
+    labelled: bool = True
+    download_bytes: int = 0  # still to be fetched into `source.root`
+    staged_bytes: int = 0  # kept in the workdir's cache by `open`
+    edge_scratch_bytes: int = 0  # on disk only while the edges are streamed
+    reader_memory: int = 0  # the least working memory that `open` and the streams need beside their batches
+    exact: bool = True
+
+
+class Source(Protocol):
+    def sizes(self) -> Sizes:
+        """Sizes from headers, or estimates. Quick, and writes nothing."""
+
+    def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
+        """Download or convert whatever is not there yet, durably. Quick when everything is."""
+
+
+def file_identity(path: Path) -> dict[str, Any]:
+    """Stands for a file's contents. Its folder is left out, so that moving the data redoes nothing."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    return {"file": path.name, "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
+
+
+def require_unchanged(path: Path, identity: dict[str, Any]) -> None:
+    if file_identity(path) != identity:
+        raise InputError(f"{path} changed while it was being read. Run again once it is complete.")

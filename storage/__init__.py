@@ -1,0 +1,1 @@
+"""On-disk formats, durable commits and checksums."""

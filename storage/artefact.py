@@ -1,0 +1,183 @@
+"""A folder of checksummed blocks that is filled block by block and then sealed.
+
+While it is being filled, each finished block has a record under `.records/`. Sealing folds the records
+into `manifest.json`. Progress is read from those two alone, never from which files exist.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+import xxhash
+
+from hopstream.storage import durable
+from hopstream.storage.errors import DamageError
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+RECORDS = ".records"
+# Small enough to be hashed while still in the processor's cache.
+PIECE_BYTES = 1 << 18
+
+
+class Block(NamedTuple):
+    size: int
+    checksum: str
+    note: Any = None
+
+
+def fingerprint(recipe: Any) -> str:
+    """The name of whatever is made from `recipe`, a JSON value listing its inputs and settings."""
+    return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _bytes_of(data: bytes | np.ndarray) -> memoryview:
+    if isinstance(data, np.ndarray):
+        return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+    return memoryview(data)
+
+
+class Artefact:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._verified: set[str] = set()
+        self.reload()
+
+    def reload(self) -> None:
+        """Read the records again, for instance after other processes have added blocks."""
+        self.blocks: dict[str, Block] = {}
+        self.info: dict[str, Any] = {}
+        self.finished = (self.path / MANIFEST).exists()
+        if self.finished:
+            manifest = durable.read_json(self.path / MANIFEST)
+            durable.require_format(manifest["format"], FORMAT, self.path)
+            self.info = manifest["info"]
+            listings = [manifest["blocks"]]
+        else:
+            listings = [durable.read_json(record) for record in (self.path / RECORDS).glob("*.json")]
+        for listing in listings:
+            self.blocks.update({name: Block(*fields) for name, fields in listing.items()})
+
+    def write(self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None) -> None:
+        """Commit a block, with an optional JSON `note`. Safe to repeat, and from any thread or process."""
+        digest = xxhash.xxh3_64()
+        with durable.replacing(self.path / name) as file:
+            for part in map(_bytes_of, parts):
+                digest.update(part)
+                file.write(part)
+            size = max(file.tell(), pad_to)
+            for start in range(file.tell(), size, PIECE_BYTES):
+                digest.update(bytes(min(PIECE_BYTES, size - start)))
+            file.truncate(size)
+        block = Block(size, digest.hexdigest(), note)
+        durable.write_json(self.path / RECORDS / f"{quote(name, safe='')}.json", {name: block}, indent=None)
+        self.blocks[name] = block
+
+    def seal(self, info: dict[str, Any] | None = None) -> None:
+        """Declare the artefact complete. Blocks' notes are dropped: `info` holds what must last."""
+        self.info = info or {}
+        self.blocks = {name: block._replace(note=None) for name, block in sorted(self.blocks.items())}
+        for folder in {(self.path / name).parent for name in self.blocks} | {self.path}:
+            durable.remove_partials(folder)
+        manifest = {"format": FORMAT, "info": self.info, "blocks": self.blocks}
+        durable.write_json(self.path / MANIFEST, manifest, indent=None)
+        durable.remove_folder(self.path / RECORDS)
+        self.finished = True
+
+    def read_into(self, name: str, out: np.ndarray, offset: int = 0) -> None:
+        """Fill the contiguous `out` from byte `offset` of a block. Its first read checks the whole block."""
+        target = _bytes_of(out)
+        with self._open(name) as file:
+            if name in self._verified:
+                file.seek(offset)
+                file.readinto(target)
+                return
+            digest = xxhash.xxh3_64()
+            spare = memoryview(bytearray(PIECE_BYTES))
+
+            def hash_up_to(stop: int) -> None:
+                while size := file.readinto(spare[: stop - file.tell()]):
+                    digest.update(spare[:size])
+
+            hash_up_to(offset)
+            for start in range(0, len(target), PIECE_BYTES):
+                piece = target[start : start + PIECE_BYTES]
+                digest.update(piece[: file.readinto(piece)])
+            hash_up_to(self.blocks[name].size)
+        if digest.hexdigest() != self.blocks[name].checksum:
+            raise DamageError(self.path / name, "does not match its checksum")
+        self._verified.add(name)
+
+    def read(self, name: str, dtype: Any = np.uint8) -> np.ndarray:
+        out = np.empty(self._block(name).size, np.uint8)
+        self.read_into(name, out)
+        return out.view(dtype)
+
+    def checked_path(self, name: str) -> Path:
+        """The file of a block, for mapping, once its length and checksum have passed."""
+        self.read_into(name, np.empty(0, np.uint8))
+        return self.path / name
+
+    def _block(self, name: str) -> Block:
+        if name not in self.blocks:
+            raise DamageError(self.path / name, "was never finished")
+        return self.blocks[name]
+
+    def _open(self, name: str) -> Any:
+        path, expected = self.path / name, self._block(name).size
+        try:
+            size = path.stat().st_size
+        except FileNotFoundError:
+            raise DamageError(path, "is missing") from None
+        if size != expected:
+            raise DamageError(path, f"has {size:,} bytes instead of {expected:,}")
+        return path.open("rb")
+
+    def damage(self, thorough: bool = False) -> list[DamageError]:
+        """Missing, resized and altered blocks. Unless `thorough`, only files touched since sealing are read."""
+        sealed = (self.path / MANIFEST).stat().st_mtime_ns if self.finished else None
+        found = []
+        for name in self.blocks:
+            try:
+                self._open(name).close()
+                if thorough or (sealed is not None and (self.path / name).stat().st_mtime_ns > sealed):
+                    self._verified.discard(name)
+                    self.checked_path(name)
+            except DamageError as error:
+                found.append(error)
+        return found
+
+    def reopen(self, without: Iterable[str]) -> None:
+        """Unseal, forgetting some blocks, so that the stage that made them writes them again."""
+        for name in without:
+            self.blocks.pop(name, None)
+        records = self.path / RECORDS
+        staged = durable.temporary_name(records)
+        durable.write_json(staged / "earlier.json", self.blocks, indent=None)
+        durable.remove_folder(records)
+        staged.rename(records)
+        (self.path / MANIFEST).unlink(missing_ok=True)
+        durable.sync_folder(self.path)
+        self.reload()
+
+    def link_to(self, target: Path) -> None:
+        """Make the same sealed artefact appear at `target`, sharing its disk space where possible."""
+        names = [name for name in self.blocks if (self.path / name).exists()]
+        staged = durable.temporary_name(target)
+        for name in [*names, MANIFEST]:
+            durable.link_or_copy(self.path / name, staged / name)
+        for folder in {(staged / name).parent for name in names} | {staged}:
+            durable.sync_folder(folder)
+        staged.rename(target)
+        durable.sync_folder(target.parent)
+
+    def advise(self, name: str, advice: str) -> None:
+        """Tell the page cache that a block is needed soon (`WILLNEED`) or not at all (`DONTNEED`)."""
+        with suppress(AttributeError), self._open(name) as file:  # macOS has no posix_fadvise
+            os.posix_fadvise(file.fileno(), 0, 0, getattr(os, f"POSIX_FADV_{advice}"))

@@ -1,0 +1,122 @@
+"""Writes that survive a kill, a full disk and a power cut."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from hopstream.storage.errors import DamageError, InputError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def temporary_name(path: Path) -> Path:
+    # Unique, because a worker given up for dead may still be writing the same block.
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that takes the name `path` only once it is whole and on disk."""
+    make_folder(path.parent)
+    temporary = temporary_name(path)
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(value, indent=indent).encode() + b"\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise DamageError(path, "is missing") from None
+    except ValueError:
+        raise DamageError(path, "is not valid JSON") from None
+
+
+def require_format(found: int, newest: int, what: object) -> None:
+    if found > newest:
+        raise InputError(
+            f"{what} has format {found}, but this hopstream reads up to format {newest}. Upgrade hopstream."
+        )
+
+
+def remove_folder(folder: Path) -> None:
+    """Delete a folder so that an interruption leaves no half of it under its own name."""
+    if folder.exists():
+        doomed = temporary_name(folder)
+        folder.rename(doomed)
+        shutil.rmtree(doomed)
+
+
+def remove_partials(folder: Path) -> None:
+    """Delete what interrupted writers left directly in `folder`."""
+    for path in folder.glob(f".*.{'[0-9a-f]' * 12}{PARTIAL_SUFFIX}"):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    make_folder(target.parent)
+    try:
+        os.link(source, target)
+    except OSError:  # exFAT and some network file systems have no hard links
+        with source.open("rb") as original, replacing(target) as copy:
+            shutil.copyfileobj(original, copy)
+
+
+def swap_in(staged: Path, final: Path) -> None:
+    """Give the complete folder `staged` the name `final`. `finish_swap` completes an interrupted swap."""
+    finish_swap(final)
+    staged.rename(_incoming(final))
+    sync_folder(final.parent)
+    finish_swap(final)
+
+
+def finish_swap(final: Path) -> None:
+    if _incoming(final).exists():
+        doomed = temporary_name(final)
+        if final.exists():
+            final.rename(doomed)
+        _incoming(final).rename(final)
+        sync_folder(final.parent)
+        shutil.rmtree(doomed, ignore_errors=True)
+
+
+def _incoming(final: Path) -> Path:
+    return final.with_name(f".{final.name}.incoming")

@@ -1,0 +1,26 @@
+"""Failures that are reported as one message, without a traceback."""
+
+from pathlib import Path
+
+
+class HopstreamError(Exception):
+    """A failure whose message names the cause and the remedy. Exit status 1."""
+
+
+class InputError(HopstreamError):
+    """Bad settings or input. Exit status 2."""
+
+
+class DamageError(HopstreamError):
+    """A file that hopstream wrote is missing or no longer matches its checksum."""
+
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path = path
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path} {self.problem}. Repeat the `hopstream run` that made it to recompute what is "
+            "damaged; if this is a copy, copy it again."
+        )

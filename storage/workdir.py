@@ -1,0 +1,165 @@
+"""The folder of one job: its lock, its results and its cache of artefacts named by fingerprint."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from hopstream.storage import durable
+from hopstream.storage.artefact import MANIFEST, Artefact, fingerprint
+from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.store import HopStore
+
+log = logging.getLogger("hopstream")
+
+FORMAT = 1
+STATE = "workdir.json"
+OUR_NAMES = ("hops.zarr", "graph", "cache", "scratch", "models", "metrics.json", "report.html")
+ARTEFACT_NAME = re.compile(r".+-[0-9a-f]{16}")
+
+
+class Workdir:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.store_path = self.path / "hops.zarr"
+        self.graphs = self.path / "graph"
+        self.cache = self.path / "cache"
+        self.scratch = self.path / "scratch"
+        self.models = self.path / "models"
+        self.metrics = self.path / "metrics.json"
+        self.used: set[Path] = set()
+
+    @classmethod
+    def existing(cls, path: Path) -> "Workdir":
+        if not (path / STATE).is_file():
+            raise InputError(f"{path} is not a hopstream workdir: it has no {STATE}. Check the path.")
+        return cls(path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Claim the folder, creating it if need be, and tidy up after an interrupted run."""
+        if not (self.path / STATE).exists():
+            for name in OUR_NAMES:
+                if (self.path / name).exists():
+                    raise InputError(
+                        f"{self.path} is not a hopstream workdir, and its {name} would be overwritten. "
+                        "Set workdir to another folder."
+                    )
+        durable.make_folder(self.path)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"{self.path} is busy: another hopstream command is using it. "
+                "Wait for that one to end, or set workdir to another folder."
+            ) from None
+        try:
+            durable.finish_swap(self.store_path)
+            for folder in (self.path, self.graphs, self.cache):
+                durable.remove_partials(folder)
+            durable.remove_folder(self.scratch)
+            if not (self.path / STATE).exists():
+                self.update_state()
+            self.state()
+            yield
+        finally:
+            lock.release()
+
+    def busy(self) -> bool:
+        try:
+            with FileLock(self.path / ".lock", blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    def state(self) -> dict[str, Any]:
+        if not (self.path / STATE).exists():
+            return {"format": FORMAT}
+        state = durable.read_json(self.path / STATE)
+        durable.require_format(state["format"], FORMAT, self.path)
+        return state
+
+    def update_state(self, **changes: Any) -> None:
+        durable.write_json(self.path / STATE, self.state() | changes)
+
+    def store(self) -> HopStore | None:
+        """The published store, unless there is none or its description is unreadable."""
+        with suppress(DamageError):
+            if self.store_path.exists() and HopStore.is_ours(self.store_path):
+                return HopStore(self.store_path)
+        return None
+
+    def locate(self, kind: str, recipe: Any) -> Path:
+        """Where the artefact made from `recipe` is or will be. Changes nothing."""
+        mark = fingerprint(recipe)
+        own = (self.graphs if kind == "graph" else self.cache) / f"{kind}-{mark}"
+        if not own.exists() and (store := self.store()):
+            for name, member in store.members.items():
+                if member == mark and (store.path / name / MANIFEST).exists():
+                    return store.path / name
+        return own
+
+    def artefact(self, kind: str, recipe: Any) -> Artefact:
+        """The artefact made from `recipe`: new, begun or finished. Damaged blocks are forgotten.
+
+        It stays in the cache until a run ends without having asked for it.
+        """
+        path = self.locate(kind, recipe)
+        own = (self.graphs if kind == "graph" else self.cache) / f"{kind}-{fingerprint(recipe)}"
+        self.used.add(own)
+        try:
+            artefact = Artefact(path)
+        except DamageError as error:
+            log.warning("%s %s; redoing it.", error.path, error.problem)
+            durable.remove_folder(own)
+            return Artefact(own)
+        damaged = {error.path: error.problem for error in artefact.damage()}
+        for name in self.state().get("damaged", []):
+            with suppress(ValueError):
+                damaged |= _recheck(artefact, (self.path / name).relative_to(path).as_posix())
+        if damaged:
+            for file, problem in damaged.items():
+                log.warning("%s %s; redoing it.", file, problem)
+            if path != own:  # the published store stays as it is until its replacement is complete
+                artefact.link_to(own)
+                artefact = Artefact(own)
+            artefact.reopen(without=[file.relative_to(path).as_posix() for file in damaged])
+        return artefact
+
+    def flag_damage(self, errors: list[DamageError]) -> None:
+        """Remember files whose damage shows only when they are read, so that the next run redoes them."""
+        names = {
+            str(error.path.relative_to(self.path)) for error in errors if self.path in error.path.parents
+        }
+        self.update_state(damaged=sorted(names.union(self.state().get("damaged", []))))
+
+    def artefact_folders(self) -> list[Path]:
+        found = [*self.graphs.glob("*"), *self.cache.glob("*")]
+        return sorted(path for path in found if path.is_dir() and ARTEFACT_NAME.fullmatch(path.name))
+
+    def discard(self, path: Path) -> None:
+        """Delete an artefact, unless it is a member of the published store."""
+        if path.parent in (self.cache, self.graphs):
+            durable.remove_folder(path)
+
+    def discard_unused(self) -> None:
+        """Delete artefacts that this run did not ask for, and cached twins of the store's members."""
+        store = self.store()
+        published = set(store.members.values()) if store else set()
+        for path in self.artefact_folders():
+            if path not in self.used or path.name.rpartition("-")[2] in published:
+                self.discard(path)
+
+
+def _recheck(artefact: Artefact, name: str) -> dict[Path, str]:
+    try:
+        if name in artefact.blocks:
+            artefact.checked_path(name)
+    except DamageError as error:
+        return {error.path: error.problem}
+    return {}
