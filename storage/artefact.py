@@ -140,7 +140,7 @@ class Artefact:
         return path.open("rb")
 
     def damage(self, thorough: bool = False) -> list[DamageError]:
-        """Missing, resized and altered blocks. Unless `thorough`, only files touched since sealing are read."""
+        """Missing, resized and altered blocks. Unless `thorough`, reads only files touched since sealing."""
         sealed = (self.path / MANIFEST).stat().st_mtime_ns if self.finished else None
         found = []
         for name in self.blocks:

@@ -52,7 +52,7 @@ def read_npy_header(file: IO[bytes], name: object) -> tuple[tuple[int, ...], boo
 
 @dataclass(frozen=True)
 class FileRows:
-    """An uncompressed array of one or two dimensions. It is read, not mapped: mapped pages count as memory."""
+    """An uncompressed array of one or two dimensions. Read, as mapped pages count as memory."""
 
     path: Path
     shape: tuple[int, ...]

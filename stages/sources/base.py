@@ -69,7 +69,7 @@ class Edges(Protocol):
 class Dataset:
     """An opened source. Opening is cheap; only the streams that a run needs are read.
 
-    `labels` is (nodes,) or (nodes, 1) of class indices, or (nodes, tasks) of 0 and 1; -1 or NaN is unlabelled.
+    `labels` is (nodes,) or (nodes, 1) of class indices, or (nodes, tasks) of 0 and 1; -1 or NaN is unknown.
     `splits` maps train, valid and perhaps test to node numbers, or to boolean masks over all nodes.
     `node_ids` holds the user's id of each node, integer or `TEXT`; None means the node numbers.
     `kept` is the same as a split, for `propagate.keep: FILE`.
