@@ -1,0 +1,57 @@
+"""What all named data sets have in common."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from hopstream.stages.sources.base import Rows, Sizes
+from hopstream.stages.sources.download import DownloadError
+from hopstream.stages.sources.settings import SourceSettings
+from hopstream.storage.errors import InputError
+
+
+class NamedSource:
+    folds = 1
+
+    def __init__(self, name: str, settings: SourceSettings, replacement: Rows | None) -> None:
+        if settings.fold >= self.folds:
+            choice = f"from 0 to {self.folds - 1}" if self.folds > 1 else "0"
+            raise InputError(f"{name} has no split {settings.fold}. source.fold must be {choice}.")
+        if settings.root.exists() and not settings.root.is_dir() and not self.is_archive(settings.root):
+            raise InputError(
+                f"source.root is the file {settings.root}. Set it to the folder that holds {name}."
+            )
+        self.name = name
+        self.settings = settings
+        self.replacement = replacement
+
+    def is_archive(self, path: Path) -> bool:
+        """Whether `source.root` may name this file itself."""
+        return False
+
+    def checked_replacement(self, nodes: int) -> Rows | None:
+        """The user's features, if any were given in place of the data set's own."""
+        features = self.replacement
+        if features is not None and (len(features.shape) != 2 or features.shape[0] != nodes):
+            raise InputError(
+                f"{features.name} has shape {features.shape}, but {self.name} has {nodes:,} nodes. "
+                "source.features needs one row for each node, in the data set's order."
+            )
+        return features
+
+    def with_replacement_width(self, sizes: Sizes) -> Sizes:
+        if self.replacement is None:
+            return sizes
+        # A mirror may hold another graph, whose size is not known yet.
+        if sizes.exact or not self.settings.url:
+            self.checked_replacement(sizes.nodes)
+        return replace(sizes, width=self.replacement.shape[-1])
+
+    @contextmanager
+    def explaining_absence(self, path: Path) -> Iterator[None]:
+        """Name the file that a failed download was to supply."""
+        try:
+            yield
+        except (DownloadError, InputError) as error:
+            raise InputError(f"{self.name} needs {path}, which is missing. {error}") from None
