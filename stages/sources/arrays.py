@@ -1,13 +1,13 @@
 """Streams over arrays in memory, .npy files and headerless files."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
-import scipy.sparse
 import xxhash
 
 from hopstream.stages.sources.base import EdgeBatch, Rows, file_identity, require_unchanged
@@ -27,12 +27,12 @@ class MemoryRows:
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         for first in range(start, self.shape[0], size):
             batch = self.values[first : first + size]
-            yield batch.toarray() if scipy.sparse.issparse(batch) else batch.copy()
+            yield batch.toarray() if hasattr(batch, "toarray") else batch.copy()
 
 
 def _digest(values: Any) -> str:
     digest = xxhash.xxh3_64(str(values.dtype).encode())
-    for part in (values.data, values.indices, values.indptr) if scipy.sparse.issparse(values) else (values,):
+    for part in (values.data, values.indices, values.indptr) if hasattr(values, "indptr") else (values,):
         digest.update(repr(part.tolist()).encode() if part.dtype.kind in "OT" else part.tobytes())
     return digest.hexdigest()
 
@@ -43,10 +43,12 @@ def read_npy_header(file: IO[bytes], name: object) -> tuple[tuple[int, ...], boo
         old = np.lib.format.read_magic(file) == (1, 0)
         reader = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         shape, fortran, dtype = reader(file)
-    except ValueError as error:
+    except (ValueError, SyntaxError, TokenError) as error:
         raise InputError(f"{name} is not a NumPy .npy array ({error}). Save it with numpy.save.") from None
     if dtype.hasobject or dtype.names:
         raise InputError(f"{name} holds Python objects or records. Save it as an array of plain numbers.")
+    if min(shape, default=0) < 0:
+        raise InputError(f"{name} has a damaged header, with shape {shape}. Save it again.")
     return shape, fortran, dtype
 
 
@@ -118,6 +120,47 @@ class FileRows:
                     read(batch, first * row_items)
                 require_unchanged(self.path, self.file)
                 yield batch.astype(self.dtype.newbyteorder("="), copy=False)
+
+
+@dataclass(frozen=True)
+class MappedRows:
+    """`rows` with a function applied to each batch, which keeps its length. `change` joins the identity."""
+
+    rows: Rows
+    function: Callable[[np.ndarray], np.ndarray]
+    change: Any
+
+    @property
+    def name(self) -> str:
+        return self.rows.name
+
+    @property
+    def identity(self) -> Any:
+        return [self.rows.identity, self.change]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.rows.shape[0], *self._nothing().shape[1:])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._nothing().dtype
+
+    def _nothing(self) -> np.ndarray:
+        return self.function(np.empty((0, *self.rows.shape[1:]), self.rows.dtype))
+
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        return map(self.function, self.rows.batches(start, size))
+
+
+def modest_batches(rows: Rows) -> Iterator[np.ndarray]:
+    """All the rows, in batches that fit any budget and do not depend on it."""
+    row_bytes = math.prod(rows.shape[1:]) * max(8, rows.dtype.itemsize)
+    return rows.batches(0, max(1, min(1 << 17, (4 << 20) // max(1, row_bytes))))
+
+
+def read_whole(rows: Rows) -> np.ndarray:
+    return np.concatenate([np.empty((0, *rows.shape[1:]), rows.dtype), *modest_batches(rows)])
 
 
 @dataclass(frozen=True)
