@@ -1,0 +1,171 @@
+"""Fitting one model: epochs of Adam, early stopping, and the choice of an epoch."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Advance
+from hopstream.training import metrics
+from hopstream.training.checkpoint import Checkpoint
+from hopstream.training.defaults import END_TO_END, Tuning
+from hopstream.training.device import autocast, half_type, random_state, set_random_state
+from hopstream.training.loader import Feed
+from hopstream.training.models.ppnp import PPNP
+from hopstream.training.objective import Objective
+from hopstream.training.settings import TrainSettings
+
+
+@dataclass
+class Stopping:
+    """The best epoch has the highest validation score, ties going to the lower loss.
+
+    Patience starts again at each best epoch. Under the `lenient` rule of the PPNP paper, it does so whenever
+    the score or the loss matches or beats its own record.
+    """
+
+    patience: int
+    lenient: bool
+    best_epoch: int = 0
+    best_score: float = -math.inf
+    best_loss: float = math.inf
+    lowest_loss: float = math.inf
+    waited: int = 0
+
+    def observe(self, epoch: int, score: float, loss: float) -> bool:
+        """Whether this is the best epoch so far."""
+        best = (score, -loss) > (self.best_score, -self.best_loss)
+        hopeful = self.lenient and (score >= self.best_score or loss <= self.lowest_loss)
+        self.waited = 0 if best or hopeful else self.waited + 1
+        self.lowest_loss = min(loss, self.lowest_loss)
+        if best:
+            self.best_epoch, self.best_score, self.best_loss = epoch, score, loss
+        return best
+
+    @property
+    def over(self) -> bool:
+        return 0 < self.patience <= self.waited
+
+
+class Fit:
+    """Without `curves`, validation rows are scored after each epoch only if something depends on that."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        feed: Feed,
+        objective: Objective,
+        settings: TrainSettings,
+        tuning: Tuning,
+        metric: str,
+        device: torch.device,
+        curves: bool,
+    ) -> None:
+        self.model, self.feed, self.objective, self.metric = model.to(device), feed, objective, metric
+        self.device, self.keep_best = device, settings.select == "best"
+        self.validates = curves or self.keep_best or tuning.patience > 0
+        end_to_end = settings.model in END_TO_END
+        self.half = half_type(device, settings.mixed_precision and not end_to_end)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.half == torch.float16)
+        self.optimiser = torch.optim.Adam(_groups(model, tuning.weight_decay), tuning.lr, fused=True)
+        self.stopping = Stopping(tuning.patience, lenient=end_to_end)
+        self.best: dict[str, torch.Tensor] = {}
+        self.train_loss: list[float] = []
+        self.valid: list[float] = []
+
+    def run(
+        self, epochs: int, seed: tuple[int, ...], checkpoint: Checkpoint, advance: Advance
+    ) -> dict[str, Any]:
+        """Train, leave the chosen epoch's weights in the model, and return them with the curves."""
+        if state := checkpoint.interrupted():
+            self._restore(state)
+            advance(len(self.train_loss))
+        while len(self.train_loss) < epochs and not self.stopping.over:
+            self.train_loss.append(self._train_epoch((*seed, len(self.train_loss))))
+            if self.validates:
+                outputs, loss = self.outputs("valid")
+                self.valid.append(metrics.score(self.metric, self.objective.labels_of("valid"), outputs))
+                if self.stopping.observe(len(self.valid), self.valid[-1], loss) and self.keep_best:
+                    self.best = self._weights()
+            advance(1)
+            checkpoint.offer(self._state)
+        advance(epochs - len(self.train_loss))
+        if self.keep_best:
+            self.model.load_state_dict(self.best)
+        return {
+            "weights": {name: value.cpu() for name, value in (self.best or self._weights()).items()},
+            "epoch": self.stopping.best_epoch if self.keep_best else len(self.train_loss),
+            "train_loss": self.train_loss,
+            "valid": self.valid,
+        }
+
+    def _train_epoch(self, seed: tuple[int, ...]) -> float:
+        self.model.train()
+        total, rows = torch.zeros((), device=self.device), 0
+        for batch in self.feed.training(seed):
+            with autocast(self.device, self.half):
+                logits = self.model(*batch.inputs)
+            loss = self.objective.loss(logits.float(), batch)
+            self.scaler.scale(loss).backward()
+            self.scaler.step(self.optimiser)
+            self.scaler.update()
+            self.optimiser.zero_grad()
+            total.add_(loss.detach(), alpha=len(logits))
+            rows += len(logits)
+        return self._finite(total.item() / rows)
+
+    @torch.no_grad()
+    def outputs(self, part: str) -> tuple[np.ndarray, float]:
+        """What the metric needs of a split's logits, and their summed loss."""
+        self.model.eval()
+        reduced, loss = [], 0.0
+        for batch in self.feed.scoring(part):
+            with autocast(self.device, self.half):
+                logits = self.model(*batch.inputs).float()
+            loss += self.objective.summed(logits, batch.positions).item()
+            reduced.append(
+                metrics.reduce_logits(self.metric, logits.cpu().numpy(), self.objective.multilabel)
+            )
+        return np.concatenate(reduced), self._finite(loss)
+
+    def _finite(self, loss: float) -> float:
+        if not math.isfinite(loss):
+            raise InputError(
+                f"Training diverged: the loss is {loss} near epoch {len(self.train_loss) + 1}. "
+                "Lower train.lr, and leave train.standardize on."
+            )
+        return loss
+
+    def _weights(self) -> dict[str, torch.Tensor]:
+        return {name: value.clone() for name, value in self.model.state_dict().items()}
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "random": random_state(self.device),
+            "stopping": vars(self.stopping),
+            "best": self.best,
+            "train_loss": self.train_loss,
+            "valid": self.valid,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state.pop("model"))
+        self.optimiser.load_state_dict(state.pop("optimiser"))
+        if state["scaler"]:  # empty if the job was begun on a device that needs none
+            self.scaler.load_state_dict(state["scaler"])
+        set_random_state(state["random"], self.device)
+        self.stopping = Stopping(**state["stopping"])
+        self.best, self.train_loss, self.valid = state.pop("best"), state["train_loss"], state["valid"]
+
+
+def _groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
+    penalised = model.penalised() if isinstance(model, PPNP) else list(model.parameters())
+    free = [weight for weight in model.parameters() if not any(weight is other for other in penalised)]
+    return [{"params": penalised, "weight_decay": weight_decay}, *([{"params": free}] if free else [])]

@@ -1,0 +1,133 @@
+"""Running a model over a store's rows, and handing its outputs to propagation."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.special
+import torch
+from torch import nn
+
+from hopstream.storage import durable
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+from hopstream.training.device import Uploader
+from hopstream.training.graph_access import GraphAccess
+from hopstream.training.inputs import Inputs, piece_rows
+from hopstream.training.matrices import Matrix, OwnMatrix, spans
+from hopstream.training.models import build_model
+from hopstream.training.models.gamlp import GAMLP
+from hopstream.training.models.heads import SIGN
+from hopstream.training.needs import SCORING_ROWS
+from hopstream.training.saved import Design
+from hopstream.training.targets import Labels
+
+RowFunction = Callable[[np.ndarray], np.ndarray]
+
+
+def restore_model(design: Design, weights: Mapping[str, Any], device: torch.device) -> nn.Module:
+    model = build_model(design.settings, design.tuning, design.shape)
+    model.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
+    return model.to(device).eval()
+
+
+class Scorer:
+    """A trained model as a function of ascending rows. With no `label_hop`, no labels reach any node."""
+
+    def __init__(
+        self,
+        design: Design,
+        weights: Mapping[str, Any],
+        inputs: Inputs,
+        label_hop: Matrix | None,
+        device: torch.device,
+    ) -> None:
+        self.model, self.uploader = restore_model(design, weights, device), Uploader(device, design.scaling)
+        self.inputs, self.label_hop, self.shape = inputs, label_hop, design.shape
+
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        return self._apply(self.model, rows, with_labels=bool(self.shape.label_width))
+
+    def embeddings(self, rows: np.ndarray) -> np.ndarray:
+        """The hops as the model combines them."""
+        if isinstance(self.model, GAMLP) or (isinstance(self.model, SIGN) and self.model.encoders):
+            return self._apply(self.model.embed, rows, with_labels=False)
+        return self.inputs.take(rows).astype(np.float32, copy=False)
+
+    @torch.no_grad()
+    def _apply(
+        self, function: Callable[..., torch.Tensor], rows: np.ndarray, with_labels: bool
+    ) -> np.ndarray:
+        results = []
+        size = piece_rows(self.shape.columns + self.shape.label_width)
+        for piece in np.split(rows, range(size, len(rows), size)):
+            arrays = [self.inputs.take(piece)]
+            if with_labels:
+                hop, shape = self.label_hop, (len(piece), self.shape.label_width)
+                arrays.append(hop.take(piece) if hop else np.zeros(shape, np.float32))
+            tensors = [
+                self.uploader.finish(self.uploader.copy(torch.from_numpy(array)), index == 0)
+                for index, array in enumerate(arrays)
+            ]
+            for batch in zip(*(tensor.split(SCORING_ROWS) for tensor in tensors), strict=True):
+                results.append(function(*batch).cpu().numpy())
+        return np.concatenate(results)
+
+
+@contextmanager
+def computed_array(
+    workdir: Workdir, runtime: Runtime, title: str, shape: tuple[int, int], values: RowFunction
+) -> Iterator[RowArray]:
+    """A sealed float32 array of `values(rows)`, which lasts as long as the context."""
+    durable.make_folder(workdir.scratch)
+    with tempfile.TemporaryDirectory(dir=workdir.scratch) as folder:
+        array = RowArray.create(Path(folder) / "values", shape, np.float32, ("node", "class"))
+        with runtime.progress(title, shape[0], "rows") as advance:
+
+            def batches() -> Iterator[np.ndarray]:
+                for rows in spans(shape[0], piece_rows(4 * shape[1])):
+                    yield values(rows)
+                    advance(len(rows))
+
+            array.fill(batches())
+        array.seal()
+        yield array
+
+
+def smoothed_logits(
+    scorer: Scorer, design: Design, graph: GraphAccess, workdir: Workdir, runtime: Runtime
+) -> Matrix:
+    """mlp_ppr: every node's logits, after personalised PageRank."""
+    shape = (scorer.inputs.shape[0], design.shape.classes)
+    with computed_array(workdir, runtime, "Scoring every node", shape, scorer.logits) as logits:
+        return OwnMatrix(graph.personalised_pagerank(logits, design.tuning.alpha, design.settings.steps))
+
+
+def label_seeds(
+    design: Design, labels: Labels, splits: Mapping[str, np.ndarray], teacher: Scorer | None
+) -> RowFunction:
+    """Y_0: one-hot on training rows, and the teacher's probabilities on the reliable rows of other splits."""
+    settings = design.settings
+    others = np.sort(np.concatenate([rows for name, rows in splits.items() if name != "train"]))
+
+    def within(chosen: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return chosen[slice(*np.searchsorted(chosen, [rows[0], rows[-1] + 1]))]
+
+    def values(rows: np.ndarray) -> np.ndarray:
+        seeds = np.zeros((len(rows), design.shape.classes), np.float32)
+        train = within(splits["train"], rows)
+        given = labels.take(train)
+        seeds[train - rows[0]] = (
+            given == 1 if labels.multilabel else given[:, None] == np.arange(seeds.shape[1])
+        )
+        if teacher and len(candidates := within(others, rows)):
+            chances = scipy.special.softmax(teacher.logits(candidates) / settings.rlu_temperature, axis=1)
+            reliable = chances.max(axis=1) > settings.rlu_threshold
+            seeds[candidates[reliable] - rows[0]] = chances[reliable]
+        return seeds
+
+    return values

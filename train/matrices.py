@@ -1,0 +1,90 @@
+"""The arrays of a store, read a few rows at a time."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.rows import RowArray
+
+SPAN_BYTES = 4 << 20
+# Reading one row by itself costs about as much as copying this many bytes.
+SEEK_BYTES = 8 << 10
+
+
+class Matrix(Protocol):
+    """An array with one row for each node, or a list of rows."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    attributes: dict[str, Any]
+    reader_memory: int  # what `take` holds beside its result
+
+    @property
+    def identity(self) -> Any:
+        """A JSON value that changes with the contents."""
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """A fresh array of `rows`, which are ascending."""
+
+
+class OwnMatrix:
+    """An array that hopstream wrote. Read, not mapped, since mapped pages count against the budget."""
+
+    reader_memory = SPAN_BYTES
+
+    def __init__(self, array: RowArray) -> None:
+        self.array = array
+        self.name = str(array.path)
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.attributes = array.attributes
+
+    @property
+    def identity(self) -> Any:
+        return fingerprint({name: block.checksum for name, block in self.array.blocks.items()})
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        if self.array.is_text:
+            return self.array.take(rows)
+        out = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for low, high in runs_of_equal(rows // self.array.height):
+            wanted = rows[low:high]
+            if len(wanted) * SEEK_BYTES < (wanted[-1] - wanted[0]) * self.array.row_bytes:
+                self._read_singly(wanted, out[low:high])
+            else:
+                self._read_spans(wanted, out[low:high])
+        return out
+
+    def _read_singly(self, rows: np.ndarray, out: np.ndarray) -> None:
+        array, size = self.array, self.array.row_bytes
+        with array.checked_path(array.chunk_name(int(rows[0]) // array.height)).open("rb", 0) as file:
+            target, descriptor = out.reshape(-1).view(np.uint8).data, file.fileno()
+            for index, offset in enumerate((rows % array.height * size).tolist()):
+                target[index * size : (index + 1) * size] = os.pread(descriptor, size, offset)
+
+    def _read_spans(self, rows: np.ndarray, out: np.ndarray) -> None:
+        for low, high in runs_of_equal(rows // max(1, SPAN_BYTES // self.array.row_bytes)):
+            first = int(rows[low])
+            span = self.array.read_rows(first, int(rows[high - 1]) + 1)
+            np.take(span, rows[low:high] - first, axis=0, out=out[low:high], mode="clip")
+
+
+def runs_of_equal(keys: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Start and stop of each stretch of equal values."""
+    if len(keys):
+        bounds = [0, *(np.flatnonzero(np.diff(keys)) + 1).tolist(), len(keys)]
+        yield from zip(bounds, bounds[1:], strict=False)
+
+
+def spans(count: int, size: int) -> Iterator[np.ndarray]:
+    """The rows 0 to `count`, `size` at a time."""
+    for first in range(0, count, size):
+        yield np.arange(first, min(count, first + size))
+
+
+def read_all(matrix: Matrix) -> np.ndarray:
+    return matrix.take(np.arange(matrix.shape[0]))

@@ -1,0 +1,83 @@
+"""Perceptrons over combined hops, and SIGN."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from hopstream.training.defaults import Tuning
+from hopstream.training.needs import Shape
+
+
+def layer_sizes(inputs: int, hidden: int, outputs: int, layers: int) -> list[tuple[int, int]]:
+    return list(pairwise([inputs, *[hidden] * (layers - 1), outputs]))
+
+
+def norm(width: int, wanted: bool) -> nn.Module:
+    return nn.BatchNorm1d(width) if wanted else nn.Identity()
+
+
+class MLP(nn.Module):
+    """Linear layers with batch norm (optional), ReLU or one shared PReLU, and dropout between them."""
+
+    def __init__(self, inputs: int, outputs: int, layers: int, tuning: Tuning, prelu: bool = False) -> None:
+        super().__init__()
+        sizes = layer_sizes(inputs, tuning.hidden, outputs, layers)
+        self.layers = nn.ModuleList(nn.Linear(*size) for size in sizes)
+        self.norms = nn.ModuleList(norm(tuning.hidden, tuning.batch_norm) for _ in sizes[1:])
+        self.activation = nn.PReLU() if prelu and layers > 1 else nn.ReLU()
+        self.dropout = nn.Dropout(tuning.dropout)
+
+    def forward(self, values: Tensor) -> Tensor:
+        *hidden, last = self.layers
+        for layer, normalise in zip(hidden, self.norms, strict=True):
+            values = self.dropout(self.activation(normalise(layer(values))))
+        return last(values)
+
+
+class GBPHead(nn.Module):
+    """GBP's perceptron (Chen et al. 2020): no biases, and an identity skip where the widths match."""
+
+    def __init__(self, tuning: Tuning, shape: Shape) -> None:
+        super().__init__()
+        sizes = layer_sizes(shape.columns, tuning.hidden, shape.classes, tuning.layers)
+        self.layers = nn.ModuleList(nn.Linear(*size, bias=False) for size in sizes)
+        self.norms = nn.ModuleList(norm(outputs, tuning.batch_norm) for _, outputs in sizes)
+        self.input_dropout, self.dropout = nn.Dropout(tuning.input_dropout), nn.Dropout(tuning.dropout)
+
+    def forward(self, values: Tensor) -> Tensor:
+        for index, (layer, normalise) in enumerate(zip(self.layers, self.norms, strict=True)):
+            before = self.dropout(values.relu()) if index else self.input_dropout(values)
+            values = normalise(layer(before))
+            if values.shape == before.shape:
+                values = values + before
+        return values
+
+
+class SIGN(nn.Module):
+    """SIGN (Frasca et al. 2020): an encoder for each hop, and a perceptron over their joined outputs.
+
+    With no encoder layers, the hops themselves are joined, as in the authors' papers100M code.
+    """
+
+    def __init__(self, tuning: Tuning, shape: Shape) -> None:
+        super().__init__()
+        count = shape.blocks if tuning.hop_layers else 0
+        self.width = shape.width
+        self.input_dropout = nn.Dropout(tuning.input_dropout)
+        self.encoders = nn.ModuleList(
+            MLP(shape.width, tuning.hidden, tuning.hop_layers, tuning, prelu=True) for _ in range(count)
+        )
+        self.between = nn.Sequential(nn.PReLU(), nn.Dropout(tuning.dropout)) if count else nn.Identity()
+        joined = count * tuning.hidden or shape.columns
+        self.head = MLP(joined, shape.classes, tuning.layers, tuning, prelu=bool(count))
+
+    def embed(self, hops: Tensor) -> Tensor:
+        hops = self.input_dropout(hops)
+        if not self.encoders:
+            return hops
+        pairs = zip(self.encoders, hops.split(self.width, dim=1), strict=True)
+        return torch.cat([encode(hop) for encode, hop in pairs], dim=1)
+
+    def forward(self, hops: Tensor) -> Tensor:
+        return self.head(self.between(self.embed(hops)))

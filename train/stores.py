@@ -1,0 +1,108 @@
+"""Opening a store, whoever wrote it, as hops and what goes with them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.store import SPLITS, HopStore
+from hopstream.training.matrices import Matrix, OwnMatrix, spans
+
+
+@dataclass(frozen=True)
+class Store:
+    """`description` is empty unless hopstream wrote the store."""
+
+    location: str
+    hops: list[Matrix]
+    labels: Matrix | None
+    splits: dict[str, Matrix]
+    node_ids: Matrix | None
+    label_hops: dict[int, Matrix]
+    description: dict[str, Any]
+
+    @property
+    def rows(self) -> int:
+        return self.hops[0].shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.hops[0].shape[1]
+
+    def ids(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.node_ids is None else self.node_ids.take(rows)
+
+
+def locate(store: str | Path) -> str:
+    """A URL as it is, or an absolute path."""
+    text = str(store).removeprefix("file://")
+    return text if is_url(text) else str(Path(text).expanduser().absolute())
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def open_store(store: str | Path, arrays: Iterable[str] = (), hop_axis: int | None = None) -> Store:
+    location = locate(store)
+    if not is_url(location):
+        path = Path(location)
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path of the store.")
+        if path.is_dir() and HopStore.is_ours(path):
+            return _open_own(path)
+    from hopstream.training.foreign import open_foreign
+
+    return open_foreign(location, list(arrays), hop_axis)
+
+
+def _open_own(path: Path) -> Store:
+    try:
+        store = HopStore(path)
+        return from_members(str(path), store.description, lambda name: OwnMatrix(store.array(name)))
+    except DamageError as error:
+        raise unfinished(str(path), f"{error.path} {error.problem}") from None
+
+
+def unfinished(location: str, cause: str) -> InputError:
+    return InputError(
+        f"{location} is an unfinished store: {cause}. Repeat the `hopstream run` that made it; "
+        "if this is a copy, copy it again."
+    )
+
+
+def from_members(location: str, description: dict[str, Any], member: Callable[[str], Matrix]) -> Store:
+    """A store in hopstream's own layout."""
+    found = {name: member(name) for name in description["members"]}
+    return Store(
+        location,
+        hops=[found[f"hop_{hop}"] for hop in range(description["hops"] + 1)],
+        labels=found.get("labels"),
+        splits={name: found[f"split/{name}"] for name in SPLITS if f"split/{name}" in found},
+        node_ids=found.get("node_id"),
+        label_hops={int(name[10:]): found[name] for name in found if name.startswith("label_hop_")},
+        description=description,
+    )
+
+
+def require_same_rows(first: Store, other: Store) -> None:
+    remedy = "Make every store in train.extra_stores from the same nodes and features, with the same `keep`."
+    if (other.rows, other.width) != (first.rows, first.width):
+        raise InputError(
+            f"{other.location} has {other.rows:,} rows of {other.width:,} columns, but {first.location} has "
+            f"{first.rows:,} of {first.width:,}. {remedy}"
+        )
+    if first.node_ids is None or other.node_ids is None or first.node_ids.identity == other.node_ids.identity:
+        return
+    for rows in spans(first.rows, 1 << 16):
+        ours, theirs = first.ids(rows), other.ids(rows)
+        text = np.dtypes.StringDType()
+        if len(differing := np.flatnonzero(ours.astype(text) != theirs.astype(text))):
+            at = differing[0]
+            raise InputError(
+                f"Row {rows[at]:,} is node {theirs[at]} in {other.location}, but node {ours[at]} in "
+                f"{first.location}. {remedy}"
+            )

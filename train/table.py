@@ -1,0 +1,136 @@
+"""The rows of the splits, gathered once into a shuffled table, in memory or on disk.
+
+Each split's rows are dealt at random into blocks. An epoch shuffles the blocks into windows, and the rows
+within each window. That order depends on sizes and seeds alone, so the budget never changes a result.
+"""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+import xxhash
+
+from hopstream.storage import durable
+from hopstream.storage.artefact import PIECE_BYTES, Artefact, Block
+from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.runtime import Runtime, show_bytes
+from hopstream.storage.store import SPLITS
+from hopstream.storage.workdir import Workdir
+from hopstream.training.inputs import pieces
+from hopstream.training.matrices import Matrix, runs_of_equal
+
+log = logging.getLogger("hopstream")
+
+BLOCKS_IN_WINDOW = 32
+CACHE_FORMAT = 1
+CACHE_FILE = "rows.bin"
+
+Span = tuple[int, int]
+
+
+class Layout:
+    """`rows[position]` is the store's row at each position of the table; `parts` gives each split's span."""
+
+    def __init__(self, splits: Mapping[str, np.ndarray], window_rows: int) -> None:
+        self.window_rows = window_rows
+        self.parts: dict[str, Span] = {}
+        self.blocks: dict[str, list[Span]] = {}
+        self.rows = np.empty(sum(map(len, splits.values())), np.int64)
+        start = 0
+        for name, rows in splits.items():
+            self.parts[name] = (start, start + len(rows))
+            windows = -(-len(rows) // window_rows)
+            count = min(len(rows), BLOCKS_IN_WINDOW * windows) if windows > 1 else windows
+            bounds = start + np.arange(count + 1) * len(rows) // max(1, count)
+            self.blocks[name] = list(pairwise(bounds.tolist()))
+            self.rows[start : start + len(rows)] = np.random.default_rng(SPLITS.index(name)).permutation(rows)
+            for low, high in self.blocks[name]:
+                self.rows[low:high].sort()  # so that reading the store in order appends to each block
+            start += len(rows)
+        self.store_order = np.argsort(self.rows)
+
+    def windows(self, parts: Sequence[str], rng: np.random.Generator | None = None) -> list[list[Span]]:
+        """The blocks of `parts`, grouped into windows of nearly equal size; shuffled if `rng` is given."""
+        blocks = [block for name in parts for block in self.blocks[name]]
+        if rng is not None and len(blocks) > 1:
+            blocks = [blocks[index] for index in rng.permutation(len(blocks))]
+        count = min(len(blocks), -(-sum(high - low for low, high in blocks) // self.window_rows))
+        return [blocks[i * len(blocks) // count : (i + 1) * len(blocks) // count] for i in range(count)]
+
+
+class Table(Protocol):
+    columns: int
+    dtype: np.dtype
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """The rows at these positions. The caller must not change them."""
+
+
+class MemoryTable:
+    def __init__(self, matrix: Matrix, layout: Layout, runtime: Runtime, spare: int) -> None:
+        self.columns, self.dtype = matrix.shape[1], matrix.dtype
+        self.values = np.empty((len(layout.rows), self.columns), self.dtype)
+        for positions, values in _placed(matrix, layout, runtime, spare):
+            self.values[positions] = values
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.values[start:stop]
+
+
+class DiskTable:
+    """A file in the workdir's cache, which a run that resumes finds again."""
+
+    def __init__(
+        self, matrix: Matrix, layout: Layout, runtime: Runtime, spare: int, workdir: Workdir
+    ) -> None:
+        self.columns, self.dtype = matrix.shape[1], matrix.dtype
+        self.row_bytes = self.columns * self.dtype.itemsize
+        order = xxhash.xxh3_64_hexdigest(layout.rows.data)
+        self.artefact = workdir.artefact("shuffled", [CACHE_FORMAT, matrix.identity, order])
+        try:
+            self.artefact.checked_path(CACHE_FILE)
+        except DamageError:
+            durable.remove_folder(self.artefact.path)
+            self.artefact = Artefact(self.artefact.path)
+            self._write(_placed(matrix, layout, runtime, spare), len(layout.rows) * self.row_bytes)
+
+    def _write(self, placed: Iterator[tuple[np.ndarray, np.ndarray]], size: int) -> None:
+        folder = self.artefact.path
+        durable.make_folder(folder)
+        if (free := shutil.disk_usage(folder).free) < size:
+            raise InputError(
+                f"Training needs {show_bytes(size)} in {folder.parent} for rows that do not fit in memory, "
+                f"but {show_bytes(free)} is free. Free some disk, move workdir, or raise resources.memory."
+            )
+        with durable.replacing(folder / CACHE_FILE) as file:
+            for positions, values in placed:
+                order = np.argsort(positions)
+                positions = positions[order]
+                for low, high in runs_of_equal(positions - np.arange(len(positions))):
+                    file.seek(int(positions[low]) * self.row_bytes)
+                    file.write(values[order[low:high]].data)
+        digest = xxhash.xxh3_64()
+        with (folder / CACHE_FILE).open("rb") as written:
+            while piece := written.read(PIECE_BYTES):
+                digest.update(piece)
+        self.artefact.blocks[CACHE_FILE] = Block(os.path.getsize(folder / CACHE_FILE), digest.hexdigest())
+        self.artefact.seal()
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        out = np.empty((stop - start, self.columns), self.dtype)
+        self.artefact.read_into(CACHE_FILE, out, start * self.row_bytes)
+        return out
+
+
+def _placed(
+    matrix: Matrix, layout: Layout, runtime: Runtime, spare: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """One pass over the store: pieces of rows, each with their positions in the table."""
+    with runtime.progress("Gathering rows", len(layout.rows), "rows") as advance:
+        for place, values in pieces(matrix, layout.rows[layout.store_order], spare):
+            yield layout.store_order[place], values
+            advance(len(values))

@@ -1,0 +1,175 @@
+"""Training on a store. torch is loaded only once there is something to train."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hopstream.storage import durable
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.runtime import Runtime, too_little_memory
+from hopstream.storage.workdir import Workdir
+from hopstream.training import metrics, needs, saved
+from hopstream.training.graph_access import GraphAccess
+from hopstream.training.problem import Problem, Sources, how_made
+from hopstream.training.settings import TrainSettings
+from hopstream.training.stores import is_url
+from hopstream.training.targets import Targets
+
+log = logging.getLogger("hopstream")
+
+
+def train_store(
+    store: str | Path,
+    settings: TrainSettings,
+    workdir: Workdir,
+    runtime: Runtime,
+    *,
+    targets: Targets | None = None,
+    graph: GraphAccess | None = None,
+) -> dict[str, Any]:
+    """Train, unless that is already done; save the best run's model and `metrics.json`, and return the latter.
+
+    The caller holds the workdir's lock.
+    """
+    sources = Sources(store, settings, targets)
+    _require_outside(workdir, sources)
+    durable.finish_swap(workdir.models / settings.model)
+    recipe = sources.recipe()
+    result, change = _saved_result(sources, recipe, workdir)
+    if result is None:
+        if change:
+            log.info("Training %s again: %s.", settings.model, change)
+        result = _train(Problem(sources, graph, on_test=True), recipe, workdir, runtime)
+    if _latest_metrics(workdir) != result:
+        durable.write_json(workdir.metrics, result)
+    for path in workdir.artefact_folders():
+        if path.name.startswith((f"checkpoint-{settings.model}-", "shuffled-")):
+            workdir.discard(path)
+    return result
+
+
+def is_trained(
+    store: str | Path, settings: TrainSettings, workdir: Workdir, *, targets: Targets | None = None
+) -> bool:
+    """Whether `train_store` would have nothing to do."""
+    try:
+        sources = Sources(store, settings, targets)
+    except (InputError, DamageError):
+        return False
+    result, _ = _saved_result(sources, sources.recipe(), workdir)
+    return result is not None and result == _latest_metrics(workdir)
+
+
+def evaluate_on_validation(
+    store: str | Path,
+    settings: TrainSettings,
+    workdir: Workdir,
+    runtime: Runtime,
+    *,
+    graph: GraphAccess | None = None,
+    on_test: bool = False,
+    targets: Targets | None = None,
+) -> dict[str, Any]:
+    """The scores that `train_store` would give, saving nothing. `test` is None unless `on_test`."""
+    problem = Problem(Sources(store, settings, targets), graph, on_test)
+    _require_memory(problem, runtime)
+    from hopstream.training.checkpoint import Checkpoint
+    from hopstream.training.device import torch_session
+    from hopstream.training.job import Job
+
+    with torch_session(runtime) as device:
+        job, checkpoint = Job(problem, workdir, runtime, device), Checkpoint(None)
+        job.train(checkpoint, curves=False)
+    job.discard_caches()
+    return _result(problem, checkpoint.runs)
+
+
+def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: Runtime) -> dict[str, Any]:
+    _require_memory(problem, runtime)
+    from hopstream.training.checkpoint import Checkpoint
+    from hopstream.training.device import torch_session
+    from hopstream.training.job import Job
+
+    folder = workdir.artefact(f"checkpoint-{problem.settings.model}", recipe).path
+    with torch_session(runtime) as device:
+        job = Job(problem, workdir, runtime, device)
+        checkpoint = Checkpoint(folder / "state.pt")
+        job.train(checkpoint, curves=True)
+    stores = [
+        {"location": s.location, "hops": len(s.hops) - 1, "width": s.width, "propagation": how_made(s)}
+        | ({"location": None} if s.location == str(workdir.store_path) else {})  # so that a workdir can move
+        for s in problem.sources.stores
+    ]
+    weights = [{name: value.numpy() for name, value in stage.items()} for stage in checkpoint.best]
+    trained = saved.Trained(job.design, weights, problem.labels.class_names, stores)
+    result = _result(problem, checkpoint.runs)
+    marks = {key: value if key == "settings" else fingerprint(value) for key, value in recipe.items()}
+    saved.save_model(workdir, trained, marks, result, _history(problem, checkpoint.runs))
+    return result
+
+
+def _require_memory(problem: Problem, runtime: Runtime) -> None:
+    least = needs.TORCH_BYTES + bool(problem.evaluator) * needs.EVALUATOR_BYTES + problem.working_bytes()
+    if runtime.memory < least:
+        task = f"training {problem.settings.model} with batches of {problem.tuning.batch_size:,}"
+        raise too_little_memory(task, least, runtime.memory)
+
+
+def _require_outside(workdir: Workdir, sources: Sources) -> None:
+    for store in sources.stores:
+        if not is_url(store.location) and workdir.path.resolve().is_relative_to(
+            Path(store.location).resolve()
+        ):
+            raise InputError(
+                f"{workdir.path} is inside the store {store.location}. Set workdir to another folder."
+            )
+
+
+def _result(problem: Problem, runs: list[dict[str, Any]]) -> dict[str, Any]:
+    scores = {part: metrics.summary([run["scores"][part] for run in runs]) for part in problem.scored}
+    return {
+        "model": problem.settings.model,
+        "store": problem.sources.store.location,
+        "metric": problem.metric,
+        "valid": scores["valid"],
+        "test": scores.get("test"),
+    }
+
+
+def _history(problem: Problem, runs: list[dict[str, Any]]) -> dict[str, Any]:
+    """Each run's curves, with its stages end to end. Epochs count from 1."""
+    listed = []
+    for run in runs:
+        lengths = [len(stage["train_loss"]) for stage in run["stages"]]
+        curves = {key: [v for stage in run["stages"] for v in stage[key]] for key in ("train_loss", "valid")}
+        chosen = sum(lengths[:-1]) + run["stages"][-1]["epoch"]
+        listed.append({"seed": run["seed"], "best_epoch": chosen, "stage_epochs": lengths, **curves})
+    best = max(range(len(runs)), key=lambda run: runs[run]["scores"]["valid"])
+    return {"format": saved.FORMAT, "metric": problem.metric, "best_run": best, "runs": listed}
+
+
+def _saved_result(
+    sources: Sources, recipe: dict[str, Any], workdir: Workdir
+) -> tuple[dict[str, Any] | None, str | None]:
+    """The saved model's scores if it is current, or else what has changed."""
+    path = workdir.models / sources.settings.model
+    folder = saved.intact_model(path)
+    if folder is None:
+        return None, f"{path} is damaged" if path.exists() else None
+    description = saved.describe(folder)
+    before, now = description["recipe"], recipe["settings"]
+    changed = [f"train.{k}" for k in before["settings"] | now if before["settings"].get(k) != now.get(k)]
+    changed = changed or [
+        f"the {key}" for key in recipe if key != "settings" and before.get(key) != fingerprint(recipe[key])
+    ]
+    if changed:
+        return None, f"{', '.join(changed)} changed"
+    return saved.read_part(folder, "metrics.json") | {"store": sources.store.location}, None
+
+
+def _latest_metrics(workdir: Workdir) -> dict[str, Any] | None:
+    with suppress(DamageError):
+        return durable.read_json(workdir.metrics)
+    return None

@@ -1,0 +1,108 @@
+"""Features and graph in memory, for the models that are trained through the propagation."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime, show_bytes
+from hopstream.training import needs
+from hopstream.training.defaults import Tuning
+from hopstream.training.graph_access import GraphAccess
+from hopstream.training.inputs import Inputs, pieces
+from hopstream.training.loader import Batch
+from hopstream.training.models.ppnp import Sparse, WholeGraph
+from hopstream.training.scaling import Scaling, standardising
+from hopstream.training.settings import TrainSettings
+from hopstream.training.table import Layout
+
+SPARSE_BELOW = 0.15
+
+
+def unit_sum_scaling(inputs: Inputs, train: np.ndarray) -> Scaling:
+    """Give training rows a mean L1 norm of 1, which the published settings assume.
+
+    Dense columns are standardised first. Sparse ones are not, since centring would fill them in.
+    """
+
+    def read() -> Iterator[np.ndarray]:
+        return (values.astype(np.float32, copy=False) for _, values in pieces(inputs, train))
+
+    width = inputs.shape[1]
+    scaling = Scaling(np.zeros(width, np.float32), np.ones(width, np.float32))
+    if sum(map(np.count_nonzero, read())) >= SPARSE_BELOW * len(train) * width:
+        scaling = standardising(read, 1)
+    total = sum(np.abs((values - scaling.shift) * scaling.factor).sum(dtype=np.float64) for values in read())
+    return Scaling(scaling.shift, (scaling.factor * (len(train) / total if total else 1)).astype(np.float32))
+
+
+def load_whole_graph(
+    settings: TrainSettings,
+    tuning: Tuning,
+    shape: needs.Shape,
+    inputs: Inputs,
+    scaling: Scaling | None,
+    graph: GraphAccess,
+    runtime: Runtime,
+    device: torch.device,
+) -> WholeGraph:
+    nodes, width = inputs.shape
+
+    def require_room(feature_bytes: int) -> None:
+        needed = needs.working_bytes(settings, tuning, shape, nodes) + needs.whole_graph_bytes(
+            settings, tuning, shape, nodes=nodes, entries=graph.entries, feature_bytes=feature_bytes
+        )
+        if (short := needed - runtime.working_memory()) > 0:
+            smaller = (
+                "train.model=appnp, which needs no dense inverse, or " if settings.model == "ppnp" else ""
+            )
+            raise InputError(
+                f"{settings.model} holds the whole graph in memory: {nodes:,} nodes need at least "
+                f"{show_bytes(runtime.memory + short)}, but resources.memory is {show_bytes(runtime.memory)}. "
+                f"Use {smaller}train.model=mlp_ppr, which trains on the features alone and then propagates "
+                "its predictions with personalised PageRank, out of core."
+            )
+
+    def read() -> Iterator[tuple[slice, np.ndarray]]:
+        for place, values in pieces(inputs, np.arange(nodes)):
+            values = values.astype(np.float32, copy=False)
+            yield place, (values - scaling.shift) * scaling.factor if scaling else values
+
+    require_room(0)
+    filled = sum(np.count_nonzero(values) for _, values in read())
+    features: Sparse | torch.Tensor
+    if filled < SPARSE_BELOW * nodes * width:
+        require_room(64 * int(filled))
+        parts = [scipy.sparse.csr_array(values) for _, values in read()]
+        features = Sparse(scipy.sparse.vstack(parts, format="csr"), device)
+    else:
+        require_room(16 * nodes * width)  # the values, and dropout's mask and result
+        features = torch.empty((nodes, width), device=device)
+        for place, values in read():
+            features[place] = torch.from_numpy(values)
+    if settings.model == "appnp":
+        return WholeGraph(features, Sparse(graph.adjacency(), device))
+    system = (
+        torch.from_numpy(graph.adjacency().astype(np.float32).toarray()).to(device).mul_(tuning.alpha - 1)
+    )
+    system.diagonal().add_(1)
+    return WholeGraph(features, torch.linalg.inv(system).mul_(tuning.alpha).contiguous())
+
+
+class WholeGraphFeed:
+    """Each split as one batch."""
+
+    def __init__(self, whole: WholeGraph, layout: Layout, device: torch.device) -> None:
+        rows = torch.from_numpy(layout.rows).to(device)
+        self.batches = {
+            name: Batch((whole, rows[start:stop]), torch.arange(start, stop, device=device))
+            for name, (start, stop) in layout.parts.items()
+        }
+
+    def training(self, seed: Sequence[int]) -> Iterator[Batch]:
+        return self.scoring("train")
+
+    def scoring(self, part: str) -> Iterator[Batch]:
+        yield self.batches[part]
