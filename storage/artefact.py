@@ -17,6 +17,7 @@ import numpy as np
 import xxhash
 
 from hopstream.storage import durable
+from hopstream.storage.durable import Commit
 from hopstream.storage.errors import DamageError
 
 FORMAT = 1
@@ -66,23 +67,33 @@ class Artefact:
 
     def write(self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None) -> None:
         """Commit a block, with an optional JSON `note`. Safe to repeat, and from any thread or process."""
+        self.stage(name, *parts, pad_to=pad_to, note=note)()
+
+    def stage(self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None) -> Commit:
+        """`write` in two halves, as `durable.stage`."""
+        buffers = [_bytes_of(part) for part in parts]
         digest = xxhash.xxh3_64()
-        with durable.replacing(self.path / name) as file:
-            for part in map(_bytes_of, parts):
-                digest.update(part)
-                file.write(part)
-            size = max(file.tell(), pad_to)
-            for start in range(file.tell(), size, PIECE_BYTES):
-                digest.update(bytes(min(PIECE_BYTES, size - start)))
-            file.truncate(size)
-        block = Block(size, digest.hexdigest(), note)
-        durable.write_json(self.path / RECORDS / f"{quote(name, safe='')}.json", {name: block}, indent=None)
-        self.blocks[name] = block
+        for buffer in buffers:
+            digest.update(buffer)
+        size = sum(map(len, buffers))
+        for start in range(size, pad_to, PIECE_BYTES):
+            digest.update(bytes(min(PIECE_BYTES, pad_to - start)))
+        block = Block(max(size, pad_to), digest.hexdigest(), note)
+        commit_file = durable.stage(self.path / name, *buffers, pad_to=pad_to)
+
+        def commit() -> None:
+            commit_file()
+            durable.write_json(
+                self.path / RECORDS / f"{quote(name, safe='')}.json", {name: block}, indent=None
+            )
+            self.blocks[name] = block
+
+        return commit
 
     def seal(self, info: dict[str, Any] | None = None) -> None:
-        """Declare the artefact complete. Blocks' notes are dropped: `info` holds what must last."""
+        """Declare the artefact complete. `info` is any JSON that describes the whole."""
         self.info = info or {}
-        self.blocks = {name: block._replace(note=None) for name, block in sorted(self.blocks.items())}
+        self.blocks = dict(sorted(self.blocks.items()))
         for folder in {(self.path / name).parent for name in self.blocks} | {self.path}:
             durable.remove_partials(folder)
         manifest = {"format": FORMAT, "info": self.info, "blocks": self.blocks}
@@ -177,7 +188,11 @@ class Artefact:
         staged.rename(target)
         durable.sync_folder(target.parent)
 
-    def advise(self, name: str, advice: str) -> None:
-        """Tell the page cache that a block is needed soon (`WILLNEED`) or not at all (`DONTNEED`)."""
-        with suppress(AttributeError), self._open(name) as file:  # macOS has no posix_fadvise
-            os.posix_fadvise(file.fileno(), 0, 0, getattr(os, f"POSIX_FADV_{advice}"))
+    def warm(self, name: str) -> None:
+        """Bring a block into the page cache without adding it to this process's memory."""
+        if name not in self._verified:
+            self.checked_path(name)
+            return
+        # Only Linux sends to a file; elsewhere the block is read when it is touched.
+        with self._open(name) as file, open(os.devnull, "wb") as nowhere, suppress(OSError):
+            os.sendfile(nowhere.fileno(), file.fileno(), 0, self.blocks[name].size)

@@ -4,14 +4,15 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from hopstream.storage.errors import DamageError, InputError
 
 PARTIAL_SUFFIX = ".partial"
+Commit = Callable[[], None]
 
 
 def sync_folder(folder: Path) -> None:
@@ -51,6 +52,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def stage(path: Path, *parts: bytes | memoryview, pad_to: int = 0) -> Commit:
+    """The quick half of writing a file, after which `parts` may be reused. The result waits for the disk."""
+    with ExitStack() as stack:
+        file = stack.enter_context(replacing(path))
+        file.writelines(parts)
+        file.truncate(max(file.tell(), pad_to))
+        return stack.pop_all().close
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:

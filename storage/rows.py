@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from hopstream.storage.artefact import Artefact
+from hopstream.storage.durable import Commit
 
 CHUNK_BYTES = 16 << 20
 # Per-node scratch arrays grow with a chunk's height, so narrow arrays get no more rows than this.
-MAX_CHUNK_ROWS = 1 << 21
+MAX_CHUNK_ROWS = 1 << 20
 TEXT_CHUNK_ROWS = 1 << 16
 METADATA = "zarr.json"
 TEXT = np.dtypes.StringDType()
@@ -71,6 +72,9 @@ class RowArray(Artefact):
         return [self.blocks[self.chunk_name(chunk)].note for chunk in range(self.chunks)]
 
     def write_chunk(self, chunk: int, values: np.ndarray, note: Any = None) -> None:
+        self.stage_chunk(chunk, values, note)()
+
+    def stage_chunk(self, chunk: int, values: np.ndarray, note: Any = None) -> Commit:
         start, stop = self.chunk_rows(chunk)
         if values.shape != (stop - start, *self.shape[1:]):
             raise ValueError(f"chunk {chunk} of {self.path} cannot hold an array of shape {values.shape}")
@@ -79,10 +83,9 @@ class RowArray(Artefact):
 
             padded = np.full(self.height, "", object)
             padded[: len(values)] = values
-            self.write(self.chunk_name(chunk), bytes(VLenUTF8().encode(padded)), note=note)
-        else:
-            values = values.astype(self.dtype, copy=False)
-            self.write(self.chunk_name(chunk), values, pad_to=self.height * self.row_bytes, note=note)
+            return self.stage(self.chunk_name(chunk), bytes(VLenUTF8().encode(padded)), note=note)
+        values = values.astype(self.dtype, copy=False)
+        return self.stage(self.chunk_name(chunk), values, pad_to=self.height * self.row_bytes, note=note)
 
     def fill(self, batches: Iterable[np.ndarray]) -> None:
         """Write the chunks still missing from all the array's rows, given in batches of any size."""
@@ -114,6 +117,12 @@ class RowArray(Artefact):
 
     def read_chunk(self, chunk: int) -> np.ndarray:
         return self.read_rows(*self.chunk_rows(chunk))
+
+    def map_chunk(self, chunk: int) -> np.ndarray:
+        """A checked chunk, mapped read-only. The pages touched count as memory until it is dropped."""
+        start, stop = self.chunk_rows(chunk)
+        path = self.checked_path(self.chunk_name(chunk))
+        return np.memmap(path, self.dtype, "r", shape=(stop - start, *self.shape[1:]))
 
     def batches(self, start: int = 0, size: int | None = None) -> Iterator[np.ndarray]:
         size = size or self.height

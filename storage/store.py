@@ -35,15 +35,21 @@ class HopStore:
             return (path / "hop_0" / MANIFEST).exists()
 
     def array(self, name: str) -> RowArray:
+        return RowArray(self._member_path(name))
+
+    def artefact(self, name: str) -> Artefact:
+        return Artefact(self._member_path(name))
+
+    def _member_path(self, name: str) -> Path:
         if not (self.path / name / MANIFEST).exists():
             raise DamageError(self.path / name / MANIFEST, "is missing, so the store is incomplete")
-        return RowArray(self.path / name)
+        return self.path / name
 
     def damage(self, thorough: bool = False) -> list[DamageError]:
         found = []
         for name in self.members:
             try:
-                found += self.array(name).damage(thorough)
+                found += self.artefact(name).damage(thorough)
             except DamageError as error:
                 found.append(error)
         return found

@@ -2,23 +2,25 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from hopstream.storage import durable
 from hopstream.storage.artefact import MANIFEST, Artefact, fingerprint
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.rows import RowArray
 from hopstream.storage.store import HopStore
 
 log = logging.getLogger("hopstream")
 
 FORMAT = 1
 STATE = "workdir.json"
-OUR_NAMES = ("hops.zarr", "graph", "cache", "scratch", "models", "metrics.json", "report.html")
+OUR_NAMES = ("hops.zarr", "graph", "cache", "scratch", "arrays", "models", "metrics.json", "report.html")
 ARTEFACT_NAME = re.compile(r".+-[0-9a-f]{16}")
 
 
@@ -29,6 +31,7 @@ class Workdir:
         self.graphs = self.path / "graph"
         self.cache = self.path / "cache"
         self.scratch = self.path / "scratch"
+        self.inputs = self.path / "arrays"  # given to the Python API
         self.models = self.path / "models"
         self.metrics = self.path / "metrics.json"
         self.used: set[Path] = set()
@@ -97,12 +100,19 @@ class Workdir:
     def locate(self, kind: str, recipe: Any) -> Path:
         """Where the artefact made from `recipe` is or will be. Changes nothing."""
         mark = fingerprint(recipe)
-        own = (self.graphs if kind == "graph" else self.cache) / f"{kind}-{mark}"
+        own = self._own_path(kind, recipe)
         if not own.exists() and (store := self.store()):
             for name, member in store.members.items():
                 if member == mark and (store.path / name / MANIFEST).exists():
                     return store.path / name
         return own
+
+    def _own_path(self, kind: str, recipe: Any) -> Path:
+        return (self.graphs if kind == "graph" else self.cache) / f"{kind}-{fingerprint(recipe)}"
+
+    def has(self, kind: str, recipe: Any) -> bool:
+        """Whether the artefact is finished, without looking for damage."""
+        return (self.locate(kind, recipe) / MANIFEST).exists()
 
     def artefact(self, kind: str, recipe: Any) -> Artefact:
         """The artefact made from `recipe`: new, begun or finished. Damaged blocks are forgotten.
@@ -110,7 +120,7 @@ class Workdir:
         It stays in the cache until a run ends without having asked for it.
         """
         path = self.locate(kind, recipe)
-        own = (self.graphs if kind == "graph" else self.cache) / f"{kind}-{fingerprint(recipe)}"
+        own = self._own_path(kind, recipe)
         self.used.add(own)
         try:
             artefact = Artefact(path)
@@ -131,6 +141,22 @@ class Workdir:
             artefact.reopen(without=[file.relative_to(path).as_posix() for file in damaged])
         return artefact
 
+    def array(
+        self,
+        kind: str,
+        recipe: Any,
+        shape: tuple[int, ...],
+        dtype: Any,
+        batches: Callable[[], Iterable[np.ndarray]],
+        **metadata: Any,
+    ) -> RowArray:
+        """The sealed array made from `recipe`. `batches` gives all its rows, if they are needed."""
+        array = RowArray.create(self.artefact(kind, recipe).path, shape, dtype, **metadata)
+        if not array.finished:
+            array.fill(batches())
+            array.seal()
+        return array
+
     def flag_damage(self, errors: list[DamageError]) -> None:
         """Remember files whose damage shows only when they are read, so that the next run redoes them."""
         names = {
@@ -147,12 +173,26 @@ class Workdir:
         if path.parent in (self.cache, self.graphs):
             durable.remove_folder(path)
 
+    def retain(self, kind: str, recipe: Any) -> bool:
+        """Keep a finished artefact in the cache, even if the store is to lose it. False: there is none."""
+        path, own = self.locate(kind, recipe), self._own_path(kind, recipe)
+        if not (path / MANIFEST).exists():
+            return False
+        if path != own:
+            Artefact(path).link_to(own)
+        self.used.add(own)
+        return True
+
     def discard_unused(self) -> None:
-        """Delete artefacts that this run did not ask for, and cached twins of the store's members."""
+        for path in set(self.artefact_folders()) - self.used:
+            self.discard(path)
+
+    def discard_published(self) -> None:
+        """Delete the cached twins of the store's members."""
         store = self.store()
         published = set(store.members.values()) if store else set()
         for path in self.artefact_folders():
-            if path not in self.used or path.name.rpartition("-")[2] in published:
+            if path.name.rpartition("-")[2] in published:
                 self.discard(path)
 
 

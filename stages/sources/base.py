@@ -114,6 +114,9 @@ class Source(Protocol):
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
         """Download or convert whatever is not there yet, durably. Quick when everything is."""
 
+    def peek(self, workdir: Workdir) -> Dataset | None:
+        """What `open` would give, if that takes no downloading, converting or writing."""
+
 
 def file_identity(path: Path) -> dict[str, Any]:
     """Stands for a file's contents. Its folder is left out, so that moving the data redoes nothing."""
