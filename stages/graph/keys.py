@@ -1,0 +1,137 @@
+"""Edges as sortable keys: the row in the high 32 bits and the column in the low 32."""
+
+import numpy as np
+from numba import njit
+
+from hopstream.stages.settings import GraphSettings
+from hopstream.stages.sources.base import EdgeBatch
+from hopstream.storage.errors import InputError
+
+compiled = njit(nogil=True, cache=True)
+SHIFT = np.uint64(32)
+
+
+def check_edges(batch: EdgeBatch, first: int, nodes: int, name: str) -> None:
+    for ends in (batch.sources, batch.targets):
+        if ends.dtype.kind not in "iu":
+            raise InputError(f"{name} holds {ends.dtype} values. Save the edges as integer node ids.")
+        if ends.min() < 0 or ends.max() >= nodes:
+            bad = int(np.argmax((ends < 0) | (ends >= nodes)))
+            raise InputError(
+                f"{name}: edge {first + bad:,} (counting from 0) names node {ends[bad]}, but the features "
+                f"have rows for nodes 0 to {nodes - 1:,}. Correct the edge, or give every node a feature row."
+            )
+    if batch.weights is not None:
+        usable = (batch.weights >= 0) & (batch.weights <= np.float32(1e30))
+        if not usable.all():
+            bad = int(np.argmin(usable))
+            raise InputError(
+                f"{name}: edge {first + bad:,} (counting from 0) has weight {batch.weights[bad]}. "
+                "Weights must be numbers from 0 to 1e30: correct it or leave the edge out."
+            )
+
+
+def keys_of(batch: EdgeBatch, settings: GraphSettings) -> tuple[np.ndarray, np.ndarray | None, int]:
+    """The batch's keys and weights, reverse edges included, and its count of self loops."""
+    rows, columns = (batch.sources, batch.targets) if settings.direction == "out" else batch[1::-1]
+    mirrored = rows != columns
+    loops = len(rows) - int(np.count_nonzero(mirrored))
+    both = settings.direction == "both"
+    keys = np.empty(2 * len(rows) - loops if both else len(rows), np.uint64)
+    _pack(rows.astype(np.uint32), columns.astype(np.uint32), both, keys)
+    if batch.weights is None:
+        return keys, np.ones(len(keys), np.float32) if settings.repeats == "sum" else None, loops
+    weights = batch.weights.astype(np.float32)
+    return keys, np.concatenate([weights, weights[mirrored]]) if both else weights, loops
+
+
+@compiled
+def _pack(rows: np.ndarray, columns: np.ndarray, both: bool, keys: np.ndarray) -> None:
+    reverse = len(rows)
+    for edge in range(len(rows)):
+        row, column = np.uint64(rows[edge]), np.uint64(columns[edge])
+        keys[edge] = row << SHIFT | column
+        if both and row != column:
+            keys[reverse] = column << SHIFT | row
+            reverse += 1
+
+
+def sort_and_merge(
+    keys: np.ndarray, weights: np.ndarray | None, add: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Sort `keys` in place and merge equal ones, adding their weights or keeping the largest."""
+    if weights is None:
+        keys.sort()
+        return keys[: _drop_repeats(keys)], None
+    # Stable, so that repeats are added in the order listed.
+    weights = weights[np.argsort(keys, kind="stable" if add else None)]
+    keys.sort()
+    count = _merge_repeats(keys, weights, add)
+    return keys[:count], weights[:count]
+
+
+@compiled
+def _drop_repeats(keys: np.ndarray) -> int:
+    count = min(1, len(keys))
+    for key in keys[1:]:
+        if key != keys[count - 1]:
+            keys[count] = key
+            count += 1
+    return count
+
+
+@compiled
+def _merge_repeats(keys: np.ndarray, weights: np.ndarray, add: bool) -> int:
+    count, merged = 0, 0.0
+    for index in range(len(keys)):
+        weight = np.float64(weights[index])
+        if count and keys[index] == keys[count - 1]:
+            merged = merged + weight if add else max(merged, weight)
+        else:
+            keys[count], merged = keys[index], weight
+            count += 1
+        weights[count - 1] = merged
+    return count
+
+
+# What one part of the CSR knows of a row: its entries off the diagonal, their weight, and its self loop.
+ROW_SUMMARY = np.dtype([("row", "u4"), ("count", "u4"), ("weight", "f4"), ("loop", "f4")])
+
+
+@compiled
+def _count_rows(keys: np.ndarray) -> int:
+    count = min(1, len(keys))
+    for index in range(1, len(keys)):
+        count += keys[index] >> SHIFT != keys[index - 1] >> SHIFT
+    return count
+
+
+@compiled
+def _unpack(keys: np.ndarray, weights: np.ndarray, columns: np.ndarray, summaries: np.ndarray) -> int:
+    entries, slot, total = 0, -1, 0.0
+    for index in range(len(keys)):
+        row, column = np.uint32(keys[index] >> SHIFT), np.uint32(keys[index])
+        weight = weights[index] if len(weights) else np.float32(1)
+        if slot < 0 or summaries[slot].row != row:
+            slot, total = slot + 1, 0.0
+            summaries[slot].row = row
+        if row == column:
+            summaries[slot].loop = weight
+            continue
+        columns[entries] = column
+        if len(weights):
+            weights[entries] = weight
+        entries += 1
+        total += weight
+        summaries[slot].count += 1
+        summaries[slot].weight = total
+    return entries
+
+
+def unpack(keys: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sorted keys as columns and weights off the diagonal, and a summary of each row."""
+    weights = np.empty(0, np.float32) if weights is None else weights
+    columns = np.empty(len(keys), np.uint32)
+    summaries = np.zeros(_count_rows(keys), ROW_SUMMARY)
+    entries = _unpack(keys, weights, columns, summaries)
+    return columns[:entries], weights[:entries], summaries

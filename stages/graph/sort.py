@@ -1,0 +1,102 @@
+"""The external sort that turns edges into the CSR's parts."""
+
+import logging
+from itertools import takewhile
+
+import numpy as np
+
+from hopstream.stages.graph import keys as edge_keys
+from hopstream.stages.graph.layout import SortLayout
+from hopstream.stages.graph.spill import Spill
+from hopstream.stages.parallel import Committer, in_order
+from hopstream.stages.settings import GraphSettings
+from hopstream.stages.sources.base import EdgeBatch, Edges
+from hopstream.storage import durable
+from hopstream.storage.artefact import Artefact
+from hopstream.storage.durable import Commit
+from hopstream.storage.errors import DamageError
+from hopstream.storage.runtime import Runtime
+
+log = logging.getLogger("hopstream")
+
+SPILL_DROPS = 12
+
+
+class ExternalSort:
+    def __init__(
+        self, layout: SortLayout, settings: GraphSettings, spill: Artefact, threads: int, runtime: Runtime
+    ) -> None:
+        self.layout, self.settings, self.threads, self.runtime = layout, settings, threads, runtime
+        self.spill = Spill(spill, layout.page_keys, layout.weighted)
+
+    def run(self, edges: Edges, nodes: int, parts: Artefact) -> None:
+        try:
+            self._write_runs(edges, nodes)
+            self._merge_runs(edges, parts)
+        except DamageError as error:
+            # Also the way back when a finished part is lost after its share of the runs was dropped.
+            log.warning("%s %s; sorting the edges again.", error.path, error.problem)
+            durable.remove_folder(self.spill.artefact.path)
+            self.spill.artefact.reload()
+            self._write_runs(edges, nodes)
+            self._merge_runs(edges, parts)
+
+    def _write_runs(self, edges: Edges, nodes: int) -> None:
+        if self.spill.artefact.finished:
+            return
+        size = self.layout.run_edges
+        # The last run is always read again: only the end of a stream shows that all of it was sound.
+        first = len(list(takewhile(self.spill.has_run, range(self.layout.runs - 1))))
+
+        def sort_run(numbered: tuple[int, EdgeBatch]) -> tuple[Commit, int]:
+            run, batch = numbered
+            if self.spill.has_run(run):
+                return lambda: None, len(batch.sources)
+            edge_keys.check_edges(batch, run * size, nodes, edges.name)
+            keys, weights, loops = edge_keys.keys_of(batch, self.settings)
+            return self.spill.stage_run(run, *self._merged(keys, weights), loops), len(batch.sources)
+
+        batches = enumerate(edges.batches(first * size, size), first)
+        with (
+            self.runtime.progress("graph: sort", edges.count - first * size, "edges") as advance,
+            Committer() as committer,
+        ):
+            for commit, count in in_order(sort_run, batches, self.threads):
+                committer.add(commit)
+                advance(count)
+        self.spill.finish(self.layout.runs)
+
+    def _merged(self, keys: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+        return edge_keys.sort_and_merge(keys, weights, add=self.settings.repeats == "sum")
+
+    def _merge_runs(self, edges: Edges, parts: Artefact) -> None:
+        cuts = self.spill.split_points(self.layout.run_keys)
+        kinds = ("columns", "weights", "rows") if self.layout.weighted else ("columns", "rows")
+        numbers = range(len(cuts) - 1)
+        # From the top down, because a file can be shortened at its end only.
+        todo = [part for part in numbers[::-1] if any(f"{kind}/{part}" not in parts.blocks for kind in kinds)]
+
+        def merge_part(part: int) -> list[Commit]:
+            keys, weights = self._merged(*self.spill.read_range(cuts[part], cuts[part + 1]))
+            pieces = dict(zip(("columns", "weights", "rows"), edge_keys.unpack(keys, weights), strict=True))
+            return [parts.stage(f"{kind}/{part}", pieces[kind]) for kind in kinds]
+
+        with self.runtime.progress("graph: merge", len(todo), "parts") as advance, Committer() as committer:
+            for done, commits in enumerate(in_order(merge_part, todo, self.threads), 1):
+                for commit in commits:
+                    committer.add(commit)
+                advance(1)
+                if done % max(8, len(numbers) // SPILL_DROPS) == 0:
+                    committer.wait()
+                    self.spill.drop_from(cuts[todo[done - 1]])
+        sizes = [parts.blocks[f"columns/{part}"].size // 4 for part in numbers]
+        distinct = sum(sizes) // (2 if self.settings.direction == "both" else 1)
+        repeats = edges.count - self.spill.artefact.info["loops"] - distinct
+        parts.seal(
+            {
+                "weighted": self.layout.weighted,
+                "part_entries": sizes,
+                "edges": edges.count,
+                "repeats": repeats,
+            }
+        )
