@@ -1,0 +1,75 @@
+"""Runs the fused kernel over a band on a pool of threads."""
+
+from concurrent.futures import Executor
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+from numba.core.registry import cpu_target
+
+from hopstream.stages.kernels.interface import HUB_ENTRIES, Band, Entries, Panel, Rule
+from hopstream.stages.kernels.sweep import Addresses, Sums, sweep
+
+PIECES_PER_THREAD = 8
+SMALLEST_PIECE_VALUES = 1 << 20
+ROW_COST_IN_ENTRIES = 4
+
+
+@cache
+def half_view() -> type:
+    """The integer type that stands for float16. It selects the instructions: see simd.py."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return np.uint16 if "+f16c" in features or triple.startswith(("aarch64", "arm64")) else np.int16
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype | type) -> np.ndarray:
+    """An array that starts on a cache line, so that a row spans no more lines than it must."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    skip = -raw.ctypes.data % 64
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+class CpuKernel:
+    def __init__(self, rule: Rule, pool: Executor, threads: int) -> None:
+        self.rule, self.pool, self.threads = rule, pool, threads
+        self._row_sums = np.empty((0, 0), np.float32)
+
+    def begin(self, band: Band) -> None:
+        if band.own.dtype == np.float16:
+            band = band._replace(own=band.own.view(half_view()), out=band.out.view(half_view()))
+        self.band, self.first = band, True
+        rows, width = band.own.shape
+        hubs = np.flatnonzero(np.diff(band.offsets) > HUB_ENTRIES)
+        hub_slots = np.empty(rows, np.int32)
+        hub_slots[hubs] = np.arange(len(hubs))
+        self.sums = Sums(
+            rows=self._row_sums[:0],
+            mass=np.zeros(rows if self.rule.renormalize else 0),
+            cursors=band.offsets[:-1].copy(),
+            hub_slots=hub_slots,
+            hubs=np.zeros((len(hubs), width)),
+        )
+
+    def load(self, entries: Entries) -> None:
+        self.entries = entries
+        work = np.clip(self.band.offsets, entries.first, entries.first + len(entries.columns)) - entries.first
+        work += np.arange(0, len(work) * ROW_COST_IN_ENTRIES, ROW_COST_IN_ENTRIES)
+        worthwhile = 1 + int(work[-1]) * self.band.own.shape[1] // SMALLEST_PIECE_VALUES
+        count = 1 if self.threads == 1 else min(worthwhile, self.threads * PIECES_PER_THREAD)
+        # Pieces shrink towards the end, so that the threads finish together.
+        shares = 1 - np.linspace(1, 0, count + 1) ** 2
+        cuts = np.searchsorted(work, (shares * work[-1]).astype(np.int64))
+        self.pieces = list(pairwise(np.unique(cuts).tolist()))
+
+    def gather(self, panel: Panel, last: bool) -> None:
+        if self.first and not last:
+            rows, width = self.band.own.shape
+            if len(self._row_sums) < rows:
+                self._row_sums = aligned_empty((rows, width), np.float32)
+            self.sums = self.sums._replace(rows=self._row_sums[:rows])
+        chunks = np.array([chunk.ctypes.data for chunk in panel.chunks], np.int64)
+        addresses = Addresses(panel.first, (panel.height - 1).bit_length(), chunks, panel.column_scales)
+        arguments = (self.band, self.entries, addresses, self.sums, self.rule, self.first, last)
+        list(self.pool.map(lambda piece: sweep(*piece, *arguments), self.pieces))
+        self.first = False
