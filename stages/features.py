@@ -1,0 +1,125 @@
+"""Hop 0: the input features, checked, normalised and stored in the hops' type."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.parallel import Committer, in_order
+from hopstream.stages.settings import PropagateSettings
+from hopstream.stages.sources.base import Rows
+from hopstream.storage.durable import Commit
+from hopstream.storage.errors import InputError
+from hopstream.storage.rows import RowArray, chunk_height
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+
+log = logging.getLogger("hopstream")
+
+# In float32, squared norms must stay finite at any width.
+LARGEST = {"float16": 65504.0, "float32": 1e15}
+SLICE_VALUES = 1 << 16
+FLUSHED_SHARE_TO_WARN = 0.01
+
+
+def features_recipe(features: Rows, settings: PropagateSettings) -> dict[str, Any]:
+    return {
+        "source.features": features.identity,
+        "propagate.normalize": settings.normalize,
+        "propagate.dtype": settings.dtype,
+    }
+
+
+def chunk_memory(nodes: int, width: int, itemsize: int, source_itemsize: int = 8) -> int:
+    """What one thread holds: a chunk as read and as stored. The reader holds as much again."""
+    return chunk_height(nodes, width * itemsize) * width * (source_itemsize + itemsize)
+
+
+def store_features(
+    features: Rows, settings: PropagateSettings, workdir: Workdir, runtime: Runtime
+) -> RowArray:
+    if features.dtype.kind not in "biuf":
+        raise InputError(f"{features.name} holds {features.dtype} values. Save the features as numbers.")
+    path = workdir.artefact("hop", features_recipe(features, settings)).path
+    hop = RowArray.create(path, features.shape, settings.dtype)
+    if hop.finished:
+        return hop
+    each = chunk_memory(*hop.shape[:2], hop.dtype.itemsize, features.dtype.itemsize)  # type: ignore[call-arg]
+    threads = min(runtime.threads, runtime.working_memory("reading the features", 2 * each) // each - 1)
+    missing = set(hop.missing_chunks())
+    # The last chunk is always read again: only the end of a stream shows that all of it was sound.
+    first = min(missing, default=hop.chunks - 1)
+
+    def convert(numbered: tuple[int, np.ndarray]) -> tuple[Commit, int]:
+        chunk, values = numbered
+        if chunk not in missing:
+            return lambda: None, len(values)
+        stored, note = _converted(values, chunk * hop.height, features.name, settings)
+        return hop.stage_chunk(chunk, stored, note), len(values)
+
+    batches = enumerate(features.batches(first * hop.height, hop.height), first)
+    with (
+        runtime.progress("features", len(hop) - first * hop.height, "rows") as advance,
+        Committer() as committer,
+    ):
+        for commit, count in in_order(convert, batches, threads):
+            committer.add(commit)
+            advance(count)
+    hop.seal()
+    warn_if_flushed("the features", hop.notes())
+    return hop
+
+
+def warn_if_flushed(title: str, notes: list[dict[str, Any]]) -> None:
+    flushed, nonzero = (sum(note[count] for note in notes) for count in ("flushed", "nonzero"))
+    if flushed > FLUSHED_SHARE_TO_WARN * nonzero:
+        log.warning(
+            "float16 flushes %.1f%% of the non-zero values of %s to zero. Set propagate.dtype=float32, "
+            "or scale the features up.",
+            100 * flushed / nonzero,
+            title,
+        )
+
+
+def _converted(
+    values: np.ndarray, first_row: int, name: str, settings: PropagateSettings
+) -> tuple[np.ndarray, dict[str, int]]:
+    stored = np.empty(values.shape, settings.dtype)
+    note = {"nonzero": 0, "flushed": 0}
+    height = max(1, SLICE_VALUES // values.shape[1])
+    for start in range(0, len(values), height):
+        wide = settings.normalize != "none" or values.dtype.itemsize > 4
+        # In C order whatever the file's, because the order of a row's sum shows in the last bit.
+        rows = np.ascontiguousarray(values[start : start + height], np.float64 if wide else np.float32)
+        if settings.normalize != "none":
+            _require_within(rows, 1e150, first_row + start, name, settings)
+            norms = np.linalg.norm(rows, ord=1 if settings.normalize == "l1" else 2, axis=1, keepdims=True)
+            rows = rows / np.where(norms > 0, norms, 1)
+        sizes = _require_within(rows, LARGEST[settings.dtype], first_row + start, name, settings)
+        stored[start : start + height] = values[start : start + height] if _as_is(values, settings) else rows
+        if settings.dtype == "float16":
+            nonzero = int(np.count_nonzero(sizes > 0))
+            note["nonzero"] += nonzero
+            note["flushed"] += nonzero - int(np.count_nonzero(sizes > 2.0**-25))
+    return stored, note
+
+
+def _as_is(values: np.ndarray, settings: PropagateSettings) -> bool:
+    return settings.normalize == "none" and values.dtype == settings.dtype
+
+
+def _require_within(
+    rows: np.ndarray, largest: float, first_row: int, name: str, settings: PropagateSettings
+) -> np.ndarray:
+    sizes = np.abs(rows)
+    if sizes.max() <= largest:
+        return sizes
+    row, column = np.argwhere(~(sizes <= largest))[0]
+    place = f"{name}: row {first_row + row:,}, column {column:,} (counting from 0) is {rows[row, column]:g}"
+    if not np.isfinite(rows[row, column]):
+        raise InputError(f"{place}. Features must be finite: replace NaN and infinite values.")
+    wider = "Set propagate.dtype=float32, set" if settings.dtype == "float16" else "Set"
+    raise InputError(
+        f"{place}, too large for {settings.dtype} hops (at most {largest:g}). "
+        f"{wider} propagate.normalize=l2, or scale the features down."
+    )

@@ -1,0 +1,95 @@
+"""The kept rows, and the store's members that describe them: ids, labels and splits."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.selection import Selection, filtered
+from hopstream.stages.settings import PropagateSettings
+from hopstream.stages.sources.base import Dataset
+from hopstream.stages.targets import BATCH_VALUES, NO_SPLIT, NodeTargets, labels_recipe, node_numbers
+from hopstream.storage.errors import InputError
+from hopstream.storage.rows import RowArray
+from hopstream.storage.store import SPLITS
+from hopstream.storage.workdir import Workdir
+
+Members = dict[str, tuple[Any, RowArray]]  # by name in the store: recipe and array
+
+
+def kept_recipe(dataset: Dataset, targets: dict[str, Any], settings: PropagateSettings) -> Any:
+    if settings.keep == "all":
+        return None
+    if dataset.kept is not None:
+        return {"propagate.keep": dataset.kept.identity, "nodes": dataset.nodes}
+    # Given splits decide the rows by themselves, so that new labels leave the hops alone.
+    return {"propagate.keep": targets["source.splits"] if dataset.splits else targets, "nodes": dataset.nodes}
+
+
+def kept_rows(
+    dataset: Dataset, targets: NodeTargets | None, settings: PropagateSettings, workdir: Workdir
+) -> Selection | None:
+    if settings.keep == "all":
+        return None
+    if dataset.kept is None and targets is None:
+        raise InputError("propagate.keep=splits needs source.labels or source.splits. Give one, or keep all.")
+    recipe = kept_recipe(dataset, targets.recipe if targets else {}, settings)
+    if found := Selection.find(recipe, workdir):
+        return found
+    mask = np.zeros(dataset.nodes, np.bool_)
+    if dataset.kept is not None:
+        for nodes in node_numbers(dataset.kept, dataset.nodes):
+            mask[nodes] = True
+    elif targets is not None:
+        np.not_equal(targets.roles.read_rows(), NO_SPLIT, out=mask)
+    if not mask.any():
+        raise InputError(f"propagate.keep={settings.keep} names no node. List at least one, or keep all.")
+    return Selection.save(recipe, mask, workdir)
+
+
+def node_members(
+    dataset: Dataset, targets: NodeTargets | None, kept: Selection | None, workdir: Workdir
+) -> Members:
+    members: Members = {}
+    mask = kept and kept.mask()
+    rows = kept.count if kept else dataset.nodes
+
+    def add(
+        name: str, source: Any, shape: tuple[int, ...], dtype: Any, batches: Any, **metadata: Any
+    ) -> None:
+        recipe = {name: source, "rows": kept and kept.recipe}
+        members[name] = recipe, workdir.array("member", recipe, shape, dtype, batches, **metadata)
+
+    if (ids := dataset.node_ids) is None:
+        add("node_id", dataset.nodes, (rows,), np.int64, lambda: filtered(_counting(dataset.nodes), mask))
+    else:
+        add("node_id", ids.identity, (rows,), ids.dtype, lambda: filtered(ids.batches(0, 1 << 16), mask))
+    if targets is None:
+        return members
+    if (labels := targets.labels) is not None:
+        add(
+            "labels",
+            [labels_recipe(dataset), dataset.class_names],
+            (rows, *labels.shape[1:]),
+            labels.dtype,
+            lambda: filtered(labels.batches(), mask),
+            dimensions=("node", "task"),
+            attributes={"classes": targets.classes, "class_names": dataset.class_names},
+        )
+    roles = np.concatenate(list(filtered(targets.roles.batches(), mask)))
+    for role, name in enumerate(SPLITS):
+        count = sum(map(len, _positions(roles, role)))
+        positions = partial(_positions, roles, role)
+        add(f"split/{name}", targets.recipe, (count,), np.int64, positions, dimensions=(f"{name}_row",))
+    return members
+
+
+def _counting(stop: int) -> Iterator[np.ndarray]:
+    for start in range(0, stop, BATCH_VALUES):
+        yield np.arange(start, min(stop, start + BATCH_VALUES))
+
+
+def _positions(roles: np.ndarray, role: int) -> Iterator[np.ndarray]:
+    for start in range(0, len(roles), BATCH_VALUES):
+        yield start + np.flatnonzero(roles[start : start + BATCH_VALUES] == role)

@@ -1,0 +1,1 @@
+"""Tiled propagation of a matrix over a graph."""

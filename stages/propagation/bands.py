@@ -1,0 +1,118 @@
+"""Computes bands of one hop in this process: load, sweep the panels, write whole chunks."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hopstream.stages.kernels import interface
+from hopstream.stages.kernels.cpu import aligned_empty
+from hopstream.stages.kernels.devices import make_kernel
+from hopstream.stages.kernels.interface import Band, Entries, Rule
+from hopstream.stages.parallel import Committer
+from hopstream.stages.propagation.operator import Operator
+from hopstream.stages.propagation.panels import MappedPanels, ResidentPanel, read_in_parallel
+from hopstream.stages.propagation.statistics import summarise_chunk
+from hopstream.stages.propagation.tiling import Tiling
+from hopstream.storage.durable import Commit
+from hopstream.storage.errors import InputError
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import Advance, Runtime
+
+
+@dataclass(frozen=True)
+class Hop:
+    """`own` holds the previous values of `out`'s rows. It is `source` unless the hop is pruned."""
+
+    title: str
+    operator: Operator
+    rule: Rule
+    source: RowArray
+    own: RowArray
+    out: RowArray
+
+
+def compute_bands(
+    hop: Hop, bands: Iterable[range], tiling: Tiling, runtime: Runtime, advance: Advance
+) -> None:
+    with ThreadPoolExecutor(runtime.threads) as pool, Committer() as committer:
+        worker = BandWorker(hop, tiling, runtime, pool)
+        for chunks in bands:
+            for commit in worker.compute(chunks, advance):
+                committer.add(commit)
+
+
+class BandWorker:
+    def __init__(self, hop: Hop, tiling: Tiling, runtime: Runtime, pool: ThreadPoolExecutor) -> None:
+        self.hop, self.pool, self.csr = hop, pool, hop.operator.csr
+        self.kernel, self.device = make_kernel(hop.rule, runtime, pool)
+        scales = hop.operator.column_scales
+        self.panels: ResidentPanel | MappedPanels = (
+            ResidentPanel(hop.source, scales, pool)
+            if tiling.resident
+            else MappedPanels(hop.source, scales, tiling.panel_chunks)
+        )
+        rows = min(len(hop.out), tiling.band_chunks * hop.out.height)
+        self.values = aligned_empty((rows, hop.out.shape[1]), hop.out.dtype)
+        self.measures = np.empty((rows, interface.MEASURES), np.float32)
+        self.columns = np.empty(max(1, tiling.band_entries), np.uint32)
+        self.weights = np.empty(len(self.columns) if self.csr.weighted else 0, np.float32)
+
+    def compute(self, chunks: range, advance: Advance) -> Iterable[Commit]:
+        hop = self.hop
+        start, stop = hop.out.chunk_rows(chunks[0])[0], hop.out.chunk_rows(chunks[-1])[1]
+        out = self.values[: stop - start]
+        if isinstance(self.panels, ResidentPanel) and hop.own is hop.source:
+            own = self.panels.rows[start:stop]
+        else:
+            own = read_in_parallel(hop.own, start, stop, out, self.pool)
+        offsets = self.csr.offsets.read_rows(start, stop + 1)
+        base = int(offsets[0])
+        offsets -= base
+        band = Band(
+            own, hop.operator.row_scales.read_rows(start, stop), offsets, out, self.measures[: len(out)]
+        )
+        self.kernel.begin(band)
+        firsts = range(0, max(1, int(offsets[-1])), len(self.columns))
+        reported = 0
+        for number, first in enumerate(firsts):
+            self.kernel.load(self._entries(base, first, min(int(offsets[-1]), first + len(self.columns))))
+            for panel, last_panel in self.panels.sweep():
+                self.kernel.gather(panel, last=last_panel and first == firsts[-1])
+                swept = number + (panel.first + len(panel.column_scales)) / len(hop.source)
+                done = int(len(out) * swept / len(firsts))
+                advance(done - reported)
+                reported = done
+        self._require_in_range(band, start)
+        # A few at a time: each staged chunk holds a file open until it is committed.
+        for at in range(0, len(chunks), 16):
+            yield from self.pool.map(partial(self._stage, band, start), chunks[at : at + 16])
+
+    def _entries(self, base: int, first: int, stop: int) -> Entries:
+        entries = Entries(first, self.columns[: stop - first], self.weights[: stop - first])
+
+        def read(piece: tuple[int, int]) -> None:
+            place = slice(piece[0] - base - first, piece[1] - base - first)
+            self.csr.read_into(piece[0], entries.columns[place], entries.weights[place])
+
+        list(self.pool.map(read, self.csr.pieces(base + first, base + stop)))
+        return entries
+
+    def _require_in_range(self, band: Band, start: int) -> None:
+        too_large = band.measures[:, interface.OVERFLOWED] > 0
+        too_large |= ~np.isfinite(band.measures[:, interface.SQUARED_NORM])
+        too_large |= ~np.isfinite(band.measures[:, interface.COSINE_WITH_PREVIOUS])
+        if too_large.any():
+            wider = "Set propagate.dtype=float32, set" if band.out.dtype == np.float16 else "Set"
+            raise InputError(
+                f"Row {start + int(too_large.argmax()):,} of {self.hop.title} grows too large for "
+                f"{band.out.dtype}. {wider} propagate.normalize=l2, or scale the features down."
+            )
+
+    def _stage(self, band: Band, start: int, chunk: int) -> Commit:
+        low, high = self.hop.out.chunk_rows(chunk)
+        rows = slice(low - start, high - start)
+        note = summarise_chunk(band.measures[rows], low, len(self.hop.out)) | {"device": self.device}
+        return self.hop.out.stage_chunk(chunk, band.out[rows], note)

@@ -1,0 +1,142 @@
+"""A matrix propagated hop after hop, keeping only the hops and rows that are wanted."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hopstream.stages.graph.build import Graph
+from hopstream.stages.propagation import pruning
+from hopstream.stages.propagation.operator import build_operator, operator_recipe, rule_of
+from hopstream.stages.selection import Selection, selected_batches
+from hopstream.storage import durable
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+
+
+@dataclass(frozen=True)
+class ChainRecipe:
+    """Names every artefact of a chain. Doing no work, it also serves `plan` and `status`."""
+
+    matrix: dict[str, Any]
+    graph: dict[str, Any]
+    r: float
+    self_loops: str
+    step: dict[str, Any]
+    kept: Any
+
+    def full(self, hop: int) -> dict[str, Any]:
+        if hop == 0:
+            return self.matrix
+        step = {f"propagate.{name}": value for name, value in self.step.items()}
+        return self.matrix | operator_recipe(self.graph, self.r, self.self_loops) | step | {"hop": hop}
+
+    def result(self, hop: int) -> dict[str, Any]:
+        return self.full(hop) if self.kept is None else self.full(hop) | {"rows": self.kept}
+
+
+class Level(NamedTuple):
+    """A computed hop, of all nodes or of a frontier."""
+
+    hop: int
+    values: RowArray
+    rows: Selection | None
+
+
+@dataclass(frozen=True)
+class Chain:
+    recipe: ChainRecipe
+    graph: Graph
+    first: Callable[[], RowArray]  # makes the "hop" artefact of `recipe.matrix`
+    row_bytes: int
+    kept: Selection | None
+    workdir: Workdir
+    runtime: Runtime
+    title: str = "hop"
+    timed: Callable[[str], AbstractContextManager[Any]] = nullcontext
+
+    def results(self, wanted: Sequence[int], keep_last_full: bool = False) -> dict[int, RowArray]:
+        """The kept rows of the `wanted` hops. With `keep_last_full`, a later call can go on from there."""
+        missing = [
+            hop for hop in wanted if not self.workdir.artefact("hop", self.recipe.result(hop)).finished
+        ]
+        if self.kept is None:
+            for hop in [hop for hop in missing if hop - 1 in wanted or hop == 0]:
+                self._advance([hop], wanted)
+                missing.remove(hop)
+        if missing:
+            self._advance(missing, wanted)
+        spare = [hop for hop in range(max(wanted) + 1) if self._is_cache(hop, wanted) and self._has_full(hop)]
+        if spare and keep_last_full:
+            self.workdir.artefact("hop", self.recipe.full(spare.pop()))
+        for hop in spare:
+            self.workdir.discard(self.workdir.locate("hop", self.recipe.full(hop)))
+        return {hop: RowArray(self.workdir.locate("hop", self.recipe.result(hop))) for hop in wanted}
+
+    def _is_cache(self, hop: int, wanted: Sequence[int]) -> bool:
+        return self.kept is not None or hop not in wanted
+
+    def _has_full(self, hop: int) -> bool:
+        return self.workdir.has("hop", self.recipe.full(hop))
+
+    def _advance(self, missing: list[int], wanted: Sequence[int]) -> None:
+        last = max(missing)
+        needed: dict[int, Selection] = {}
+        if self.kept is not None:
+            self.runtime.working_memory("pruning", pruning.pruning_memory(self.graph.csr.rows))
+            arguments = (self.graph.csr, self.graph.recipe, self.kept, last, self.row_bytes, self.workdir)
+            needed = {last - depth: rows for depth, rows in enumerate(pruning.frontiers(*arguments))}
+        level = self._starting_point(min(missing), last, needed)
+        while True:
+            if self.kept is not None and level.hop in missing:
+                self._export(level, self.kept)
+            if level.hop == last:
+                return
+            with self.timed(f"{self.title} {level.hop + 1}"):
+                previous, level = level, self._next(level, last, needed.get(level.hop + 1))
+            last_full = previous.rows is None and level.rows is not None
+            if self._is_cache(previous.hop, wanted) and not last_full:
+                self.workdir.discard(previous.values.path)
+
+    def _level_recipe(self, hop: int, last: int, rows: Selection | None) -> dict[str, Any]:
+        if rows is None:
+            return self.recipe.full(hop)
+        return self.recipe.result(hop) if hop == last else self.recipe.full(hop) | {"rows": rows.recipe}
+
+    def _starting_point(self, latest: int, last: int, needed: dict[int, Selection]) -> Level:
+        for hop in range(latest, 0, -1):
+            for rows in (needed.get(hop), None):
+                recipe = self._level_recipe(hop, last, rows)
+                if (
+                    self.workdir.has("hop", recipe)
+                    and (found := self.workdir.artefact("hop", recipe)).finished
+                ):
+                    return Level(hop, RowArray(found.path), rows)
+        return Level(0, self.first(), None)
+
+    def _next(self, level: Level, last: int, rows: Selection | None) -> Level:
+        from hopstream.stages.propagation.bands import Hop
+        from hopstream.stages.propagation.hop import compute_hop
+
+        source, hop = level.values, level.hop + 1
+        path = self.workdir.artefact("hop", self._level_recipe(hop, last, rows)).path
+        out = RowArray.create(path, (rows.count if rows else len(source), source.shape[1]), source.dtype)
+        if not out.finished:
+            operator = build_operator(self.graph, self.recipe.r, self.recipe.self_loops, self.workdir)
+            own, scratch = source, self.workdir.scratch / "pruned"
+            if rows is not None:
+                operator, own = pruning.restrict(operator, source, rows, level.rows, scratch)
+            title = f"{self.title} {hop}"
+            compute_hop(Hop(title, operator, rule_of(self.recipe.step), source, own, out), self.runtime)
+            durable.remove_folder(scratch)
+        return Level(hop, out, rows)
+
+    def _export(self, level: Level, kept: Selection) -> None:
+        path = self.workdir.artefact("hop", self.recipe.result(level.hop)).path
+        out = RowArray.create(path, (kept.count, level.values.shape[1]), level.values.dtype)
+        if not out.finished:
+            mask = kept.mask() if level.rows is None else kept.mask()[level.rows.mask()]
+            with self.timed(f"{self.title} {level.hop}" if level.hop else "features"):
+                out.fill(selected_batches(level.values, mask))
+                out.seal(level.values.info)

@@ -1,0 +1,128 @@
+"""Bands as Dask tasks. Workers share the file system, and each holds one band at a time."""
+
+import logging
+import pickle
+import threading
+import uuid
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from distributed import Client, Future, KilledWorker, Worker, get_worker, wait
+
+from hopstream.stages.propagation.bands import Hop, compute_bands
+from hopstream.stages.propagation.tiling import HopShape, Tiling, choose_tiling, cut_bands
+from hopstream.storage import durable
+from hopstream.storage.errors import HopstreamError, InputError
+from hopstream.storage.runtime import Runtime, no_progress
+
+log = logging.getLogger("hopstream")
+
+CONNECT_SECONDS = 10
+POLL_SECONDS = 1
+BANDS_PER_WORKER = 2
+# Dask pauses a worker at 80% of its memory limit.
+USABLE_SHARE_OF_LIMIT = 0.75
+_one_band_at_a_time = threading.Lock()
+
+
+def connect(address: str) -> Client:
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at resources.scheduler={address} ({error}). "
+            "Start one with `dask scheduler`, or correct the address."
+        ) from None
+
+
+def compute_on_cluster(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runtime) -> None:
+    # Only a worker that sees this very folder can see a file that was made a moment ago.
+    token = durable.temporary_name(hop.out.path / "visible")
+    token.touch()
+    with connect(str(runtime.scheduler)) as client:
+        if not _workers(client):
+            log.warning("Waiting for a worker to join %s.", runtime.scheduler)
+            client.wait_for_workers(1)
+        workers = _workers(client)
+        limits = [
+            int(USABLE_SHARE_OF_LIMIT * w["memory_limit"]) for w in workers.values() if w["memory_limit"]
+        ]
+        threads = min(worker["nthreads"] for worker in workers.values())
+        remote = replace(
+            runtime,
+            memory=min([runtime.memory, *limits]),
+            threads=threads,
+            scheduler=None,
+            progress=no_progress,
+        )
+        spare = client.run(_working_memory, token, remote, shape.least_memory(threads))
+        tallest = -(-shape.chunks // (BANDS_PER_WORKER * len(workers)))
+        tiling = choose_tiling(shape, min(spare.values()), threads, most_band_chunks=tallest)
+        bands = cut_bands(hop.out.missing_chunks(), entries, tiling)
+        # A task is one band, so holding the whole hop for later ones would gain nothing.
+        arguments = (pickle.dumps(hop), tiling._replace(resident=False), remote, token)
+        with runtime.progress(hop.title, len(bands), "bands") as advance:
+            for _ in _dispatch(client, deque(bands), arguments):
+                advance(1)
+    hop.out.reload()
+
+
+def _workers(client: Client) -> dict[str, Any]:
+    return client.scheduler_info(n_workers=-1)["workers"]
+
+
+def _dispatch(client: Client, waiting: deque[range], arguments: tuple[Any, ...]) -> Iterator[None]:
+    """Give each idle worker one band, newcomers too. Dask moves the band of a worker that dies."""
+    running: dict[str, Future] = {}
+    while waiting or running:
+        for address in _workers(client).keys() - running.keys():
+            if waiting:
+                band, key = waiting.popleft(), f"band-{uuid.uuid4().hex}"
+                running[address] = client.submit(
+                    _compute_band, band, *arguments, key=key, workers=[address], allow_other_workers=True
+                )
+        if not running:
+            client.wait_for_workers(1)
+            continue
+        try:
+            wait(list(running.values()), timeout=POLL_SECONDS, return_when="FIRST_COMPLETED")
+        except TimeoutError:
+            continue
+        for address in [address for address, future in running.items() if future.done()]:
+            try:
+                yield running.pop(address).result()
+            except KilledWorker as error:
+                raise HopstreamError(
+                    f"Several workers died on the same band ({error.last_worker.address} last), most "
+                    "likely out of memory. Lower resources.memory and run again: finished bands stay."
+                ) from None
+
+
+def _require_visible(token: Path, address: str) -> None:
+    if not token.exists():
+        raise InputError(
+            f"The Dask worker at {address} cannot see the workdir {token.parents[2]}. Put the workdir on a "
+            "file system that every worker mounts at the same path."
+        )
+
+
+def _working_memory(token: Path, runtime: Runtime, least: int, dask_worker: Worker) -> int:
+    _require_visible(token, dask_worker.address)
+    return runtime.working_memory(f"the Dask worker at {dask_worker.address}", least)
+
+
+@lru_cache(maxsize=1)
+def _opened(pickled_hop: bytes, token: Path) -> Hop:
+    """Kept from band to band, so that a worker checks each chunk's checksum once a hop."""
+    return pickle.loads(pickled_hop)
+
+
+def _compute_band(chunks: range, pickled_hop: bytes, tiling: Tiling, runtime: Runtime, token: Path) -> None:
+    _require_visible(token, get_worker().address)
+    with _one_band_at_a_time:
+        compute_bands(_opened(pickled_hop, token), [chunks], tiling, runtime, lambda rows: None)

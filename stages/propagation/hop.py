@@ -1,0 +1,49 @@
+"""One hop from start to seal, on whichever executor the run uses."""
+
+import logging
+
+import numpy as np
+import psutil
+
+from hopstream.stages.features import warn_if_flushed
+from hopstream.stages.propagation.bands import Hop, compute_bands
+from hopstream.stages.propagation.statistics import summarise_hop
+from hopstream.stages.propagation.tiling import HopShape, choose_tiling, chunk_loads, cut_bands
+from hopstream.storage.runtime import Runtime
+
+log = logging.getLogger("hopstream")
+
+
+def compute_hop(hop: Hop, runtime: Runtime) -> None:
+    """Compute the chunks that `hop.out` lacks, and seal it."""
+    out, csr = hop.out, hop.operator.csr
+    if missing := out.missing_chunks():
+        entries, hubs = chunk_loads(csr, out.height)
+        shape = HopShape(
+            len(out), len(hop.source), out.shape[1], out.dtype.itemsize, csr.entries, csr.weighted, hubs
+        )
+        if runtime.scheduler:
+            from hopstream.stages.propagation.cluster import compute_on_cluster
+
+            compute_on_cluster(hop, shape, entries, runtime)
+        else:
+            _compute_here(hop, shape, entries, missing, runtime)
+    notes = out.notes()
+    statistics = summarise_hop(notes, len(out), whole=hop.own is hop.source)
+    out.seal({"statistics": statistics, "devices": sorted({note["device"] for note in notes})})
+    warn_if_flushed(hop.title, notes)
+
+
+def _compute_here(
+    hop: Hop, shape: HopShape, entries: np.ndarray, missing: list[int], runtime: Runtime
+) -> None:
+    memory = runtime.working_memory(hop.title, shape.least_memory(runtime.threads))
+    tiling = choose_tiling(shape, memory, runtime.threads, psutil.virtual_memory().available - memory)
+    bands = cut_bands(missing, entries, tiling)
+    if len(missing) < hop.out.chunks:
+        log.info("%s: resuming with %d of %d chunks left.", hop.title, len(missing), hop.out.chunks)
+    if not tiling.resident:
+        log.info("%s: %d bands × %d panels.", hop.title, len(bands), tiling.panels(shape))
+    rows = sum(stop - start for start, stop in map(hop.out.chunk_rows, missing))
+    with runtime.progress(hop.title, rows, "rows") as advance:
+        compute_bands(hop, bands, tiling, runtime, advance)

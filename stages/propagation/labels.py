@@ -1,0 +1,88 @@
+"""Mean hops of training labels, in slabs of columns so that a wide class matrix is never whole on disk."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.graph.build import Graph
+from hopstream.stages.propagation.chain import Chain, ChainRecipe
+from hopstream.stages.selection import Selection
+from hopstream.stages.targets import TRAIN, NodeTargets
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+
+SLAB_COLUMNS = 32
+BATCH_ROWS = 1 << 15
+
+Seeds = Callable[[range], Iterator[np.ndarray]]  # the given columns for all nodes, in batches
+
+
+def label_hop_recipe(seeds: Any, graph: dict[str, Any], hops: int, kept: Any) -> dict[str, Any]:
+    return {"seeds": seeds, "graph": graph, "propagate.label_hops": hops, "rows": kept}
+
+
+def training_seeds(targets: NodeTargets, columns: range) -> Iterator[np.ndarray]:
+    """One-hot on training nodes and zero elsewhere: validation and test labels never enter."""
+    assert targets.labels is not None
+    batches = targets.labels.batches(size=BATCH_ROWS), targets.roles.batches(size=BATCH_ROWS)
+    for labels, roles in zip(*batches, strict=True):
+        hot = labels[:, None] == np.array(columns) if labels.ndim == 1 else labels[:, columns] == 1
+        yield (hot & (roles == TRAIN)[:, None]).astype(np.float32)
+
+
+def scattered_seeds(values: RowArray, kept: Selection | None, columns: range) -> Iterator[np.ndarray]:
+    """`values` on the kept rows and zero elsewhere."""
+    if kept is None:
+        yield from (batch[:, columns] for batch in values.batches())
+        return
+    start = 0
+    for flags in kept.flags.batches(size=min(BATCH_ROWS, values.height)):
+        rows = np.flatnonzero(flags)
+        batch = np.zeros((len(flags), len(columns)), np.float32)
+        batch[rows] = values.read_rows(start, start + len(rows))[:, columns]
+        start += len(rows)
+        yield batch
+
+
+@dataclass(frozen=True)
+class LabelPropagation:
+    graph: Graph
+    kept: Selection | None
+    workdir: Workdir
+    runtime: Runtime
+
+    def run(self, name: Any, seeds: Seeds, classes: int, hops: int) -> tuple[dict[str, Any], RowArray]:
+        """The recipe and the kept rows of the last hop. `name` identifies the seeds."""
+        recipe = label_hop_recipe(name, self.graph.recipe, hops, self.kept and self.kept.recipe)
+        slabs: list[RowArray] = []
+
+        def joined() -> Iterator[np.ndarray]:
+            for first in range(0, classes, SLAB_COLUMNS):
+                slabs.append(self._slab(name, seeds, range(classes)[first : first + SLAB_COLUMNS], hops))
+            height = max(1, BATCH_ROWS // len(slabs))
+            yield from map(np.hstack, zip(*(slab.batches(size=height) for slab in slabs), strict=True))
+
+        shape = (self.kept.count if self.kept else self.graph.csr.rows, classes)
+        array = self.workdir.array(
+            "label-hop", recipe, shape, np.float32, joined, dimensions=("node", "class")
+        )
+        for slab in slabs:
+            self.workdir.discard(slab.path)
+        return recipe, array
+
+    def _slab(self, name: Any, seeds: Seeds, columns: range, hops: int) -> RowArray:
+        matrix = {"seeds": name, "columns": [columns.start, columns.stop]}
+        shape = (self.graph.csr.rows, len(columns))
+        first = partial(self.workdir.array, "hop", matrix, shape, np.float32, partial(seeds, columns))
+        recipe = ChainRecipe(
+            matrix, self.graph.recipe, 0, "none", {"method": "plain"}, self.kept and self.kept.recipe
+        )
+        title = f"classes {columns.start}–{columns.stop - 1}, label hop"
+        chain = Chain(
+            recipe, self.graph, first, 4 * len(columns), self.kept, self.workdir, self.runtime, title
+        )
+        return chain.results([hops])[hops]

@@ -1,0 +1,50 @@
+"""Personalised PageRank of a matrix, out of core."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.kernels.interface import Rule
+from hopstream.stages.propagation.bands import Hop
+from hopstream.stages.propagation.hop import compute_hop
+from hopstream.stages.propagation.operator import Operator
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+
+
+def personalised_pagerank(
+    operator: Operator,
+    scores: RowArray,
+    name: Any,
+    alpha: float,
+    steps: int,
+    workdir: Workdir,
+    runtime: Runtime,
+) -> RowArray:
+    """`steps` of Z ← (1 − α) Â Z + α `scores`. `name` identifies the operator and the scores."""
+    recipes = [{"pagerank": name, "alpha": alpha, "step": step} for step in range(steps + 1)]
+    done = max(
+        (step for step in range(steps + 1) if workdir.artefact("pagerank", recipes[step]).finished), default=0
+    )
+    current = RowArray(workdir.locate("pagerank", recipes[done])) if done else scores
+
+    def restarted(walked: RowArray) -> Iterator[np.ndarray]:
+        for batch, start in zip(walked.batches(), scores.batches(), strict=True):
+            batch *= 1 - alpha
+            batch += alpha * start
+            yield batch
+
+    for step in range(done + 1, steps + 1):
+        walked = RowArray.create(workdir.artefact("walk", recipes[step]).path, scores.shape, scores.dtype)
+        if not walked.finished:
+            compute_hop(Hop(f"PageRank step {step}", operator, Rule(), current, current, walked), runtime)
+        if current is not scores:
+            workdir.discard(current.path)
+        current = workdir.array(
+            "pagerank", recipes[step], scores.shape, scores.dtype, partial(restarted, walked)
+        )
+        workdir.discard(walked.path)
+    return current

@@ -1,0 +1,67 @@
+"""The previous hop, served panel by panel."""
+
+import resource
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+
+from hopstream.stages.kernels.cpu import aligned_empty
+from hopstream.stages.kernels.interface import Panel
+from hopstream.storage.rows import RowArray
+
+READ_AHEAD_THREADS = 2
+
+
+def read_in_parallel(array: RowArray, start: int, stop: int, out: np.ndarray, pool: Executor) -> np.ndarray:
+    def read(chunk: int) -> None:
+        low, high = array.chunk_rows(chunk)
+        array.read_rows(max(low, start), min(high, stop), out[max(low, start) - start :])
+
+    list(pool.map(read, range(start // array.height, -(-stop // array.height))))
+    return out[: stop - start]
+
+
+class ResidentPanel:
+    """A hop that fits, copied once into memory, where huge pages make gathering quickest."""
+
+    def __init__(self, source: RowArray, scales: RowArray, pool: Executor) -> None:
+        self.rows = read_in_parallel(source, 0, len(source), aligned_empty(source.shape, source.dtype), pool)
+        self._panel = Panel(0, len(source), [self.rows], scales.read_rows())
+
+    def sweep(self) -> Iterator[tuple[Panel, bool]]:
+        yield self._panel, True
+
+
+class MappedPanels:
+    """Maps one panel at a time, while the next is read sequentially into the page cache."""
+
+    def __init__(self, source: RowArray, scales: RowArray, panel_chunks: int) -> None:
+        self.source, self.scales = source, scales
+        self._panels = [
+            range(source.chunks)[at : at + panel_chunks] for at in range(0, source.chunks, panel_chunks)
+        ]
+        self._scales = np.empty(min(len(source), panel_chunks * source.height), np.float32)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if soft < panel_chunks + 256:  # each mapping holds a file open
+            with suppress(ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (panel_chunks + 256, hard))
+
+    def sweep(self) -> Iterator[tuple[Panel, bool]]:
+        """Each panel, and whether it is the last. A panel is unmapped when the next is asked for."""
+        with ThreadPoolExecutor(READ_AHEAD_THREADS) as readers:
+
+            def read_ahead(number: int) -> Iterator[None]:
+                chunks = self._panels[number] if number < len(self._panels) else ()
+                return readers.map(self.source.warm, map(self.source.chunk_name, chunks))
+
+            reading = read_ahead(0)
+            for number, chunks in enumerate(self._panels):
+                list(reading)
+                reading = read_ahead(number + 1)
+                first, stop = self.source.chunk_rows(chunks[0])[0], self.source.chunk_rows(chunks[-1])[1]
+                mapped = [self.source.map_chunk(chunk) for chunk in chunks]
+                scales = self.scales.read_rows(first, stop, self._scales)
+                yield Panel(first, self.source.height, mapped, scales), number == len(self._panels) - 1
+                mapped.clear()

@@ -1,0 +1,131 @@
+"""Exact pruning: the last hops compute only the rows that the kept ones depend on."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.propagation.operator import Operator
+from hopstream.stages.selection import Selection, selected_batches
+from hopstream.storage import durable
+from hopstream.storage.artefact import Artefact
+from hopstream.storage.csr import Csr
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import MIB
+from hopstream.storage.workdir import Workdir
+
+
+def pruning_memory(nodes: int) -> int:
+    """Two masks, the numbers of up to half the nodes, and a window of entries."""
+    return 4 * nodes + min(64 * MIB, 400 * nodes)
+
+
+def pruned_bytes(rows: float, entries: float, row_bytes: int, weighted: bool) -> float:
+    """Disk for a pruned hop: its rows before and after, and its own CSR and scales."""
+    return rows * (2 * row_bytes + 20) + entries * (8 if weighted else 4)
+
+
+def frontiers(
+    csr: Csr, graph: Any, kept: Selection, hops: int, row_bytes: int, workdir: Workdir
+) -> list[Selection]:
+    """The rows needed 0, 1, … hops before the last, while together they take less disk than a full hop."""
+    found: list[Selection] = []
+    room = float(csr.rows * row_bytes)
+    for depth in range(hops):
+        recipe = {"within": depth, "of": kept.recipe, "graph": graph}
+        frontier = Selection.find(recipe, workdir)
+        if frontier is None:
+            mask = _with_neighbours(csr, found[-1].mask()) if found else kept.mask()
+            entries = sum(int(counts.sum()) for counts in _row_lengths(csr, mask))
+            frontier = Selection.save(recipe, mask, workdir, entries=entries)
+        room -= pruned_bytes(frontier.count, frontier.flags.info["entries"], row_bytes, csr.weighted)
+        if room < 0:
+            break
+        found.append(frontier)
+    return found
+
+
+def _with_neighbours(csr: Csr, mask: np.ndarray) -> np.ndarray:
+    reached = mask.copy()
+    for window in csr.windows(mask):
+        reached[window.columns] = True
+    return reached
+
+
+def _row_lengths(csr: Csr, mask: np.ndarray) -> Iterator[np.ndarray]:
+    for first, offsets in csr.offset_batches():
+        yield np.diff(offsets)[mask[first : first + len(offsets) - 1]]
+
+
+def restrict(
+    operator: Operator, source: RowArray, rows: Selection, columns: Selection | None, folder: Path
+) -> tuple[Operator, RowArray]:
+    """The operator from `columns` (None: all nodes) to `rows`, and those rows of `source`, in scratch.
+
+    Renumbering keeps the columns' order, so every row sums exactly as in a full hop.
+    """
+    durable.remove_folder(folder)
+    mask = rows.mask()
+    csr = _restricted_csr(operator.csr, mask, rows.count, columns, folder)
+    row_scales = _selected(operator.row_scales, mask, folder / "row-scales")
+    column_scales = operator.column_scales
+    if columns is not None:
+        column_mask = columns.mask()
+        column_scales = _selected(column_scales, column_mask, folder / "column-scales")
+        mask = mask[column_mask]
+    return Operator(csr, row_scales, column_scales), _selected(source, mask, folder / "own")
+
+
+def _selected(array: RowArray, mask: np.ndarray, path: Path) -> RowArray:
+    out = RowArray.create(path, (int(np.count_nonzero(mask)), *array.shape[1:]), array.dtype)
+    out.fill(selected_batches(array, mask))
+    out.seal()
+    return out
+
+
+def _restricted_csr(csr: Csr, mask: np.ndarray, rows: int, columns: Selection | None, folder: Path) -> Csr:
+    def running_offsets() -> Iterator[np.ndarray]:
+        total = 0
+        yield np.zeros(1, np.int64)
+        for counts in _row_lengths(csr, mask):
+            yield total + np.cumsum(counts)
+            total += int(counts.sum())
+
+    offsets = RowArray.create(folder / "offsets", (rows + 1,), np.int64)
+    offsets.fill(running_offsets())
+    offsets.seal()
+    numbers = None if columns is None else _node_numbers(columns)
+    parts = Artefact(folder / "parts")
+    sizes: list[int] = []
+    for found, weights in _gathered(csr, mask):
+        renumbered = found if numbers is None else np.searchsorted(numbers, found).astype(np.uint32)
+        parts.write(f"columns/{len(sizes)}", renumbered)
+        if csr.weighted:
+            parts.write(f"weights/{len(sizes)}", weights)
+        sizes.append(len(found))
+    parts.seal({"weighted": csr.weighted, "part_entries": sizes})
+    return Csr(parts, offsets)
+
+
+def _gathered(csr: Csr, mask: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The wanted rows' columns and weights, in pieces worth a file each."""
+    columns: list[np.ndarray] = []
+    weights: list[np.ndarray] = []
+    for window in csr.windows(mask):
+        columns.append(window.columns)
+        weights.append(window.weights)
+        if sum(map(len, columns)) >= MIB:
+            yield np.concatenate(columns), np.concatenate(weights)
+            columns, weights = [], []
+    if columns:
+        yield np.concatenate(columns), np.concatenate(weights)
+
+
+def _node_numbers(selection: Selection) -> np.ndarray:
+    numbers, count = np.empty(selection.count, np.uint32), 0
+    for chunk in range(selection.flags.chunks):
+        found = chunk * selection.flags.height + np.flatnonzero(selection.flags.read_chunk(chunk))
+        numbers[count : count + len(found)] = found
+        count += len(found)
+    return numbers

@@ -1,0 +1,166 @@
+"""The memory sum of one hop: how tall a band and how large a panel the budget allows."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hopstream.stages.kernels.interface import HUB_ENTRIES
+from hopstream.storage.csr import Csr
+from hopstream.storage.rows import chunk_height
+
+# Offsets, cursors, scales, measures, hub slots, mass and the temporaries that cut a band into pieces.
+ROW_OVERHEAD_BYTES = 88
+THREAD_BYTES = 1 << 20
+FEWEST_ENTRIES = 1 << 20
+ENTRY_HEADROOM = 1.15
+RESIDENT_CHUNKS_PER_THREAD = 2
+# Rough rates. They steer the choice of tiles and the plan's times, never the result.
+DISK_BYTES_PER_SECOND = 1e9
+CACHED_BYTES_PER_SECOND = 40e9
+ROW_BYTES_PER_SECOND = 10e9
+ROW_SCAN_SECONDS = 10e-9
+
+
+@dataclass(frozen=True)
+class HopShape:
+    rows: int
+    source_rows: int
+    width: int
+    itemsize: int
+    entries: int
+    weighted: bool
+    chunk_hubs: int = 0  # the most hubs in one chunk of rows
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.itemsize
+
+    @property
+    def height(self) -> int:
+        return chunk_height(self.rows, self.row_bytes)
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.rows // self.height)
+
+    @property
+    def source_height(self) -> int:
+        return chunk_height(self.source_rows, self.row_bytes)
+
+    @property
+    def source_chunks(self) -> int:
+        return -(-self.source_rows // self.source_height)
+
+    @property
+    def entry_bytes(self) -> int:
+        return 8 if self.weighted else 4
+
+    def panel_bytes(self, chunks: int) -> int:
+        return min(self.source_rows, chunks * self.source_height) * (self.row_bytes + 4)
+
+    def band_bytes(self, chunks: int, entries: int) -> int:
+        rows = min(self.rows, chunks * self.height)
+        hub_sums = min(rows, chunks * self.chunk_hubs) * 8 * self.width
+        return (
+            rows * (self.row_bytes + 4 * self.width + ROW_OVERHEAD_BYTES)
+            + entries * self.entry_bytes
+            + hub_sums
+        )
+
+    def usual_entries(self, chunks: int) -> int:
+        return min(
+            self.entries, max(FEWEST_ENTRIES, int(ENTRY_HEADROOM * self.entries * chunks / self.chunks))
+        )
+
+    def least_memory(self, threads: int) -> int:
+        return (
+            self.panel_bytes(1)
+            + self.band_bytes(1, min(self.entries, FEWEST_ENTRIES))
+            + threads * THREAD_BYTES
+        )
+
+
+class Tiling(NamedTuple):
+    band_chunks: int
+    band_entries: int  # held at once; a band with more goes through the panels again
+    panel_chunks: int
+    resident: bool  # the previous hop is read once and held whole
+    memory: int
+
+    def passes(self, shape: HopShape) -> int:
+        """About how often the previous hop is read through."""
+        bands = max(-(-shape.chunks // self.band_chunks), -(-shape.entries // max(1, self.band_entries)))
+        return 1 if self.resident else bands
+
+    def panels(self, shape: HopShape) -> int:
+        return -(-shape.source_chunks // self.panel_chunks)
+
+
+def choose_tiling(
+    shape: HopShape, memory: int, threads: int, page_cache: int = 0, most_band_chunks: int | None = None
+) -> Tiling:
+    """The quickest tiling within `memory`, which is at least `shape.least_memory`.
+
+    `page_cache` is the memory outside the budget that may keep the previous hop off the disk.
+    """
+    tallest = min(shape.chunks, most_band_chunks or shape.chunks)
+
+    def widest(panel_chunks: int) -> Tiling | None:
+        resident = panel_chunks == shape.source_chunks
+        fixed = shape.panel_bytes(panel_chunks) + threads * THREAD_BYTES
+        # With the hop in memory, short bands cost no reads, and each is written while the next is computed.
+        limit = min(tallest, RESIDENT_CHUNKS_PER_THREAD * threads) if resident else tallest
+        low, high = 1, limit
+        while low < high:
+            middle = (low + high + 1) // 2
+            fits = fixed + shape.band_bytes(middle, shape.usual_entries(middle)) <= memory
+            low, high = (middle, high) if fits else (low, middle - 1)
+        room = (memory - fixed - shape.band_bytes(low, 0)) // shape.entry_bytes
+        if room < min(shape.entries, FEWEST_ENTRIES):
+            return None
+        entries = min(room, shape.usual_entries(2 * low))
+        return Tiling(low, entries, panel_chunks, resident, fixed + shape.band_bytes(low, entries))
+
+    sizes = {-(-shape.source_chunks // panels) for panels in range(1, shape.source_chunks + 1)}
+    tilings = [tiling for size in sorted(sizes) if (tiling := widest(size))]
+    return min(tilings, key=lambda tiling: tiling_seconds(shape, tiling, threads, page_cache))
+
+
+def tiling_seconds(shape: HopShape, tiling: Tiling, threads: int, page_cache: int) -> float:
+    """What tiling adds to a hop: reading the panels, and coming back to each row once a panel."""
+    hop_bytes, panels = shape.source_rows * shape.row_bytes, tiling.panels(shape)
+    rate = CACHED_BYTES_PER_SECOND if hop_bytes < page_cache else DISK_BYTES_PER_SECOND
+    touched = -math.expm1(-shape.entries / shape.rows / panels)
+    visit = ROW_SCAN_SECONDS + touched * (shape.row_bytes + 4 * shape.width) / ROW_BYTES_PER_SECOND
+    return tiling.passes(shape) * hop_bytes / rate + (panels - 1) * shape.rows * visit / threads
+
+
+def chunk_loads(csr: Csr, height: int) -> tuple[np.ndarray, int]:
+    """The entries in each chunk of `height` rows, and the most hubs in any."""
+    chunks = -(-csr.rows // height)
+    entries, hubs = np.zeros(chunks, np.int64), np.zeros(chunks, np.int64)
+    for first, offsets in csr.offset_batches():
+        last = first + len(offsets) - 1
+        touched = np.arange(first // height, -(-last // height) + 1)
+        entries[touched[:-1]] += np.diff(offsets[np.clip(touched * height, first, last) - first])
+        hubs += np.bincount(
+            (first + np.flatnonzero(np.diff(offsets) > HUB_ENTRIES)) // height, minlength=chunks
+        )
+    return entries, int(hubs.max())
+
+
+def cut_bands(missing: list[int], entries: np.ndarray, tiling: Tiling) -> list[range]:
+    """Group the chunks still to do into runs that fit a band."""
+    bands: list[range] = []
+    held = 0
+    for chunk in missing:
+        held += int(entries[chunk])
+        adjoins = bands and bands[-1].stop == chunk and len(bands[-1]) < tiling.band_chunks
+        if adjoins and held <= tiling.band_entries:
+            bands[-1] = range(bands[-1].start, chunk + 1)
+        else:
+            bands.append(range(chunk, chunk + 1))
+            held = int(entries[chunk])
+    return bands

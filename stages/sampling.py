@@ -1,0 +1,53 @@
+"""Seeded samples of a graph's edges, the same under any budget."""
+
+import numpy as np
+
+from hopstream.storage.csr import Csr, Window
+
+SEED = 0
+
+
+def sample_edges(csr: Csr, count: int, among: np.ndarray | None = None) -> Window:
+    """Up to `count` entries without replacement, with both ends in the mask `among` if it is given."""
+    return _uniform(csr, count) if among is None else _within(csr, count, among)
+
+
+def _uniform(csr: Csr, count: int) -> Window:
+    random = np.random.default_rng(SEED)
+    few = csr.entries <= count
+    entries = np.arange(csr.entries) if few else np.unique(random.integers(csr.entries, size=count))
+    rows, columns = np.empty(len(entries), np.uint32), np.empty(len(entries), np.uint32)
+    weights = np.empty(len(entries) if csr.weighted else 0, np.float32)
+    for first, offsets in csr.offset_batches():
+        here = slice(*np.searchsorted(entries, offsets[[0, -1]]))
+        rows[here] = first + np.searchsorted(offsets, entries[here], side="right") - 1
+    for start, stop in csr.pieces(0, csr.entries):
+        here = slice(*np.searchsorted(entries, [start, stop]))
+        if here.start < here.stop:
+            low = int(entries[here.start])
+            for out, values in zip(
+                (columns, weights), csr.read(low, int(entries[here.stop - 1]) + 1), strict=True
+            ):
+                if len(out):
+                    out[here] = values[entries[here] - low]
+    return Window(rows, columns, weights)
+
+
+def _within(csr: Csr, count: int, among: np.ndarray) -> Window:
+    random = np.random.default_rng(SEED)
+    rows, columns, weights, lots = (
+        np.empty(0, dtype) for dtype in (np.uint32, np.uint32, np.float32, np.float64)
+    )
+    for window in csr.windows(among):
+        drawn = random.random(len(window.columns))
+        # Lots that can no longer win are dropped first, which spares most of the scattered look-ups.
+        chosen = np.flatnonzero(drawn < (lots.max() if len(lots) == count else 1))
+        chosen = chosen[among[window.columns[chosen]]]
+        lots = np.concatenate([lots, drawn[chosen]])
+        best = np.sort(np.argsort(lots, kind="stable")[:count])
+        lots = lots[best]
+        rows = np.concatenate([rows, window.rows[chosen]])[best]
+        columns = np.concatenate([columns, window.columns[chosen]])[best]
+        if csr.weighted:
+            weights = np.concatenate([weights, window.weights[chosen]])[best]
+    return Window(rows, columns, weights)

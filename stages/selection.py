@@ -1,0 +1,49 @@
+"""Sets of nodes, and arrays cut down to them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hopstream.storage.rows import RowArray
+from hopstream.storage.workdir import Workdir
+
+
+@dataclass(frozen=True)
+class Selection:
+    recipe: Any
+    flags: RowArray  # (node,) uint8
+
+    @classmethod
+    def find(cls, recipe: Any, workdir: Workdir) -> "Selection | None":
+        artefact = workdir.artefact("selection", recipe)
+        return cls(recipe, RowArray(artefact.path)) if artefact.finished else None
+
+    @classmethod
+    def save(cls, recipe: Any, mask: np.ndarray, workdir: Workdir, **facts: int) -> "Selection":
+        flags = RowArray.create(workdir.artefact("selection", recipe).path, mask.shape, np.uint8)
+        flags.fill([mask.view(np.uint8)])
+        flags.seal({"count": int(np.count_nonzero(mask)), **facts})
+        return cls(recipe, flags)
+
+    @property
+    def count(self) -> int:
+        return self.flags.info["count"]
+
+    def mask(self) -> np.ndarray:
+        return self.flags.read_rows().view(np.bool_)
+
+
+def selected_batches(array: RowArray, mask: np.ndarray) -> Iterator[np.ndarray]:
+    for chunk in range(array.chunks):
+        start, stop = array.chunk_rows(chunk)
+        if mask[start:stop].any():
+            yield array.read_chunk(chunk)[mask[start:stop]]
+
+
+def filtered(batches: Iterable[np.ndarray], mask: np.ndarray | None) -> Iterator[np.ndarray]:
+    start = 0
+    for batch in batches:
+        yield batch if mask is None else batch[mask[start : start + len(batch)]]
+        start += len(batch)

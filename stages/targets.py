@@ -1,0 +1,185 @@
+"""Labels and splits over all nodes, checked before any long work starts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.sources.base import Dataset, Rows
+from hopstream.storage.errors import InputError
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import MIB, Runtime
+from hopstream.storage.store import SPLITS
+from hopstream.storage.workdir import Workdir
+
+MAX_CLASSES = 100_000
+BATCH_VALUES = 1 << 19
+NO_SPLIT = -1
+TRAIN = SPLITS.index("train")
+DEFAULT_SHARES = (0.6, 0.2)
+
+
+@dataclass(frozen=True)
+class NodeTargets:
+    recipe: dict[str, Any]
+    labels: RowArray | None  # -1 where unknown
+    roles: RowArray  # (node,) int8: a position in SPLITS, or NO_SPLIT
+
+    @property
+    def classes(self) -> int:
+        """Of a multi-label problem: its tasks."""
+        return self.labels.info["classes"] if self.labels else 0
+
+
+def targets_memory(nodes: int) -> int:
+    return 3 * nodes + min(48 * MIB, 100 * nodes)
+
+
+def labels_recipe(dataset: Dataset) -> dict[str, Any]:
+    return {"source.labels": dataset.labels and dataset.labels.identity, "nodes": dataset.nodes}
+
+
+def targets_recipe(dataset: Dataset, seed: int) -> dict[str, Any]:
+    given = dataset.splits and {name: rows.identity for name, rows in dataset.splits.items()}
+    return labels_recipe(dataset) | {"source.splits": given or f"60/20/20 with seed {seed}"}
+
+
+def read_targets(dataset: Dataset, seed: int, workdir: Workdir, runtime: Runtime) -> NodeTargets | None:
+    if dataset.labels is None and not dataset.splits:
+        return None
+    runtime.working_memory("reading the labels and splits", targets_memory(dataset.nodes))
+    labels = dataset.labels and _store_labels(dataset, dataset.labels, workdir)
+    recipe = targets_recipe(dataset, seed)
+    roles = RowArray.create(workdir.artefact("roles", recipe).path, (dataset.nodes,), np.int8)
+    if not roles.finished:
+        if dataset.splits:
+            roles.fill([_given_roles(dataset, labels)])
+        elif labels is not None:
+            roles.fill(_stratified_roles(labels, seed))
+        roles.seal()
+    return NodeTargets(recipe, labels, roles)
+
+
+def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
+    if given.shape[0] != dataset.nodes:
+        raise InputError(
+            f"{given.name} has {given.shape[0]:,} rows, but {dataset.features.name} has {dataset.nodes:,}. "
+            "Give one label for every node, with -1 where it is unknown."
+        )
+    tasks = given.shape[1] if len(given.shape) == 2 else 1
+    shape, dtype = ((dataset.nodes, tasks), np.int8) if tasks > 1 else ((dataset.nodes,), np.int32)
+    labels = RowArray.create(workdir.artefact("labels", labels_recipe(dataset)).path, shape, dtype)
+    if labels.finished:
+        return labels
+    height, largest = max(1, BATCH_VALUES // tasks), -1
+
+    def checked() -> Iterator[np.ndarray]:
+        nonlocal largest
+        for number, batch in enumerate(given.batches(0, height)):
+            values = _class_indices(batch.reshape(-1, *shape[1:]), number * height, given.name).astype(dtype)
+            largest = max(largest, int(values.max()))
+            yield values
+
+    labels.fill(checked())
+    if largest < 0:
+        raise InputError(f"{given.name} labels no node. Give some labels, or leave source.labels out.")
+    labels.seal({"classes": tasks if tasks > 1 else max(largest + 1, len(dataset.class_names or ()))})
+    return labels
+
+
+def _class_indices(values: np.ndarray, first_row: int, name: str) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds {values.dtype} values. Save the labels as class numbers.")
+    values = np.where(np.isnan(values), -1, values.astype(np.float64))
+    largest = 1 if values.ndim == 2 else MAX_CLASSES - 1
+    bad = (values != np.floor(values)) | (values < -1) | (values > largest)
+    if bad.any():
+        place = tuple(np.argwhere(bad)[0])
+        raise InputError(
+            f"{name}: row {first_row + place[0]:,} (counting from 0) has the label {values[place]:g}. "
+            f"Use whole numbers from 0 to {largest:,}, and -1 or NaN where the label is unknown."
+        )
+    return values
+
+
+def node_numbers(listing: Rows, nodes: int) -> Iterator[np.ndarray]:
+    """The nodes that a list of node numbers or a boolean mask names, in batches."""
+    is_mask = listing.dtype == np.bool_
+    if listing.shape[1:] not in ((), (1,)) or (listing.shape[0] and listing.dtype.kind not in "biu"):
+        raise InputError(
+            f"{listing.name} holds {listing.dtype} values of shape {listing.shape}. "
+            "Save a list of integer node ids, or a boolean mask."
+        )
+    if is_mask and listing.shape[0] != nodes:
+        raise InputError(
+            f"{listing.name} is a mask of {listing.shape[0]:,} rows, but there are {nodes:,} nodes. "
+            "Give one value for every node."
+        )
+    for number, batch in enumerate(listing.batches(0, BATCH_VALUES)):
+        batch, first = batch.reshape(-1), number * BATCH_VALUES
+        if is_mask:
+            yield first + np.flatnonzero(batch)
+            continue
+        if (outside := np.flatnonzero((batch < 0) | (batch >= nodes))).size:
+            raise InputError(
+                f"{listing.name}: entry {first + outside[0]:,} (counting from 0) names node "
+                f"{batch[outside[0]]}, but the nodes are 0 to {nodes - 1:,}. Correct or remove it."
+            )
+        yield batch.astype(np.int64)
+
+
+def _has_label(labels: np.ndarray) -> np.ndarray:
+    return labels >= 0 if labels.ndim == 1 else (labels >= 0).any(axis=1)
+
+
+def _given_roles(dataset: Dataset, labels: RowArray | None) -> np.ndarray:
+    splits = dataset.splits or {}
+    roles = np.full(dataset.nodes, NO_SPLIT, np.int8)
+    labelled = None if labels is None else np.concatenate([_has_label(batch) for batch in labels.batches()])
+    for name, listing in splits.items():
+        role = SPLITS.index(name)
+        for nodes in node_numbers(listing, dataset.nodes):
+            if (taken := nodes[(roles[nodes] != NO_SPLIT) & (roles[nodes] != role)]).size:
+                other = SPLITS[roles[taken[0]]]
+                raise InputError(
+                    f"Node {_user_id(dataset, taken[0])} is in both the {other} split ({splits[other].name}) "
+                    f"and the {name} split ({listing.name}). Splits may not overlap: remove it from one."
+                )
+            # Test labels may be withheld.
+            if labelled is not None and name != "test" and (bare := nodes[~labelled[nodes]]).size:
+                raise InputError(
+                    f"{listing.name}: node {_user_id(dataset, bare[0])} of the {name} split has no label in "
+                    f"{dataset.labels and dataset.labels.name}. Label it, or remove it from the split."
+                )
+            roles[nodes] = role
+    return roles
+
+
+def _user_id(dataset: Dataset, node: int) -> str:
+    return str(node if dataset.node_ids is None else next(dataset.node_ids.batches(int(node), 1))[0])
+
+
+def _stratified_roles(labels: RowArray, seed: int) -> Iterator[np.ndarray]:
+    """Deal each class's roles from an urn, batch by batch, so that no list of all its nodes is needed."""
+
+    def strata() -> Iterator[np.ndarray]:
+        for batch in labels.batches(size=min(labels.height, BATCH_VALUES)):
+            yield batch if batch.ndim == 1 else _has_label(batch).astype(np.int8) - 1
+
+    sizes = np.zeros(labels.info["classes"], np.int64)
+    for batch in strata():
+        sizes += np.bincount(batch[batch >= 0], minlength=len(sizes))
+    train, valid = (np.rint(sizes * share).astype(np.int64) for share in DEFAULT_SHARES)
+    urns = np.stack([train, valid, sizes - train - valid], axis=1)
+    random = np.random.default_rng(seed)
+    for batch in strata():
+        roles = np.full(len(batch), NO_SPLIT, np.int8)
+        order = np.argsort(batch, kind="stable")
+        bounds = np.searchsorted(batch[order], np.arange(len(sizes) + 1))
+        for stratum in np.flatnonzero(np.diff(bounds)):
+            members = order[bounds[stratum] : bounds[stratum + 1]]
+            drawn = random.multivariate_hypergeometric(urns[stratum], len(members))
+            urns[stratum] -= drawn
+            roles[members] = random.permutation(np.repeat(np.arange(len(SPLITS)), drawn))
+        yield roles
