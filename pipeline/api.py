@@ -1,0 +1,139 @@
+"""The commands as functions.
+
+Each takes a config file or preset, then settings by section, laid out as in a config file:
+`run("cora", propagate={"hops": 4}, workdir="runs/four")`. Bad settings or input raise `InputError`.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack, get_args
+
+from hopstream import commands, inspection
+from hopstream.config import load_settings
+from hopstream.display import progress_bar, showing_messages
+from hopstream.in_memory import Arrays
+from hopstream.resources import make_runtime
+from hopstream.runner import run_job
+from hopstream.settings import Settings
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime, no_progress
+from hopstream.storage.workdir import Workdir
+
+Location = str | os.PathLike[str]
+Until = Literal["graph", "features", "propagate", "train"]
+
+
+class Overrides(TypedDict, total=False):
+    """In `source`, arrays, tensors and SciPy matrices may stand for files; it may also be a PyG `Data`."""
+
+    workdir: Location
+    source: Any
+    graph: Mapping[str, Any]
+    propagate: Mapping[str, Any]
+    train: Mapping[str, Any]
+    tune: Mapping[str, Any]
+    resources: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    """`store` is None if the run stopped before the hops, and `metrics` if it trained nothing."""
+
+    workdir: Path
+    store: Path | str | None
+    metrics: dict[str, Any] | None
+
+
+def run(
+    config: Location | None = None,
+    *,
+    until: Until = "train",
+    progress: bool = True,
+    **settings: Unpack[Overrides],
+) -> Result:
+    """Do what is out of date, resuming an interrupted run."""
+    if until not in get_args(Until):
+        raise InputError(f"until cannot be {until!r}. Expected one of {', '.join(get_args(Until))}.")
+    with _prepared(config, settings, progress) as (resolved, runtime):
+        metrics = run_job(resolved, runtime, until)
+    store = None if until in ("graph", "features") else Workdir(resolved.workdir).store_path
+    return Result(resolved.workdir, store, metrics)
+
+
+def plan(config: Location | None = None, **settings: Unpack[Overrides]) -> dict[str, Any]:
+    """Each stage's memory, disk, reads and rough time, as `hopstream plan --json` gives them."""
+    arrays = Arrays(settings)
+    resolved = load_settings(config, [arrays.overrides])
+    with arrays.borrowed(resolved) as located:
+        return commands.plan_job(located)
+
+
+def status(workdir: Location) -> dict[str, Any]:
+    """What is finished, running or out of date, as `hopstream status --json` gives it."""
+    return inspection.workdir_status(Workdir.existing(Path(workdir)))
+
+
+def verify(path: Location) -> list[Path]:
+    """The damaged files of a workdir or store. The next run redoes them."""
+    return [error.path for error in inspection.find_damage(Path(path), no_progress)]
+
+
+def clean(workdir: Location) -> int:
+    """Remove scratch and cache, never results. Returns the bytes freed."""
+    return inspection.clean_workdir(Workdir.existing(Path(workdir)))
+
+
+def train(
+    store: Location, config: Location | None = None, *, progress: bool = True, **settings: Unpack[Overrides]
+) -> Result:
+    """Train on any Zarr hop store."""
+    location = os.fspath(store)
+    with _prepared(config, settings, progress, commands.store_name(location)) as (resolved, runtime):
+        return Result(resolved.workdir, location, commands.train_on_store(location, resolved, runtime))
+
+
+def predict(
+    workdir: Location,
+    output: Location,
+    *,
+    store: Location | None = None,
+    model: str | None = None,
+    embeddings: bool = False,
+    progress: bool = True,
+    resources: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write classes and probabilities to a .csv, .parquet or .zarr."""
+    location = None if store is None else os.fspath(store)
+    with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
+        commands.predict_classes(
+            Workdir.existing(Path(workdir)), Path(output), location, model, embeddings, runtime
+        )
+    return Path(output)
+
+
+def tune(config: Location | None = None, *, progress: bool = True, **settings: Unpack[Overrides]) -> Path:
+    """Search settings on validation data. Returns the config file of the best."""
+    from hopstream.tuning import tune_job
+
+    with _prepared(config, settings, progress) as (resolved, runtime):
+        return tune_job(resolved, runtime)
+
+
+def report(workdir: Location) -> Path:
+    """Write one self-contained HTML page about a run."""
+    from hopstream.reporting.page import write_report
+
+    return write_report(Workdir.existing(Path(workdir)))
+
+
+@contextmanager
+def _prepared(
+    config: Location | None, settings: Mapping[str, Any], progress: bool, name: str | None = None
+) -> Iterator[tuple[Settings, Runtime]]:
+    arrays = Arrays(settings)
+    resolved = arrays.saved(load_settings(config, [arrays.overrides], name))
+    with showing_messages(progress):
+        yield resolved, make_runtime(resolved.resources, progress_bar if progress else no_progress)

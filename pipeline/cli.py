@@ -1,0 +1,182 @@
+"""The command line. Commands import what they need themselves, so that `--help` is quick."""
+
+import errno
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hopstream.storage.errors import HopstreamError, InputError
+
+if TYPE_CHECKING:
+    from hopstream.settings import Settings
+
+app = typer.Typer(
+    help="Multi-hop node features for graphs larger than memory, and classifiers trained on them.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Arguments = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file or a preset, then dotted settings."),
+]
+Resources = Annotated[list[str] | None, typer.Argument(metavar="[resources.KEY=VALUE]...")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class Until(StrEnum):
+    graph = "graph"
+    features = "features"
+    propagate = "propagate"
+    train = "train"
+
+
+def _settings(arguments: list[str] | None, name: str | None = None) -> "Settings":
+    from hopstream.config import load_settings, split_arguments
+
+    return load_settings(*split_arguments(arguments or []), name=name)
+
+
+@app.callback()
+def _show_messages(context: typer.Context) -> None:
+    from hopstream.display import showing_messages
+
+    context.with_resource(showing_messages())
+
+
+@app.command()
+def run(
+    arguments: Arguments = None,
+    until: Annotated[Until, typer.Option(help="Stop after this stage.")] = Until.train,
+) -> None:
+    """Do what is out of date, resuming an interrupted run."""
+    from hopstream.display import print_metrics, progress_bar
+    from hopstream.resources import make_runtime
+    from hopstream.runner import run_job
+
+    settings = _settings(arguments)
+    if metrics := run_job(settings, make_runtime(settings.resources, progress_bar), until.value):
+        print_metrics(metrics)
+
+
+@app.command()
+def plan(arguments: Arguments = None, as_json: AsJson = False) -> None:
+    """Show each stage's memory, disk, reads and rough time."""
+    from hopstream.commands import plan_job
+    from hopstream.display import print_plan
+
+    figures = plan_job(_settings(arguments))
+    print(json.dumps(figures, indent=2)) if as_json else print_plan(figures)
+
+
+@app.command()
+def status(workdir: Path, as_json: AsJson = False) -> None:
+    """Show what is finished, running or out of date."""
+    from hopstream.display import print_status
+    from hopstream.inspection import workdir_status
+    from hopstream.storage.workdir import Workdir
+
+    found = workdir_status(Workdir.existing(workdir))
+    print(json.dumps(found, indent=2)) if as_json else print_status(found)
+
+
+@app.command()
+def verify(path: Annotated[Path, typer.Argument(metavar="WORKDIR|STORE")]) -> None:
+    """Check every checksum. The next run redoes what is damaged."""
+    from hopstream.display import progress_bar
+    from hopstream.inspection import find_damage
+
+    if damage := find_damage(path, progress_bar):
+        listing = "".join(f"\n  {error.path} {error.problem}" for error in damage)
+        raise HopstreamError(
+            f"Damaged files:{listing}\n"
+            "Repeat the `hopstream run` that made them; if this is a copy, copy it again."
+        )
+    print("Every checksum matches.")
+
+
+@app.command()
+def clean(workdir: Path) -> None:
+    """Remove scratch and cache, never results."""
+    from hopstream.inspection import clean_workdir
+    from hopstream.storage.runtime import show_bytes
+    from hopstream.storage.workdir import Workdir
+
+    print(f"Freed {show_bytes(clean_workdir(Workdir.existing(workdir)))}.")
+
+
+@app.command()
+def train(store: str, arguments: Arguments = None) -> None:
+    """Train on any Zarr hop store."""
+    from hopstream.commands import store_name, train_on_store
+    from hopstream.display import print_metrics, progress_bar
+    from hopstream.resources import make_runtime
+
+    settings = _settings(arguments, store_name(store))
+    print_metrics(train_on_store(store, settings, make_runtime(settings.resources, progress_bar)))
+
+
+@app.command()
+def predict(
+    workdir: Path,
+    output: Annotated[Path, typer.Option(help="A .csv, .parquet or .zarr to write.")],
+    resources: Resources = None,
+    store: Annotated[str | None, typer.Option(help="Score this store, not the one trained on.")] = None,
+    model: Annotated[str | None, typer.Option(help="Use this saved model, not the latest.")] = None,
+    embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the combined hops.")] = False,
+) -> None:
+    """Write classes and probabilities by your own node ids."""
+    from hopstream.commands import predict_classes
+    from hopstream.display import progress_bar
+    from hopstream.resources import make_runtime
+    from hopstream.storage.workdir import Workdir
+
+    runtime = make_runtime(_settings(resources).resources, progress_bar)
+    predict_classes(Workdir.existing(workdir), output, store, model, embeddings, runtime)
+
+
+@app.command()
+def tune(arguments: Arguments = None) -> None:
+    """Search settings on validation data, and write a config to run."""
+    from hopstream.display import progress_bar
+    from hopstream.resources import make_runtime
+    from hopstream.tuning import tune_job
+
+    settings = _settings(arguments)
+    print(tune_job(settings, make_runtime(settings.resources, progress_bar)))
+
+
+@app.command()
+def report(workdir: Path) -> None:
+    """Write one self-contained HTML page about a run."""
+    from hopstream.reporting.page import write_report
+    from hopstream.storage.workdir import Workdir
+
+    print(write_report(Workdir.existing(workdir)))
+
+
+def main() -> None:
+    try:
+        app(prog_name="hopstream")
+    except HopstreamError as error:
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some disk space" if full else "Put that right"
+        bad_path = isinstance(
+            error, FileNotFoundError | IsADirectoryError | NotADirectoryError | FileExistsError
+        )
+        message = f"{place}{error.strerror or error}. {remedy} and repeat the command; finished work is kept."
+        _fail(message, 2 if bad_path else 1)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,75 @@
+"""What each verb does, given its settings. The command line and the Python API both end here."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hopstream.resources import make_runtime
+from hopstream.runner import make_plan, source_of
+from hopstream.settings import Settings
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.store import HopStore
+from hopstream.storage.workdir import STATE, Workdir
+from hopstream.training.needs import needs_graph
+from hopstream.training.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from hopstream.training.graph_access import GraphAccess
+    from hopstream.training.targets import Targets
+
+
+def plan_job(settings: Settings) -> dict[str, Any]:
+    settings, source = source_of(settings)
+    dataset = source.peek(Workdir(settings.workdir))
+    return make_plan(settings, source, dataset, make_runtime(settings.resources)).as_dict()
+
+
+def store_name(store: str) -> str:
+    """For the default workdir. Every store of ours is called hops.zarr, so its folder tells them apart."""
+    path = Path(store if "://" in store else Path(store).absolute())
+    return f"{path.parent.name}-hops" if path.name == "hops.zarr" else path.stem
+
+
+def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str, Any]:
+    from hopstream.training.trainer import train_store
+
+    store = store if "://" in store else str(Path(store).absolute())
+    workdir = Workdir(settings.workdir)
+    with workdir.locked():
+        targets = _given_targets(store, settings, workdir, runtime)
+        graph = lend_graph(store, settings.train, workdir, runtime)
+        return train_store(store, settings.train, workdir, runtime, targets=targets, graph=graph)
+
+
+def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Runtime) -> "Targets | None":
+    if settings.source.labels is None and settings.source.splits is None:
+        return None
+    from hopstream.stages.sources.files import read_targets
+    from hopstream.training.matrices import read_all
+    from hopstream.training.stores import open_store
+    from hopstream.training.targets import Targets
+
+    opened = open_store(store, settings.train.arrays, settings.train.hop_axis)
+    node_ids = None if opened.node_ids is None else read_all(opened.node_ids)
+    return Targets(*read_targets(settings.source, opened.rows, node_ids, workdir, runtime))
+
+
+def lend_graph(
+    store: str | Path, settings: TrainSettings, workdir: Workdir, runtime: Runtime
+) -> "GraphAccess | None":
+    """The graph, if the model needs it and the store still lies in the workdir that built it."""
+    home = Workdir(Path(store).parent)
+    if not needs_graph(settings) or not (home.path / STATE).is_file() or not HopStore.is_ours(Path(store)):
+        return None
+    from hopstream.lent_graph import LentGraph
+
+    return LentGraph(HopStore(Path(store)), home, workdir, runtime)
+
+
+def predict_classes(
+    workdir: Workdir, output: Path, store: str | None, model: str | None, embeddings: bool, runtime: Runtime
+) -> None:
+    from hopstream.training.prediction import predict, saved_settings
+
+    with workdir.locked():
+        graph = lend_graph(store or workdir.store_path, saved_settings(workdir, model), workdir, runtime)
+        predict(workdir, output, runtime, store=store, model=model, embeddings=embeddings, graph=graph)

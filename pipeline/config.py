@@ -1,0 +1,188 @@
+"""From a config file or preset and overrides to checked settings."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from hopstream.settings import Settings
+from hopstream.storage.errors import InputError
+from hopstream.yaml_text import MAX_BYTES, Unquoted, parse_yaml
+
+PRESETS = Path(__file__).parent / "presets"
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def load_settings(
+    config: str | os.PathLike[str] | None = None,
+    overrides: Sequence[Mapping[str, Any]] = (),
+    name: str | None = None,
+) -> Settings:
+    """Later overrides win. Their keys may be dotted. `name` is that of the default workdir."""
+    values: dict[str, Any] = {"source": {"root": Path("data").absolute()}}
+    if config is not None:
+        path = _config_path(os.fspath(config))
+        with path.open("rb") as file:
+            contents = parse_yaml(file.read(MAX_BYTES + 1), str(path)) or {}
+        folder = Path.cwd() if path.parent == PRESETS else path.absolute().parent
+        _merge(values, _typed_section(Settings, contents, "", folder, f"{path}: "))
+        name = name or path.stem
+    for override in overrides:
+        _merge(values, _typed_section(Settings, override, "", Path.cwd(), ""))
+    if values.get("workdir") is None:
+        values["workdir"] = Path("runs", name or _source_name(values.get("source") or {})).absolute()
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise InputError(_explain(error)) from None
+
+
+def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[dict[str, Any]]]:
+    """The command line's [CONFIG] [key=value ...]."""
+    config, overrides = None, []
+    for position, argument in enumerate(arguments):
+        key, equals, text = argument.partition("=")
+        if equals and not (position == 0 and os.path.isfile(argument)):
+            structured = re.fullmatch(r"\[.*\]|\{.*\}|\".*\"|'.*'", text, re.DOTALL)
+            overrides.append({key: parse_yaml(text, key) if structured else Unquoted(text)})
+        elif position == 0:
+            config = argument
+        else:
+            raise InputError(
+                f"Cannot understand `{argument}`. Give the config first, then settings as key=value."
+            )
+    return config, overrides
+
+
+def as_overrides(settings: Settings) -> dict[str, Any]:
+    """The settings that were given, as JSON from which `load_settings` makes the same again."""
+    return settings.model_dump(mode="json", exclude_unset=True)
+
+
+def _config_path(config: str) -> Path:
+    if os.path.isfile(config):
+        return Path(config)
+    if config.lower() in preset_names():
+        return PRESETS / f"{config.lower()}.yaml"
+    raise InputError(
+        f"{config} is neither a config file nor a preset.{_suggestion(config.lower(), preset_names())} "
+        f"The presets are: {', '.join(preset_names())}."
+    )
+
+
+def _source_name(source: dict[str, Any]) -> str:
+    edges = Path((source.get("edges") or {}).get("path") or "")
+    return source.get("dataset") or re.sub(r"[*?\[\]]", "", edges.name.split(".")[0]) or "graph"
+
+
+def _merge(values: dict[str, Any], changes: dict[str, Any]) -> None:
+    for key, change in changes.items():
+        if isinstance(change, dict) and isinstance(values.get(key), dict):
+            _merge(values[key], change)
+        else:
+            values[key] = change
+
+
+def _types(annotation: Any) -> Iterator[Any]:
+    """The classes and literal values that an annotation admits, those of a tuple's items too."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is None:
+        yield annotation
+    elif origin is Literal:
+        yield from arguments
+    else:
+        for argument in arguments[:1] if origin is Annotated else arguments:
+            yield from _types(argument)
+
+
+def _section_of(annotation: Any) -> type[BaseModel] | None:
+    return next(
+        (kind for kind in _types(annotation) if isinstance(kind, type) and issubclass(kind, BaseModel)), None
+    )
+
+
+def all_fields(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every dotted key with its pydantic field."""
+    for key, field in section.model_fields.items():
+        yield prefix + key, field
+        if inner := _section_of(field.annotation):
+            yield from all_fields(inner, f"{prefix}{key}.")
+
+
+def _typed_section(
+    section: type[BaseModel], given: Any, prefix: str, folder: Path, where: str
+) -> dict[str, Any]:
+    if "path" in section.model_fields and isinstance(given, str | os.PathLike):
+        given = {"path": given}
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"{where}{prefix[:-1] or 'a config'} must be a mapping of settings, such as `key: value`."
+        )
+    values: dict[str, Any] = {}
+    for dotted, value in given.items():
+        key, _, rest = str(dotted).partition(".")
+        field = section.model_fields.get(key)
+        inner = field and _section_of(field.annotation)
+        if field is None or (rest and not inner):
+            keys = [name for name, _ in all_fields()]
+            same_name = [name for name in keys if name.endswith(f".{key}")] if not prefix else []
+            hint = f" Did you mean {same_name[0]}?" if same_name else _suggestion(f"{prefix}{dotted}", keys)
+            raise InputError(f"{where}{prefix}{dotted} is not a setting.{hint or ' See docs/settings.md.'}")
+        if not rest and (value is None or (isinstance(value, Unquoted) and value in ("null", "~", ""))):
+            if not inner or field.default is None:  # an empty section changes nothing
+                values[key] = None
+        elif inner:
+            _merge(
+                values,
+                {
+                    key: _typed_section(
+                        inner, {rest: value} if rest else value, f"{prefix}{key}.", folder, where
+                    )
+                },
+            )
+        else:
+            values[key] = _typed_value(value, list(_types(field.annotation)), folder, key == "extra_stores")
+    return values
+
+
+def _typed_value(value: Any, admitted: list[Any], folder: Path, is_location: bool) -> Any:
+    if isinstance(value, list | tuple):
+        return [_typed_value(item, admitted, folder, is_location) for item in value]
+    if not isinstance(value, str | os.PathLike):
+        return value
+    text = os.fspath(value)
+    if (Path in admitted and value not in admitted) or (is_location and "://" not in text):
+        return Path(os.path.abspath(folder / Path(text).expanduser()))
+    is_position = isinstance(value, Unquoted) and int in admitted and re.fullmatch(r"0|-?[1-9]\d{0,18}", text)
+    return int(text) if is_position else str(text)
+
+
+def _suggestion(word: str, choices: Sequence[str]) -> str:
+    return "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(word, choices, n=1))
+
+
+def _explain(error: ValidationError) -> str:
+    keys = {name for name, _ in all_fields()}
+
+    def key_of(problem: Any) -> str:
+        prefixes = (".".join(map(str, problem["loc"][:size])) for size in range(len(problem["loc"]), 0, -1))
+        return next((prefix for prefix in prefixes if prefix in keys), "settings")
+
+    first = error.errors()[0]
+    if first["type"] == "missing":
+        return f"{key_of(first)} is missing. Set it."
+    wanted = [
+        re.sub("^(Input should be|Value error,) ", "", problem["msg"])
+        for problem in error.errors()
+        if key_of(problem) == key_of(first)
+    ]
+    if isinstance(first["input"], dict):
+        return f"{key_of(first)}: {wanted[0]}."
+    return f"{key_of(first)} cannot be {str(first['input'])[:80]!r}. Expected: {', or '.join(wanted)}."

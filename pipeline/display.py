@@ -1,0 +1,152 @@
+"""Messages and progress bars on standard error, and tables on standard output."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskProgressColumn, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+from hopstream.storage.runtime import Advance, show_bytes
+
+LOG_LINE_SECONDS = 30
+# No markup: file names and class names are the user's text.
+messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class MessageHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        messages.print("Warning: " * warning + record.getMessage(), style="yellow" if warning else None)
+
+
+@contextmanager
+def showing_messages(shown: bool = True) -> Iterator[None]:
+    """Print the `hopstream` logger's messages, unless the program has set up logging for itself."""
+    log, handler = logging.getLogger("hopstream"), MessageHandler()
+    level = log.level
+    if shown and not log.hasHandlers():
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def show_seconds(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _pace(task: Task) -> str:
+    elapsed = task.elapsed or 0
+    if not task.completed or not elapsed:
+        return ""
+    rate, left = task.completed / elapsed, max(0, (task.total or 0) - task.completed)
+    scale, prefix = next(
+        (pair for pair in ((1e9, "G "), (1e6, "M "), (1e3, "k ")) if rate >= pair[0]), (1, "")
+    )
+    return f"{rate / scale:.3g} {prefix}{task.fields['unit']}/s, {show_seconds(left / rate)} left"
+
+
+class PaceColumn(ProgressColumn):
+    def render(self, task: Task) -> Text:
+        return Text(_pace(task))
+
+
+@contextmanager
+def progress_bar(title: str, total: int, unit: str) -> Iterator[Advance]:
+    """A bar on a terminal; in a log file, a line now and then."""
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        PaceColumn(),
+    )
+    bar = Progress(
+        *columns, console=messages, transient=True, refresh_per_second=4, disable=not messages.is_terminal
+    )
+    identifier = bar.add_task(title, total=total, unit=unit)
+    task, next_line = bar.tasks[0], time.monotonic() + LOG_LINE_SECONDS
+
+    def advance(done: int) -> None:
+        nonlocal next_line
+        bar.advance(identifier, done)
+        if bar.disable and time.monotonic() > next_line:
+            messages.print(f"{title}: {task.percentage:.0f}%, {_pace(task)}")
+            next_line = time.monotonic() + LOG_LINE_SECONDS
+
+    with nullcontext() if bar.disable else bar:
+        yield advance
+    if total:
+        messages.print(f"{title}: {int(task.completed):,} {unit} in {show_seconds(task.elapsed or 0)}")
+
+
+def _print_table(headings: list[str], rows: list[list[str]]) -> None:
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console()
+    Console(width=None if console.is_terminal else 200).print(table)
+
+
+def _gigabytes(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
+
+
+def print_plan(plan: dict[str, Any]) -> None:
+    sizes = f"{plan['nodes']:,} nodes, {plan['edges']:,} edges, {plan['width']:,} features"
+    print(f"{sizes}{'' if plan['exact'] else ' (not yet read from the data)'}")
+    print(f"Budget {show_bytes(plan['budget'])}, {plan['threads']} threads, workdir {plan['workdir']}\n")
+    rows = [
+        [
+            stage["name"],
+            show_bytes(stage["least_memory"]),
+            show_bytes(stage["memory"]),
+            _gigabytes(stage["disk"]),
+            _gigabytes(stage["reads"]),
+            "finished"
+            if stage["finished"]
+            else ""
+            if stage["seconds"] is None
+            else show_seconds(stage["seconds"]),
+            stage["detail"],
+        ]
+        for stage in plan["stages"]
+    ]
+    _print_table(["Stage", "Least memory", "Most memory", "Peak disk", "Reads", "Rough time", ""], rows)
+    print(
+        f"\nPeak disk {_gigabytes(plan['peak_disk'])}, of which {_gigabytes(plan['disk_needed'])} are "
+        f"still to be taken; {_gigabytes(plan['disk_free'])} are free."
+    )
+    if plan["refusal"]:
+        logging.getLogger("hopstream").warning("`run` would be refused here. %s", plan["refusal"])
+
+
+def print_status(status: dict[str, Any]) -> None:
+    print(f"{status['workdir']}{': a command is running' if status['running'] else ''}")
+    _print_table(
+        ["Stage", "State", ""],
+        [[stage["name"], stage["state"], stage["detail"]] for stage in status["stages"]],
+    )
+    print(f"Store: {status['store'] or 'none yet'}\nModels: {', '.join(status['models']) or 'none yet'}")
+    for path in status["damaged"]:
+        print(f"Damaged, to be redone by the next run: {path}")
+
+
+def print_metrics(metrics: dict[str, Any]) -> None:
+    for split in ("valid", "test"):
+        if (scores := metrics.get(split)) and scores["mean"] is not None:
+            spread = (
+                f" ± {100 * scores['std']:.2f} over {len(scores['runs'])} runs"
+                if len(scores["runs"]) > 1
+                else ""
+            )
+            print(f"{metrics['model']} {split} {metrics['metric']}: {100 * scores['mean']:.2f}{spread}")

@@ -1,0 +1,119 @@
+"""`status`, `verify` and `clean`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hopstream.config import load_settings
+from hopstream.meter import folder_bytes
+from hopstream.recipes import Recipes, describe_change
+from hopstream.runner import source_of
+from hopstream.stages.graph.build import graph_pieces
+from hopstream.storage.artefact import Artefact
+from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.runtime import Progress
+from hopstream.storage.store import HopStore
+from hopstream.storage.workdir import STATE, Workdir
+from hopstream.training.trainer import is_trained
+
+
+def workdir_status(workdir: Workdir) -> dict[str, Any]:
+    state, busy = workdir.state(), workdir.busy()
+    stages = _stages(workdir, state) if "settings" in state else []
+    for stage in stages:
+        if busy and stage["name"] == state.get("running"):
+            stage["state"] = "running"
+    store = workdir.store()
+    damaged = {str(error.path) for error in store.damage()} if store and not busy else set()
+    return {
+        "workdir": str(workdir.path),
+        "running": busy,
+        "stages": stages,
+        "damaged": sorted(damaged | {str(workdir.path / name) for name in state.get("damaged", [])}),
+        "store": store and str(store.path),
+        "models": sorted(path.name for path in workdir.models.glob("[!.]*")),
+    }
+
+
+def _stages(workdir: Workdir, state: dict[str, Any]) -> list[dict[str, str]]:
+    def entry(name: str, condition: str, detail: str = "") -> dict[str, str]:
+        return {"name": name, "state": condition, "detail": detail}
+
+    try:
+        settings, source = source_of(load_settings(overrides=[state["settings"]]))
+        dataset = source.peek(workdir)
+    except InputError as error:
+        return [entry("source", "unavailable", str(error))]
+    if dataset is None:
+        return [entry("source", "out of date", "the input has changed, or is still to be read")]
+    recipes, begun = Recipes(settings, dataset, workdir), state.get("recipes", {})
+    finished = recipes.finished()
+    stages = []
+    for name, recipe in recipes.by_stage().items():
+        if name in finished:
+            stages.append(entry(name, "finished"))
+        elif change := describe_change(begun.get(name, recipe), recipe):
+            stages.append(entry(name, "out of date", change))
+        else:
+            stages.append(entry(name, "unfinished" if name in begun else "not started"))
+    if dataset.labels is not None:
+        current = len(finished) == len(stages) and recipes.is_published()
+        if current and is_trained(workdir.store_path, settings.train, workdir):
+            stages.append(entry("train", "finished"))
+        elif state.get("running") == "train":
+            stages.append(entry("train", "unfinished"))
+        else:
+            stages.append(entry("train", "out of date" if workdir.metrics.exists() else "not started"))
+    return stages
+
+
+def find_damage(path: Path, progress: Progress) -> list[DamageError]:
+    """Check every checksum under a workdir or store. The workdir remembers what failed, for the next run."""
+    path = path.absolute()
+    is_workdir = (path / STATE).is_file()
+    if not is_workdir and not HopStore.is_ours(path):
+        raise InputError(f"{path} is neither a workdir nor a store written by hopstream. Check the path.")
+    if not is_workdir and not (path.parent / STATE).is_file():
+        return _check(path, [], progress)
+    workdir = Workdir(path if is_workdir else path.parent)
+    with workdir.locked():
+        others = [*workdir.artefact_folders(), *workdir.models.glob("[!.]*")] if is_workdir else []
+        damage = _check(workdir.store_path if is_workdir else path, others, progress)
+        if damage:
+            workdir.flag_damage(damage)
+    return damage
+
+
+def _check(store_path: Path, folders: list[Path], progress: Progress) -> list[DamageError]:
+    damage: list[DamageError] = []
+    openers = [partial(Artefact, folder) for folder in folders]
+    try:
+        if store_path.exists():
+            store = HopStore(store_path)
+            openers += [partial(store.artefact, name) for name in store.members]
+    except DamageError as error:
+        damage.append(error)
+    with progress("verify", len(openers), "arrays") as advance:
+        for opener in openers:
+            try:
+                damage += opener().damage(thorough=True)
+            except DamageError as error:
+                damage.append(error)
+            advance(1)
+    return damage
+
+
+def clean_workdir(workdir: Workdir) -> int:
+    """Returns the bytes freed. The current graph stays, and so does a derived σ, which names the hops."""
+    with workdir.locked():
+        before = folder_bytes(workdir.path)
+        store = workdir.store()
+        graphs = [
+            workdir.state().get("recipes", {}).get("graph"),
+            store and store.description["inputs"]["graph"],
+        ]
+        current = {workdir.locate("graph", piece) for graph in graphs for piece in graph_pieces(graph)}
+        for folder in workdir.artefact_folders():
+            if folder not in current and not folder.name.startswith("sigma-"):
+                workdir.discard(folder)
+        return max(0, before - folder_bytes(workdir.path))

@@ -1,0 +1,78 @@
+"""The graph behind a store, as lent to the models that need it."""
+
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from hopstream.stages.graph.build import Graph, open_graph
+from hopstream.stages.propagation.labels import LabelPropagation, scattered_seeds
+from hopstream.stages.propagation.operator import Operator, build_operator
+from hopstream.stages.selection import Selection
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.errors import InputError
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.store import HopStore
+from hopstream.storage.workdir import Workdir
+
+
+class LentGraph:
+    """`home` is the workdir that built the store; what is computed here is cached in `workdir`."""
+
+    def __init__(self, store: HopStore, home: Workdir, workdir: Workdir, runtime: Runtime) -> None:
+        self.description, self.home, self.workdir, self.runtime = store.description, home, workdir, runtime
+        self.nodes: int = store.description["nodes"]
+        self.entries: int = store.description["graph"]["entries"] + self.nodes
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return self._present(open_graph(self.description["inputs"]["graph"], self.home))
+
+    @cached_property
+    def _kept(self) -> Selection | None:
+        recipe = self.description["inputs"]["rows"]
+        return recipe and self._present(Selection.find(recipe, self.home))
+
+    def _present(self, found: Any) -> Any:
+        if found is None:
+            raise InputError(
+                f"This model needs the graph, which {self.home.path} no longer holds. Repeat its run."
+            )
+        return found
+
+    def _whole_operator(self) -> Operator:
+        if self._kept is not None and self._kept.count < self.nodes:
+            raise InputError("This model needs every node's features. Set propagate.keep=all.")
+        settings = self.description["propagation"]
+        return build_operator(self._graph, settings["r"], settings["self_loops"], self.workdir)
+
+    def adjacency(self) -> scipy.sparse.csr_array:
+        operator = self._whole_operator()
+        columns, weights = operator.csr.read(0, operator.csr.entries)
+        values = operator.column_scales.read_rows()[columns] * (weights if operator.csr.weighted else 1)
+        matrix = scipy.sparse.csr_array(
+            (values, columns, operator.csr.offsets.read_rows()), (self.nodes,) * 2
+        )
+        row_scales, loops = operator.row_scales.read_rows().T
+        scaled = scipy.sparse.diags_array(row_scales) @ (matrix + scipy.sparse.diags_array(loops))
+        return scaled.tocsr().astype(np.float32).sorted_indices()
+
+    def propagate_labels(self, seeds: RowArray, hops: int) -> RowArray:
+        labels = LabelPropagation(self._graph, self._kept, self.workdir, self.runtime)
+        return labels.run(
+            _contents(seeds), partial(scattered_seeds, seeds, self._kept), seeds.shape[1], hops
+        )[1]
+
+    def personalised_pagerank(self, scores: RowArray, alpha: float, steps: int) -> RowArray:
+        from hopstream.stages.propagation.pagerank import personalised_pagerank
+
+        name = [self._graph.recipe, self.description["propagation"], _contents(scores)]
+        return personalised_pagerank(
+            self._whole_operator(), scores, name, alpha, steps, self.workdir, self.runtime
+        )
+
+
+def _contents(array: RowArray) -> str:
+    return fingerprint({name: block.checksum for name, block in array.blocks.items()})

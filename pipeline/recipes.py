@@ -1,0 +1,122 @@
+"""What a job's artefacts are made from, and which of them exist. Does no work."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from hopstream.settings import Settings
+from hopstream.stages.features import features_recipe
+from hopstream.stages.graph.build import graph_pieces, graph_recipe
+from hopstream.stages.node_members import kept_recipe
+from hopstream.stages.propagation.chain import ChainRecipe
+from hopstream.stages.propagation.labels import label_hop_recipe
+from hopstream.stages.propagation.operator import step_recipe, uses_sigma
+from hopstream.stages.propagation.sigma import known_sigma, sigma_recipe
+from hopstream.stages.sources.base import Dataset
+from hopstream.stages.targets import targets_recipe
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.workdir import Workdir
+from hopstream.training.needs import label_hops_needed
+
+
+def label_hops_of(settings: Settings) -> int:
+    asked = settings.propagate.label_hops
+    return label_hops_needed(settings.train) if asked is None else asked
+
+
+def derives_sigma(settings: Settings) -> bool:
+    return (
+        settings.propagate.sigma == "auto" and uses_sigma(settings.propagate) and settings.propagate.hops > 0
+    )
+
+
+@dataclass(frozen=True)
+class Recipes:
+    settings: Settings
+    dataset: Dataset
+    workdir: Workdir
+
+    @cached_property
+    def graph(self) -> dict[str, Any]:
+        return graph_recipe(self.dataset.edges, self.dataset.nodes, self.settings.graph)
+
+    @cached_property
+    def features(self) -> dict[str, Any]:
+        return features_recipe(self.dataset.features, self.settings.propagate)
+
+    @cached_property
+    def targets(self) -> dict[str, Any]:
+        return targets_recipe(self.dataset, self.settings.source.seed)
+
+    @cached_property
+    def kept(self) -> Any:
+        return kept_recipe(self.dataset, self.targets, self.settings.propagate)
+
+    @cached_property
+    def sigma(self) -> dict[str, Any]:
+        return sigma_recipe(self.features, self.graph, self.dataset.labels and self.targets)
+
+    def chain(self) -> ChainRecipe:
+        """Until `sigma: auto` has been derived, this names hops that never exist."""
+        propagate = self.settings.propagate
+        sigma = (
+            known_sigma(self.sigma, self.workdir).get("sigma")
+            if propagate.sigma == "auto"
+            else propagate.sigma
+        )
+        step = step_recipe(propagate, sigma)
+        return ChainRecipe(
+            self.features, self.graph, propagate.r, self.settings.graph.self_loops, step, self.kept
+        )
+
+    def by_stage(self) -> dict[str, dict[str, Any]]:
+        chain = self.chain()
+        stages = {"graph": self.graph, "features": chain.result(0)}
+        stages |= {f"hop {hop}": chain.result(hop) for hop in range(1, self.settings.propagate.hops + 1)}
+        if self.dataset.labels and (hops := label_hops_of(self.settings)):
+            stages["label hops"] = label_hop_recipe(self.targets, self.graph, hops, self.kept)
+        return stages
+
+    def finished(self) -> set[str]:
+        def has(stage: str, recipe: dict[str, Any]) -> bool:
+            if stage == "graph":
+                return all(self.workdir.has("graph", piece) for piece in graph_pieces(recipe))
+            return self.workdir.has("label-hop" if stage == "label hops" else "hop", recipe)
+
+        return {stage for stage, recipe in self.by_stage().items() if has(stage, recipe)}
+
+    def has_full_hop(self) -> bool:
+        """Whether the missing hops can start from one on disk, and need not read the features again."""
+        chain, hops = self.chain(), range(self.settings.propagate.hops + 1)
+        first_missing = next((hop for hop in hops if not self.workdir.has("hop", chain.result(hop))), None)
+        return first_missing is None or any(
+            self.workdir.has("hop", chain.full(hop)) for hop in hops[: first_missing + 1]
+        )
+
+    def is_published(self) -> bool:
+        store, hops = self.workdir.store(), self.settings.propagate.hops
+        if (
+            store is None
+            or store.description["hops"] != hops
+            or store.description["inputs"]["targets"] != self.targets
+        ):
+            return False
+        return store.members[f"hop_{hops}"] == fingerprint(self.chain().result(hops))
+
+
+def describe_change(old: dict[str, Any], new: dict[str, Any]) -> str:
+    """Why a stage made from `old` is out of date; empty if it is not."""
+    shared = [key for key in new if key in old and old[key] != new[key]]
+    if "propagate.sigma" in shared and new["propagate.sigma"] is None:
+        shared.remove("propagate.sigma")
+        if not shared:
+            return "propagate.sigma is to be derived again"
+    changes = []
+    for key in shared or sorted(old.keys() ^ new.keys()):
+        before, after = old.get(key), new.get(key)
+        simple = all(isinstance(value, str | int | float) for value in (before, after))
+        name = {"rows": "propagate.keep", "seeds": "the training labels", "nodes": "the node count"}.get(
+            key, key
+        )
+        changes.append(f"{name} changed from {before} to {after}" if simple else f"{name} changed")
+    return "; ".join(changes)

@@ -1,0 +1,130 @@
+"""Runs a job's stages in order, doing only what is out of date."""
+
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hopstream.config import as_overrides
+from hopstream.job import Job
+from hopstream.likeness import adopt_like
+from hopstream.meter import Meter
+from hopstream.planner import Estimator, Plan
+from hopstream.recipes import Recipes
+from hopstream.settings import Settings
+from hopstream.stages.kernels.devices import require_device
+from hopstream.stages.sources.base import Dataset, Source
+from hopstream.stages.sources.choose import choose_source
+from hopstream.storage import durable
+from hopstream.storage.errors import DamageError
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.store import HopStore
+from hopstream.storage.workdir import Workdir
+from hopstream.training.needs import needs_graph
+from hopstream.training.trainer import is_trained, train_store
+
+log = logging.getLogger("hopstream")
+Result = TypeVar("Result")
+
+
+def source_of(settings: Settings) -> tuple[Settings, Source]:
+    """The settings with `propagate.like` filled in, and their source."""
+    settings, scaling = adopt_like(settings)
+    keep = settings.propagate.keep
+    return settings, choose_source(settings.source, keep if isinstance(keep, Path) else None, scaling)
+
+
+def make_plan(
+    settings: Settings, source: Source, dataset: Dataset | None, runtime: Runtime, until: str = "train"
+) -> Plan:
+    workdir, sizes = Workdir(settings.workdir), source.sizes()
+    stages = Estimator(settings, sizes, runtime).stages(until)
+    finished = set()
+    if dataset is not None:
+        recipes = Recipes(settings, dataset, workdir)
+        finished = recipes.finished()
+        if finished == recipes.by_stage().keys() and recipes.is_published():
+            finished |= {"source"}
+            finished |= {"train"} if is_trained(workdir.store_path, settings.train, workdir) else set()
+        elif not recipes.has_full_hop():
+            finished -= {"features"}
+    return Plan(settings, sizes, runtime, stages, finished, workdir)
+
+
+def run_job(settings: Settings, runtime: Runtime, until: str = "train") -> dict[str, Any] | None:
+    """The metrics, if the run gets as far as training."""
+    settings, source = source_of(settings)
+    workdir = Workdir(settings.workdir)
+    with workdir.locked():
+        require_device(runtime)
+        return repairing(workdir, lambda: _run_stages(settings, source, workdir, runtime, until))
+
+
+def repairing(workdir: Workdir, work: Callable[[], Result]) -> Result:
+    """Do `work`, starting it again whenever it comes upon another damaged file, which is then redone."""
+    met: set[Path] = set()
+    while True:
+        try:
+            return work()
+        except DamageError as error:
+            if error.path in met or workdir.path not in error.path.parents:
+                raise
+            met.add(error.path)
+            workdir.flag_damage([error])
+
+
+def _run_stages(
+    settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, until: str
+) -> dict[str, Any] | None:
+    meter = Meter(workdir)
+    known = source.peek(workdir)
+    if known is None and (
+        refusal := make_plan(
+            settings, source, None, runtime, "graph" if workdir.artefact_folders() else until
+        ).refusal()
+    ):
+        raise refusal
+    with meter.stage("source") if known is None else nullcontext():
+        dataset = source.open(workdir, runtime)
+    plan = make_plan(settings, source, dataset, runtime, until)
+    if refusal := plan.refusal():
+        raise refusal
+    job = Job(settings, dataset, workdir, runtime, meter)
+    workdir.update_state(settings=as_overrides(settings), plan=plan.as_dict())
+    job.graph  # noqa: B018
+    if until == "features" and "features" not in plan.finished:
+        job.features()
+    if until in ("graph", "features"):
+        return None
+    store = job.store(workdir.store_path)
+    workdir.discard_published()
+    workdir.update_state(damaged=[], recipes=job.recipes.by_stage())
+    log.info("Hops 0 to %d are in %s.", settings.propagate.hops, store.path)
+    if until == "propagate":
+        return None
+    metrics = _train(store, job) if _is_trainable(store) else None
+    workdir.discard_unused()
+    durable.remove_folder(workdir.scratch)
+    return metrics
+
+
+def _is_trainable(store: HopStore) -> bool:
+    if "labels" not in store.members:
+        log.info("There are no labels, so nothing is trained.")
+    elif not len(store.array("split/train")):
+        log.info("No training node is among the kept rows, so nothing is trained.")
+    else:
+        return True
+    return False
+
+
+def _train(store: HopStore, job: Job) -> dict[str, Any]:
+    settings, workdir = job.settings.train, job.workdir
+    graph = None
+    if needs_graph(settings):
+        from hopstream.lent_graph import LentGraph
+
+        graph = LentGraph(store, workdir, workdir, job.runtime)
+    with job.stage("train", not is_trained(store.path, settings, workdir)):
+        return train_store(store.path, settings, workdir, job.runtime, graph=graph)

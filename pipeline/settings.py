@@ -1,0 +1,43 @@
+"""All settings of a job. Each layer declares its own section."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import ByteSize, Field
+
+from hopstream.stages.settings import GraphSettings, PropagateSettings
+from hopstream.stages.sources.settings import Section, SourceSettings
+from hopstream.training.settings import TrainSettings
+
+Size = Annotated[ByteSize, Field(gt=0)]
+
+
+class ResourceSettings(Section):
+    memory: Literal["auto"] | Size = Field(
+        "auto", description="Peak resident memory, such as 8GiB; `auto` leaves headroom, in a container too."
+    )
+    threads: Literal["auto"] | Annotated[int, Field(ge=1, le=4096)] = Field(
+        "auto", description="Threads that compute; `auto`: the cores that this process may use."
+    )
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`."
+    )
+    device_memory: Literal["auto"] | Size = Field("auto", description="GPU memory to use, such as 22GiB.")
+    scheduler: str | None = Field(
+        None, description="Address of a Dask scheduler whose workers compute the hops."
+    )
+
+
+class TuneSettings(Section):
+    trials: int = Field(50, ge=1, description="Trials in all; a larger number goes on with the same search.")
+    seed: int = Field(0, ge=0, description="Seed of the search.")
+
+
+class Settings(Section):
+    workdir: Path = Field(description="Folder of the results; by default runs/NAME.")
+    source: SourceSettings = SourceSettings()
+    graph: GraphSettings = GraphSettings()
+    propagate: PropagateSettings = PropagateSettings()
+    train: TrainSettings = TrainSettings()
+    tune: TuneSettings = TuneSettings()
+    resources: ResourceSettings = ResourceSettings()

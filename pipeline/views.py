@@ -1,0 +1,43 @@
+"""A store as dask arrays or as xarray."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hopstream.storage.errors import InputError
+from hopstream.storage.store import HopStore
+from hopstream.storage.workdir import Workdir
+
+if TYPE_CHECKING:
+    import dask.array
+    import xarray
+
+
+def open_hop(path: str | os.PathLike[str], hop: int) -> "dask.array.Array":
+    """One hop of a store or workdir, lazily."""
+    import dask.array
+
+    store = _whole_store(Path(path))
+    if f"hop_{hop}" not in store.members:
+        raise InputError(f"{store.path} has hops 0 to {store.description['hops']}, not {hop}.")
+    return dask.array.from_zarr(store.path, component=f"hop_{hop}")
+
+
+def open_xarray(path: str | os.PathLike[str]) -> "xarray.Dataset":
+    """A store or workdir, lazily, with `node_id` as a coordinate."""
+    import xarray
+
+    return xarray.open_zarr(_whole_store(Path(path)).path, consolidated=False).set_coords("node_id")
+
+
+def _whole_store(path: Path) -> HopStore:
+    """Zarr would read a missing chunk as NaN without a word, so that is looked for first."""
+    path = path if HopStore.is_ours(path) else Workdir(path).store_path
+    if not HopStore.is_ours(path):
+        raise InputError(
+            f"{path.parent} is neither a hop store nor a workdir with one. Finish the run first."
+        )
+    store = HopStore(path)
+    if damage := store.damage():
+        raise damage[0]
+    return store
