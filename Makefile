@@ -1,11 +1,56 @@
-BIN := .venv/bin
+# `make TARGET BIN=FOLDER` uses an environment that you already have, and sets nothing up.
+PYTHON ?= python3
+BIN ?= .venv/bin
+TORCH := torch==2.13.0
+needs = $(if $(filter .venv/bin,$(BIN)),.venv/.has-$(1))
 
-.PHONY: lint
+DEMO := source.edges=data/generated-demo/edges.npy source.features=data/generated-demo/features.npy \
+	source.labels=data/generated-demo/labels.npy workdir=runs/generated-demo
+
+.PHONY: demo test test-gpu lint papers100m bench bench-gpu reproduce experiments
+
+demo: $(call needs,base)
+	$(BIN)/python -m benchmarks.graphs data/generated-demo
+	$(BIN)/hopstream run $(DEMO) resources.memory=384MiB --until propagate
+	$(BIN)/hopstream run $(DEMO) resources.memory=1GiB
+
+test: $(call needs,dev)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-gpu: $(call needs,dev)
+	$(BIN)/pytest -m gpu $(ARGS)
 
 # mypy cannot follow package-dir, so it reads the four folders through links laid out as they install.
-lint:
+lint: $(call needs,dev)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf .typing && mkdir -p .typing/hopstream
 	cd .typing/hopstream && ln -s ../../pipeline/* ../../stages ../../storage . && ln -s ../../train training
 	$(BIN)/mypy
+
+papers100m: $(call needs,base)
+	$(BIN)/hopstream plan pipeline.yaml $(ARGS)
+	$(BIN)/hopstream run pipeline.yaml $(ARGS)
+
+bench: $(call needs,bench)
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-gpu: $(call needs,base)
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+reproduce experiments: $(call needs,base)
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
+
+# Without a GPU, take torch's CPU build: from pip's own sources if they have it, else from where uv finds it.
+.venv/.has-torch:
+	$(PYTHON) -m venv .venv
+	nvidia-smi -L >/dev/null 2>&1 \
+		|| .venv/bin/pip install --quiet $(TORCH)+cpu \
+		|| { .venv/bin/pip install --quiet uv && .venv/bin/uv pip install --python .venv --torch-backend cpu $(TORCH); } \
+		|| echo "No CPU build of torch was found; installing the default build."
+	.venv/bin/pip install --quiet $(TORCH)
+	touch $@
+
+.venv/.has-%: .venv/.has-torch pyproject.toml
+	.venv/bin/pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
+	touch $@

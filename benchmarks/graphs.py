@@ -1,0 +1,151 @@
+"""Writes a generated graph of any size as .npy files: skewed degrees, shuffled ids, planted classes."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numba import njit
+from scipy.special import ndtri
+
+from hopstream.stages.parallel import in_order
+
+BATCH_VALUES = 1 << 23
+QUANTILES = 4096
+CLASS_SIGNAL = 0.12  # in standard deviations of the noise, so that features alone classify poorly
+compiled = njit(nogil=True, cache=True)
+U64 = np.uint64
+
+
+@compiled
+def _mixed(value: np.uint64) -> np.uint64:
+    """SplitMix64, so that any batch can be made without the ones before it."""
+    value = (value + U64(1)) * U64(0x9E3779B97F4A7C15)
+    value = (value ^ value >> U64(30)) * U64(0xBF58476D1CE4E5B9)
+    value = (value ^ value >> U64(27)) * U64(0x94D049BB133111EB)
+    return value ^ value >> U64(31)
+
+
+@compiled
+def _shuffled(rank: int, nodes: int, bits: int) -> int:
+    """A permutation of the nodes: one of `bits`-bit numbers, repeated until it lands on a node."""
+    value, mask, shift = U64(rank), U64((1 << bits) - 1), U64(bits // 2 + 1)
+    while True:
+        for multiplier in (U64(0x9E3779B1), U64(0x85EBCA77), U64(0xC2B2AE3D)):
+            value = (value * multiplier + U64(12345)) & mask
+            value ^= value >> shift
+        if value < nodes:
+            return np.int64(value)
+
+
+@compiled
+def _edges(
+    out: np.ndarray, first: int, nodes: int, bits: int, classes: int, homophily: float, hub: int
+) -> None:
+    for index in range(len(out)):
+        edge = first + index
+        one, two = _mixed(U64(2 * edge)), _mixed(U64(2 * edge + 1))
+        source = np.int64(one % U64(nodes))
+        target = int(nodes * ((two >> U64(11)) / 2.0**53) ** 3)
+        if (two & U64(1023)) < 1024 * homophily:
+            target = min(nodes - 1, target - target % classes + source % classes)
+        if edge < hub:
+            source, target = 2 * edge + 1, 0
+        out[index, 0], out[index, 1] = _shuffled(source, nodes, bits), _shuffled(target, nodes, bits)
+
+
+@compiled
+def _classes(nodes: int, bits: int, classes: int) -> np.ndarray:
+    out = np.empty(nodes, np.int16)
+    for rank in range(nodes):
+        out[_shuffled(rank, nodes, bits)] = rank % classes
+    return out
+
+
+@compiled
+def _features(out: np.ndarray, first: int, labels: np.ndarray, signs: np.ndarray, values: np.ndarray) -> None:
+    rows, width = out.shape
+    for row in range(rows):
+        pattern = signs[labels[first + row]]
+        for start in range(0, width, 5):
+            draw = _mixed(U64((first + row) * width + start) + U64(1 << 62))
+            for column in range(start, min(width, start + 5)):
+                out[row, column] = values[pattern[column], draw & U64(QUANTILES - 1)]
+                draw >>= U64(12)
+
+
+def _write(
+    path: Path, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray, int], None]
+) -> None:
+    height = max(1, BATCH_VALUES // shape[1])
+
+    def batch(first: int) -> np.ndarray:
+        out = np.empty((min(height, shape[0] - first), shape[1]), dtype)
+        fill(out, first)
+        return out
+
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        )
+        for values in in_order(batch, range(0, shape[0], height), 2):
+            file.write(values.data)
+
+
+def generate(
+    folder: Path,
+    nodes: int,
+    edges: int,
+    width: int,
+    dtype: str = "float32",
+    classes: int = 8,
+    homophily: float = 0.6,
+    labelled: float = 0.1,
+    hub: bool = False,
+) -> list[str]:
+    """Write edges, features and labels, unless the same are there. Returns the settings that name them.
+
+    A source is uniform; a target's rank is nodes × u³. With `hub`, one node is joined to half the others.
+    """
+    stamp = folder / "GENERATED.txt"
+    about = f"A generated graph, not real data: {nodes=} {edges=} {width=} {dtype=} {classes=} {homophily=} "
+    about += f"{labelled=} {hub=}\n"
+    if not stamp.exists() or stamp.read_text() != about:
+        folder.mkdir(parents=True, exist_ok=True)
+        stamp.unlink(missing_ok=True)
+        bits, random = (nodes - 1).bit_length(), np.random.default_rng(0)
+        spokes = hub * (nodes // 2)
+        _write(
+            folder / "edges.npy",
+            (edges, 2),
+            np.dtype(np.int32),
+            lambda out, first: _edges(out, first, nodes, bits, classes, homophily, spokes),
+        )
+        labels = _classes(nodes, bits, classes)
+        signs = random.integers(2, size=(classes, width), dtype=np.uint8)
+        noise = ndtri((np.arange(QUANTILES) + 0.5) / QUANTILES)
+        values = np.stack([noise - CLASS_SIGNAL, noise + CLASS_SIGNAL]).astype(dtype)
+        as_bits = f"u{values.itemsize}"
+        _write(
+            folder / "features.npy",
+            (nodes, width),
+            values.dtype,
+            lambda out, first: _features(out.view(as_bits), first, labels, signs, values.view(as_bits)),
+        )
+        labels[random.random(nodes, np.float32) >= labelled] = -1
+        np.save(folder / "labels.npy", labels)
+        stamp.write_text(about)
+    return [f"source.{name}={folder / name}.npy" for name in ("edges", "features", "labels")]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--nodes", type=int, default=300_000)
+    parser.add_argument("--edges", type=int, default=3_000_000)
+    parser.add_argument("--width", type=int, default=128)
+    options = parser.parse_args()
+    generate(options.folder, options.nodes, options.edges, options.width)
+    print(
+        f"Generated graph (not real data) of {options.nodes:,} nodes and {options.edges:,} edges in {options.folder}"
+    )
