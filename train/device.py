@@ -71,7 +71,7 @@ def set_random_state(state: dict[str, torch.Tensor], device: torch.device) -> No
 
 
 class Uploader:
-    """Turns host rows into scaled float32 tensors. On a GPU it copies pinned memory on a stream of its own."""
+    """Turns host rows into scaled float32 tensors. On a GPU, copies pinned memory on its own stream."""
 
     def __init__(self, device: torch.device, scaling: Scaling | None = None) -> None:
         self.device = device

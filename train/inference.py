@@ -18,15 +18,13 @@ from hopstream.storage.workdir import Workdir
 from hopstream.training.device import Uploader
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.inputs import Inputs, piece_rows
-from hopstream.training.matrices import Matrix, OwnMatrix, spans
+from hopstream.training.matrices import Matrix, OwnMatrix, RowFunction, spans
 from hopstream.training.models import build_model
 from hopstream.training.models.gamlp import GAMLP
 from hopstream.training.models.heads import SIGN
 from hopstream.training.needs import SCORING_ROWS
 from hopstream.training.saved import Design
 from hopstream.training.targets import Labels
-
-RowFunction = Callable[[np.ndarray], np.ndarray]
 
 
 def restore_model(design: Design, weights: Mapping[str, Any], device: torch.device) -> nn.Module:

@@ -28,7 +28,8 @@ class Inputs:
         self.model, self.ensemble, self.alpha = settings.model, settings.ensemble, defaults.alpha(settings)
         if len(stores) > 1 and self.model not in ("sign", "nafs"):
             raise InputError(
-                f"train.extra_stores is set, but {self.model} reads one store. Choose sign or nafs, or unset it."
+                f"train.extra_stores is set, but {self.model} reads one store. "
+                "Choose sign or nafs, or unset it."
             )
         for other in stores[1:]:
             require_same_rows(stores[0], other)

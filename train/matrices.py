@@ -1,7 +1,8 @@
 """The arrays of a store, read a few rows at a time."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +13,8 @@ from hopstream.storage.rows import RowArray
 SPAN_BYTES = 4 << 20
 # Reading one row by itself costs about as much as copying this many bytes.
 SEEK_BYTES = 8 << 10
+
+RowFunction = Callable[[np.ndarray], np.ndarray]
 
 
 class Matrix(Protocol):
@@ -77,7 +80,7 @@ def runs_of_equal(keys: np.ndarray) -> Iterator[tuple[int, int]]:
     """Start and stop of each stretch of equal values."""
     if len(keys):
         bounds = [0, *(np.flatnonzero(np.diff(keys)) + 1).tolist(), len(keys)]
-        yield from zip(bounds, bounds[1:], strict=False)
+        yield from pairwise(bounds)
 
 
 def spans(count: int, size: int) -> Iterator[np.ndarray]:

@@ -1,6 +1,7 @@
 """What training needs, worked out from sizes alone. Loads no torch."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from hopstream.storage.runtime import MIB
 from hopstream.training import defaults
@@ -123,7 +124,7 @@ def parameter_count(settings: TrainSettings, tuning: Tuning, shape: Shape) -> in
 
     def mlp(inputs: int, outputs: int, layers: int) -> int:
         sizes = [inputs, *[hidden] * (layers - 1), outputs]
-        return sum((before + 4) * after for before, after in zip(sizes, sizes[1:], strict=False))
+        return sum((before + 4) * after for before, after in pairwise(sizes))
 
     if settings.model not in HOP_BY_HOP or not tuning.hop_layers:
         return mlp(shape.columns, shape.classes, tuning.layers)

@@ -79,7 +79,8 @@ class Labels:
             self.classes = max(int(held.max(initial=0)) + 1, len(self.class_names or ()))
         if self.class_names and len(self.class_names) != self.classes:
             raise InputError(
-                f"{self.name} has {self.classes} classes but {len(self.class_names)} class names. Name them all."
+                f"{self.name} has {self.classes} classes but {len(self.class_names)} class names. "
+                "Name them all."
             )
 
     def take(self, rows: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ def train_store(
     targets: Targets | None = None,
     graph: GraphAccess | None = None,
 ) -> dict[str, Any]:
-    """Train, unless that is already done; save the best run's model and `metrics.json`, and return the latter.
+    """Train if need be, save the best run's model and `metrics.json`, and return the latter.
 
     The caller holds the workdir's lock.
     """

@@ -60,7 +60,8 @@ def load_whole_graph(
             )
             raise InputError(
                 f"{settings.model} holds the whole graph in memory: {nodes:,} nodes need at least "
-                f"{show_bytes(runtime.memory + short)}, but resources.memory is {show_bytes(runtime.memory)}. "
+                f"{show_bytes(runtime.memory + short)}, but resources.memory is "
+                f"{show_bytes(runtime.memory)}. "
                 f"Use {smaller}train.model=mlp_ppr, which trains on the features alone and then propagates "
                 "its predictions with personalised PageRank, out of core."
             )

@@ -1,0 +1,133 @@
+"""Predictions written as CSV, Parquet or Zarr, a batch at a time. The file takes its name once whole."""
+
+import csv
+import io
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.storage import durable
+from hopstream.storage.errors import InputError
+
+FORMAT = 1
+SUFFIXES = (".csv", ".parquet", ".zarr")
+ZARR_MARK = "hopstream_predictions"
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
+CSV_CELLS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Each batch maps `node_id`, `prediction`, `probability` and perhaps `embedding` to its rows' values."""
+
+    rows: int
+    class_names: list[str] | None
+    batches: Iterator[dict[str, np.ndarray]]
+
+
+def check_output(output: Path) -> None:
+    if output.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{output} has no known format. End its name in {', '.join(SUFFIXES)}.")
+    metadata = output / "zarr.json"
+    ours = metadata.is_file() and ZARR_MARK in durable.read_json(metadata).get("attributes", {})
+    is_zarr = output.suffix.lower() == ".zarr"
+    if output.exists() and (is_zarr or output.is_dir()) and not (is_zarr and ours):
+        raise InputError(f"{output} exists and does not hold predictions. Choose another output.")
+
+
+def export(predictions: Predictions, output: Path) -> None:
+    {".csv": _csv, ".parquet": _parquet, ".zarr": _zarr}[output.suffix.lower()](predictions, output)
+
+
+def _columns(batch: dict[str, np.ndarray], class_names: list[str] | None) -> dict[str, np.ndarray]:
+    """One column for each class or task. The embedding stays two-dimensional."""
+    names = class_names or [str(index) for index in range(batch["probability"].shape[1])]
+    chosen, columns = batch["prediction"], {"node_id": batch["node_id"]}
+    if chosen.ndim == 2:
+        columns |= {f"prediction_{name}": chosen[:, task] for task, name in enumerate(names)}
+    else:
+        columns["prediction"] = np.array(names, object)[chosen] if class_names else chosen
+    columns |= {f"probability_{name}": batch["probability"][:, index] for index, name in enumerate(names)}
+    return columns | ({"embedding": batch["embedding"]} if "embedding" in batch else {})
+
+
+def _cells(values: np.ndarray) -> list[Any]:
+    if values.dtype.kind == "f":
+        return [f"{value:.7g}" for value in values.tolist()]
+    if values.dtype.kind in "iub":
+        return values.tolist()
+    # A leading apostrophe keeps a spreadsheet from running the text as a formula.
+    return [f"'{text}" if FORMULA.match(text) else text for text in values.astype("T").tolist()]
+
+
+def _csv(predictions: Predictions, output: Path) -> None:
+    with durable.replacing(output) as file:
+        for index, batch in enumerate(predictions.batches):
+            columns = _columns(batch, predictions.class_names)
+            if "embedding" in columns:
+                columns |= {f"embedding_{i}": values for i, values in enumerate(columns.pop("embedding").T)}
+            size = max(1, CSV_CELLS // len(columns))
+            for first in range(0, len(batch["node_id"]), size):
+                text = io.StringIO()
+                writer = csv.writer(text)
+                if index == first == 0:
+                    writer.writerow(columns)
+                writer.writerows(
+                    zip(*(_cells(v[first : first + size]) for v in columns.values()), strict=True)
+                )
+                file.write(text.getvalue().encode())
+
+
+def _parquet(predictions: Predictions, output: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def column(values: np.ndarray) -> Any:
+        if values.ndim == 2:
+            return pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
+        return pa.array(values.tolist() if values.dtype.kind in "TU" else values)
+
+    tables = (
+        pa.table({name: column(values) for name, values in _columns(batch, predictions.class_names).items()})
+        for batch in predictions.batches
+    )
+    first = next(tables)
+    with durable.replacing(output) as file, pq.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def _zarr(predictions: Predictions, output: Path) -> None:
+    import zarr
+
+    staged, start = durable.temporary_name(output), 0
+    try:
+        attributes: Any = {ZARR_MARK: FORMAT, "class_names": predictions.class_names}
+        group, arrays = zarr.create_group(staged, attributes=attributes), {}
+        for batch in predictions.batches:
+            for name, values in batch.items():
+                text = values.dtype.kind in "OSTU"
+                if name not in arrays:
+                    arrays[name] = group.create_array(
+                        name,
+                        shape=(predictions.rows, *values.shape[1:]),
+                        chunks=values.shape,
+                        dtype=str if text else values.dtype,
+                        dimension_names=("node", "feature" if name == "embedding" else "class")[
+                            : values.ndim
+                        ],
+                        config={"write_empty_chunks": True},
+                    )
+                arrays[name][start : start + len(values)] = values.astype("T") if text else values
+            start += len(batch["node_id"])
+        for path in staged.rglob("*"):
+            durable.sync_folder(path)  # fsync works alike on files
+        durable.swap_in(staged, output)
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)

@@ -1,0 +1,226 @@
+"""Stores that hopstream did not write, or that lie behind a URL. They are only ever read."""
+
+import json
+import logging
+import math
+import re
+from collections import defaultdict
+from functools import cached_property
+from typing import Any
+
+import fsspec
+import numpy as np
+import xxhash
+import zarr
+from zarr.storage import WrapperStore
+
+from hopstream.storage import durable
+from hopstream.storage.artefact import MANIFEST, fingerprint
+from hopstream.storage.errors import DamageError, HopstreamError, InputError
+from hopstream.storage.store import FORMAT
+from hopstream.training.matrices import Matrix
+from hopstream.training.stores import Store, from_members, is_url, unfinished
+
+log = logging.getLogger("hopstream")
+
+LABEL_NAMES = ("labels", "label", "y")
+ID_NAMES = ("node_id", "node_ids")
+SPLIT_WORDS = {"train": ("train",), "valid": ("valid", "val"), "test": ("test",)}
+SPLIT_FORMS = ("split/{}", "splits/{}", "{}", "{}_mask", "{}_idx", "{}_index")
+NOT_HOPS = re.compile(r"labels?|y|edge_.*|label_hop_\d+|.*_(mask|idx|index)")
+HOP_DIMENSIONS = ("hop", "hops", "k")
+DECODING_BYTES = 8 << 20
+
+
+class ZarrMatrix:
+    """A Zarr array, or with `hop` = (axis, index) one slice of a three-dimensional one."""
+
+    def __init__(self, array: Any, name: str, hop: tuple[int, int] | None = None) -> None:
+        self.array, self.url, self.hop = array, name, hop
+        self.name = f"{name} (hop {hop[1]})" if hop else name
+        self.shape = tuple(size for axis, size in enumerate(array.shape) if not hop or axis != hop[0])
+        self.dtype: np.dtype = array.dtype
+        self.attributes: dict[str, Any] = dict(array.attrs)
+        unit = math.prod(array.shards or array.chunks) * array.dtype.itemsize
+        self.concurrency = max(1, min(8, DECODING_BYTES // max(1, unit)))
+        self.reader_memory = 3 * unit * self.concurrency  # as stored, decoded, and selected from
+
+    @cached_property
+    def identity(self) -> Any:
+        marks = [self.shape, str(self.dtype), self.hop, self.attributes]
+        if self.url.startswith(("http://", "https://")):  # which cannot be listed
+            ends = self.take(np.unique([0, self.shape[0] - 1])).tolist() if self.shape[0] else []
+            return fingerprint([*marks, self.url, repr(ends)])
+        system, root = fsspec.url_to_fs(self.url)
+        listing = sorted(system.find(root, detail=True).items())
+        stamps = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
+        files = [[path.removeprefix(root), *(str(info.get(key)) for key in stamps)] for path, info in listing]
+        return fingerprint([*marks, files])
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        if not len(rows):
+            return np.empty((0, *self.shape[1:]), self.dtype)
+        unbroken = rows[-1] - rows[0] + 1 == len(rows)
+        selection: list[Any] = [slice(None)] * len(self.shape)
+        selection[0] = slice(int(rows[0]), int(rows[-1]) + 1) if unbroken else rows
+        if self.hop:
+            selection.insert(self.hop[0], slice(self.hop[1], self.hop[1] + 1))
+        try:
+            with zarr.config.set({"async.concurrency": self.concurrency}):
+                values = self.array.oindex[tuple(selection)]
+        except (HopstreamError, MemoryError):
+            raise
+        except Exception as error:  # each codec and file system has errors of its own
+            raise InputError(
+                f"{self.name} cannot be read in rows {rows[0]:,} to {rows[-1]:,} ({error}). "
+                "Check that it is reachable and whole, or copy it again."
+            ) from error
+        return np.ascontiguousarray(values.squeeze(self.hop[0]) if self.hop else values)
+
+
+class _CheckedStore(WrapperStore[Any]):
+    """One of our arrays behind a URL: a chunk that is missing or altered is an error, never read as fill."""
+
+    prefix: str
+    url: Any
+    blocks: dict[str, list[Any]]
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        found = await super().get(key, prototype, byte_range)
+        name = key.removeprefix(self.prefix)
+        if name in self.blocks and byte_range is None:
+            if found is None:
+                raise DamageError(self.url + name, "is missing")
+            if xxhash.xxh3_64_hexdigest(found.to_bytes()) != self.blocks[name][1]:
+                raise DamageError(self.url + name, "does not match its checksum")
+        return found
+
+
+def open_foreign(location: str, arrays: list[str], hop_axis: int | None) -> Store:
+    try:
+        root = zarr.open(location, mode="r")
+    except Exception as error:
+        raise InputError(
+            f"{location} cannot be opened as a Zarr group or array ({error}). Check the path or URL."
+        ) from error
+    if isinstance(root, zarr.Array):
+        return Store(location, _checked(_hops_of(root, location, hop_axis)), None, {}, None, {}, {})
+    if "hopstream" in root.attrs:
+        return _open_own_remote(root, location)
+
+    def first(*names: str) -> Matrix | None:
+        for name in names:
+            if isinstance(array := root.get(name), zarr.Array):
+                return ZarrMatrix(array, f"{location}/{name}")
+        return None
+
+    hops = []
+    for name in arrays or _hop_names(root, location):
+        if not isinstance(array := root.get(name), zarr.Array):
+            raise InputError(f"{location} has no array named {name}. Correct train.arrays.")
+        hops += _hops_of(array, f"{location}/{name}", hop_axis)
+    splits = {
+        split: first(*(form.format(word) for form in SPLIT_FORMS for word in words))
+        for split, words in SPLIT_WORDS.items()
+    }
+    store = Store(
+        location,
+        _checked(hops),
+        first(*LABEL_NAMES),
+        {name: rows for name, rows in splits.items() if rows is not None},
+        first(*ID_NAMES),
+        {},
+        {},
+    )
+    if store.node_ids and store.node_ids.shape != (store.rows,):
+        raise InputError(
+            f"{store.node_ids.name} has shape {store.node_ids.shape}, but the hops have {store.rows:,} rows. "
+            "Give one id for each row."
+        )
+    return store
+
+
+def _open_own_remote(root: Any, location: str) -> Store:
+    description = root.attrs["hopstream"]
+    durable.require_format(description["format"], FORMAT, location)
+    system, folder = fsspec.url_to_fs(location)
+
+    def member(name: str) -> Matrix:
+        checked = _CheckedStore(root.store)
+        try:
+            checked.blocks = json.loads(system.cat_file(f"{folder}/{name}/{MANIFEST}"))["blocks"]
+        except FileNotFoundError:
+            raise unfinished(location, f"{name}/{MANIFEST} is missing") from None
+        checked.prefix, checked.url = f"{name}/", f"{location}/{name}/"
+        matrix = ZarrMatrix(zarr.open_array(checked, path=name, mode="r"), f"{location}/{name}")
+        matrix.identity = fingerprint({block: fields[1] for block, fields in checked.blocks.items()})
+        return matrix
+
+    return from_members(location, description, member)
+
+
+def _hop_names(root: Any, location: str) -> list[str]:
+    """The one family of arrays whose names differ only in a number, in numeric order: x, x1, x2, x10."""
+    families = defaultdict(list)
+    for name, array in root.arrays():
+        if array.ndim in (2, 3) and not NOT_HOPS.fullmatch(name):
+            families[re.sub(r"[_-]?\d+", "", name)].append(name)
+    likely = [names for names in families.values() if len(names) > 1] or list(families.values())
+    if len(likely) != 1:
+        found = (
+            ", ".join(sorted(name for names in families.values() for name in names)) or "none can be listed"
+        )
+        raise InputError(
+            f"It is unclear which arrays of {location} are the hops ({found}). "
+            "Name them, hop 0 first, as in train.arrays=[x0,x1]."
+        )
+    return sorted(likely[0], key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+
+
+def _hops_of(array: Any, name: str, hop_axis: int | None) -> list[Matrix]:
+    if array.ndim not in (2, 3) or array.dtype.kind not in "biuf" or not array.size:
+        raise InputError(
+            f"{name} is {array.dtype} of shape {array.shape}. Hops are numbers, in two or three dimensions."
+        )
+    if not is_url(name) and (absent := _absent_files(array)):
+        log.warning(
+            "%s lacks %d of its chunks, which read as its fill value, %s. That is right only if its writer "
+            "left out such chunks.",
+            name,
+            absent,
+            array.fill_value,
+        )
+    if array.ndim == 2:
+        return [ZarrMatrix(array, name)]
+    axis = _hop_axis(array, name) if hop_axis is None else hop_axis
+    return [ZarrMatrix(array, name, (axis, index)) for index in range(array.shape[axis])]
+
+
+def _absent_files(array: Any) -> int:
+    expected = math.prod(-(-a // b) for a, b in zip(array.shape, array.shards or array.chunks, strict=True))
+    files = (array.store.root / array.path).rglob("[0-9c]*")
+    return max(0, expected - sum(path.is_file() and path.stat().st_size > 0 for path in files))
+
+
+def _hop_axis(array: Any, name: str) -> int:
+    """The dimension named as hops, or else the shortest if that is one of the first two."""
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS", ())
+    for axis, dimension in enumerate(names):
+        if str(dimension).lower() in HOP_DIMENSIONS:
+            return axis
+    shortest = min(array.shape)
+    if array.shape.count(shortest) > 1 or array.shape[2] == shortest:
+        raise InputError(
+            f"{name} has shape {array.shape}: it is unclear which axis is the hops. Set train.hop_axis."
+        )
+    return array.shape.index(shortest)
+
+
+def _checked(hops: list[Matrix]) -> list[Matrix]:
+    for hop in hops:
+        if hop.shape != hops[0].shape:
+            raise InputError(
+                f"{hop.name} has shape {hop.shape}, but {hops[0].name} has {hops[0].shape}. "
+                "Hops share one shape: name the right arrays in train.arrays."
+            )
+    return hops

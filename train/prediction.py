@@ -1,0 +1,142 @@
+"""Scoring a store's rows with a saved model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+from hopstream.training import exports, needs, saved
+from hopstream.training.defaults import END_TO_END
+from hopstream.training.graph_access import GraphAccess
+from hopstream.training.inputs import Inputs, piece_rows
+from hopstream.training.matrices import RowFunction, spans
+from hopstream.training.problem import how_made, require_graph
+from hopstream.training.settings import TrainSettings
+from hopstream.training.stores import Store, locate, open_store
+
+# A batch of results on its way into a file, and the library that writes it.
+WRITING_BYTES = 64 << 20
+
+
+def saved_settings(workdir: Workdir, model: str | None = None) -> TrainSettings:
+    return TrainSettings(**saved.describe(saved.find_model(workdir, model))["settings"])
+
+
+def predict(
+    workdir: Workdir,
+    output: Path,
+    runtime: Runtime,
+    *,
+    store: str | Path | None = None,
+    model: str | None = None,
+    embeddings: bool = False,
+    graph: GraphAccess | None = None,
+    extra_stores: Sequence[str] = (),
+) -> None:
+    """Write the class and probabilities of every row of `store`, by default the one trained on."""
+    exports.check_output(output)
+    trained = saved.load_model(workdir, model)
+    shape, settings = trained.design.shape, trained.design.settings
+    if embeddings and settings.model in (*END_TO_END, "mlp_ppr"):
+        raise InputError(
+            f"{settings.model} combines no hops, so it has no embeddings. Leave that option out."
+        )
+    stores = _open_stores(workdir, trained, store, extra_stores)
+    if any(output.resolve().is_relative_to(Path(each.location).resolve()) for each in stores):
+        raise InputError(f"{output} is inside the store, which is never written to. Choose another output.")
+    embedded = max(shape.columns, shape.blocks * trained.design.tuning.hidden) if embeddings else 0
+    size = piece_rows(2 * (16 + 2 * shape.classes + embedded))
+
+    def batches(logits_of: RowFunction, embeddings_of: RowFunction) -> Iterator[dict[str, np.ndarray]]:
+        from scipy.special import expit, softmax
+
+        with runtime.progress("Predicting", stores[0].rows, "rows") as advance:
+            for rows in spans(stores[0].rows, size):
+                logits = logits_of(rows)
+                yield {
+                    "node_id": stores[0].ids(rows),
+                    "prediction": _chosen(logits, shape),
+                    "probability": expit(logits) if shape.multilabel else softmax(logits, axis=1),
+                } | ({"embedding": embeddings_of(rows)} if embeddings else {})
+                advance(len(rows))
+
+    with _classifier(trained, stores, workdir, runtime, graph) as functions:
+        exports.export(exports.Predictions(stores[0].rows, trained.class_names, batches(*functions)), output)
+
+
+def predicted_classes(
+    workdir: Workdir, rows: np.ndarray, runtime: Runtime, *, graph: GraphAccess | None = None
+) -> np.ndarray:
+    """The latest model's class for each of `rows`, in their order; if multi-label, 0 or 1 for each task."""
+    trained = saved.load_model(workdir)
+    shape = trained.design.shape
+    ascending, back = np.unique(rows, return_inverse=True)
+    found = [_chosen(np.empty((0, shape.classes)), shape)]
+    with _classifier(trained, _open_stores(workdir, trained, None, ()), workdir, runtime, graph) as (
+        logits,
+        _,
+    ):
+        for piece in spans(len(ascending), piece_rows(shape.classes)):
+            found.append(_chosen(logits(ascending[piece]), shape))
+    return np.concatenate(found)[back]
+
+
+def _chosen(logits: np.ndarray, shape: needs.Shape) -> np.ndarray:
+    return (logits > 0).astype(np.int8) if shape.multilabel else logits.argmax(axis=1).astype(np.int32)
+
+
+def _open_stores(
+    workdir: Workdir, trained: saved.Trained, store: str | Path | None, extra_stores: Sequence[str]
+) -> list[Store]:
+    settings = trained.design.settings
+    locations = [record["location"] or str(workdir.store_path) for record in trained.stores]
+    if extra_stores or (store is not None and locate(store) != locations[0]):
+        if len(extra_stores) != len(locations) - 1:
+            raise InputError(
+                f"The model was trained on {len(locations)} stores, but {1 + len(extra_stores)} are given. "
+                "Give the others, in the same order, as train.extra_stores."
+            )
+        locations = [str(store or locations[0]), *extra_stores]
+    stores = [open_store(location, settings.arrays, settings.hop_axis) for location in locations]
+    for opened, record in zip(stores, trained.stores, strict=True):
+        now, before = how_made(opened), record["propagation"]
+        differences = [f"{opened.width} columns, not {record['width']}"] * (opened.width != record["width"])
+        if now is not None and before is not None:
+            changed = [key for key in before | now if before.get(key) != now.get(key)]
+            differences += [f"{key} {now.get(key)}, not {before.get(key)}" for key in changed]
+        elif now != before:
+            differences.append("only one of the two was made by hopstream")
+        if differences:
+            raise InputError(
+                f"{opened.location} was not made like the store that the model was trained on: "
+                f"{'; '.join(differences)}. Make it with propagate.like={workdir.path}, or train again."
+            )
+        last = record["hops"] if settings.hops is None else settings.hops
+        if settings.model not in ("mlp", "mlp_ppr", *END_TO_END) and len(opened.hops) <= last:
+            raise InputError(
+                f"The model reads hop {last}, but {opened.location} ends at hop {len(opened.hops) - 1}. "
+                f"Make it with propagate.hops={last}."
+            )
+        del opened.hops[last + 1 :]
+    return stores
+
+
+@contextmanager
+def _classifier(
+    trained: saved.Trained, stores: list[Store], workdir: Workdir, runtime: Runtime, graph: GraphAccess | None
+) -> Iterator[tuple[RowFunction, RowFunction]]:
+    """The model's logits and its embeddings, as functions of ascending rows."""
+    design = trained.design
+    require_graph(design.settings, stores[0], graph)
+    inputs = Inputs(stores, design.settings)
+    from hopstream.training.device import torch_session
+    from hopstream.training.replay import replay
+
+    working = needs.working_bytes(design.settings, design.tuning, design.shape, needs.SCORING_ROWS)
+    runtime.working_memory("predicting", working + inputs.reader_memory + WRITING_BYTES)
+    with torch_session(runtime) as device:
+        yield replay(trained, stores[0], inputs, graph, workdir, runtime, device)
