@@ -9,8 +9,7 @@ import numpy as np
 
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.store import SPLITS, HopStore
-from hopstream.training.matrices import Matrix, OwnMatrix, read_all, spans
-from hopstream.training.settings import TrainSettings
+from hopstream.training.matrices import Matrix, OwnMatrix, spans
 
 
 @dataclass(frozen=True)
@@ -107,9 +106,3 @@ def require_same_rows(first: Store, other: Store) -> None:
                 f"Row {rows[at]:,} is node {theirs[at]} in {other.location}, but node {ours[at]} in "
                 f"{first.location}. {remedy}"
             )
-
-
-def store_rows(store: str | Path, settings: TrainSettings | None = None) -> tuple[int, np.ndarray | None]:
-    """How many rows a store has, and their node ids if it records any."""
-    opened = open_store(store, settings.arrays, settings.hop_axis) if settings else open_store(store)
-    return opened.rows, read_all(opened.node_ids) if opened.node_ids else None

@@ -1,0 +1,111 @@
+import csv
+import pickle
+
+import fsspec
+import numpy as np
+import pyarrow.parquet
+import pytest
+import zarr
+from torch.utils.data import DataLoader
+
+from hopstream.storage.errors import DamageError, InputError
+from hopstream.training import HopDataset, Targets
+from hopstream.training.matrices import read_all
+from hopstream.training.prediction import predict
+from hopstream.training.stores import open_store
+
+
+def foreign_group(path, data, zarr_format=3, **layout):
+    group = zarr.create_group(path, zarr_format=zarr_format)
+    for name, hop in zip(("x", "x2", "x10"), data.hops, strict=True):
+        group.create_array(name, data=hop, **layout)
+    group.create_array("y", data=data.labels[:, None].astype(np.float32))
+    for name, rows in zip(("train", "val", "test"), data.splits.values(), strict=True):
+        group.create_array(f"{name}_mask", data=np.isin(np.arange(400), rows))
+    return path
+
+
+@pytest.mark.parametrize(
+    "layout", [{"zarr_format": 2, "chunks": (70, 5)}, {"chunks": (50, 6), "shards": (200, 12)}]
+)
+def test_a_foreign_group_trains_like_ours_and_is_left_alone(layout, data, tmp_path, train):
+    store = foreign_group(tmp_path / "f", data, **layout)
+    before = {path: path.stat().st_mtime_ns for path in store.rglob("*")}
+    assert train(store, model="gbp")["test"] == train(data.write(tmp_path / "s"), model="gbp")["test"]
+    assert before == {path: path.stat().st_mtime_ns for path in store.rglob("*")}
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_one_array_of_three_dimensions(axis, data, tmp_path):
+    zarr.create_array(tmp_path / "f", data=np.stack(data.hops, axis))
+    if axis == 2:
+        with pytest.raises(InputError, match="hop_axis"):
+            open_store(tmp_path / "f")
+    store, rows = open_store(tmp_path / "f", hop_axis=2 if axis == 2 else None), np.array([3, 9, 200])
+    np.testing.assert_array_equal([hop.take(rows) for hop in store.hops], np.array(data.hops)[:, rows])
+
+
+def test_a_lone_array_takes_named_labels_and_refuses_nan(data, tmp_path, train):
+    array = zarr.create_array(tmp_path / "f", data=data.hops[2])
+    targets = Targets(labels=np.array(["a", "b", "c"])[data.labels])
+    assert train(tmp_path / "f", targets=targets)["test"]["mean"] > 0.85
+    array[17, 4] = np.nan
+    with pytest.raises(InputError, match="row 17, column 4"):
+        train(tmp_path / "f", targets=targets)
+
+
+def test_our_store_behind_a_url_is_still_checked(data, tmp_path, train):
+    store, url = data.write(tmp_path / "s"), f"memory://{tmp_path.name}/s"
+    system = fsspec.filesystem("memory")
+    system.put(str(store), url, recursive=True)
+    assert train(url)["test"] == train(store, epochs=15, seed=0, patience=99)["test"]
+    system.rm(f"{url}/node_id/c/0")
+    with pytest.raises(DamageError, match="node_id/c/0 is missing"):
+        read_all(open_store(url).node_ids)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("ours", [True, False])
+def test_the_dataset_works_with_workers(ours, data, tmp_path):
+    store = data.write(tmp_path / "s") if ours else foreign_group(tmp_path / "f", data)
+    dataset, rows = HopDataset(store, "valid", hops=[0, 2]), data.splits["valid"][::-1]
+    batches = list(DataLoader(dataset, 32, sampler=range(99, -1, -1), num_workers=2))
+    np.testing.assert_array_equal(np.concatenate([x for x, _ in batches]), np.stack(data.hops[::2], 1)[rows])
+    np.testing.assert_array_equal(np.concatenate([y for _, y in batches]), data.labels[rows])
+    assert pickle.loads(pickle.dumps(dataset))[0][0].equal(batches[-1][0][-1])
+
+
+def test_predictions_agree_in_every_format_and_hold_no_formula(data, tmp_path, workdir, runtime, train):
+    ids, names = [f"=A{row}" for row in range(400)], ["@x", 'a,"b"', "é"]
+    train(data.write(tmp_path / "s", class_names=names))
+    fresh = data.write(tmp_path / "new", labels=None, splits=None, ids=ids, hops=[*data.hops, data.hops[0]])
+    for suffix in ("csv", "parquet", "zarr", "zarr"):
+        predict(workdir, tmp_path / f"p.{suffix}", runtime, store=fresh, embeddings=True)
+    group, columns = zarr.open_group(tmp_path / "p.zarr"), pyarrow.parquet.read_table(tmp_path / "p.parquet")
+    with (tmp_path / "p.csv").open(encoding="utf-8", newline="") as file:
+        lines = list(csv.DictReader(file))
+    chosen = [names[index] for index in group["prediction"][:]]
+    assert (group["prediction"][:] == data.labels).mean() > 0.85
+    assert columns["node_id"].to_pylist() == group["node_id"][:].tolist() == ids
+    assert columns["prediction"].to_pylist() == chosen
+    assert [(line["node_id"], line["prediction"]) for line in lines] == [
+        (f"'{node}", name.replace("@", "'@")) for node, name in zip(ids, chosen, strict=True)
+    ]
+    np.testing.assert_allclose(
+        [float(line["probability_é"]) for line in lines], group["probability"][:, 2], 1e-6
+    )
+    np.testing.assert_array_equal(group["embedding"][:], data.hops[2])
+
+
+def test_predict_refuses_a_store_made_another_way(data, tmp_path, workdir, runtime, train):
+    store = data.write(tmp_path / "s")
+    train(store, epochs=1)
+    for message, changes in {
+        "method npa, not plain": {"propagation": {"method": "npa"}},
+        "5 columns, not 12": {"hops": [hop[:, :5] for hop in data.hops]},
+        "ends at hop 1": {"hops": data.hops[:2]},
+    }.items():
+        with pytest.raises(InputError, match=message):
+            predict(workdir, tmp_path / "p.csv", runtime, store=data.write(tmp_path / "new", **changes))
+    with pytest.raises(InputError, match="does not hold predictions"):
+        predict(workdir, data.write(tmp_path / "other.zarr"), runtime)
