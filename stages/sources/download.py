@@ -1,14 +1,13 @@
 """Downloads that resume, and that take their name only once they are whole."""
 
+import fcntl
 import logging
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar
-
-from filelock import FileLock
 
 from hopstream.storage import durable
 from hopstream.storage.errors import HopstreamError, InputError
@@ -73,16 +72,21 @@ def download(url: str, target: Path, runtime: Runtime, check: Callable[[Path], o
 
 @contextmanager
 def _exclusively(target: Path) -> Iterator[None]:
-    lock = FileLock(target.with_name(f".{target.name}.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except TimeoutError:
-        log.info("Waiting for another hopstream command that is downloading %s", target)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    """A lock that leaves no file behind in the user's folder."""
+    path = target.with_name(f".{target.name}.lock")
+    while True:
+        with path.open("ab") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                log.info("Waiting for another hopstream command that is downloading %s", target)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if path.exists() and path.stat().st_ino == os.fstat(lock.fileno()).st_ino:
+                try:
+                    yield
+                finally:
+                    path.unlink()
+                return
 
 
 class _Transfer:
@@ -135,22 +139,26 @@ def _copy_body(response: "requests.Response", file: IO[bytes], advance: Callable
         advance(len(piece))
 
 
-def read_range(url: str, span: str) -> tuple[bytes | None, int | None]:
-    """The bytes of an HTTP range such as `0-99`, or None if the server has no ranges, and the file's length."""
+def remote_length(url: str) -> int | None:
+    """The length of a file on a server, if the server tells."""
 
-    def attempt() -> tuple[bytes | None, int | None]:
-        with _request(url, span) as response:
-            return response.content if response.status_code == 206 else None, _whole_length(response)
+    def attempt() -> int | None:
+        # Signed addresses often allow nothing but GET.
+        with suppress(InputError), _request(url, None, "HEAD") as response:
+            if length := _whole_length(response):
+                return length
+        with _request(url, "0-0") as response:
+            return _whole_length(response)
 
     return _with_retries(url, attempt, lambda: 0)
 
 
-def _request(url: str, span: str | None) -> "requests.Response":
+def _request(url: str, span: str | None, method: str = "GET") -> "requests.Response":
     import requests
 
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={span}"} if span else {})
     try:
-        response = requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS)
+        response = requests.request(method, url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS)
     except ValueError:
         raise InputError(
             f"{url} is not an http:// or https:// address. Correct source.url; for files that you "

@@ -3,7 +3,7 @@
 import difflib
 
 from hopstream.stages.sources.base import Rows, Source
-from hopstream.stages.sources.datasets import geom_gcn, planetoid, ppnp
+from hopstream.stages.sources.datasets import geom_gcn, ogb, planetoid, ppnp
 from hopstream.stages.sources.settings import SourceSettings
 from hopstream.storage.errors import InputError
 
@@ -11,12 +11,14 @@ READERS: dict[str, type] = {
     **dict.fromkeys(planetoid.PUBLISHED, planetoid.Planetoid),
     **dict.fromkeys(geom_gcn.PUBLISHED, geom_gcn.GeomGcn),
     **dict.fromkeys(ppnp.PUBLISHED, ppnp.Ppnp),
+    **dict.fromkeys(ogb.PUBLISHED, ogb.Ogb),
 }
 
 
 def named_source(settings: SourceSettings, features: Rows | None = None) -> Source:
     """The data set that `settings` names, with the user's `features`, if any, in place of its own."""
     names = {name.lower(): name for name in READERS}
+    names |= {short.removeprefix("ogbn-"): name for short, name in names.items()}
     wanted = str(settings.dataset).lower()
     if wanted not in names:
         nearest = difflib.get_close_matches(wanted, names, n=1, cutoff=0.5)

@@ -53,5 +53,5 @@ class NamedSource:
         """Name the file that a failed download was to supply."""
         try:
             yield
-        except (DownloadError, InputError) as error:
+        except (DownloadError, InputError, OSError) as error:
             raise InputError(f"{self.name} needs {path}, which is missing. {error}") from None

@@ -1,0 +1,244 @@
+"""OGB's node property prediction sets, read in place from their archive or folder."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.sources import download
+from hopstream.stages.sources.arrays import MemoryRows, PairEdges
+from hopstream.stages.sources.base import Dataset, Rows, Sizes
+from hopstream.stages.sources.datasets.named import NamedSource
+from hopstream.stages.sources.datasets.ogb_csv import CsvMember
+from hopstream.stages.sources.datasets.ogb_files import Archive, Files, Folder
+from hopstream.stages.sources.datasets.ogb_layouts import CsvLayout, NpzLayout, Table
+from hopstream.stages.sources.datasets.ogb_reads import Reads
+from hopstream.stages.sources.datasets.ogb_sets import ORIGIN, PUBLISHED, SPLITS
+from hopstream.stages.sources.settings import SourceSettings
+from hopstream.stages.sources.zipstream import STREAM_MEMORY
+from hopstream.storage.errors import InputError
+from hopstream.storage.rows import rebatch
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+
+log = logging.getLogger("hopstream")
+
+FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+class Ogb(NamedSource):
+    def __init__(self, name: str, settings: SourceSettings, replacement: Rows | None) -> None:
+        super().__init__(name, settings, replacement)
+        self.published = PUBLISHED[name]
+        self.members = {"edges": self.published.edges, "labels": self.published.labels}
+        if replacement is None:
+            if self.published.features is None:
+                raise InputError(
+                    f"{name} has no node features. Set source.features to a file with a row for each of "
+                    f"its {self.published.sizes.nodes:,} nodes."
+                )
+            self.members["features"] = self.published.features
+        self.target = settings.root / f"{self.published.archive}.zip"
+        self.url = settings.url or f"{ORIGIN}/{self.target.name}"
+        if self.url.endswith("/"):
+            self.url += self.target.name
+        self._opened: _Opened | None = None
+
+    def is_archive(self, path: Path) -> bool:
+        return path.suffix.lower() == ".zip"
+
+    def sizes(self) -> Sizes:
+        opened = self._open_if_present()
+        sizes = self._stored_sizes(opened) if opened else self._estimated_sizes
+        splits_held = (sizes.split_rows or sizes.nodes) * np.dtype(np.int64).itemsize
+        edges = sizes.edges * (2 if self.published.undirected else 1)
+        sizes = replace(sizes, edges=edges, reader_memory=STREAM_MEMORY + splits_held)
+        return self.with_replacement_width(sizes)
+
+    def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
+        if not self._open_if_present():
+            download.download(
+                self.url, self.target, runtime, lambda path: self._check_download(path, runtime)
+            )
+        opened = self._open_if_present()
+        assert opened
+        opened.layout.settle(workdir, patient=True)
+        dataset = self._dataset(opened, workdir)
+        self._warn_unless_published(opened)
+        return dataset
+
+    def peek(self, workdir: Workdir) -> Dataset | None:
+        opened = self._open_if_present()
+        if opened and opened.layout.settle(workdir, patient=False):
+            return self._dataset(opened, workdir)
+        return None
+
+    def _open_if_present(self) -> "_Opened | None":
+        if self._opened is None and (files := self._find()):
+            layout = NpzLayout if self.published.binary else CsvLayout
+            splits = {name: CsvMember(files, self.published.split(name)).column() for name in SPLITS}
+            self._opened = _Opened(files, layout(files, self.published, self.members), splits)
+        return self._opened
+
+    def _find(self) -> Files | None:
+        root, stem = self.settings.root, self.name.replace("-", "_")
+        names = (stem, f"{stem}_pyg", f"{stem}_dgl", self.name, self.published.archive)
+        places = [root, *(parent / name for parent in (root, root / "ogb") for name in names)]
+        folders = [Folder(place) for place in places if Folder(place).has(self.published.labels)]
+        for folder in folders:
+            if not self._lacking(folder):
+                return folder
+        for path in (root, *(place / self.target.name for place in (*places, root / "ogb"))):
+            if path.is_file():
+                return self._complete(Archive(path, self.published.edges), path)
+        if self.is_archive(root) and not root.exists():
+            raise InputError(f"source.root: {root} does not exist. Check the path.")
+        # Someone who has most of the files has not asked for a download of up to 60 GB.
+        return self._complete(folders[0], folders[0].path) if folders and not self.settings.url else None
+
+    def _lacking(self, files: Files) -> list[str]:
+        needed = {*self.members.values(), *self.published.counts, *map(self.published.split, SPLITS)}
+        return sorted(member for member in needed if not files.has(member))
+
+    def _complete(self, files: Files, place: object) -> Files:
+        if lacking := self._lacking(files):
+            raise InputError(
+                f"{place} is incomplete or is not {self.name}: it lacks {', '.join(lacking)}. Supply what is "
+                "missing, or download a whole copy into another source.root."
+            )
+        return files
+
+    def _check_download(self, path: Path, runtime: Runtime) -> None:
+        shown_as = f"the archive at {self.url}"
+        archive = Archive(path, self.published.edges, shown_as)
+        archive.check(runtime)
+        self._complete(archive, shown_as)
+
+    @cached_property
+    def _estimated_sizes(self) -> Sizes:
+        """The published sizes; for a mirror, in proportion to its archive's length."""
+        sizes, whole = self.published.sizes, self.published.archive_bytes
+        length = (self.settings.url and download.remote_length(self.url)) or whole
+        share = 1.0 if 0.9 < length / whole < 1.1 else length / whole
+
+        def scaled(count: int) -> int:
+            return max(1, round(count * share))
+
+        return replace(
+            sizes,
+            nodes=scaled(sizes.nodes),
+            edges=scaled(sizes.edges),
+            split_rows=sizes.split_rows and scaled(sizes.split_rows),
+            download_bytes=max(0, length - download.bytes_fetched(self.target)),
+            edge_scratch_bytes=scaled(sizes.edges) * 4 if self.published.binary else 0,
+            exact=False,
+        )
+
+    def _stored_sizes(self, opened: "_Opened") -> Sizes:
+        headers = opened.layout.headers
+        nodes, *tasks = headers["labels"].shape
+        return Sizes(
+            nodes=nodes,
+            edges=headers["edges"].shape[0],
+            width=headers["features"].shape[1] if "features" in headers else 0,
+            classes=self.published.sizes.classes,
+            tasks=tasks[0] if tasks else 1,
+            split_rows=sum(map(len, opened.splits.values())),
+            staged_bytes=opened.layout.feature_scratch_bytes,
+            edge_scratch_bytes=opened.layout.edge_scratch_bytes,
+            exact=opened.layout.exact,
+        )
+
+    def _dataset(self, opened: "_Opened", workdir: Workdir) -> Dataset:
+        nodes = opened.layout.headers["labels"].shape[0]
+
+        def rows(part: str, plausible: Callable[[np.ndarray], bool]) -> Rows:
+            table, header = opened.layout.table(part, workdir), opened.layout.headers[part]
+            reads = Reads(workdir, opened.files, table.member, part)
+            return _CheckedRows(
+                table, reads, header.shape, np.dtype(header.dtype).newbyteorder("="), plausible
+            )
+
+        pairs = rows("edges", lambda ids: _within(ids, 0, nodes - 1))
+        return Dataset(
+            nodes=nodes,
+            edges=PairEdges(_BothWays(pairs) if self.published.undirected else pairs),
+            features=self.checked_replacement(nodes)
+            or rows("features", lambda values: _within(values, -FLOAT16_MAX, FLOAT16_MAX)),
+            labels=rows("labels", self._are_classes),
+            splits={
+                name: MemoryRows(opened.files.name(self.published.split(name)), members)
+                for name, members in opened.splits.items()
+            },
+            description={"name": self.name, "metric": self.published.metric, "evaluator": self.name},
+        )
+
+    def _are_classes(self, labels: np.ndarray) -> bool:
+        return bool(np.isin(labels[~np.isnan(labels)], np.arange(self.published.sizes.classes)).all())
+
+    def _warn_unless_published(self, opened: "_Opened") -> None:
+        found, published = self._stored_sizes(opened), self.published.sizes
+        if (found.nodes, found.edges) != (published.nodes, published.edges):
+            log.warning(
+                f"{opened.files.path} has {found.nodes:,} nodes and {found.edges:,} edges, but the published "
+                f"{self.name} has {published.nodes:,} and {published.edges:,}. Scores will not be comparable."
+            )
+        if opened.files.has(f"{self.published.splits}/split_dict.pt"):
+            log.warning(
+                "%s has a split_dict.pt, which is ignored: the CSV splits are used.", opened.files.path
+            )
+
+
+def _within(values: np.ndarray, low: float, high: float) -> bool:
+    return bool(low <= values.min().item() and values.max().item() <= high)
+
+
+@dataclass(frozen=True)
+class _Opened:
+    files: Files
+    layout: CsvLayout | NpzLayout
+    splits: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _CheckedRows:
+    table: Table
+    reads: Reads
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    plausible: Callable[[np.ndarray], bool]
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @property
+    def identity(self) -> Any:
+        return self.reads.identity | {"shape": list(self.shape)}
+
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        return self.reads.checked(self.table.batches(start, size), self.plausible, self.table.verify)
+
+
+class _BothWays:
+    """Each pair followed by its reverse, so that every `graph.direction` sees an undirected graph."""
+
+    def __init__(self, pairs: Rows) -> None:
+        self.pairs = pairs
+        self.name = pairs.name
+        self.identity = pairs.identity | {"reverses": True}
+        self.shape = (2 * pairs.shape[0], 2)
+        self.dtype = pairs.dtype
+
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        def doubled() -> Iterator[np.ndarray]:
+            skip = start % 2
+            for pairs in self.pairs.batches(start // 2, max(1, size // 2)):
+                yield pairs[:, [0, 1, 1, 0]].reshape(-1, 2)[skip:]
+                skip = 0
+
+        return rebatch(doubled(), size)

@@ -1,0 +1,148 @@
+"""An OGB data set's files, in the published zip or in the folder unpacked from it. Both are only read."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from hopstream.stages.sources import zipstream
+from hopstream.stages.sources.arrays import read_npy_header
+from hopstream.stages.sources.base import file_identity
+from hopstream.stages.sources.zipstream import ArchiveError
+from hopstream.storage.runtime import Runtime
+
+TAIL_BYTES = 1 << 16
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: str
+
+    @classmethod
+    def read(cls, file: Any, name: str) -> "Header":
+        shape, fortran, dtype = read_npy_header(file, name)
+        return cls(shape, fortran and len(shape) == 2 and min(shape) > 1, dtype.str)
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+def _copy_stamp(path: Path) -> list[int]:
+    # The inode too, because wget and rsync give a fresh copy the old one's time.
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ino]
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def has(self, member: str) -> bool:
+        return (self.path / member).is_file()
+
+    def name(self, member: str) -> str:
+        return str(self.path / member)
+
+    def size(self, member: str) -> int:
+        return file_identity(self.path / member)["bytes"]
+
+    def contents(self, member: str) -> str:
+        """Stands for what a member should hold. Gzip and zip files both keep their CRCs at the end."""
+        with (self.path / member).open("rb") as file:
+            file.seek(max(0, self.size(member) - TAIL_BYTES))
+            return f"{self.size(member)}-{xxhash.xxh3_64_hexdigest(file.read())}"
+
+    def copy(self, member: str) -> list[int]:
+        """Tells this copy of a member from another, which may be damaged differently."""
+        return _copy_stamp(self.path / member)
+
+    def pieces(self, member: str) -> Iterator[bytes]:
+        with (self.path / member).open("rb") as file:
+            yield from zipstream.pieces_of(file)
+
+    def array_pieces(self, member: str, key: str, last: bool = False) -> Iterator[bytes]:
+        """The .npy file of one array in an .npz."""
+        return zipstream.read_ahead(self._array_pieces(member, key))
+
+    def headers(self, member: str, keys: list[str], patience: float) -> dict[str, Header]:
+        name = self.name(member)
+        return {key: Header.read(zipstream.as_file(self._array_pieces(member, key)), name) for key in keys}
+
+    def _array_pieces(self, member: str, key: str) -> Iterator[bytes]:
+        path = self.path / member
+        with zipstream.open_zip(path, path) as archive:
+            if f"{key}.npy" not in archive.namelist():
+                raise ArchiveError(path, "incomplete or corrupt", f"it has no {key}.npy")
+        return zipstream.member_pieces(path, f"{key}.npy", path)
+
+
+class Archive:
+    """The same interface as `Folder`. `landmark` is a member by which the top folder is recognised."""
+
+    def __init__(self, path: Path, landmark: str, shown_as: str | None = None) -> None:
+        self.path = path
+        self.shown_as = shown_as or str(path)
+        with zipstream.open_zip(path, self.shown_as) as archive:
+            listed = archive.infolist()
+        tops = (item.filename.removesuffix(landmark) for item in listed if item.filename.endswith(landmark))
+        top = min(tops, key=len, default="")
+        self._members = {item.filename.removeprefix(top): item for item in listed}
+        self._npz: dict[str, zipstream.ForwardZip] = {}
+
+    def has(self, member: str) -> bool:
+        return member in self._members
+
+    def name(self, member: str) -> str:
+        return f"{member} in {self.shown_as}"
+
+    def size(self, member: str) -> int:
+        return self._members[member].file_size
+
+    def contents(self, member: str) -> str:
+        return f"{self.size(member)}-{self._members[member].CRC:08x}"
+
+    def copy(self, member: str) -> list[int]:
+        return _copy_stamp(self.path)
+
+    def pieces(self, member: str) -> Iterator[bytes]:
+        return zipstream.member_pieces(self.path, self._members[member].filename, self.name(member))
+
+    def array_pieces(self, member: str, key: str, last: bool = False) -> Iterator[bytes]:
+        """`last` says that no later array of this .npz will be asked for."""
+        if member not in self._npz:
+            self._npz[member] = zipstream.ForwardZip(lambda: self.pieces(member), self.name(member))
+        return self._npz[member].pieces(f"{key}.npy", to_the_end=last)
+
+    def headers(self, member: str, keys: list[str], patience: float) -> dict[str, Header]:
+        """The headers that can be reached by inflating no more than `patience` bytes."""
+        name, found = self.name(member), {}
+        stream = zipstream.streamed_members(self.pieces(member), name)
+        for file, run in itertools.groupby(stream, itemgetter(0)):
+            key, pieces = file.removesuffix(".npy"), map(itemgetter(1), run)
+            if key in keys:
+                found[key] = Header.read(zipstream.as_file(pieces), name)
+                if len(found) == len(keys) or found[key].bytes > patience:
+                    return found
+            for piece in pieces:
+                patience -= len(piece)
+                if patience < 0:
+                    return found
+        absent = next(key for key in keys if key not in found)
+        raise ArchiveError(name, "incomplete or corrupt", f"it has no {absent}.npy")
+
+    def check(self, runtime: Runtime) -> None:
+        """Test the CRC of every member."""
+        with runtime.progress("check archive", sum(map(self.size, self._members)), "B") as advance:
+            for member in self._members:
+                for piece in self.pieces(member):
+                    advance(len(piece))
+
+
+Files = Folder | Archive

@@ -1,0 +1,130 @@
+"""The arrays in OGB's deflated .npz files, streamed in whichever memory order they were saved."""
+
+import io
+import logging
+import math
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hopstream.stages.sources import zipstream
+from hopstream.stages.sources.arrays import FileRows
+from hopstream.stages.sources.base import file_identity
+from hopstream.stages.sources.datasets.ogb_files import Files, Header
+from hopstream.storage import durable
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import MIB, show_bytes
+
+log = logging.getLogger("hopstream")
+
+SPOOLED_ID = np.dtype(np.uint32)
+SPOOL_ROWS = 1 << 17
+# A wait shorter than this much inflating is not worth a message.
+NOTICEABLE_BYTES = 512 * MIB
+
+
+@dataclass(frozen=True)
+class NpzArray:
+    """`expected` may be an assumption. If it proves wrong, `on_surprise` is given the real header."""
+
+    files: Files
+    member: str
+    key: str
+    expected: Header
+    scratch: Path
+    on_surprise: Callable[[str, Header], None]
+
+    @property
+    def name(self) -> str:
+        return f"{self.key} of {self.files.name(self.member)}"
+
+    def verify(self) -> None:
+        zipstream.drain(self.files.array_pieces(self.member, self.key))
+
+    def rows(self, start: int, size: int) -> Iterator[np.ndarray]:
+        file, header = self._open(last=True)
+        if header.fortran:
+            yield from self._transposed_rows(file, header, start, size)
+        else:
+            yield from self._values(file, header.shape, start, size)
+        zipstream.drain(zipstream.pieces_of(file))
+
+    def pairs(self, nodes: int, start: int, size: int) -> Iterator[np.ndarray]:
+        """The columns of a (2, edges) array, as rows of source and target."""
+        file, header = self._open(last=False)
+        if header.fortran:
+            yield from self._values(file, header.shape[::-1], start, size)
+        else:
+            yield from self._joined_halves(file, nodes, start, size)
+        zipstream.drain(zipstream.pieces_of(file))
+
+    def _open(self, last: bool) -> tuple[io.BufferedReader, Header]:
+        file = zipstream.as_file(self.files.array_pieces(self.member, self.key, last))
+        header = Header.read(file, self.name)
+        if (header.shape, header.dtype) != (self.expected.shape, self.expected.dtype):
+            self.on_surprise(self.key, header)
+            raise InputError(
+                f"{self.name} is {header.shape} of {np.dtype(header.dtype)}, but the run was planned for "
+                f"{self.expected.shape} of {np.dtype(self.expected.dtype)}. Run again to plan for it."
+            )
+        return file, header
+
+    def _values(
+        self, file: io.BufferedReader, shape: tuple[int, ...], start: int, size: int
+    ) -> Iterator[np.ndarray]:
+        dtype = np.dtype(self.expected.dtype)
+        skipped = min(start, shape[0]) * math.prod(shape[1:]) * dtype.itemsize
+        if skipped > NOTICEABLE_BYTES:
+            log.info("Passing over the %s of %s that is already done", show_bytes(skipped), self.name)
+        for done in range(0, skipped, MIB):
+            file.read(min(MIB, skipped - done))
+        for first in range(start, shape[0], size):
+            batch = np.empty((min(size, shape[0] - first), *shape[1:]), dtype)
+            if file.readinto(batch.reshape(-1).view(np.uint8).data) != batch.nbytes:
+                raise zipstream.ArchiveError(self.name, "truncated", "it is shorter than its header says")
+            yield batch.astype(dtype.newbyteorder("="), copy=False)
+
+    def _joined_halves(
+        self, file: io.BufferedReader, nodes: int, start: int, size: int
+    ) -> Iterator[np.ndarray]:
+        """In C order all sources come before the first target, so they wait on disk, in 32 bits."""
+        half = self.expected.shape[1:]
+        if self.expected.bytes > NOTICEABLE_BYTES:
+            log.info("Reading the sources of %s, which come before all the targets", self.name)
+        durable.make_folder(self.scratch)
+        with tempfile.TemporaryFile(dir=self.scratch) as spool:
+            for sources in self._values(file, half, start, SPOOL_ROWS):
+                if (outside := sources[(sources < 0) | (sources >= nodes)]).size:
+                    raise InputError(
+                        f"{self.name} names node {outside[0]}, but the nodes are 0 to {nodes - 1:,}. "
+                        "Replace it with the file that OGB publishes."
+                    )
+                spool.write(sources.astype(SPOOLED_ID).data)
+            spool.seek(0)
+            for targets in self._values(file, half, start, size):
+                pairs = np.empty((len(targets), 2), np.int64, order="F")
+                pairs[:, 0] = np.frombuffer(spool.read(len(targets) * SPOOLED_ID.itemsize), SPOOLED_ID)
+                pairs[:, 1] = targets
+                yield pairs
+
+    def _transposed_rows(
+        self, file: io.BufferedReader, header: Header, start: int, size: int
+    ) -> Iterator[np.ndarray]:
+        """In Fortran order no row is complete before the last column, so the array waits on disk."""
+        durable.make_folder(self.scratch)
+        if shutil.disk_usage(self.scratch).free < header.bytes:
+            raise InputError(
+                f"{self.name} is stored by column and needs {show_bytes(header.bytes)} of scratch space in "
+                f"{self.scratch}. Free that much, or set workdir to a larger disk."
+            )
+        with tempfile.NamedTemporaryFile(dir=self.scratch) as spool:
+            for values in self._values(file, (math.prod(header.shape),), 0, SPOOL_ROWS):
+                spool.write(values.data)
+            spool.flush()
+            zipstream.drain(zipstream.pieces_of(file))
+            path, dtype = Path(spool.name), np.dtype(header.dtype).newbyteorder("=")
+            yield from FileRows(path, header.shape, dtype, True, 0, file_identity(path)).batches(start, size)
