@@ -1,0 +1,178 @@
+"""Charts as inline SVG. Whatever text they are given is shown as it is, never as mathtext."""
+
+import io
+import re
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib.style
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+
+BLUE, ORANGE, GREY, PALE = "#2563a8", "#c2570c", "#667085", "#eceef1"
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "hopstream",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": PALE,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.markersize": 3.5,
+}
+MOST_MARKERS = 30
+MOST_TICKS = 12
+MOST_CURVE_POINTS = 400
+MOST_CURVES = 10
+Arguments = ParamSpec("Arguments")
+
+
+def chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, Markup]:
+    @wraps(draw)
+    def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> Markup:
+        text = io.StringIO()
+        with matplotlib.style.context(["default", STYLE]):
+            figure = Figure((4.4, 2.7), layout="constrained")
+            axes = figure.subplots()
+            draw(axes, *arguments, **options)
+            if axes.get_legend_handles_labels()[0]:
+                figure.legend(loc="outside upper right", ncols=4, columnspacing=1, handlelength=1.4)
+            figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+        svg = text.getvalue()
+        # Groups are numbered alike in every chart, and a page may use an id only once.
+        return Markup(re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :]))
+
+    return as_svg
+
+
+def _count_axis(axes: Axes, name: str, first: int, last: int) -> None:
+    axes.set_xlabel(name)
+    axes.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    axes.set_xlim(first - 0.5, last + 0.5)
+
+
+def _log_axis(axes: Axes) -> None:
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _percent(share: float, position: int) -> str:
+    return f"{round(100 * share, 4):g}%"
+
+
+def _marker(points: int) -> str:
+    return "o" if points <= MOST_MARKERS else ""
+
+
+def _shade(axes: Axes, pruned: Sequence[int]) -> None:
+    if pruned:
+        axes.axvspan(pruned[0] - 0.5, pruned[-1] + 0.5, color=PALE, zorder=0, label="pruned")
+
+
+@chart
+def degrees(axes: Axes, names: list[str], counts: list[int]) -> None:
+    axes.bar(range(len(counts)), counts, color=BLUE)
+    step = -(-len(names) // MOST_TICKS)
+    axes.set_xticks(
+        range(0, len(names), step), names[::step], rotation=40, ha="right", rotation_mode="anchor"
+    )
+    axes.set(xlabel="Neighbours", ylabel="Nodes")
+    if max(counts) > 100 * min(filter(None, counts)):
+        _log_axis(axes)
+        axes.set_ylim(bottom=0.5)
+    else:
+        axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.yaxis.set_major_formatter(EngFormatter())
+
+
+@chart
+def spread(
+    axes: Axes,
+    hops: list[int],
+    percentiles: np.ndarray,
+    name: str,
+    pruned: Sequence[int] = (),
+    limits: tuple[float, float] | None = None,
+) -> None:
+    # A single hop would give bands without width.
+    at = hops if len(hops) > 1 else [hops[0] - 0.1, hops[0] + 0.1]
+    bands = np.broadcast_to(percentiles, (len(at), 5)).T
+    axes.plot(hops, percentiles[:, 2], color=BLUE, marker=_marker(len(hops)), label="median")
+    axes.fill_between(at, bands[1], bands[3], color=BLUE, alpha=0.3, linewidth=0, label="25–75%")
+    axes.fill_between(at, bands[0], bands[4], color=BLUE, alpha=0.13, linewidth=0, label="5–95%")
+    _shade(axes, pruned)
+    _count_axis(axes, "Hop", hops[0], hops[-1])
+    axes.set_ylabel(name)
+    if limits:
+        axes.set_ylim(limits)
+    elif percentiles.min() > 0 and percentiles.max() > 100 * percentiles.min():
+        _log_axis(axes)
+
+
+@chart
+def shares(axes: Axes, hops: list[int], values: np.ndarray, pruned: Sequence[int]) -> None:
+    axes.plot(hops, values, color=BLUE, marker=_marker(len(hops)))
+    _shade(axes, pruned)
+    _count_axis(axes, "Hop", hops[0], hops[-1])
+    axes.set(ylabel="Share of nodes", ylim=(-0.02, 1.03))
+    axes.yaxis.set_major_formatter(_percent)
+
+
+@chart
+def first_hops(axes: Axes, counts: np.ndarray) -> None:
+    """The last count is of the nodes that never got there."""
+    last, values = len(counts) - 1, counts / counts.sum()
+    axes.bar(range(1, last + 1), values[:-1], color=BLUE)
+    beyond, width = last + max(1, last / 7), max(0.8, last / 25)
+    axes.bar([beyond], values[-1:], width, color=GREY)
+    locator = MaxNLocator(10, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+    ticks = sorted({1, *(int(tick) for tick in locator.tick_values(0, last) if 1 <= tick <= last)})
+    axes.set_xticks([*ticks, beyond], [*map(str, ticks), "not yet"])
+    axes.set(xlabel="Hop", ylabel="Share of nodes")
+    axes.yaxis.set_major_formatter(_percent)
+
+
+@chart
+def margins(axes: Axes, by_hop: dict[int, float | None], plain: float, last: int) -> None:
+    values = np.array(list(by_hop.values()), float)
+    if by_hop:
+        axes.plot(list(by_hop), values, color=BLUE, marker="o", label="with attention")
+    axes.axhline(plain, color=ORANGE, linestyle="--", label="without attention")
+    axes.axhline(0, color=GREY, linewidth=0.6)
+    _count_axis(axes, "Hop", 1, last)
+    if by_hop and (np.abs(values) > 100).any():
+        axes.set_yscale("symlog")
+        axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_ylabel("Margin")
+
+
+@chart
+def curves(axes: Axes, runs: list[dict[str, Any]], best: int, key: str, name: str) -> None:
+    shown = [*[run for run in range(len(runs)) if run != best][: MOST_CURVES - 1], best]
+    kept = runs[best]["best_epoch"]
+    for run in shown:
+        values = np.array(runs[run][key], float)
+        epochs = np.linspace(1, len(values), min(len(values), MOST_CURVE_POINTS)).round().astype(int)
+        epochs = np.union1d(epochs, [min(runs[run]["best_epoch"], len(values)) or 1])
+        style: dict[str, Any] = {"color": BLUE} if run == best else {"color": GREY, "alpha": 0.4, "lw": 0.8}
+        label = "saved run" if run == best else "other runs" if run == shown[0] else None
+        axes.plot(epochs, values[epochs - 1], marker=_marker(len(values)), label=label, **style)
+    axes.axvline(kept, color=ORANGE, linestyle="--", linewidth=1, label="saved epoch")
+    for index, end in enumerate(np.cumsum(runs[best]["stage_epochs"])[:-1]):
+        axes.axvline(end + 0.5, color=GREY, linestyle=":", label=None if index else "new stage")
+    axes.set(xlabel="Epoch", ylabel=name)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    if key == "valid":
+        axes.yaxis.set_major_formatter(_percent)

@@ -1,0 +1,147 @@
+"""Homophily, attention factors and the Edge Weight Margin, from seeded samples of edges."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hopstream.reporting.subject import KeptRows, Subject
+from hopstream.stages.graph.build import Graph
+from hopstream.stages.propagation import margin
+from hopstream.stages.propagation.operator import rule_of
+from hopstream.stages.sampling import SEED, sample_edges
+from hopstream.storage.csr import Window
+from hopstream.storage.rows import RowArray
+
+MOST_EDGES = 1 << 15
+# Edges times columns in one sample, which bounds the rows held.
+SAMPLE_VALUES = 1 << 24
+MOST_MEASURED_HOPS = 24
+PERCENTILES = (5, 25, 50, 75, 95)
+
+
+@dataclass(frozen=True)
+class Sample:
+    edges: Window
+    rows: np.ndarray  # of the hops, ascending: every end, once
+    left: np.ndarray  # each edge's ends, as positions in `rows`
+    right: np.ndarray
+    complete: bool  # whether it holds every edge that it could have drawn
+
+    def __len__(self) -> int:
+        return len(self.left)
+
+
+@dataclass(frozen=True)
+class Attention:
+    hops: list[int]
+    factors: np.ndarray  # (hop, PERCENTILES)
+    median_distance: float  # between the input features of neighbours that differ; 0 if none do
+    sample: Sample
+
+
+@dataclass(frozen=True)
+class Agreement:
+    homophily: float
+    chance: float
+    multilabel: bool
+    plain_margin: float | None
+    margins: dict[int, float | None]  # by the hop that the step makes
+    sample: Sample
+
+
+def study_edges(subject: Subject) -> tuple[Attention | None, Agreement | None]:
+    """Each is None if no edge qualifies; the first also if no step has local attention."""
+    graph, kept, labels = subject.graph(), subject.kept(), subject.labels()
+    width = max(subject.hops[0].shape[1], labels.shape[1] if labels and labels.shape[1:] else 1)
+    count = max(16, min(MOST_EDGES, SAMPLE_VALUES // width))
+    attends = "similarity" in subject.propagation and len(subject.hops) > 1
+    general = _sample(graph, kept, kept.mask, count) if attends else None
+    labelled = None
+    if labels is not None:
+        among = _labelled_nodes(labels, kept)
+        labelled = general if among is kept.mask and attends else _sample(graph, kept, among, count)
+
+    hops, rule = measured_hops(len(subject.hops) - 1), rule_of(subject.propagation)
+    factors: dict[int, np.ndarray] = {}
+    spreads, median_distance = [], 0.0
+    for hop in hops if general else ():
+        assert general is not None
+        distances, cosines = _compare(subject.hops[hop - 1], general)
+        factors[hop] = margin.attention_factors(rule, distances, cosines)
+        spreads.append(np.percentile(factors[hop], PERCENTILES))
+        if hop == 1 and distances.any():
+            median_distance = float(np.median(distances[distances > 0]))
+        if labelled and labelled is not general:
+            factors[hop] = margin.attention_factors(rule, *_compare(subject.hops[hop - 1], labelled))
+    attention = Attention(hops, np.array(spreads), median_distance, general) if general else None
+    if labels is None or not labelled:
+        return attention, None
+    settings = subject.propagation
+    weights = margin.normalised_weights(graph, labelled.edges, settings["r"], settings["self_loops"])
+    return attention, _agreement(labels, labelled, weights, factors)
+
+
+def measured_hops(last: int) -> list[int]:
+    """Every hop, or the first ones and ever fewer after them."""
+    if last <= MOST_MEASURED_HOPS:
+        return list(range(1, last + 1))
+    half = MOST_MEASURED_HOPS // 2
+    return sorted({*range(1, half + 1), *np.geomspace(half, last, half + 1).round().astype(int).tolist()})
+
+
+def _labelled_nodes(labels: RowArray, kept: KeptRows) -> np.ndarray | None:
+    """A mask of the labelled kept nodes: `kept.mask` itself if that is all of them."""
+    known = np.empty(len(labels), np.bool_)
+    for chunk in range(labels.chunks):
+        values = labels.read_chunk(chunk)
+        known[slice(*labels.chunk_rows(chunk))] = (values >= 0).reshape(len(values), -1).any(axis=1)
+    if known.all():
+        return kept.mask
+    if kept.mask is None:
+        return known
+    among = np.zeros(len(kept.mask), np.bool_)
+    among[kept.mask] = known
+    return among
+
+
+def _sample(graph: Graph, kept: KeptRows, among: np.ndarray | None, count: int) -> Sample:
+    edges = sample_edges(graph.csr, count, among)
+    nodes, ends = np.unique(np.concatenate([edges.rows, edges.columns]), return_inverse=True)
+    complete = len(edges.rows) == graph.csr.entries or (among is not None and len(edges.rows) < count)
+    left, right = np.split(ends, 2)
+    return Sample(edges, kept.rows_of(nodes), left, right, complete)
+
+
+def _compare(hop: RowArray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Reads only the sampled rows. Checksums would take the whole hop, so the check is the quick one."""
+    if damage := hop.damage():
+        raise damage[0]
+    values = np.empty((len(sample.rows), hop.shape[1]), hop.dtype)
+    bounds = np.searchsorted(sample.rows, np.arange(hop.chunks + 1) * hop.height)
+    for chunk in np.flatnonzero(np.diff(bounds)).tolist():
+        with (hop.path / hop.chunk_name(chunk)).open("rb", buffering=0) as file:
+            for index in range(bounds[chunk], bounds[chunk + 1]):
+                file.seek((sample.rows[index] - chunk * hop.height) * hop.row_bytes)
+                file.readinto(values[index].view(np.uint8).data)
+    return margin.compare_ends(values, sample.left, sample.right)
+
+
+def _agreement(
+    labels: RowArray, sample: Sample, weights: np.ndarray, factors: dict[int, np.ndarray]
+) -> Agreement:
+    values = labels.take(sample.rows)
+    left, right = values[sample.left], values[sample.right]
+    same = margin.same_label(left, right)
+    if values.ndim == 1:
+        shares = [np.bincount(ends, minlength=values.max() + 1) / len(ends) for ends in (left, right)]
+        chance = shares[0] @ shares[1]
+    else:
+        chance = margin.same_label(left, np.random.default_rng(SEED).permutation(right)).mean()
+    return Agreement(
+        float(same.mean()),
+        float(chance),
+        values.ndim == 2,
+        margin.edge_weight_margin(weights, same),
+        {hop: margin.edge_weight_margin(weights * factor, same) for hop, factor in factors.items()},
+        sample,
+    )

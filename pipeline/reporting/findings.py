@@ -1,0 +1,136 @@
+"""What the figures mean for σ and K, in words. Backquotes mark settings and commands."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hopstream.reporting.edges import Agreement, Attention
+from hopstream.reporting.hops import HopStatistics
+from hopstream.stages.propagation.sigma import TRUSTING_SHARPNESS, WARY_BELOW_HOMOPHILY
+
+# Each is a share of an edge's weight, held by 95% of the edges.
+ALIKE_ABOVE = 0.95
+IGNORED_BELOW = 0.01
+NARROW_SPREAD = 0.9
+FEWEST_EDGES = 20
+
+
+class Finding(NamedTuple):
+    title: str
+    text: str
+    warning: bool = False
+
+
+def judge_sigma(description: dict[str, Any], attention: Attention) -> Finding | None:
+    settings = description["propagation"]
+    if (sigma := settings.get("sigma")) is None:
+        return None
+    name = f"σ = {sigma:g}"
+    if not attention.median_distance:
+        return Finding(
+            f"{name} has nothing to work on",
+            "The two ends of every sampled edge have the same features, so every neighbour counts alike "
+            "whatever σ is. Check the features.",
+            True,
+        )
+    low, middle, high = attention.factors[:, ::2].T
+    sharp, mild = (math.sqrt(attention.median_distance / 2 / rate) for rate in (1, TRUSTING_SHARPNESS))
+    remedy = (
+        f"Try `propagate.sigma` from {sharp:.2g} to {mild:.2g}, where a typical neighbour keeps "
+        f"{math.exp(-1):.0%} to {math.exp(-TRUSTING_SHARPNESS):.0%} of its weight, or `hopstream tune`."
+    )
+    if low[0] >= ALIKE_ABOVE:
+        return Finding(
+            f"{name} is so large that every neighbour counts alike",
+            f"In {_span(attention.hops, low >= ALIKE_ABOVE)}, 95% of the edges keep at least "
+            f"{ALIKE_ABOVE:.0%} of their weight, so local attention does next to nothing. {remedy}",
+            True,
+        )
+    # Renormalised, many faint neighbours can still outweigh the self loop.
+    neighbours = description["graph"]["entries"] / description["graph"]["nodes"]
+    faint = high < IGNORED_BELOW / (max(1, neighbours) if settings["renormalize"] else 1)
+    if faint[0]:
+        return _too_small(name, description, attention, faint, remedy)
+    text = (
+        f"In hop 1 the median edge keeps {middle[0]:.1%} of its weight, and nine in ten keep "
+        f"{low[0]:.1%} to {high[0]:.1%}."
+    )
+    if middle[0] < IGNORED_BELOW and not settings["renormalize"]:
+        return Finding(f"{name} is small: at first, most edges are ignored", f"{text} {remedy}")
+    if low[0] >= NARROW_SPREAD * high[0]:
+        return Finding(
+            f"{name} damps all neighbours about equally", f"{text} A smaller σ would set them further apart."
+        )
+    return Finding(f"{name} tells near neighbours from far ones", text)
+
+
+def _too_small(
+    name: str, description: dict[str, Any], attention: Attention, faint: np.ndarray, remedy: str
+) -> Finding:
+    settings = description["propagation"]
+    text = (
+        f"In {_span(attention.hops, faint)}, 95% of the edges keep less than {IGNORED_BELOW:.0%} "
+        "of their weight"
+    )
+    if settings["renormalize"] and settings["self_loops"] == "none":
+        return Finding(
+            f"{name} is so small that only the nearest neighbours count",
+            f"{text}. Renormalising hands a row's weight to its nearest neighbours, unless every factor "
+            f"rounds to 0. {remedy}",
+            True,
+        )
+    text += ", so a node takes next to nothing from its neighbours."
+    if not faint.all():
+        text += " Later the rows draw closer together, and some edges begin to count."
+    homophily = (description.get("derived_sigma") or {}).get("training_homophily")
+    if meant := homophily is not None and homophily < WARY_BELOW_HOMOPHILY:
+        text += (
+            " `propagate.sigma=auto` chose this on purpose: among training nodes, neighbours share a class "
+            "little or no more often than chance. To see whether the edges help, compare on validation data."
+        )
+    scope = "" if faint.all() else " at first"
+    return Finding(f"{name} is so small that the graph is ignored{scope}", f"{text} {remedy}", not meant)
+
+
+def _span(hops: list[int], holds: np.ndarray) -> str:
+    """The hops from the first on for which something holds."""
+    if holds.all() and len(hops) > 1:
+        return "every hop"
+    last = hops[int(np.cumprod(holds).sum()) - 1]
+    return "hop 1" if last == 1 else f"hops 1 to {last}"
+
+
+def judge_margin(agreement: Agreement) -> Finding | None:
+    first, plain = agreement.margins.get(1), agreement.plain_margin
+    rarer = len(agreement.sample) * min(agreement.homophily, 1 - agreement.homophily)
+    if first is None or plain is None or rarer < FEWEST_EDGES:
+        return None
+    gain = (1 + first) / (1 + plain) if plain > -1 else 1
+    if abs(gain - 1) < 0.01:
+        title = "Attention hardly tells edges within a class from edges between classes"
+    else:
+        title = f"Attention favours edges {'within a class' if gain > 1 else 'between classes'}"
+    return Finding(
+        title, f"The Edge Weight Margin of hop 1 is {first:.3g}, against {plain:.3g} without attention."
+    )
+
+
+def judge_depth(statistics: HopStatistics, attention: Attention | None) -> Finding | None:
+    # A node that hears only itself points the same way as before, which says nothing about depth.
+    if attention and attention.factors[0, 2] < IGNORED_BELOW:
+        return None
+    counts = statistics.first_over_smoothed
+    shares = np.cumsum(counts[:-1]) / counts.sum()
+    if shares[-1] < 0.5:
+        return Finding(
+            f"Most nodes are still changing at hop {len(shares)}",
+            f"{shares[-1]:.0%} of the nodes have been over-smoothed by then.",
+        )
+    hop = int(np.argmax(shares >= 0.5)) + 1
+    return Finding(
+        f"Half of the nodes are over-smoothed by hop {hop}",
+        f"By then {shares[hop - 1]:.0%} have pointed almost the same way as their neighbourhood, so a "
+        "further hop changes them little. Small changes add up and may still help: compare values of "
+        "`train.hops` on validation data, which needs no new propagation.",
+    )

@@ -1,0 +1,159 @@
+"""The saved models, and the latest one's scores by class and by degree."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hopstream.commands import lend_graph
+from hopstream.reporting.subject import Subject, UnavailableError
+from hopstream.stages.sampling import SEED
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.errors import HopstreamError
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+from hopstream.training import saved
+from hopstream.training.prediction import predicted_classes
+from hopstream.training.problem import Sources
+from hopstream.training.settings import TrainSettings
+from hopstream.training.stores import is_url
+from hopstream.training.targets import Labels, known, read_splits
+
+MOST_SCORED_ROWS = 250_000
+MOST_SCORED_VALUES = 1 << 23
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    store: str
+    description: dict[str, Any]
+    metrics: dict[str, Any]
+    history: dict[str, Any]
+    doubt: str | None  # why its scores may not describe the store as it is now
+
+    @property
+    def settings(self) -> TrainSettings:
+        return TrainSettings(**self.description["settings"])
+
+
+class Group(NamedTuple):
+    name: str
+    nodes: int
+    score: float
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A sample of a split's `total` rows, with those unlabelled left out."""
+
+    split: str
+    total: int
+    sampled: bool
+    rows: np.ndarray
+    labels: np.ndarray
+    predicted: np.ndarray
+    class_names: list[str] | None
+
+    @property
+    def multilabel(self) -> bool:
+        return self.labels.ndim == 2
+
+
+def read_models(workdir: Workdir) -> tuple[list[Model], list[str]]:
+    """The intact models, the latest first, and the names of the other folders."""
+    models, damaged = [], []
+    for path in sorted(path for path in workdir.models.glob("[!.]*") if path.is_dir()):
+        if (folder := saved.intact_model(path)) is None:
+            damaged.append(path.name)
+            continue
+        description = saved.describe(folder)
+        store = description["stores"][0]["location"] or str(workdir.store_path)
+        metrics, history = (saved.read_part(folder, name) for name in ("metrics.json", "history.json"))
+        models.append(Model(path.name, store, description, metrics, history, _doubt(store, description)))
+    latest = latest_name(workdir)
+    return sorted(models, key=lambda model: model.name != latest), damaged
+
+
+def latest_name(workdir: Workdir) -> str | None:
+    try:
+        return saved.find_model(workdir, None).path.name
+    except HopstreamError:
+        return None
+
+
+def _doubt(store: str, description: dict[str, Any]) -> str | None:
+    settings = TrainSettings(**description["settings"])
+    if any(is_url(str(location)) for location in (store, *settings.extra_stores)):
+        return "It was trained on a remote store, which the report does not open."
+    try:
+        recipe = Sources(store, settings).recipe()
+    except HopstreamError as error:
+        return f"Its hops cannot be read as they were. {error}"
+    changed = {key for key, value in recipe.items() if description["recipe"].get(key) != fingerprint(value)}
+    if changed & {"hops", "propagation"}:
+        return "It is older than the hops: its scores are those of the earlier ones. Train it again."
+    if changed & {"labels or splits", "label hops", "graph"}:
+        return (
+            "Its labels or splits are not the store's: they were given separately, or have changed since. "
+            "`hopstream predict` writes its class for each node."
+        )
+    return None
+
+
+def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
+    """Runs the latest model on the test split, or on validation if training scored no test."""
+    store, split = Sources(model.store, model.settings).store, "test" if model.metrics["test"] else "valid"
+    labels = Labels(store)
+    rows = read_splits(store, None, labels)[split]
+    total = len(rows)
+    most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // (labels.classes if labels.multilabel else 1))
+    if total > most:
+        rows = np.sort(np.random.default_rng(SEED).choice(rows, most, replace=False))
+    values = labels.take(rows)
+    rows, values = rows[known(values)], values[known(values)]
+    graph = lend_graph(model.store, model.settings, workdir, runtime)
+    predicted = predicted_classes(workdir, rows, runtime, graph=graph)
+    return Scored(split, total, total > most, rows, values, predicted, labels.class_names)
+
+
+def by_class(scored: Scored) -> list[Group]:
+    """Accuracy on each class's nodes, or each task's F1 with its count of positive nodes. Largest first."""
+    if scored.multilabel:
+        sizes = (scored.labels == 1).sum(axis=0)
+        hits, chances = (counts.sum(axis=0) for counts in _f1_counts(scored))
+    else:
+        sizes = chances = np.bincount(scored.labels)
+        hits = np.bincount(scored.labels, scored.labels == scored.predicted)
+    names = scored.class_names or range(len(sizes))
+    order = [index for index in np.argsort(-sizes, kind="stable").tolist() if chances[index]]
+    return [Group(str(names[i]), int(sizes[i]), float(hits[i] / chances[i])) for i in order]
+
+
+def by_degree(scored: Scored, model: Model, subject: Subject) -> list[Group]:
+    """Accuracy, or micro F1, for each power of two of neighbours."""
+    if subject.store is None or str(subject.store.path) != model.store:
+        raise UnavailableError("The model was trained on a store whose edges are not at hand.")
+    nodes = subject.kept().nodes_of(scored.rows)
+    starts, stops = np.split(subject.graph().csr.offsets.take(np.concatenate([nodes, nodes + 1])), 2)
+    bins = np.frexp(stops - starts)[1]
+    if scored.multilabel:
+        hits, chances = (np.bincount(bins, counts.sum(axis=1)) for counts in _f1_counts(scored))
+    else:
+        hits, chances = np.bincount(bins, scored.labels == scored.predicted), np.bincount(bins)
+    sizes = np.bincount(bins)
+    return [
+        Group(degree_range(i), int(sizes[i]), float(hits[i] / chances[i]))
+        for i in np.flatnonzero(chances).tolist()
+    ]
+
+
+def _f1_counts(scored: Scored) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's part in the numerator and the denominator of F1."""
+    actual = (scored.labels == 1).astype(np.int8)
+    predicted = ((scored.predicted == 1) & (scored.labels >= 0)).astype(np.int8)
+    return 2 * actual * predicted, actual + predicted
+
+
+def degree_range(power: int) -> str:
+    return str(power) if power < 2 else f"{1 << power - 1:,}–{(1 << power) - 1:,}"

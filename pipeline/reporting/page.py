@@ -1,0 +1,171 @@
+"""Gathers what is known of a workdir into one HTML page."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from hopstream.config import load_settings
+from hopstream.inspection import workdir_status
+from hopstream.reporting import charts, findings, models
+from hopstream.reporting.costs import stage_costs
+from hopstream.reporting.edges import study_edges
+from hopstream.reporting.hops import hop_statistics
+from hopstream.reporting.subject import Subject, UnavailableError, find_subject
+from hopstream.resources import make_runtime
+from hopstream.settings import ResourceSettings
+from hopstream.storage import durable
+from hopstream.storage.errors import HopstreamError
+from hopstream.storage.runtime import show_bytes
+from hopstream.storage.workdir import Workdir
+
+log = logging.getLogger("hopstream")
+
+COMMAND = re.compile(r"`((?:hopstream |propagate\.|train\.)[\w=]+)`")
+URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^\s?]*)(?:\?\S*)?")
+
+
+def write_report(workdir: Workdir) -> Path:
+    """Write `report.html`. Refuses a busy workdir, whose hops could be replaced while they are read."""
+    stages = [] if workdir.busy() else workdir_status(workdir)["stages"]
+    with workdir.locked():
+        page = _environment().get_template("page.html").render(Contents(workdir, stages).gather())
+        path = workdir.path / "report.html"
+        with durable.replacing(path) as file:
+            file.write(page.encode(errors="replace"))
+    return path
+
+
+class Contents:
+    """The template's variables. A part that cannot be made leaves its reason in `missing`."""
+
+    def __init__(self, workdir: Workdir, stages: list[dict[str, str]]) -> None:
+        self.workdir, self.stages, self.state = workdir, stages, workdir.state()
+        self.missing: dict[str, str] = {}
+        self.models, self.damaged = models.read_models(workdir)
+        self.subject = Subject()
+        with self._part("store"):
+            self.subject = find_subject(workdir, self.models[0].store if self.models else None)
+
+    @contextmanager
+    def _part(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except UnavailableError as reason:
+            self.missing[name] = str(reason)
+        except HopstreamError as error:
+            log.warning("The report is incomplete. %s", error)
+            self.missing[name] = str(error)
+
+    def gather(self) -> dict[str, Any]:
+        description = self.subject.description
+        histogram = description.get("graph", {}).get("degree_histogram", [])
+        return {
+            **self._propagation(),
+            **self._scores(),
+            "workdir": self.workdir.path,
+            "version": version("hopstream"),
+            "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+            "subject": self.subject,
+            "borrowed": self.subject.store and self.subject.store.path != self.workdir.store_path,
+            "graph": description.get("graph"),
+            "degree_ranges": [models.degree_range(power) for power in range(len(histogram))],
+            "pending": [stage for stage in self.stages if stage["state"] != "finished"],
+            "models": self.models,
+            "damaged": self.damaged,
+            "plan": self.state.get("plan"),
+            "costs": stage_costs(self.state),
+            "settings": self._settings(),
+            "missing": self.missing,
+        }
+
+    def _propagation(self) -> dict[str, Any]:
+        statistics, attention, agreement = hop_statistics(self.subject), None, None
+        if self.subject.hops:
+            with self._part("edges"):
+                attention, agreement = study_edges(self.subject)
+        found = (
+            attention and findings.judge_sigma(self.subject.description, attention),
+            agreement and findings.judge_margin(agreement),
+            statistics and findings.judge_depth(statistics, attention),
+        )
+        return {
+            "statistics": statistics,
+            "attention": attention,
+            "agreement": agreement,
+            "findings": [finding for finding in found if finding],
+        }
+
+    def _scores(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"scored": None, "by_class": [], "by_degree": []}
+        if not self.models or self.models[0].doubt or self.models[0].name != models.latest_name(self.workdir):
+            return found
+        # The run's budget still applies; its device and cluster may be another machine's.
+        given = self.state.get("settings", {}).get("resources", {})
+        resources = ResourceSettings(**{key: given[key] for key in ("memory", "threads") if key in given})
+        with self._part("scores"):
+            scored = models.score_sample(self.models[0], self.workdir, make_runtime(resources))
+            found |= {"scored": scored, "by_class": models.by_class(scored)}
+            with self._part("by_degree"):
+                found["by_degree"] = models.by_degree(scored, self.models[0], self.subject)
+        return found
+
+    def _settings(self) -> dict[str, list[tuple[str, str]]]:
+        """Those that were given and those left at their defaults, and what the latest model made of them."""
+        listed: dict[str, dict[str, str]] = {}
+        if given := self.state.get("settings"):
+            listed["given"] = dict(_flattened(given))
+            with self._part("settings"):
+                every = dict(_flattened(load_settings(overrides=[given]).model_dump(mode="json")))
+                listed["defaults"] = {key: every[key] for key in every if key not in listed["given"]}
+        if self.models:
+            model = self.models[0].description
+            resolved = {"model": self.models[0].name} | model["recipe"]["settings"] | model["tuning"]
+            listed["model"] = dict(_flattened({"train": resolved}))
+        return {name: list(pairs.items()) for name, pairs in listed.items()}
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _without_secrets(text: Any) -> str:
+    """Reports get passed around, so a URL loses its password and its query."""
+    return URL.sub(r"\g<scheme>\g<place>", str(text))
+
+
+def _prose(text: str) -> Markup:
+    """One of our messages, with its backquoted commands as code."""
+    return Markup(COMMAND.sub(r"<code>\1</code>", str(escape(_without_secrets(text)))))
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["charts"] = charts
+    environment.filters |= {
+        "number": "{:,}".format,
+        "percent": "{:.1%}".format,
+        "figure": lambda value: "–" if value is None else f"{value:.3g}",
+        "bytes": show_bytes,
+        "prose": _prose,
+        "public": _without_secrets,
+    }
+    return environment

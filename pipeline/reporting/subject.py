@@ -1,0 +1,131 @@
+"""Finds the graph and hops that a report is about, in whatever state the workdir is."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.graph.build import Graph, open_graph
+from hopstream.stages.selection import Selection
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.rows import RowArray
+from hopstream.storage.store import HopStore
+from hopstream.storage.workdir import STATE, Workdir
+
+BLOCK_NODES = 1 << 20
+
+
+class UnavailableError(Exception):
+    """A part of the page cannot be made. The message takes its place."""
+
+
+@dataclass(frozen=True)
+class KeptRows:
+    """Translates between the graph's nodes and the rows of the hops."""
+
+    mask: np.ndarray | None  # None: every node is kept
+
+    def rows_of(self, nodes: np.ndarray) -> np.ndarray:
+        rows = nodes.astype(np.int64)
+        for first_row, kept in self._blocks():
+            here = (nodes >= kept[0]) & (nodes <= kept[-1])
+            rows[here] = first_row + np.searchsorted(kept, nodes[here])
+        return rows
+
+    def nodes_of(self, rows: np.ndarray) -> np.ndarray:
+        nodes = rows.astype(np.int64)
+        for first_row, kept in self._blocks():
+            here = (rows >= first_row) & (rows < first_row + len(kept))
+            nodes[here] = kept[rows[here] - first_row]
+        return nodes
+
+    def _blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+        if self.mask is None:
+            return
+        first_row = 0
+        for start in range(0, len(self.mask), BLOCK_NODES):
+            if len(kept := start + np.flatnonzero(self.mask[start : start + BLOCK_NODES])):
+                yield first_row, kept
+                first_row += len(kept)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`description` is laid out as a store's. `home` is the workdir that made the hops, if it is at hand."""
+
+    description: dict[str, Any] = field(default_factory=dict)
+    hops: list[RowArray] = field(default_factory=list)
+    store: HopStore | None = None
+    home: Workdir | None = None
+
+    @property
+    def propagation(self) -> dict[str, Any]:
+        return self.description.get("propagation", {})
+
+    def labels(self) -> RowArray | None:
+        return self.store.array("labels") if self.store and "labels" in self.store.members else None
+
+    def graph(self) -> Graph:
+        graph = self.home and open_graph(self.description["inputs"]["graph"], self.home)
+        if graph is None:
+            raise UnavailableError(
+                "The edges are not at hand. Report on the workdir that made the hops, "
+                "after repeating its `hopstream run`."
+            )
+        return graph
+
+    def kept(self) -> KeptRows:
+        recipe, nodes = self.description["inputs"]["rows"], self.description["graph"]["nodes"]
+        if recipe is None or len(self.hops[0]) == nodes:
+            return KeptRows(None)
+        if self.home and (selection := Selection.find(recipe, self.home)):
+            return KeptRows(selection.mask())
+        # `clean` removes the selection, but ids that are plain node numbers say the same.
+        if self.store and self.store.members["node_id"] == fingerprint({"node_id": nodes, "rows": recipe}):
+            mask = np.zeros(nodes, np.bool_)
+            for numbers in self.store.array("node_id").batches():
+                mask[numbers] = True
+            return KeptRows(mask)
+        raise UnavailableError(
+            "The list of kept nodes has been cleaned away. Repeat the `hopstream run`, which restores it."
+        )
+
+
+def find_subject(workdir: Workdir, trained_on: str | None) -> Subject:
+    """The workdir's store; failing that, what an unfinished run left, or the store that a model read."""
+    if store := workdir.store():
+        return _published(store, workdir)
+    if recipes := workdir.state().get("recipes"):
+        return _unfinished(workdir, recipes)
+    if trained_on and (path := Path(trained_on)).is_dir() and HopStore.is_ours(path):
+        return _published(HopStore(path), Workdir(path.parent) if (path.parent / STATE).is_file() else None)
+    return Subject()
+
+
+def _published(store: HopStore, home: Workdir | None) -> Subject:
+    hops = [store.array(f"hop_{hop}") for hop in range(store.description["hops"] + 1)]
+    return Subject(store.description, hops, store, home)
+
+
+def _unfinished(workdir: Workdir, recipes: dict[str, Any]) -> Subject:
+    graph = open_graph(recipes["graph"], workdir) if "graph" in recipes else None
+    if graph is None:
+        return Subject()
+    first, features = recipes.get("hop 1", {}), recipes.get("features", {})
+    description = {"graph": graph.summary, "inputs": {"graph": graph.recipe, "rows": first.get("rows")}}
+    # A recipe is recorded when its stage begins, so hop 1's may date from other inputs.
+    if first != first | features | graph.recipe or "hop" not in first:
+        return Subject(description, home=workdir)
+    description["propagation"] = {
+        key.partition(".")[2]: value
+        for key, value in first.items()
+        if key.startswith(("propagate.", "graph."))
+    }
+    wanted = (first | {"hop": hop} if hop else features for hop in count())
+    finished = takewhile(lambda recipe: workdir.has("hop", recipe), wanted)
+    return Subject(
+        description, [RowArray(workdir.locate("hop", recipe)) for recipe in finished], home=workdir
+    )

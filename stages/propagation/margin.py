@@ -1,0 +1,64 @@
+"""Attention and the Edge Weight Margin on a sample of edges, worked out afterwards from the stored hops.
+
+The step that makes hop k + 1 gives the edge into i from j the weight Â_ij f(m_i, m_j), with m from hop k.
+Its margin is (s − d) / d, where s and d are the mean weights of edges whose ends have the same label and
+different ones. Self loops are not edges here, and `renormalize` is not applied.
+"""
+
+import numpy as np
+
+from hopstream.stages.graph.build import Graph
+from hopstream.stages.kernels import interface
+from hopstream.stages.kernels.interface import Rule
+from hopstream.storage.csr import Window
+
+PIECE_VALUES = 1 << 19
+
+
+def normalised_weights(graph: Graph, edges: Window, r: float, self_loops: str) -> np.ndarray:
+    """Â_ij of each edge."""
+    ends = graph.degrees.take(np.concatenate([edges.rows, edges.columns]).astype(np.int64)).astype(np.float64)
+    degrees = ends[:, 0] + (ends[:, 1] if self_loops == "keep" else float(self_loops == "one"))
+    exponents = np.repeat([r - 1, -r], len(edges.rows))
+    scales = np.power(degrees, exponents, out=(exponents == 0).astype(np.float64), where=degrees > 0)
+    return np.multiply(*np.split(scales, 2)) * (edges.weights if graph.csr.weighted else 1)
+
+
+def compare_ends(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distance and the cosine between rows `left` and `right` of `values`, pair by pair."""
+    distances, cosines = np.empty((2, len(left)))
+    size = max(1, PIECE_VALUES // values.shape[1])
+    for start in range(0, len(left), size):
+        here = slice(start, start + size)
+        own, other = (values[rows[here]].astype(np.float64) for rows in (left, right))
+        distances[here] = _norms(own - other)
+        lengths = (_norms(own) + interface.NORM_EPSILON) * (_norms(other) + interface.NORM_EPSILON)
+        cosines[here] = np.einsum("ij,ij->i", own, other) / lengths
+    return distances, cosines
+
+
+def _norms(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
+def attention_factors(rule: Rule, distances: np.ndarray, cosines: np.ndarray) -> np.ndarray:
+    """f of each edge."""
+    if rule.similarity == interface.RBF:
+        return np.exp(-rule.decay * distances)
+    return cosines.clip(0) if rule.similarity == interface.COSINE else np.ones(len(distances))
+
+
+def edge_weight_margin(weights: np.ndarray, same: np.ndarray) -> float | None:
+    """None where it is undefined: there are edges of one kind only, or d is too near 0 to divide by."""
+    if same.all() or not same.any():
+        return None
+    alike, unlike = weights[same].mean(), weights[~same].mean()
+    return float((alike - unlike) / unlike) if unlike >= np.finfo(np.float32).tiny else None
+
+
+def same_label(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Multi-label rows agree if they share half or more of their labels, in the tasks that both know."""
+    if left.ndim == 1:
+        return left == right
+    either = ((left == 1) | (right == 1)) & (left >= 0) & (right >= 0)
+    return 2 * ((left == 1) & (right == 1)).sum(axis=1) >= either.sum(axis=1)
