@@ -99,9 +99,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         folder = Path(name)
         store = generate(folder, rows, options.width)
-        print(
-            f"Generated store: {rows:,} × {options.width} float32, {show_bytes(size)}, sorted by class.\n"
-        )
+        print(f"Generated store: {rows:,} × {options.width} float32, {show_bytes(size)}, sorted by class.\n")
         print("| Training | Budget | Peak memory | Test accuracy | Time |\n|---|--:|--:|--:|--:|")
         results = []
         for title, memory in (("Streamed", budget), ("In memory", 2 * budget + 3 * size)):

@@ -82,7 +82,8 @@ class Loader:
                 yield Batch(inputs, positions[cut], values[-1][cut] if len(values) > len(inputs) else None)
 
     def _load(self, blocks: list[Span], rng: np.random.Generator | None) -> tuple[torch.Tensor, list[Any]]:
-        tables, kept = self.tables, [slice(None)] * len(blocks)
+        tables = self.tables
+        kept: list[Any] = [slice(None)] * len(blocks)
         if rng is not None and self.teacher is not None:
             tables = [*tables, self.teacher]
             kept = [self.teacher.read(*block).any(axis=1) for block in blocks]

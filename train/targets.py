@@ -129,7 +129,7 @@ def _coded(values: np.ndarray, name: str, store: Store) -> tuple[np.ndarray, lis
 
 
 def known(labels: np.ndarray) -> np.ndarray:
-    return (labels >= 0).any(axis=1) if labels.ndim == 2 else labels >= 0
+    return labels.max(axis=1) >= 0 if labels.ndim == 2 else labels >= 0
 
 
 def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[str, np.ndarray]:

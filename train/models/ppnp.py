@@ -28,7 +28,7 @@ class Sparse:
         )
         turned = numbered.T.tocsr()
         index = torch.int32 if max(matrix.nnz, *matrix.shape) < 2**31 else torch.int64
-        self.patterns = [
+        self.patterns: list[Any] = [
             (*(torch.tensor(part, dtype=index, device=device) for part in (m.indptr, m.indices)), m.shape)
             for m in (numbered, turned)
         ]
