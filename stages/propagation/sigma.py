@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,29 @@ from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB
 from hopstream.storage.workdir import Workdir
 
-RULE_VERSION = 1
+RULE_VERSION = 2
 SAMPLE_VALUES = 1 << 21
 MOST_SAMPLED_EDGES = 1 << 13
-# median distance / 2σ²: at the median a neighbour keeps exp(−sharpness) of its weight.
+# median distance / 2σ²: at the median a neighbour keeps exp(−sharpness) of its weight. Rows that are left to
+# themselves shrink, and their distances with them, so shutting neighbours out for some hops takes a lot.
+WARY_SHARPNESS = 64.0
+SELECTIVE_SHARPNESS = 2.0
 TRUSTING_SHARPNESS = 0.125
-WARY_SHARPNESS = 8.0
-WARY_BELOW_HOMOPHILY = 0.15
-FEWEST_LABELLED_EDGES = 20
+WARY_BELOW_HOMOPHILY = 0.1
+SELECTIVE_BELOW_HOMOPHILY = 0.4
+FEWEST_LABELLED_EDGES = 10
+STANDARD_ERRORS = 2
+
+
+class Homophily(NamedTuple):
+    """How much more often than chance an edge between training nodes joins one class: 0 chance, 1 always."""
+
+    estimate: float
+    upper_bound: float
+
+
+def sigma_for(median_distance: float, sharpness: float) -> float:
+    return math.sqrt(median_distance / 2 / sharpness)
 
 
 def sigma_memory(nodes: int) -> int:
@@ -48,13 +63,17 @@ def derive_sigma(
     if not artefact.finished:
         distance = _median_distance(graph, features())
         homophily = _training_homophily(graph, targets)
-        wary = homophily is not None and homophily < WARY_BELOW_HOMOPHILY
-        sigma = (
-            math.sqrt(distance / 2 / (WARY_SHARPNESS if wary else TRUSTING_SHARPNESS)) if distance else 1.0
-        )
-        evidence = {"median_distance": distance, "training_homophily": homophily, "rule": RULE_VERSION}
-        artefact.seal({"sigma": float(f"{sigma:.3g}"), **evidence})
+        sigma = sigma_for(distance, _sharpness(homophily)) if distance else 1.0
+        evidence = {"median_distance": distance, "training_homophily": homophily and homophily.estimate}
+        artefact.seal({"sigma": float(f"{sigma:.3g}"), **evidence, "rule": RULE_VERSION})
     return artefact.info
+
+
+def _sharpness(homophily: Homophily | None) -> float:
+    """Distrusting a useful graph costs most where labels are few, so it takes clear evidence."""
+    if homophily is None or homophily.upper_bound >= SELECTIVE_BELOW_HOMOPHILY:
+        return TRUSTING_SHARPNESS
+    return WARY_SHARPNESS if homophily.upper_bound < WARY_BELOW_HOMOPHILY else SELECTIVE_SHARPNESS
 
 
 def _median_distance(graph: Graph, features: RowArray) -> float:
@@ -65,13 +84,23 @@ def _median_distance(graph: Graph, features: RowArray) -> float:
     return float(np.median(distances[distances > 0])) if distances.any() else 0.0
 
 
-def _training_homophily(graph: Graph, targets: NodeTargets | None) -> float | None:
-    """How much more often than chance an edge between training nodes joins one class: 0 chance, 1 always."""
+def _training_homophily(graph: Graph, targets: NodeTargets | None) -> Homophily | None:
     if targets is None or targets.labels is None or len(targets.labels.shape) > 1:
         return None
     edges = sample_edges(graph.csr, MOST_SAMPLED_EDGES, among=targets.roles.read_rows() == TRAIN)
-    if len(edges.rows) < FEWEST_LABELLED_EDGES:
+    # An edge and its reverse are one observation.
+    pairs = np.unique(np.sort(np.column_stack([edges.rows, edges.columns]), axis=1), axis=0)
+    if len(pairs) < FEWEST_LABELLED_EDGES:
         return None
-    ends = targets.labels.take(np.concatenate([edges.rows, edges.columns]).astype(np.int64))
+    ends = targets.labels.take(pairs.ravel().astype(np.int64))
     chance = float(np.sum((np.bincount(ends) / len(ends)) ** 2))
-    return None if chance == 1 else (float(np.mean(np.equal(*np.split(ends, 2)))) - chance) / (1 - chance)
+    if chance == 1:
+        return None
+    agreeing = float(np.mean(ends[::2] == ends[1::2]))
+    shares = (agreeing, _wilson_upper_bound(agreeing, len(pairs)))
+    return Homophily(*((share - chance) / (1 - chance) for share in shares))
+
+
+def _wilson_upper_bound(share: float, count: int) -> float:
+    doubt = STANDARD_ERRORS**2 / count
+    return (share + doubt / 2 + math.sqrt(doubt * share * (1 - share) + doubt**2 / 4)) / (1 + doubt)
