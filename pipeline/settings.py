@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import ByteSize, Field
 
-from hopstream.stages.settings import GraphSettings, PropagateSettings
+from hopstream.stages.settings import MAX_HOPS, GraphSettings, PropagateSettings
 from hopstream.stages.sources.settings import Section, SourceSettings
 from hopstream.training.settings import TrainSettings
 
@@ -31,6 +31,10 @@ class ResourceSettings(Section):
 class TuneSettings(Section):
     trials: int = Field(50, ge=1, description="Trials in all; a larger number goes on with the same search.")
     seed: int = Field(0, ge=0, description="Seed of the search.")
+    search: tuple[Literal["sigma", "temperature", "hops", "head"], ...] = Field(
+        ("sigma", "temperature", "hops", "head"), description="What is searched. The rest stays as given."
+    )
+    max_hops: int = Field(10, ge=1, le=MAX_HOPS, description="The deepest propagation that is tried.")
 
 
 class Settings(Section):

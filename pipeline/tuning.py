@@ -1,0 +1,145 @@
+"""`tune`: a resumable search on validation data, which ends in a config to run."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hopstream.config import as_overrides
+from hopstream.recipes import Recipes
+from hopstream.runner import make_plan, repairing, source_of
+from hopstream.settings import Settings
+from hopstream.stages.kernels.devices import require_device
+from hopstream.stages.sources.base import Dataset, Source
+from hopstream.storage import durable
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+from hopstream.training.problem import RECIPE_VERSION
+from hopstream.training.stores import open_store
+from hopstream.tuning_space import Point, Trial, best_trial, next_point, search_space, searches
+from hopstream.tuning_trials import Trials, TrialWorkdir, settings_at
+
+log = logging.getLogger("hopstream")
+
+FORMAT = 1
+CONFIG = "tuned.yaml"
+HEADER = b"# Written by `hopstream tune`, which replaces it each time. Copy it before you edit it.\n"
+
+
+def tune_job(settings: Settings, runtime: Runtime) -> Path:
+    """Search until `tune.trials` are done. Returns the config of the best."""
+    resolved, source = source_of(settings)
+    if not any(searches(resolved, name) for name in settings.tune.search):
+        raise InputError(
+            f"tune.search is [{', '.join(settings.tune.search)}], which leaves nothing to search with "
+            "these settings. Add `head` to it."
+        )
+    workdir = TrialWorkdir(settings.workdir)
+    config = workdir.path / CONFIG
+    with workdir.locked():
+        if config.exists() and not config.read_bytes().startswith(HEADER.rstrip()):
+            raise InputError(f"{config} was not written by hopstream. Move it, or choose another workdir.")
+        require_device(runtime)
+        dataset = _open(resolved, source, workdir, runtime)
+        trials = Trials(settings, dataset, workdir, runtime)
+        record = workdir.path / "tune" / f"{_search_name(resolved, dataset, workdir)}.json"
+        search = _search(trials, record)
+        best = best_trial(search["trials"])
+        _write_config(config, settings_at(settings, best["settings"]))
+        trials.hand_over(best["settings"])
+        durable.remove_folder(workdir.scratch)
+    log.info(
+        "Best of %d trials: valid %s %.2f, against %.2f as given, with %s.",
+        len(search["trials"]),
+        search["metric"],
+        100 * (best["valid"] or 0),
+        100 * search["trials"][0]["valid"],
+        _shown(best["settings"]),
+    )
+    return config
+
+
+def _open(settings: Settings, source: Source, workdir: Workdir, runtime: Runtime) -> Dataset:
+    """Refuses first if the deepest trial would not fit."""
+    deeper = searches(settings, "hops") and settings.tune.max_hops > settings.propagate.hops
+    deepest = settings_at(settings, {"propagate.hops": settings.tune.max_hops} if deeper else {})
+    if refusal := make_plan(deepest, source, source.peek(workdir), runtime).refusal():
+        raise InputError(f"{refusal} Lowering tune.max_hops may also do.") if deeper else refusal
+    return source.open(workdir, runtime)
+
+
+def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir) -> str:
+    """Changes with anything that would make the recorded scores wrong, or the next trial another."""
+    recipes, train = Recipes(settings, dataset, workdir), settings.train
+    extra = [open_store(store, train.arrays, train.hop_axis) for store in train.extra_stores]
+    return fingerprint(
+        {
+            "versions": [FORMAT, RECIPE_VERSION],
+            "inputs": [recipes.sigma, recipes.targets, recipes.kept],
+            "extra stores": [[hop.identity for hop in store.hops] for store in extra],
+            "graph": settings.graph.model_dump(mode="json"),
+            "propagate": settings.propagate.model_dump(mode="json", exclude={"keep", "like"}),
+            "train": train.model_dump(mode="json", exclude={"extra_stores"}, exclude_defaults=True),
+            "tune": [settings.tune.seed, settings.tune.max_hops, sorted(set(settings.tune.search))],
+        }
+    )
+
+
+def _search(trials: Trials, record: Path) -> dict[str, Any]:
+    """The record of the search, saved after every trial."""
+    tune, search = trials.given.tune, _resume_or_begin(trials, record)
+    done: list[Trial] = search["trials"]
+    space = search_space(done[0]["settings"], search["median_distance"], tune.max_hops)
+    while len(done) < tune.trials:
+        point = next_point(space, done, tune.seed)
+        trials.keep_only(point, best_trial(done)["settings"])
+        done.append({"settings": point, "valid": _attempt(trials, point, len(done) + 1)})
+        durable.write_json(record, search)
+    return search
+
+
+def _resume_or_begin(trials: Trials, record: Path) -> dict[str, Any]:
+    if record.exists():
+        search = durable.read_json(record)
+        durable.require_format(search["format"], FORMAT, record)
+        log.info("Going on from the %d trials in %s.", len(search["trials"]), record)
+        return search
+    if any(record.parent.glob("*.json")):
+        log.info("The inputs or settings differ from those of earlier searches, so a new one begins.")
+    start, distance = repairing(trials.workdir, trials.start)
+    result = _score(trials, start, 1)
+    first: Trial = {"settings": start, "valid": result["valid"]["mean"]}
+    search = {"format": FORMAT, "metric": result["metric"], "median_distance": distance, "trials": [first]}
+    durable.write_json(record, search)
+    return search
+
+
+def _score(trials: Trials, point: Point, number: int) -> dict[str, Any]:
+    result = repairing(trials.workdir, partial(trials.score, point))
+    score, total = 100 * result["valid"]["mean"], trials.given.tune.trials
+    log.info("Trial %d of %d: valid %s %.2f with %s.", number, total, result["metric"], score, _shown(point))
+    return result
+
+
+def _attempt(trials: Trials, point: Point, number: int) -> float | None:
+    """The given settings have worked, so what fails now, such as training that diverges, is this point."""
+    try:
+        return _score(trials, point, number)["valid"]["mean"]
+    except InputError as error:
+        log.warning("Trial %d failed with %s: %s", number, _shown(point), error)
+        return None
+
+
+def _shown(point: Point) -> str:
+    return " ".join(f"{key}={value:g}" for key, value in point.items())
+
+
+def _write_config(path: Path, settings: Settings) -> None:
+    """Its paths are absolute, so that it runs from any folder."""
+    values = {key: value for key, value in as_overrides(settings).items() if key != "tune"}
+    with durable.replacing(path) as file:
+        file.write(HEADER + yaml.safe_dump(values, sort_keys=False, allow_unicode=True).encode())
