@@ -57,10 +57,10 @@ class TrainSettings(BaseModel):
 
     attention: Literal["recursive", "jk"] = Field("recursive", description="gamlp: the attention over hops.")
     attention_activation: Literal["sigmoid", "leaky_relu"] = Field(
-        "leaky_relu", description="gamlp: the function applied to attention scores."
+        "sigmoid", description="gamlp: the function applied to attention scores."
     )
     attention_dropout: Rate = Field(0, description="gamlp: dropout on the hops' weights.")
-    residual: bool = Field(True, description="gamlp: add a projection of hop 0 to the combined hops.")
+    residual: bool = Field(False, description="gamlp: add a projection of hop 0 to the combined hops.")
     label_hops: int | None = Field(
         None,
         ge=0,

@@ -16,7 +16,14 @@ from hopstream.training.settings import TrainSettings
 from hopstream.training.targets import Targets
 from hopstream.training.trainer import evaluate_on_validation, is_trained
 
-RLU = {"model": "gamlp", "label_hops": 2, "epochs": 4, "rlu_epochs": [3, 3], "rlu_threshold": 0.5}
+RLU = {
+    "model": "gamlp",
+    "label_hops": 2,
+    "epochs": 4,
+    "rlu_epochs": [3, 3],
+    "rlu_threshold": 0.4,
+    "residual": True,
+}
 
 
 def outcome(workdir):
