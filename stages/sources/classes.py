@@ -1,0 +1,111 @@
+"""From labels as users write them (numbers, booleans or names) to class indices."""
+
+import logging
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hopstream.storage.errors import InputError
+
+log = logging.getLogger("hopstream")
+
+MAX_CLASSES = 100_000
+# Unlabelled among numbers or booleans. Among names they might be classes, as NA is for North America.
+DOUBTFUL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", "-1", "-1.0")
+NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d{1,2})?")
+
+
+class Classes:
+    """Gives each spelling a provisional code as it is met. `settle` then decides what they all mean."""
+
+    def __init__(self, name: str, unknown: tuple[Any, ...] | None) -> None:
+        self.name = name
+        self.unknown = None if unknown is None else {str(value) for value in unknown}
+        self.spellings: dict[str, int] = {}
+        self.places: dict[str, str] = {}
+
+    def codes(self, spellings: list[str], indices: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
+        """The codes of the rows `spellings[indices]`."""
+        codes = np.full(len(spellings), -1, np.int32)
+        for index, spelling in enumerate(word.strip() for word in spellings):
+            if spelling and spelling not in (self.unknown or ()):
+                codes[index] = self.spellings.setdefault(spelling, len(self.spellings))
+                if (kind := _kind(spelling)) not in self.places:
+                    self.places[kind] = (
+                        f"{place(int(np.argmax(indices == index)))} has the label {spelling[:80]!r}"
+                    )
+        if len(self.spellings) > MAX_CLASSES:
+            raise InputError(
+                f"{self.name} has more than the limit of {MAX_CLASSES:,} classes. Check source.labels.column."
+            )
+        return codes[indices]
+
+    def settle(self) -> tuple[np.ndarray, list[str] | None]:
+        """The class of each code (-1 last, for code -1), and the classes' names unless they are 0, 1, ..."""
+        kinds = [_kind(spelling) for spelling in self.spellings]
+        self._require_one_kind(kinds)
+        named = "name" in kinds or {"whole", "boolean"} <= set(kinds)
+        if not named and self.unknown is not None and "doubtful" in kinds:
+            named = any(
+                kind == "doubtful" and not NUMBER.fullmatch(s)
+                for s, kind in zip(self.spellings, kinds, strict=True)
+            )
+        meanings = [self._meaning(spelling, named) for spelling in self.spellings]
+        ordered = sorted({meaning for meaning in meanings if meaning is not None})
+        if not ordered:
+            raise InputError(
+                f"{self.name} labels no node. Check source.labels.column, or leave the labels out."
+            )
+        if ordered == [1] and None in meanings and "-1" in self.spellings:
+            raise InputError(
+                f"{self.name} has only the labels -1 and 1, and -1 means unlabelled. If it is a class, set "
+                "source.labels.unknown=[]."
+            )
+        if "boolean" in kinds and not named:
+            ordered = [False, True]
+        elif not named and ordered[0] >= 0 and ordered[-1] < min(MAX_CLASSES, 2 * len(ordered) + 2):
+            return np.array([-1 if m is None else m for m in (*meanings, None)], np.int32), None
+        if named and len({name.casefold() for name in ordered}) < len(ordered):
+            log.warning(
+                "%s has labels that differ only in letter case. They are separate classes.", self.name
+            )
+        index = {meaning: position for position, meaning in enumerate(ordered)}
+        return np.array([index.get(m, -1) for m in (*meanings, None)], np.int32), list(map(str, ordered))
+
+    def _require_one_kind(self, kinds: list[str]) -> None:
+        if "fraction" in kinds and "name" not in kinds:
+            raise InputError(f"{self.places['fraction']}, which is no class. Use whole numbers or names.")
+        if self.unknown is not None or "name" not in kinds:
+            return
+        if "doubtful" in kinds:
+            raise InputError(
+                f"{self.places['doubtful']}, which may be a class or mean unlabelled. Set source.labels.unknown "
+                "to the list of values that mean unlabelled, such as [NA], or to [] if there are none."
+            )
+        if kinds.count("name") == 1 and kinds.count("whole") + kinds.count("boolean") > 1:
+            raise InputError(
+                f"{self.places['name']}, among numbers or booleans. Correct it, list it in "
+                "source.labels.unknown if it means unlabelled, or set that to [] if it is a class."
+            )
+
+    def _meaning(self, spelling: str, named: bool) -> Any:
+        kind = _kind(spelling)
+        if kind == "doubtful" and self.unknown is None:
+            return None
+        if named:
+            return spelling
+        if kind == "boolean":
+            return spelling.lower() == "true"
+        return int(spelling) if spelling.lstrip("+-").isdigit() else int(float(spelling.replace(",", ".")))
+
+
+def _kind(spelling: str) -> str:
+    if spelling.lower() in DOUBTFUL:
+        return "doubtful"
+    if spelling.lower() in ("true", "false"):
+        return "boolean"
+    if len(spelling) < 40 and NUMBER.fullmatch(spelling):
+        return "whole" if float(spelling.replace(",", ".")).is_integer() else "fraction"
+    return "name"

@@ -1,0 +1,114 @@
+"""Text files as blocks of whole lines, and those as rows with their line numbers."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from hopstream.stages.sources.base import file_identity, require_unchanged
+from hopstream.storage.errors import InputError
+
+BLOCK_CHARACTERS = 1 << 20
+MAX_LINE = 1 << 24
+SPACES = " "
+
+csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
+
+
+class Block(NamedTuple):
+    path: Path
+    first_line: int
+    text: str
+
+
+@contextmanager
+def opened(path: Path, encoding: str | None) -> Iterator[IO[str]]:
+    """The file as text. A gzip's CRC is checked when its end is read."""
+    identity = file_identity(path)
+    if encoding is None or encoding.lower() in ("utf-8", "utf8"):
+        encoding = "utf-8-sig"
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding, errors="surrogateescape") as file:
+            yield file
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path} is a truncated or corrupt gzip file ({error}). Copy it again.") from None
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"{path} cannot be read as {encoding} ({error}). Correct its `encoding`.") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    require_unchanged(path, identity)
+
+
+def blocks(path: Path, encoding: str | None, skip: int = 0) -> Iterator[Block]:
+    line = 1
+    with opened(path, encoding) as file:
+        while line <= skip and _rest_of_line(file, path, line):
+            line += 1
+        while text := file.read(BLOCK_CHARACTERS):
+            lines = text.count("\n")
+            pieces = [text, _rest_of_line(file, path, line + lines)]
+            # A quoted cell may span lines.
+            quotes, extra = text.count('"') + pieces[1].count('"'), 0
+            while quotes % 2 and pieces[-1] and extra < BLOCK_CHARACTERS:
+                pieces.append(_rest_of_line(file, path, line + lines + len(pieces) - 1))
+                quotes, extra = quotes + pieces[-1].count('"'), extra + len(pieces[-1])
+            block = Block(path, line, "".join(pieces))
+            require_text(block)
+            yield block
+            line += lines + len(pieces) - 1
+
+
+def _rest_of_line(file: IO[str], path: Path, line: int) -> str:
+    text = file.readline(MAX_LINE + 1)
+    if len(text) > MAX_LINE:
+        raise InputError(
+            f"{path}, line {line:,} is longer than the limit of {MAX_LINE:,} characters. "
+            "Give a table with one row a line, or an array."
+        )
+    return text
+
+
+def require_text(block: Block) -> None:
+    if (not block.text.isascii() or "\0" in block.text) and (
+        bad := re.search("[\0\udc80-\udcff]", block.text)
+    ):
+        line = block.first_line + block.text.count("\n", 0, bad.start())
+        raise InputError(
+            f"{block.path}, line {line:,} is not UTF-8 text. Set its `encoding` (such as cp1252 or utf-16), "
+            "or save it as UTF-8 CSV. For a headerless array, set `shape` and `dtype`."
+        )
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    if delimiter == SPACES:
+        line = line.replace("\t", " ").strip()
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def rows(block: Block, delimiter: str, comment: re.Pattern[str]) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is neither blank nor a comment, with the line it starts on."""
+    start = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal start
+        for number, line in enumerate(io.StringIO(block.text), block.first_line):
+            if start or not comment.match(line):
+                start = start or number
+                yield line.replace("\t", " ").strip() if delimiter == SPACES else line.rstrip(" \n") + "\n"
+
+    try:
+        for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True):
+            cells = [cell.strip() for cell in cells]
+            if any(cells):
+                yield start, cells
+            start = 0
+    except csv.Error as error:
+        raise InputError(
+            f"{block.path}, line {start:,} has a misplaced or unclosed quotation mark ({error}). Correct it."
+        ) from None

@@ -1,0 +1,60 @@
+"""The column names and cell values that readers recognise."""
+
+import re
+
+from hopstream.stages.sources.splits import SPLIT_WORDS
+
+IDS = ("id", "nodeid", "node", "nodeidx", "vertex", "vertexid", "nid")
+ROW_INDEXES = ("unnamed0", "indexlevel0", "index", "idx")
+ENDPOINTS = (
+    ("source", "target"),
+    ("src", "dst"),
+    ("src", "dest"),
+    ("src", "tgt"),
+    ("source", "destination"),
+    ("from", "to"),
+    ("fromnodeid", "tonodeid"),
+    ("fromid", "toid"),
+    ("sourceid", "targetid"),
+    ("srcid", "dstid"),
+    ("node1", "node2"),
+    ("id1", "id2"),
+    ("u", "v"),
+)
+WEIGHTS = ("weight", "weights", "edgeweight")
+LABELS = ("label", "labels", "class", "classlabel", "target")
+SPLITS = ("split", "splits", "subset", "partition")
+MASKS = tuple(word + "mask" for word in SPLIT_WORDS)
+COLUMN_NAMES = {*IDS, *ROW_INDEXES, *WEIGHTS, *LABELS, *SPLITS, *MASKS, *sum(ENDPOINTS[:-1], ())}
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
+TRUE, FALSE = ("true", "yes"), ("false", "no")
+
+_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
+_INTEGER = re.compile(r"-?\d+")
+
+
+def plain(name: str) -> str:
+    """A name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def is_integer(cell: str) -> bool:
+    return _INTEGER.fullmatch(cell) is not None
+
+
+def is_value(cell: str) -> bool:
+    return is_number(cell) or cell.lower() in ("true", "false")
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING
+
+
+def show(value: object) -> str:
+    """A user's value in a message: short, quoted, and with control characters spelled out."""
+    return repr(str(value)[:80])
