@@ -15,6 +15,8 @@ from hopstream.recipes import derives_sigma, label_hops_of
 from hopstream.settings import Settings
 from hopstream.stages.features import chunk_memory
 from hopstream.stages.graph.layout import SortLayout
+from hopstream.stages.kernels.devices import TORCH_BYTES, expects_gpu
+from hopstream.stages.kernels.gpu_memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import HUB_ENTRIES
 from hopstream.stages.propagation.labels import SLAB_COLUMNS
 from hopstream.stages.propagation.pruning import pruned_bytes, pruning_memory
@@ -251,6 +253,11 @@ class Estimator:
             if tiling.resident
             else f"{tiling.passes(shape)} bands × {tiling.panels(shape)} panels"
         )
+        if expects_gpu(self.runtime):
+            # Bands are then cut to the device's free memory, which only the run finds out. `auto` can do
+            # without the GPU, so only a named one raises the least.
+            detail, unlimited = "on the GPU", self.runtime.memory
+            least += 0 if self.runtime.device == "auto" else TORCH_BYTES + PINNED_BYTES
         detail += f", about {rows:,} rows" if rows < nodes else ""
         return Stage(name, *self._memory(least, max(unlimited, pruning)), peak, kept, reads, seconds, detail)
 

@@ -1,20 +1,163 @@
-"""Chooses the kernel for `resources.device`."""
+"""Chooses the kernel for `resources.device`. torch is loaded only when a hop is about to use a GPU."""
 
+import ctypes
+import logging
+import runpy
 from concurrent.futures import Executor
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from hopstream.stages.kernels.gpu_memory import PINNED_BYTES, Buffers
 from hopstream.stages.kernels.interface import Kernel, Rule
-from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.errors import HopstreamError, InputError
+from hopstream.storage.runtime import MIB, Runtime, show_bytes
+
+if TYPE_CHECKING:
+    from hopstream.stages.kernels.gpu_cuda import Device
+
+log = logging.getLogger("hopstream")
+
+# An allowance for CUDA torch, its context and Triton's compiler. Once they are loaded, they are measured.
+TORCH_BYTES = 1536 * MIB
+# torch stays loaded, so `auto` takes it on only if as much again is left for the steps that follow.
+AUTO_LEAST_MEMORY = 2 * TORCH_BYTES
+
+_opened: dict[int, "Device"] = {}
 
 
 def require_device(runtime: Runtime) -> None:
     """Refuse a device that was asked for by name and is not there, before any work starts."""
-    if runtime.device.startswith("cuda"):
-        raise InputError(f"resources.device={runtime.device} is not available. Set resources.device=cpu.")
+    if _is_named(runtime) and not runtime.scheduler and (reason := _absence(_index(runtime))):
+        raise InputError(
+            f"resources.device={runtime.device} is not available: {reason}, or set resources.device=cpu."
+        )
 
 
-def make_kernel(rule: Rule, runtime: Runtime, pool: Executor) -> tuple[Kernel, str]:
-    """The kernel, and the name of its device for the store's record."""
-    from hopstream.stages.kernels.cpu import CpuKernel
+def expects_gpu(runtime: Runtime) -> bool:
+    """Whether this process will try a GPU, as far as can be told without loading torch."""
+    if runtime.scheduler or runtime.device == "cpu":
+        return False
+    return _is_named(runtime) or (runtime.memory >= AUTO_LEAST_MEMORY and not _absence(0))
 
-    return CpuKernel(rule, pool, runtime.threads), "cpu"
+
+def device_memory_for(runtime: Runtime, rule: Rule, least: Buffers, least_host: int, task: str) -> int | None:
+    """The bytes that a hop may allocate on its GPU, which is now open and checked. None: use the CPU."""
+    require_device(runtime)
+    index, named = _index(runtime), _is_named(runtime)
+    if runtime.device == "cpu" or _absence(index):
+        return None
+    least_host += PINNED_BYTES + (0 if index in _opened else TORCH_BYTES)
+    spare = runtime.working_memory(f"{task} on a GPU", least_host) if named else runtime.working_memory(task)
+    if not named and (runtime.memory < AUTO_LEAST_MEMORY or spare < least_host):
+        _say_once(logging.INFO, "resources.memory leaves too little room for torch, so the GPU is not used.")
+        return None
+    if failure := _self_check(index, rule, least.width, least.itemsize, least.weighted):
+        problem = f"The self-check of cuda:{index} failed: {failure}."
+        if named:
+            raise HopstreamError(
+                f"{problem} Repair the driver, torch or Triton, or set resources.device=cpu."
+            )
+        _say_once(logging.WARNING, f"{problem} Using the CPU.")
+        return None
+    try:
+        return _room_on(_opened[index], runtime.device_memory, least.device_bytes(), task)
+    except InputError as error:
+        if named:
+            raise
+        log.warning("%s Using the CPU.", error)
+        return None
+
+
+def make_kernel(
+    rule: Rule, runtime: Runtime, pool: Executor, buffers: Buffers | None = None
+) -> tuple[Kernel, str]:
+    """The kernel, and the name of its device for the store's record. `buffers` puts it on the GPU."""
+    if buffers is None:
+        from hopstream.stages.kernels.cpu import CpuKernel
+
+        return CpuKernel(rule, pool, runtime.threads), "cpu"
+    from hopstream.stages.kernels.gpu import GpuKernel
+
+    device = _opened[_index(runtime)]
+    return GpuKernel(rule, buffers, device, pool, runtime.threads), device.name
+
+
+def _is_named(runtime: Runtime) -> bool:
+    return runtime.device.startswith("cuda")
+
+
+def _index(runtime: Runtime) -> int:
+    return int(runtime.device.partition(":")[2] or 0)
+
+
+def _absence(index: int) -> str | None:
+    """Why that GPU cannot be used, with the remedy."""
+    if not _torch_has_cuda():
+        return "this torch was built without CUDA. Install a CUDA build"
+    if not (count := _device_count()):
+        return "no NVIDIA driver reports a device. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    if index >= count:
+        return f"the last device is cuda:{count - 1}. Name one that exists"
+    if not find_spec("triton"):
+        return "Triton is not installed. Install the version that your torch requires"
+    return None
+
+
+@cache
+def _torch_has_cuda() -> bool:
+    spec = find_spec("torch")
+    return bool(spec and runpy.run_path(str(Path(str(spec.origin)).with_name("version.py"))).get("cuda"))
+
+
+@cache
+def _device_count() -> int:
+    """Asked of the driver itself, so that the stages before the hops need no room for torch."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value
+
+
+def _open(index: int) -> "Device":
+    from hopstream.stages.kernels.gpu_cuda import Device
+
+    return Device(index)
+
+
+@cache
+def _self_check(index: int, rule: Rule, width: int, itemsize: int, weighted: bool) -> str | None:
+    """What went wrong, if anything."""
+    try:
+        from hopstream.stages.kernels.gpu_check import check_device
+
+        if index not in _opened:
+            _opened[index] = _open(index)
+        check_device(_opened[index], rule, width, itemsize, weighted)
+    except Exception as error:  # drivers, compilers and their loaders raise all kinds
+        log.debug("The GPU's self-check failed.", exc_info=True)
+        return " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
+    return None
+
+
+def _room_on(device: "Device", budget: int | None, least: int, task: str) -> int:
+    if budget is not None and budget < (needed := least + device.reserved):
+        raise InputError(
+            f"resources.device_memory is {show_bytes(budget)}, but {task} needs {show_bytes(needed)}. "
+            f"Set resources.device_memory={-(-needed // MIB)}MiB or more."
+        )
+    if (free := device.free_bytes()) < least:
+        raise InputError(
+            f"{device.name} has {show_bytes(free)} free, but {task} needs {show_bytes(least)}. "
+            "End the programs that hold its memory, or choose another resources.device."
+        )
+    return free if budget is None else min(free, budget - device.reserved)
+
+
+@cache
+def _say_once(level: int, message: str) -> None:
+    log.log(level, "%s", message)

@@ -10,7 +10,7 @@ import numpy as np
 from hopstream.stages.kernels import interface
 from hopstream.stages.kernels.cpu import aligned_empty
 from hopstream.stages.kernels.devices import make_kernel
-from hopstream.stages.kernels.interface import Band, Entries, Rule
+from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
 from hopstream.stages.parallel import Committer
 from hopstream.stages.propagation.operator import Operator
 from hopstream.stages.propagation.panels import MappedPanels, ResidentPanel, read_in_parallel
@@ -47,7 +47,8 @@ def compute_bands(
 class BandWorker:
     def __init__(self, hop: Hop, tiling: Tiling, runtime: Runtime, pool: ThreadPoolExecutor) -> None:
         self.hop, self.pool, self.csr = hop, pool, hop.operator.csr
-        self.kernel, self.device = make_kernel(hop.rule, runtime, pool)
+        self.kernel, self.device = make_kernel(hop.rule, runtime, pool, tiling.buffers)
+        self.device_holds_hop, self.swept = bool(tiling.buffers and tiling.buffers.holds_hop), False
         scales = hop.operator.column_scales
         self.panels: ResidentPanel | MappedPanels = (
             ResidentPanel(hop.source, scales, pool)
@@ -79,7 +80,7 @@ class BandWorker:
         reported = 0
         for number, first in enumerate(firsts):
             self.kernel.load(self._entries(base, first, min(int(offsets[-1]), first + len(self.columns))))
-            for panel, last_panel in self.panels.sweep():
+            for panel, last_panel in self._sweep():
                 self.kernel.gather(panel, last=last_panel and first == firsts[-1])
                 swept = number + (panel.first + len(panel.column_scales)) / len(hop.source)
                 done = int(len(out) * swept / len(firsts))
@@ -89,6 +90,13 @@ class BandWorker:
         # A few at a time: each staged chunk holds a file open until it is committed.
         for at in range(0, len(chunks), 16):
             yield from self.pool.map(partial(self._stage, band, start), chunks[at : at + 16])
+
+    def _sweep(self) -> Iterable[tuple[Panel, bool]]:
+        """A GPU that holds the previous hop gets it once. After that, an empty panel stands for it."""
+        if self.device_holds_hop and self.swept:
+            return [(Panel(len(self.hop.source), 1, [], np.empty(0, np.float32)), True)]
+        self.swept = True
+        return self.panels.sweep()
 
     def _entries(self, base: int, first: int, stop: int) -> Entries:
         entries = Entries(first, self.columns[: stop - first], self.weights[: stop - first])

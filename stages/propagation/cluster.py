@@ -14,8 +14,11 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future, KilledWorker, Worker, get_worker, wait
 
+from hopstream.stages.kernels.devices import device_memory_for
+from hopstream.stages.kernels.gpu_memory import PINNED_BYTES
+from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.bands import Hop, compute_bands
-from hopstream.stages.propagation.tiling import HopShape, Tiling, choose_tiling, cut_bands
+from hopstream.stages.propagation.tiling import HopShape, Tiling, choose_gpu_tiling, choose_tiling, cut_bands
 from hopstream.storage import durable
 from hopstream.storage.errors import HopstreamError, InputError
 from hopstream.storage.runtime import Runtime, no_progress
@@ -60,9 +63,14 @@ def compute_on_cluster(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: 
             scheduler=None,
             progress=no_progress,
         )
-        spare = client.run(_working_memory, token, remote, shape.least_memory(threads))
+        spare, on_device = zip(
+            *client.run(_working_memory, token, remote, hop.rule, shape).values(), strict=True
+        )
         tallest = -(-shape.chunks // (BANDS_PER_WORKER * len(workers)))
-        tiling = choose_tiling(shape, min(spare.values()), threads, most_band_chunks=tallest)
+        if all(on_device):
+            tiling = choose_gpu_tiling(shape, min(spare), min(on_device), threads, tallest)
+        else:
+            tiling = choose_tiling(shape, min(spare), threads, most_band_chunks=tallest)
         bands = cut_bands(hop.out.missing_chunks(), entries, tiling)
         # A task is one band, so holding the whole hop for later ones would gain nothing.
         arguments = (pickle.dumps(hop), tiling._replace(resident=False), remote, token)
@@ -111,9 +119,14 @@ def _require_visible(token: Path, address: str) -> None:
         )
 
 
-def _working_memory(token: Path, runtime: Runtime, least: int, dask_worker: Worker) -> int:
+def _working_memory(
+    token: Path, runtime: Runtime, rule: Rule, shape: HopShape, dask_worker: Worker
+) -> tuple[int, int | None]:
+    """What the worker may allocate on its host and, if it has one, on its GPU."""
     _require_visible(token, dask_worker.address)
-    return runtime.working_memory(f"the Dask worker at {dask_worker.address}", least)
+    task, least = f"the Dask worker at {dask_worker.address}", shape.least_memory(runtime.threads)
+    on_device = device_memory_for(runtime, rule, shape.least_buffers(), least, task)
+    return runtime.working_memory(task, least + (PINNED_BYTES if on_device else 0)), on_device
 
 
 @lru_cache(maxsize=1)
@@ -125,4 +138,9 @@ def _opened(pickled_hop: bytes, token: Path) -> Hop:
 def _compute_band(chunks: range, pickled_hop: bytes, tiling: Tiling, runtime: Runtime, token: Path) -> None:
     _require_visible(token, get_worker().address)
     with _one_band_at_a_time:
-        compute_bands(_opened(pickled_hop, token), [chunks], tiling, runtime, lambda rows: None)
+        hop = _opened(pickled_hop, token)
+        if tiling.buffers:  # a worker that joined after the tiling was chosen has yet to check its GPU
+            smallest = tiling.buffers._replace(rows=1, entries=1, hubs=0, slab_rows=1)
+            if not device_memory_for(runtime, hop.rule, smallest, 0, hop.title):
+                tiling = tiling._replace(buffers=None)
+        compute_bands(hop, [chunks], tiling, runtime, lambda rows: None)

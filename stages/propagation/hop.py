@@ -6,9 +6,17 @@ import numpy as np
 import psutil
 
 from hopstream.stages.features import warn_if_flushed
+from hopstream.stages.kernels.devices import device_memory_for
+from hopstream.stages.kernels.gpu_memory import PINNED_BYTES
 from hopstream.stages.propagation.bands import Hop, compute_bands
 from hopstream.stages.propagation.statistics import summarise_hop
-from hopstream.stages.propagation.tiling import HopShape, choose_tiling, chunk_loads, cut_bands
+from hopstream.stages.propagation.tiling import (
+    HopShape,
+    choose_gpu_tiling,
+    choose_tiling,
+    chunk_loads,
+    cut_bands,
+)
 from hopstream.storage.runtime import Runtime
 
 log = logging.getLogger("hopstream")
@@ -37,12 +45,20 @@ def compute_hop(hop: Hop, runtime: Runtime) -> None:
 def _compute_here(
     hop: Hop, shape: HopShape, entries: np.ndarray, missing: list[int], runtime: Runtime
 ) -> None:
-    memory = runtime.working_memory(hop.title, shape.least_memory(runtime.threads))
-    tiling = choose_tiling(shape, memory, runtime.threads, psutil.virtual_memory().available - memory)
+    least = shape.least_memory(runtime.threads)
+    if on_device := device_memory_for(runtime, hop.rule, shape.least_buffers(), least, hop.title):
+        memory = runtime.working_memory(hop.title, least + PINNED_BYTES)
+        tiling = choose_gpu_tiling(shape, memory, on_device, runtime.threads)
+    else:
+        memory = runtime.working_memory(hop.title, least)
+        tiling = choose_tiling(shape, memory, runtime.threads, psutil.virtual_memory().available - memory)
     bands = cut_bands(missing, entries, tiling)
     if len(missing) < hop.out.chunks:
         log.info("%s: resuming with %d of %d chunks left.", hop.title, len(missing), hop.out.chunks)
-    if not tiling.resident:
+    if tiling.buffers:
+        slabs = -(-shape.source_rows // tiling.buffers.slab_rows)
+        log.info("%s: %d bands × %d slabs on the GPU.", hop.title, len(bands), slabs)
+    elif not tiling.resident:
         log.info("%s: %d bands × %d panels.", hop.title, len(bands), tiling.panels(shape))
     rows = sum(stop - start for start, stop in map(hop.out.chunk_rows, missing))
     with runtime.progress(hop.title, rows, "rows") as advance:

@@ -1,11 +1,13 @@
 """The memory sum of one hop: how tall a band and how large a panel the budget allows."""
 
 import math
+from bisect import bisect
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from hopstream.stages.kernels.gpu_memory import MOST_BAND_ROWS, PINNED_BYTES, Buffers
 from hopstream.stages.kernels.interface import HUB_ENTRIES
 from hopstream.storage.csr import Csr
 from hopstream.storage.rows import chunk_height
@@ -16,6 +18,9 @@ THREAD_BYTES = 1 << 20
 FEWEST_ENTRIES = 1 << 20
 ENTRY_HEADROOM = 1.15
 RESIDENT_CHUNKS_PER_THREAD = 2
+# A slab's share of a GPU's memory, and a panel's share of its host's. Bands get the rest.
+SLAB_SHARE, GPU_PANEL_SHARE = 1 / 16, 1 / 8
+GPU_PANEL_CHUNKS = 16
 # Rough rates. They steer the choice of tiles and the plan's times, never the result.
 DISK_BYTES_PER_SECOND = 1e9
 CACHED_BYTES_PER_SECOND = 40e9
@@ -81,6 +86,16 @@ class HopShape:
             + threads * THREAD_BYTES
         )
 
+    def buffers(self, chunks: int, entries: int, slab_rows: int) -> Buffers:
+        rows = min(self.rows, chunks * self.height)
+        hubs = min(rows, chunks * self.chunk_hubs)
+        return Buffers(
+            rows, entries, hubs, slab_rows, self.source_rows, self.width, self.itemsize, self.weighted
+        )
+
+    def least_buffers(self) -> Buffers:
+        return self.buffers(1, min(self.entries, FEWEST_ENTRIES), max(1, self.source_height // 4))
+
 
 class Tiling(NamedTuple):
     band_chunks: int
@@ -88,11 +103,12 @@ class Tiling(NamedTuple):
     panel_chunks: int
     resident: bool  # the previous hop is read once and held whole
     memory: int
+    buffers: Buffers | None = None  # what the GPU holds, if one computes the hop
 
     def passes(self, shape: HopShape) -> int:
         """About how often the previous hop is read through."""
         bands = max(-(-shape.chunks // self.band_chunks), -(-shape.entries // max(1, self.band_entries)))
-        return 1 if self.resident else bands
+        return 1 if self.resident or (self.buffers and self.buffers.holds_hop) else bands
 
     def panels(self, shape: HopShape) -> int:
         return -(-shape.source_chunks // self.panel_chunks)
@@ -126,6 +142,41 @@ def choose_tiling(
     sizes = {-(-shape.source_chunks // panels) for panels in range(1, shape.source_chunks + 1)}
     tilings = [tiling for size in sorted(sizes) if (tiling := widest(size))]
     return min(tilings, key=lambda tiling: tiling_seconds(shape, tiling, threads, page_cache))
+
+
+def choose_gpu_tiling(
+    shape: HopShape, memory: int, device_memory: int, threads: int, most_band_chunks: int | None = None
+) -> Tiling:
+    """The previous hop stays on the device if it can. Otherwise every band copies it, so bands are tall.
+
+    `memory` is at least `shape.least_memory` plus the pinned buffers, and `device_memory` holds
+    `shape.least_buffers`. `most_band_chunks` is for a cluster, where a worker with no GPU may take a band.
+    """
+    least, fixed = shape.least_buffers(), PINNED_BYTES + threads * THREAD_BYTES
+    limit = min(shape.chunks, most_band_chunks or shape.chunks, MOST_BAND_ROWS // shape.height)
+    slab_rows = shape.source_rows
+    if holds_hop := least._replace(slab_rows=slab_rows).device_bytes() <= device_memory:
+        limit = limit if most_band_chunks else min(limit, RESIDENT_CHUNKS_PER_THREAD * threads)
+    else:
+        share = min(SLAB_SHARE * device_memory, (device_memory - least.device_bytes()) / 2)
+        slab_rows = min(slab_rows - 1, max(least.slab_rows, int(share / (shape.row_bytes + 4))))
+    share = min(GPU_PANEL_SHARE * memory, memory - PINNED_BYTES - shape.least_memory(threads))
+    panel_chunks = max(1, min(GPU_PANEL_CHUNKS, shape.source_chunks, int(share / shape.panel_bytes(1))))
+
+    def host_bytes(chunks: int, entries: int, panel_chunks: int) -> int:
+        sums_on_device = 0 if most_band_chunks else min(shape.rows, chunks * shape.height) * 4 * shape.width
+        return fixed + shape.panel_bytes(panel_chunks) + shape.band_bytes(chunks, entries) - sums_on_device
+
+    def too_large(chunks: int, entries: int) -> bool:
+        on_device = shape.buffers(chunks, entries, slab_rows).device_bytes()
+        return on_device > device_memory or host_bytes(chunks, entries, panel_chunks) > memory
+
+    chunks = max(1, bisect(range(1, limit + 1), False, key=lambda n: too_large(n, shape.usual_entries(n))))
+    entries = bisect(range(1, shape.usual_entries(2 * chunks) + 1), False, key=lambda n: too_large(chunks, n))
+    resident = not holds_hop and host_bytes(chunks, entries, shape.source_chunks) <= memory
+    panel_chunks = shape.source_chunks if resident else panel_chunks
+    used, buffers = host_bytes(chunks, entries, panel_chunks), shape.buffers(chunks, entries, slab_rows)
+    return Tiling(chunks, entries, panel_chunks, resident, used, buffers)
 
 
 def tiling_seconds(shape: HopShape, tiling: Tiling, threads: int, page_cache: int) -> float:
