@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hopstream.stages.sources.arrays import MappedRows, modest_batches
+from hopstream.stages.sources.arrays import MappedRows, modest_batches, row_place
 from hopstream.stages.sources.base import Rows
 from hopstream.stages.sources.blocks import BlockRows, BlockWriter, Cache
 from hopstream.stages.sources.classes import Classes
@@ -135,9 +135,7 @@ class Annotated:
         def convert(writer: BlockWriter) -> dict[str, Any]:
             classes, first = Classes(rows.name, unknown), 0
             for batch in modest_batches(rows):
-                classes.codes(
-                    *spelled(batch), lambda row: f"{rows.name}, row {first + row:,} (counting from 0)"
-                )
+                classes.codes(*spelled(batch), partial(row_place, rows.name, first))
                 first += len(batch)
             final, names = classes.settle()
             for batch in modest_batches(rows):
@@ -157,7 +155,7 @@ class Annotated:
         from hopstream.stages.sources.tables.annotations import TWO_LABELS, fill, per_node
 
         numbering = self._numbering()
-        moved = per_node(numbering, np.float32, *labels.shape[1:])
+        moved = per_node(numbering, np.float32 if labels.dtype.kind == "f" else np.int64, *labels.shape[1:])
         fill(
             moved,
             self._with_ids(labels),

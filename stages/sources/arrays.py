@@ -159,6 +159,10 @@ def modest_batches(rows: Rows) -> Iterator[np.ndarray]:
     return rows.batches(0, max(1, min(1 << 17, (4 << 20) // max(1, row_bytes))))
 
 
+def row_place(name: str, first: int, row: int) -> str:
+    return f"{name}, row {first + row:,} (counting from 0)"
+
+
 def read_whole(rows: Rows) -> np.ndarray:
     return np.concatenate([np.empty((0, *rows.shape[1:]), rows.dtype), *modest_batches(rows)])
 

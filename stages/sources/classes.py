@@ -81,8 +81,8 @@ class Classes:
             return
         if "doubtful" in kinds:
             raise InputError(
-                f"{self.places['doubtful']}, which may be a class or mean unlabelled. Set source.labels.unknown "
-                "to the list of values that mean unlabelled, such as [NA], or to [] if there are none."
+                f"{self.places['doubtful']}, which may be a class or mean unlabelled. Set "
+                "source.labels.unknown to the values that mean unlabelled, such as [NA], or to []."
             )
         if kinds.count("name") == 1 and kinds.count("whole") + kinds.count("boolean") > 1:
             raise InputError(

@@ -18,7 +18,7 @@ from hopstream.storage.rows import rebatch
 
 @dataclass(frozen=True)
 class Adjacency:
-    """Entry (i, j) is an edge from i to j. Stored zeros are no edges; other values are weights unless all 1."""
+    """Entry (i, j) is an edge from i to j. A stored 0 is no edge; the rest are weights unless all 1."""
 
     matrix: SparseRows
     count: int

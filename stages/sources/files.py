@@ -1,4 +1,4 @@
-"""A graph given as the user's own files. Arrays by node number are read in place; the rest is converted once."""
+"""A graph given as the user's own files. Numbered arrays are read in place; the rest is converted once."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -65,8 +65,7 @@ class FileSource:
         )
 
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
-        if not any(isinstance(opened, Chosen) for opened in (self._inputs.edges, self._inputs.features)):
-            self._inputs = Inputs(self.settings, self.keep, workdir.scratch)
+        self._inputs.unpack_in(workdir.scratch)
         self._known = _Assembly(self._inputs, Cache(workdir, True), runtime).dataset(self.scaling)
         if getattr(self._inputs.edges, "count", 0) == 2:
             log.warning("%s has shape (2, 2). Each row is read as one edge.", self._known.edges.name)

@@ -46,6 +46,13 @@ class Inputs:
         given = settings.features and settings.features.id
         self._hints = [words.plain(given)] if isinstance(given, str) and given != "row" else []
 
+    def unpack_in(self, scratch: Path) -> None:
+        """Reopen the arrays that may need unpacking, now that there is a place for it."""
+        self.scratch = scratch
+        for name in ("edges", "features", "labels"):
+            if (file := getattr(self.settings, name)) and file.path.suffix.lower() == ".npz":
+                vars(self).pop(name, None)
+
     @cached_property
     def edges(self) -> Edges | SparseRows | Chosen:
         file = self.settings.edges

@@ -62,11 +62,11 @@ def find_nodes(
     else:
         origin = name_of(features)
         defining = (inputs.row_ids or features) if rows is None else None
-    if isinstance(matrix := inputs.edges, SparseRows) and rows not in (None, matrix.shape[0]):
-        if settings.missing_nodes == "error":
-            raise InputError(
-                f"{matrix.name} has {matrix.shape[0]:,} rows, but {origin} has {rows:,}. Give a row for every node."
-            )
+    matrix, strict = inputs.edges, settings.missing_nodes == "error"
+    if strict and isinstance(matrix, SparseRows) and rows not in (None, matrix.shape[0]):
+        raise InputError(
+            f"{matrix.name} has {matrix.shape[0]:,} rows, but {origin} has {rows:,}. Give one for each node."
+        )
     named = [defining] if defining else []
     if settings.missing_nodes == "zeros":
         annotations = [inputs.labels, inputs.split_table, *inputs.splits.values()]
@@ -74,6 +74,10 @@ def find_nodes(
             f for f in annotations if isinstance(f, Chosen) and f.ids
         ]
     advice = "" if rows is None else f"The rows have no ids, so the nodes are 0 to {rows - 1:,}. "
+    if isinstance(features, Chosen) and features.ids and settings.features and settings.features.id is None:
+        advice = (
+            f"Its ids were taken from column {features.table.listed(features.ids)} (source.features.id). "
+        )
     if rows is not None:
         require_within_limits(origin, rows, 1)
         if not named:
@@ -89,7 +93,7 @@ def find_nodes(
         listings += [id_listing(opened, always_text) for opened in named]
         collect_ids(listings, always_text, artefact.path, cache.workdir.scratch, runtime)
     array = RowArray(artefact.path)
-    return Nodes(len(array), None if array.info["counts"] else StoredIds(array, origin), origin)
+    return Nodes(len(array), None if array.info["counts"] else StoredIds(array, origin), origin, advice)
 
 
 def _ids_identity(opened: Any) -> Any:

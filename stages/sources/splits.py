@@ -75,7 +75,7 @@ def mask_of(roles: Rows, split: str) -> Rows:
 
 def as_mask_or_ids(rows: Rows, nodes: int) -> Rows:
     """Numbers are a mask if there is a 0 or 1 for every node, of three or more."""
-    if rows.dtype.kind in "iuf" and rows.shape[0] == nodes > 2:
-        if all(np.isin(batch, (0, 1)).all() for batch in modest_batches(rows)):
-            return MappedRows(rows, lambda batch: batch != 0, "mask")
+    fits = rows.dtype.kind in "iuf" and rows.shape[0] == nodes > 2
+    if fits and all(np.isin(batch, (0, 1)).all() for batch in modest_batches(rows)):
+        return MappedRows(rows, lambda batch: batch != 0, "mask")
     return rows

@@ -49,8 +49,8 @@ def _placed(listing: Listing, numbering: Numbering, by_row: bool) -> Iterator[tu
         return
     if numbering.ids is not None:
         raise InputError(
-            f"{listing.name} has no column of ids, but the nodes are not numbered from 0. Add one, and name it "
-            "with the file's `id` setting."
+            f"{listing.name} has no column of ids, but the nodes are not numbered from 0. Add one, "
+            "and name it with the file's `id` setting."
         )
     first = 0
     for batch in listing.batches(numbering.runtime):
@@ -59,8 +59,8 @@ def _placed(listing: Listing, numbering: Numbering, by_row: bool) -> Iterator[tu
             yield batch, np.arange(first - count, first)
     if first != numbering.nodes:
         raise InputError(
-            f"{listing.name} has {first:,} rows and no ids, but there are {numbering.nodes:,} nodes. Give a row "
-            "for every node (blank lines do not count), or a column of ids."
+            f"{listing.name} has {first:,} rows and no ids, but there are {numbering.nodes:,} nodes. Give "
+            "a row for every node (blank lines do not count), or a column of ids."
         )
 
 

@@ -178,7 +178,7 @@ def flat_numbers(cells: Any, decimal: str, place: Place) -> np.ndarray:
         spelled = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
     if (values := _floats(spelled)) is not None:
         return values
-    spelled = pc.utf8_lower(as_text(spelled, place))
+    spelled = pc.replace_substring(pc.utf8_lower(as_text(spelled, place)), "−", "-")
     for spellings, meaning in ((words.MISSING, "nan"), (words.TRUE, "1"), (words.FALSE, "0")):
         spelled = pc.if_else(pc.is_in(spelled, pa.array(spellings)), meaning, spelled)
     if (values := _floats(spelled)) is not None:

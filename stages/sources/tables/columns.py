@@ -86,10 +86,10 @@ def id_column(table: Table, given: Column | None, taken: list[int], hints: list[
         return []
     indexes = [column for column in _indexes(table) if column in free]
     first = next((column for column in free if column not in indexes), None)
-    if first is not None and _could_be_ids(table.cells(first)):
-        if not indexes or words.plain(table.names[first]).endswith(("id", "name")):
-            log.info("%s: taking column %s for the node ids.", table.name, table.listed([first]))
-            return [first]
+    outranks = first is not None and (not indexes or words.plain(table.names[first]).endswith(("id", "name")))
+    if first is not None and outranks and _could_be_ids(table.cells(first)):
+        log.info("%s: taking column %s for the node ids.", table.name, table.listed([first]))
+        return [first]
     if indexes:
         return indexes[:1]
     likely = [i for i in free if len(table.sample) > 4 and _could_be_ids(table.cells(i))]
@@ -106,8 +106,8 @@ def _value_column(table: Table, ids: list[int], names: tuple[str, ...], what: st
     named = [column for column in table.called(names) if column in free]
     if len(named) != 1 and len(free) != 1:
         raise InputError(
-            f"{table.name}: it is unclear which column holds the {what}. Set {table.setting}.column to one of "
-            f"{table.listed(free or None)}, and {table.setting}.id to the column of node ids."
+            f"{table.name}: it is unclear which column holds the {what}. Set {table.setting}.column to "
+            f"one of {table.listed(free or None)}, and {table.setting}.id to the column of node ids."
         )
     return named or free
 
@@ -228,7 +228,7 @@ def _without_text(table: Table, columns: list[int], file: FeatureFile) -> list[i
     if textual and file.text == "error":
         example = next(cell for cell in table.cells(textual[0]) if cell and not words.is_number(cell))
         raise InputError(
-            f"{table.name}: column {table.listed(textual)} holds text, such as {words.show(example)}, not plain "
+            f"{table.name}: column {table.listed(textual)} holds text, such as {words.show(example)}, not "
             "numbers. Set source.features.text=drop, or list it in source.features.exclude."
         )
     if textual:

@@ -78,7 +78,7 @@ class Census:
 def collect_ids(
     listings: list[Listing], always_text: bool, path: Path, scratch: Path, runtime: Runtime
 ) -> None:
-    """Seal the sorted ids as an array at `path`. Its info has their `digest`, and whether they just `count`."""
+    """Seal the sorted ids as an array at `path`. Its info: their `digest`, and `counts` if 0, 1, ..."""
     memory, census = join_memory(runtime), Census()
     scratch.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:

@@ -20,8 +20,8 @@ def edge_table_listing(chosen: Chosen, always_text: bool) -> Listing:
         values = numbers(cells.columns, chosen.table.decimal, titles, cells.place)[:, 0]
         if (bad := np.flatnonzero(~((values >= 0) & (values <= LARGEST)))).size:
             raise InputError(
-                f"{cells.place(bad[0])} has the weight {words.show(cells.columns[0][bad[0]])}. Weights may not "
-                "be negative, empty, NaN or infinite: correct it, or set source.edges.weight=none."
+                f"{cells.place(bad[0])} has the weight {words.show(cells.columns[0][bad[0]])}. Weights may "
+                "not be negative, empty, NaN or infinite: correct it, or set source.edges.weight=none."
             )
         return values
 

@@ -101,8 +101,8 @@ def _once_each(listing: Listing, numbering: Numbering) -> Iterator[tuple[np.ndar
         repeated[np.unique(nodes, return_index=True)[1]] = False
         if (rows := np.flatnonzero(repeated | seen[nodes])).size:
             raise InputError(
-                f"{batch.place(rows[0])} gives node {words.show(batch.ids[0][rows[0]])} features a second time. "
-                "Keep one row for each node, or set source.features.id to the right column."
+                f"{batch.place(rows[0])} gives node {words.show(batch.ids[0][rows[0]])} features a "
+                "second time. Keep one row for each node, or set source.features.id to the right column."
             )
         seen[nodes] = True
         yield nodes, batch.values

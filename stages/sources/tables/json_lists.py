@@ -60,8 +60,8 @@ def json_width(file: FileSettings) -> int:
     for line, name, indices in _entries(file):
         if (width := max(width, max(indices, default=-1) + 1)) > MAX_WIDTH:
             raise InputError(
-                f"{file.path}, line {line:,}: node {words.show(name)} has the feature index {width - 1:,}, but "
-                f"the limit is {MAX_WIDTH:,} columns. Number the features from 0."
+                f"{file.path}, line {line:,}: node {words.show(name)} has the feature index {width - 1:,}, "
+                f"but the limit is {MAX_WIDTH:,} columns. Number the features from 0."
             )
     return width
 

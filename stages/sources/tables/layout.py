@@ -123,7 +123,9 @@ def _top_of_table(path: Path, rows: list[Row], given: TextFormat, named: set[str
         for index, (_, cells) in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
             below = rows[index + 1][1]
             over_header = is_header(below) and (width > 1 or bool(valued))
-            if not (is_title(cells) or (over_header and valued and not any(map(is_value, cells[:1])))):
+            # A title may happen to have as many cells as the header below it.
+            lesser = not is_known(cells) and (is_known(below) or not is_header(cells))
+            if not (is_title(cells) or (over_header and valued and lesser and not is_value(cells[0]))):
                 break
             # A short row of text may be a broken row of data, unless a header or numbers follow.
             if over_header or (0 in valued and not is_title(below)):
@@ -135,8 +137,8 @@ def _top_of_table(path: Path, rows: list[Row], given: TextFormat, named: set[str
     verdict = _judge_header(first, body, is_known(first), names_values(first))
     if verdict is None:
         raise InputError(
-            f"{path}, line {line:,}: cannot tell whether {words.show(', '.join(first))} names the columns or is "
-            "data. Set its `header` to true or false, and `skip` to the number of title lines, if any."
+            f"{path}, line {line:,}: cannot tell whether {words.show(', '.join(first))} names the "
+            "columns or is data. Set its `header` to true or false, and `skip` to the number of title lines."
         )
     return top, verdict
 

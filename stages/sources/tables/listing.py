@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hopstream.stages.parallel import in_order
-from hopstream.stages.sources.arrays import modest_batches
+from hopstream.stages.sources.arrays import modest_batches, row_place
 from hopstream.stages.sources.base import Edges, Rows
 from hopstream.stages.sources.tables.cells import Cells, Place, id_reader, read_cells
 from hopstream.stages.sources.tables.table import Table
@@ -89,10 +89,6 @@ def arrow_ids(ids: np.ndarray, name: str) -> Any:
     if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iuUSTO"):
         raise InputError(f"{name} holds {ids.dtype} values in {ids.ndim} dimension(s). Save a list of ids.")
     return pa.array(ids) if ids.dtype.kind in "iu" else pa.array(ids.tolist(), pa.string())
-
-
-def row_place(name: str, first: int, row: int) -> str:
-    return f"{name}, row {first + row:,} (counting from 0)"
 
 
 def array_listing(ids: Rows) -> Listing:

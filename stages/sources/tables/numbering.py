@@ -42,7 +42,7 @@ class Numbering:
     advice: str = ""
 
     def number(self, listing: Listing) -> Iterator[tuple[Batch, np.ndarray]]:
-        """Each batch with its (id columns, rows) node numbers: `ABSENT` for the ids that are to be dropped."""
+        """Each batch with its (id columns, rows) node numbers: `ABSENT` for ids to be dropped."""
         rows = lacking = 0
         examples: dict[str, None] = {}
         first = ""
@@ -64,7 +64,9 @@ class Numbering:
         )
         hint = self.better_column(listing)
         if not self.drop_missing or lacking == rows:
-            remedy = "Correct them, or set source.missing_nodes to drop (leave those rows out) or zeros (add the nodes)."
+            remedy = (
+                "Correct them, or set source.missing_nodes to drop (the rows) or zeros (to add the nodes)."
+            )
             raise InputError(f"{problem} {hint or self.advice + remedy}")
         log.warning("%s They are dropped. %s", problem, hint)
 

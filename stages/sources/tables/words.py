@@ -30,7 +30,7 @@ COLUMN_NAMES = {*IDS, *ROW_INDEXES, *WEIGHTS, *LABELS, *SPLITS, *MASKS, *sum(END
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
 TRUE, FALSE = ("true", "yes"), ("false", "no")
 
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 _INTEGER = re.compile(r"-?\d+")
 
 
