@@ -86,9 +86,7 @@ def main() -> int:
     parser.add_argument("--folder", type=Path, help="where the files go: about 32 bytes an edge")
     options = parser.parse_args()
     measure(1000, options)  # compiles the kernels, which would flatter the ratio
-    print(
-        f"Generated edges, {options.edges_per_node} a node; {options.threads} threads; {options.memory_mib} MiB"
-    )
+    print(f"Generated edges; {options.threads} threads; a budget of {options.memory_mib} MiB")
     results = []
     for edges in (options.edges // 10, options.edges):
         results.append(measure(edges, options))

@@ -54,7 +54,7 @@ def read_targets(
     nodes, cache = Nodes(rows, ids, "the store"), Cache(workdir, True)
     annotated = Annotated(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
     (labels, class_names), splits = annotated.labels(), annotated.splits()
-    positions = splits and {name: _positions(listed, rows) for name, listed in splits.items()}
+    positions = {name: _positions(listed, rows) for name, listed in splits.items()} if splits else None
     return _whole_labels(labels) if labels else None, positions, class_names
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ class Classes:
     def codes(self, spellings: list[str], indices: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
         """The codes of the rows `spellings[indices]`."""
         codes = np.full(len(spellings), -1, np.int32)
-        for index, spelling in enumerate(word.strip() for word in spellings):
+        for index, spelling in enumerate(unicodedata.normalize("NFC", word.strip()) for word in spellings):
             if spelling and spelling not in (self.unknown or ()):
                 codes[index] = self.spellings.setdefault(spelling, len(self.spellings))
                 if (kind := _kind(spelling)) not in self.places:
@@ -67,12 +68,19 @@ class Classes:
             ordered = [False, True]
         elif not named and ordered[0] >= 0 and ordered[-1] < min(MAX_CLASSES, 2 * len(ordered) + 2):
             return np.array([-1 if m is None else m for m in (*meanings, None)], np.int32), None
-        if named and len({name.casefold() for name in ordered}) < len(ordered):
-            log.warning(
-                "%s has labels that differ only in letter case. They are separate classes.", self.name
-            )
+        if named:
+            self._warn_of_twins(ordered)
         index = {meaning: position for position, meaning in enumerate(ordered)}
         return np.array([index.get(m, -1) for m in (*meanings, None)], np.int32), list(map(str, ordered))
+
+    def _warn_of_twins(self, names: list[str]) -> None:
+        first: dict[str, str] = {}
+        for name in names:
+            twin = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            if twin != name:
+                message = "%s: the labels %r and %r are separate classes. If they are one, spell them alike."
+                log.warning(message, self.name, twin[:80], name[:80])
+                return
 
     def _require_one_kind(self, kinds: list[str]) -> None:
         if "fraction" in kinds and "name" not in kinds:

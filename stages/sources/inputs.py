@@ -112,8 +112,8 @@ class Inputs:
     @cached_property
     def row_ids(self) -> Opened | None:
         """The ids of the rows of a feature array."""
-        path = self.settings.features and self.settings.features.id_file
-        opened = path and open_members(NodeFile(path=path), "source.features.id_file", [])
+        path = self.settings.features.id_file if self.settings.features else None
+        opened = open_members(NodeFile(path=path), "source.features.id_file", []) if path else None
         if isinstance(opened, Chosen) and opened.values:
             raise InputError(f"{path} holds only 0 and 1. Give the id of each row of the features.")
         return opened
@@ -129,7 +129,7 @@ class Inputs:
 
     @cached_property
     def split_table(self) -> Chosen | None:
-        file = self.settings.splits and self.settings.splits.combined()
+        file = self.settings.splits.combined() if self.settings.splits else None
         if file is None or is_array(file):
             return None
         return columns.split_columns(Table(file, "source.splits"), file, self._node_hints)
@@ -148,7 +148,9 @@ class Inputs:
 
     @cached_property
     def kept(self) -> Opened | None:
-        return self.keep and open_members(NodeFile(path=self.keep), "propagate.keep", self._node_hints)
+        if self.keep is None:
+            return None
+        return open_members(NodeFile(path=self.keep), "propagate.keep", self._node_hints)
 
     @property
     def _node_hints(self) -> list[str]:

@@ -17,11 +17,15 @@ class Section(BaseModel):
 class TextFormat(Section):
     """How a text table is written. What is left unset is worked out from its first rows."""
 
-    delimiter: str | None = Field(None, description="Separator of a text table: one character, tab or space.")
-    header: bool | None = Field(None, description="Whether the first row of a text table names its columns.")
-    skip: int | None = Field(None, ge=0, description="Lines to skip above the header or first row.")
-    decimal: Literal[".", ","] | None = Field(None, description="Decimal mark of a text table.")
-    encoding: str | None = Field(None, description="Encoding of a text file that is not UTF-8.")
+    delimiter: str | None = Field(
+        default=None, description="Separator of a text table: one character, tab or space."
+    )
+    header: bool | None = Field(
+        default=None, description="Whether the first row of a text table names its columns."
+    )
+    skip: int | None = Field(default=None, ge=0, description="Lines to skip above the header or first row.")
+    decimal: Literal[".", ","] | None = Field(default=None, description="Decimal mark of a text table.")
+    encoding: str | None = Field(default=None, description="Encoding of a text file that is not UTF-8.")
 
     @model_validator(mode="before")
     @classmethod
@@ -35,50 +39,68 @@ class FileSettings(TextFormat):
     """A path, or a mapping with `path` and what the file cannot say for itself."""
 
     path: Path = Field(description="The file, or a glob of its parts.")
-    key: str | None = Field(None, description="The array to read from an .npz file or a Zarr group.")
-    shape: tuple[int, ...] | None = Field(None, description="Shape of a headerless array.")
-    dtype: str | None = Field(None, description="Type of a headerless array, such as float16.")
+    key: str | None = Field(default=None, description="The array to read from an .npz file or a Zarr group.")
+    shape: tuple[int, ...] | None = Field(default=None, description="Shape of a headerless array.")
+    dtype: str | None = Field(default=None, description="Type of a headerless array, such as float16.")
 
 
 class EdgeFile(FileSettings):
-    source: Column | None = Field(None, description="Column of the edges' sources, by name or position.")
-    target: Column | None = Field(None, description="Column of the edges' targets.")
-    weight: Column | None = Field(None, description="Column of the weights, or `none` to ignore them.")
-    weight_file: Path | None = Field(None, description="An .npy of one weight for each edge of an array.")
+    source: Column | None = Field(
+        default=None, description="Column of the edges' sources, by name or position."
+    )
+    target: Column | None = Field(default=None, description="Column of the edges' targets.")
+    weight: Column | None = Field(
+        default=None, description="Column of the weights, or `none` to ignore them."
+    )
+    weight_file: Path | None = Field(
+        default=None, description="An .npy of one weight for each edge of an array."
+    )
 
 
 class FeatureFile(FileSettings):
-    id: Column | None = Field(None, description="Column of the node ids, or `row` if row i is node i.")
-    id_file: Path | None = Field(None, description="A list of the node id of each row of an array.")
-    column: Column | None = Field(None, description="A column that holds each node's features as a list.")
-    columns: tuple[Column, ...] | None = Field(None, description="The columns to use, in this order.")
-    exclude: tuple[Column, ...] = Field((), description="Columns to leave out.")
-    standardize: bool = Field(False, description="Scale every column to mean 0 and variance 1.")
-    text: Literal["error", "drop"] = Field("error", description="What to do with columns of text.")
-    empty: Literal["error", "zero", "mean"] = Field("error", description="What to put in empty cells.")
+    id: Column | None = Field(
+        default=None, description="Column of the node ids, or `row` if row i is node i."
+    )
+    id_file: Path | None = Field(default=None, description="A list of the node id of each row of an array.")
+    column: Column | None = Field(
+        default=None, description="A column that holds each node's features as a list."
+    )
+    columns: tuple[Column, ...] | None = Field(default=None, description="The columns to use, in this order.")
+    exclude: tuple[Column, ...] = Field(default=(), description="Columns to leave out.")
+    standardize: bool = Field(default=False, description="Scale every column to mean 0 and variance 1.")
+    text: Literal["error", "drop"] = Field(default="error", description="What to do with columns of text.")
+    empty: Literal["error", "zero", "mean"] = Field(
+        default="error", description="What to put in empty cells."
+    )
 
 
 class NodeFile(FileSettings):
-    id: Column | None = Field(None, description="Column of the node ids, or `row` if row i is node i.")
-    column: Column | None = Field(None, description="Column of the values.")
+    id: Column | None = Field(
+        default=None, description="Column of the node ids, or `row` if row i is node i."
+    )
+    column: Column | None = Field(default=None, description="Column of the values.")
 
 
 class LabelFile(NodeFile):
-    columns: tuple[Column, ...] | None = Field(None, description="Columns of 0 and 1, for multi-label tasks.")
+    columns: tuple[Column, ...] | None = Field(
+        default=None, description="Columns of 0 and 1, for multi-label tasks."
+    )
     unknown: tuple[int | str, ...] | None = Field(
-        None, description="Values that mean unlabelled, as an empty cell does."
+        default=None, description="Values that mean unlabelled, as an empty cell does."
     )
 
 
 class SplitFiles(TextFormat):
     """A file for each split, or one `path` that holds them all."""
 
-    train: NodeFile | None = Field(None, description="Training nodes: ids, or a mask.")
-    valid: NodeFile | None = Field(None, description="Validation nodes.")
-    test: NodeFile | None = Field(None, description="Test nodes.")
-    path: Path | None = Field(None, description="Instead: one file that gives every node's split.")
-    id: Column | None = Field(None, description="Its column of node ids, or `row` if row i is node i.")
-    column: Column | None = Field(None, description="Its column of train, valid and test.")
+    train: NodeFile | None = Field(default=None, description="Training nodes: ids, or a mask.")
+    valid: NodeFile | None = Field(default=None, description="Validation nodes.")
+    test: NodeFile | None = Field(default=None, description="Test nodes.")
+    path: Path | None = Field(default=None, description="Instead: one file that gives every node's split.")
+    id: Column | None = Field(
+        default=None, description="Its column of node ids, or `row` if row i is node i."
+    )
+    column: Column | None = Field(default=None, description="Its column of train, valid and test.")
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -99,23 +121,36 @@ _SPLITS = ("train", "valid", "test")
 
 
 class SourceSettings(Section):
-    dataset: str | None = Field(None, description="A named data set, such as cora or ogbn-papers100M.")
-    root: Path = Field(Path("data"), description="Where a named data set is found, or else downloaded.")
-    url: str | None = Field(None, description="A mirror of the named data set.")
-    fold: int = Field(0, ge=0, description="Which split to use, where a named data set has several.")
-    edges: EdgeFile | None = Field(None, description="Your edges.")
-    features: FeatureFile | None = Field(None, description="Your features; may replace a named data set's.")
-    random_features: int | None = Field(
-        None, ge=1, le=MAX_WIDTH, description="Width of seeded random features, for a graph that has none."
+    dataset: str | None = Field(
+        default=None, description="A named data set, such as cora or ogbn-papers100M."
     )
-    labels: LabelFile | None = Field(None, description="Your labels. Without any, a run ends with the hops.")
+    root: Path = Field(
+        default=Path("data"), description="Where a named data set is found, or else downloaded."
+    )
+    url: str | None = Field(default=None, description="A mirror of the named data set.")
+    fold: int = Field(default=0, ge=0, description="Which split to use, where a named data set has several.")
+    edges: EdgeFile | None = Field(default=None, description="Your edges.")
+    features: FeatureFile | None = Field(
+        default=None, description="Your features; may replace a named data set's."
+    )
+    random_features: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_WIDTH,
+        description="Width of seeded random features, for a graph that has none.",
+    )
+    labels: LabelFile | None = Field(
+        default=None, description="Your labels. Without any, a run ends with the hops."
+    )
     splits: SplitFiles | None = Field(
-        None, description="Your splits. Without any: seeded, stratified 60/20/20 of the labelled nodes."
+        default=None,
+        description="Your splits. Without any: seeded, stratified 60/20/20 of the labelled nodes.",
     )
     ids: Literal["auto", "text"] = Field(
-        "auto", description="With auto, ids are integers if all of them are; with text, never."
+        default="auto", description="With auto, ids are integers if all of them are; with text, never."
     )
     missing_nodes: Literal["error", "drop", "zeros"] = Field(
-        "error", description="What to do with edges, labels and splits that name a node without features."
+        default="error",
+        description="What to do with edges, labels and splits that name a node without features.",
     )
-    seed: int = Field(0, ge=0, description="Seed of the default splits and of random features.")
+    seed: int = Field(default=0, ge=0, description="Seed of the default splits and of random features.")

@@ -24,7 +24,12 @@ def test_twitch_runs_as_it_is_and_matches_arrays(tmp_path, real_data):
         features[int(node), indices] = 1
     np.save(tmp_path / "x.npy", features)
     np.save(tmp_path / "e.npy", np.loadtxt(folder / "ENGB_edges.csv", int, delimiter=",", skiprows=1))
-    arrays = run(tmp_path / "arrays", f"source.edges={tmp_path}/e.npy", f"source.features={tmp_path}/x.npy")
+    with (folder / "ENGB_target.csv").open() as file:
+        mature = {int(row["new_id"]): row["mature"] == "True" for row in csv.DictReader(file)}
+    np.save(tmp_path / "y.npy", [mature[node] for node in range(7126)])
+    names = {"edges": "e", "features": "x", "labels": "y"}
+    files = [f"source.{key}={tmp_path}/{name}.npy" for key, name in names.items()]
+    arrays = run(tmp_path / "arrays", *files, "--until=propagate")
     tables = run(
         tmp_path / "tables",
         f"source.edges={folder}/ENGB_edges.csv",
@@ -35,8 +40,6 @@ def test_twitch_runs_as_it_is_and_matches_arrays(tmp_path, real_data):
         "--until=propagate",
     )
     assert np.array_equal(tables["hop_1"][:], arrays["hop_1"][:])
-    with (folder / "ENGB_target.csv").open() as file:
-        mature = {int(row["new_id"]): row["mature"] == "True" for row in csv.DictReader(file)}
     assert dict(zip(tables["node_id"][:].tolist(), tables["labels"][:].tolist(), strict=True)) == mature
 
 

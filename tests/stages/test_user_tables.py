@@ -174,3 +174,9 @@ def test_a_join_in_many_passes_matches_a_dictionary(graph, monkeypatch, spell):
     pairs = [(spell(a), spell(b)) for a, b in np.random.default_rng(0).integers(-150, 150, (400, 2)).tolist()]
     found = graph(edges="src,dst\n" + "".join(f"{a},{b}\n" for a, b in pairs), random_features=1)
     assert (found.edges, found.ids) == (pairs, sorted({id for pair in pairs for id in pair}))
+
+
+def test_labels_that_look_alike(graph, caplog):
+    found = graph(labels="id,label\n10,caf\u00e9\n20,cafe\u0301\n30,dog\n40,Dog.\n")
+    assert found.data.class_names == ["Dog.", "caf\u00e9", "dog"]
+    assert "'Dog.' and 'dog' are separate classes" in caplog.text

@@ -112,7 +112,8 @@ def read_labels(
     labels, classes = per_node(numbering, np.int32), Classes(chosen.table.name, unknown)
 
     def codes(batch: Batch) -> np.ndarray:
-        return classes.codes(*batch.values, batch.place)
+        spellings, indices = batch.values
+        return classes.codes(spellings, indices, batch.place)
 
     fill(labels, word_listing(chosen, always_text), numbering, not chosen.ids, codes, TWO_LABELS)
     final, names = classes.settle()

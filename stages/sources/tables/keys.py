@@ -27,7 +27,7 @@ def keys_of(ids: Any) -> np.ndarray:
         keys[:, 1] = np.where(values < 0, NEGATIVE, NATURAL)
     elif len(ids):
         _, offsets, data = ids.buffers()
-        bounds = np.frombuffer(offsets, np.int32, len(ids) + 1, 4 * ids.offset).copy()
+        bounds = np.frombuffer(offsets, np.int32, len(ids) + 1, 4 * ids.offset).astype(np.int64)
         _text_keys(bounds, np.frombuffer(data or b"", np.uint8).copy(), keys)
     return keys
 
@@ -76,7 +76,7 @@ def _integer(data: np.ndarray, start: int, stop: int) -> tuple[Any, Any]:
 @njit(nogil=True, cache=True)
 def _text_keys(bounds: np.ndarray, data: np.ndarray, keys: np.ndarray) -> None:
     for row in range(len(keys)):
-        start, stop = np.int64(bounds[row]), np.int64(bounds[row + 1])
+        start, stop = bounds[row], bounds[row + 1]
         low, high = _integer(data, start, stop)
         if high == uint64(0) and stop - start < 16:
             low = _word(data, start, stop)

@@ -31,7 +31,9 @@ def describe(path: Path, rows: int) -> tuple[list[str] | None, list[list[str]], 
     with _opened(path) as file:
         names = file.schema_arrow.names
         height = max(8, min(rows, BATCH_CELLS // max(1, len(names))))
-        columns = next((batch.columns for batch in file.iter_batches(height, use_threads=False)), [])
+        columns: list[Any] = next(
+            (batch.columns for batch in file.iter_batches(height, use_threads=False)), []
+        )
         cells = [["" if cell is None else str(cell) for cell in column.to_pylist()] for column in columns]
         return names, [list(row) for row in zip(*cells, strict=True)], file.metadata.num_rows
 
