@@ -155,7 +155,7 @@ def measure(problem, device, device_memory, threads, dtypes=tuple(TOLERANCE), re
                     problem, GpuKernel(rule, whole, device, pool, threads), values, repeats
                 )
                 require_agreement(f"The resident {name} {dtype} hop and its peer", found, expected)
-                yield f"{name} {dtype}, resident: {seconds * 1e3:.1f} ms, {peer / seconds:.2f} × cuSPARSE's speed."
+                yield f"{name} {dtype}, resident: {seconds * 1e3:.1f} ms, {peer / seconds:.2f} times as fast."
             # The share of a 28 GB hop that a 24 GB card holds.
             budget = max(values.nbytes * 24 // 28, shape.least_buffers().device_bytes())
             tiling = choose_gpu_tiling(shape, UNLIMITED, budget, threads)
@@ -171,8 +171,8 @@ def measure(problem, device, device_memory, threads, dtypes=tuple(TOLERANCE), re
             del kernel
             require_agreement(f"The streamed NPA {dtype} hop and the CPU's", out, npa)
             yield (
-                f"NPA {dtype}, streamed through {show_bytes(budget)}: {seconds:.2f} s for {moved / 1e9:.1f} GB, "
-                f"{moved / seconds / rate:.0%} of the copy rate."
+                f"NPA {dtype}, streamed through {show_bytes(budget)}: {seconds:.2f} s "
+                f"for {moved / 1e9:.1f} GB, {moved / seconds / rate:.0%} of the copy rate."
             )
     yield "All results agree: plain hops with cuSPARSE, NPA hops with the CPU kernel."
 

@@ -34,8 +34,9 @@ def device(monkeypatch):
     devices._self_check.cache_clear()
     devices._say_once.cache_clear()
     if INTERPRETED:
-        from support.gpu import InterpretedDevice
+        from support.gpu import InterpretedDevice, hasten_interpreter
 
+        hasten_interpreter(monkeypatch)
         opened = InterpretedDevice()
         monkeypatch.setattr(devices, "_absence", lambda index: None)
     elif reason := devices._absence(0):
@@ -158,11 +159,14 @@ def test_every_rule_matches_the_reference(device, step, width, dtype, weighted, 
 
 
 @pytest.mark.parametrize("lazy", [("copies",), ("kernels",), ("copies", "kernels")])
-def test_neither_stream_overtakes_the_other(device, lazy):
+@pytest.mark.parametrize("slab_rows", [2, 9])
+def test_neither_stream_overtakes_the_other(device, lazy, slab_rows):
     if INTERPRETED:
         device = type(device)(lazy, pinned_bytes=24)
     matrix, features = small_graph(4)
-    found, _, expected = hop_of(device, matrix, features, PLAIN, rows=4, slab_rows=2, panel_rows=5, entries=8)
+    found, _, expected = hop_of(
+        device, matrix, features, PLAIN, rows=4, slab_rows=slab_rows, panel_rows=5, entries=8
+    )
     assert_close(found, expected)
 
 
@@ -202,12 +206,12 @@ def test_float16_flushes_and_overflows_are_counted(device):
 
 @pytest.fixture
 def job(device, tmp_path, monkeypatch):
-    """Runs two hops of 20 nodes in 5 chunks, checks them, and returns the devices on record for each."""
+    """Runs hops of 12 nodes in 3 chunks, checks them, and returns the devices on record for each."""
     shrink(monkeypatch, chunk_bytes=4 * 64 * 4)
     random = np.random.default_rng(0)
-    edges, features = random.integers(20, size=(30, 2)), random.normal(0, 0.1, (20, 64)).astype(np.float32)
+    edges, features = random.integers(12, size=(16, 2)), random.normal(0, 0.1, (12, 64)).astype(np.float32)
     source = save(tmp_path, edges=edges, features=features)
-    expected = reference.hops(reference.normalised(reference.adjacency(20, edges)), features, 2, sigma=1)
+    expected = reference.hops(reference.normalised(reference.adjacency(12, edges)), features, 2, sigma=1)
 
     def run(hops=1, **resources):
         found = propagate(tmp_path / "run", source, None, {"memory": "8GiB", **resources}, hops=hops, sigma=1)
@@ -227,7 +231,7 @@ def unchecked(monkeypatch):
 
 @pytest.fixture
 def kernels(monkeypatch):
-    """The buffers of each GPU kernel that the engine makes, and the rows of the previous hop that it copies."""
+    """The buffers of each GPU kernel that is made, and the rows of the previous hop that it copies."""
     from hopstream.stages.kernels.gpu import GpuKernel
 
     made, pack = {}, GpuKernel._pack
@@ -243,14 +247,14 @@ def kernels(monkeypatch):
 def test_a_hop_that_fits_is_copied_once_for_all_bands(job, unchecked, kernels):
     assert job(device="auto", threads=1, device_memory=CARD_BYTES) == [["cuda:0"]]
     buffers, copied = kernels.popitem()
-    assert (buffers.rows, copied) == (8, 20)
+    assert (buffers.rows, copied) == (8, 12)
 
 
 def test_a_small_budget_forces_slabs_and_holds(job, device, unchecked, kernels):
-    budget = 7700
+    budget = 4500
     assert job(device="cuda", device_memory=device.reserved + budget) == [["cuda:0"]]
     buffers, copied = kernels.popitem()
-    assert buffers.slab_rows < 20 < copied
+    assert buffers.slab_rows < 12 < copied
     assert getattr(device, "allocated", buffers.device_bytes()) == buffers.device_bytes() <= budget
 
 
@@ -310,6 +314,16 @@ def test_auto_stays_on_the_cpu_when_a_budget_is_too_small(job, unchecked, monkey
     with pytest.raises(InputError, match="hop 2 on a GPU needs"):
         job(hops=2, device="cuda")
     assert job(hops=2, device="auto") == [["cpu"], ["cpu"]]
+
+
+def test_the_benchmark_runs_and_its_results_agree(device, monkeypatch, request):
+    monkeypatch.syspath_prepend(request.config.rootpath)
+    from benchmarks.gpu import Problem, measure
+
+    shrink(monkeypatch, chunk_bytes=2 * 64 * 4)
+    report = list(measure(Problem(8, 8, 64), device, CARD_BYTES, 1, ["float32"], repeats=1))
+    assert "of the copy rate" in report[-2]
+    assert report[-1].startswith("All results agree")
 
 
 @on_real_device

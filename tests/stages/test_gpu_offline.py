@@ -140,9 +140,9 @@ def test_auto_loads_no_torch_where_there_is_no_gpu(tmp_path):
     program = f"""if True:
         import sys, hopstream
         resources = {{"device": "auto", "memory": "8GiB"}}
-        hopstream.run(workdir={str(tmp_path / "run")!r}, source={source}, resources=resources, until="propagate")
+        hopstream.run(workdir=sys.argv[1], source={source}, resources=resources, until="propagate")
         print({{"torch", "triton"}} & sys.modules.keys())"""
-    done = python("-c", program, CUDA_VISIBLE_DEVICES="")
+    done = python("-c", program, tmp_path / "run", CUDA_VISIBLE_DEVICES="")
     assert done.stdout.endswith("set()\n"), done.stderr
 
 

@@ -54,3 +54,23 @@ class InterpretedDevice:
 
     def pinned(self, size):
         return torch.zeros(self.pinned_bytes, dtype=torch.uint8)
+
+
+def hasten_interpreter(patch):
+    """It patches all of triton.language at every inner call. Once a launch and module takes half the time."""
+    from triton.runtime.interpreter import InterpretedFunction
+
+    launch, call, patched = InterpretedFunction.run, InterpretedFunction.__call__, set()
+
+    def run(self, *arguments, **named):
+        patched.clear()
+        return launch(self, *arguments, **named)
+
+    def inner_call(self, *arguments, **named):
+        if self.fn.__module__ in patched:
+            return self.rewrite()(*arguments, **named)
+        patched.add(self.fn.__module__)
+        return call(self, *arguments, **named)
+
+    patch.setattr(InterpretedFunction, "run", run)
+    patch.setattr(InterpretedFunction, "__call__", inner_call)
