@@ -35,7 +35,7 @@ _one_band_at_a_time = threading.Lock()
 
 def connect(address: str) -> Client:
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        return Client(address, timeout=CONNECT_SECONDS)  # the default client until it closes, as `wait` needs
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at resources.scheduler={address} ({error}). "
