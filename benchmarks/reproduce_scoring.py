@@ -1,0 +1,105 @@
+"""Scores settings on the public graphs through the product's own pipeline and trainer."""
+
+import argparse
+import json
+import shutil
+import statistics
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hopstream.config import load_settings
+from hopstream.job import Job
+from hopstream.lent_graph import LentGraph
+from hopstream.resources import make_runtime
+from hopstream.runner import source_of
+from hopstream.stages.sources.datasets.catalogue import READERS
+from hopstream.storage.workdir import Workdir
+from hopstream.training.needs import needs_graph
+from hopstream.training.trainer import evaluate_on_validation
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+Dotted = Mapping[str, Any]
+
+
+class Scorer:
+    """Each score goes to a journal as it is measured. Only the latest graph's latest hops stay on disk."""
+
+    def __init__(self, data: Path, scratch: Path, journal: Path, threads: int | str = 1) -> None:
+        self.data, self.scratch, self.journal, self.threads = data, scratch, journal, threads
+        lines = journal.read_text().splitlines() if journal.exists() else []
+        self.known = {json.dumps(entry["job"], sort_keys=True): entry for entry in map(json.loads, lines)}
+
+    def valid(self, graph: str, settings: Dotted, runs: int) -> list[float]:
+        """Validation accuracy in percent. Test rows are not read."""
+        return self._runs(graph, settings, runs, "valid")
+
+    def test(self, graph: str, settings: Dotted, runs: int) -> list[float]:
+        return self._runs(graph, settings, runs, "test")
+
+    def _runs(self, graph: str, settings: Dotted, runs: int, part: str) -> list[float]:
+        """One run a split where the graph has several splits, and otherwise one a seed."""
+        if READERS[graph].folds > 1:
+            jobs = [{"source.fold": run, "train.seed": run} for run in range(runs)]
+        else:
+            jobs = [{"train.runs": runs}]
+        return [
+            s
+            for job in jobs
+            for s in self.entry({"source.dataset": graph, **settings, **job}, part)["scores"]
+        ]
+
+    def entry(self, job: Dotted, part: str, settings: Dotted | None = None) -> dict[str, Any]:
+        """`scores` in percent, and the `sigma` used. If `settings` name passing files, `job` names them."""
+        named = {**job, "part": part}
+        key = json.dumps(named, sort_keys=True)
+        if key not in self.known:
+            self.known[key] = {"job": named, **self.measure(settings or job, part)}
+            with self.journal.open("a") as file:
+                file.write(json.dumps(self.known[key]) + "\n")
+        return self.known[key]
+
+    def measure(self, job: Dotted, part: str) -> dict[str, Any]:
+        place = {"source.root": self.data, "workdir": self.scratch / "workdir"}
+        resources = {"resources.threads": self.threads, "resources.device": "cpu"}
+        settings, source = source_of(load_settings(None, [place, resources, job]))
+        workdir, runtime = Workdir(settings.workdir), make_runtime(settings.resources)
+        with workdir.locked():
+            shutil.rmtree(workdir.store_path, ignore_errors=True)  # links only: the cache holds the hops
+            store = Job(settings, source.open(workdir, runtime), workdir, runtime).store(workdir.store_path)
+            workdir.discard_unused()
+            graph = LentGraph(store, workdir, workdir, runtime) if needs_graph(settings.train) else None
+            result = evaluate_on_validation(
+                store.path, settings.train, workdir, runtime, graph=graph, on_test=part == "test"
+            )
+        scores = [round(100 * score, 4) for score in result[part]["runs"]]
+        return {"scores": scores, "sigma": store.description["propagation"].get("sigma")}
+
+
+def add_arguments(parser: argparse.ArgumentParser, output: str) -> None:
+    data = SHARED_DATA if SHARED_DATA.is_dir() else Path("data")
+    parser.add_argument("--data", type=Path, default=data, help="where the graphs are, or are downloaded")
+    parser.add_argument("--output", type=Path, default=Path("runs", output), help="folder of the results")
+    parser.add_argument("--scratch", type=Path, help="folder for the hops; /dev/shm spares the disk")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--resume", action="store_true", help="keep the scores that the journal already has")
+
+
+@contextmanager
+def open_scorer(arguments: argparse.Namespace) -> Iterator[Scorer]:
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    journal = arguments.output / "journal.jsonl"
+    if not arguments.resume:
+        journal.unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory(dir=arguments.scratch or arguments.output) as scratch:
+        yield Scorer(arguments.data, Path(scratch), journal, arguments.threads)
+
+
+def mean_and_std(scores: list[float]) -> str:
+    return f"{statistics.fmean(scores):.2f} ± {statistics.pstdev(scores):.2f}"
+
+
+def markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
