@@ -1,6 +1,7 @@
 """Bands as Dask tasks. Workers share the file system, and each holds one band at a time."""
 
 import logging
+import os
 import pickle
 import threading
 import uuid
@@ -27,10 +28,13 @@ log = logging.getLogger("hopstream")
 
 CONNECT_SECONDS = 10
 POLL_SECONDS = 1
+ASKING_ATTEMPTS = 3
 BANDS_PER_WORKER = 2
 # Dask pauses a worker at 80% of its memory limit.
 USABLE_SHARE_OF_LIMIT = 0.75
 _one_band_at_a_time = threading.Lock()
+# What a worker may allocate on its host and, if it has one, on its GPU.
+Room = tuple[int, int | None]
 
 
 def connect(address: str) -> Client:
@@ -48,25 +52,17 @@ def compute_on_cluster(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: 
     token = durable.temporary_name(hop.out.path / "visible")
     token.touch()
     with connect(str(runtime.scheduler)) as client:
-        if not _workers(client):
-            log.warning("Waiting for a worker to join %s.", runtime.scheduler)
-            client.wait_for_workers(1)
-        workers = _workers(client)
-        limits = [
-            int(USABLE_SHARE_OF_LIMIT * w["memory_limit"]) for w in workers.values() if w["memory_limit"]
-        ]
-        threads = min(worker["nthreads"] for worker in workers.values())
-        remote = replace(
-            runtime,
-            memory=min([runtime.memory, *limits]),
-            threads=threads,
-            scheduler=None,
-            progress=no_progress,
-        )
-        spare, on_device = zip(
-            *client.run(_working_memory, token, remote, hop.rule, shape).values(), strict=True
-        )
-        tallest = -(-shape.chunks // (BANDS_PER_WORKER * len(workers)))
+        for _ in range(ASKING_ATTEMPTS):
+            remote = _worker_runtime(client, runtime)
+            if rooms := _ask_workers(client, token, remote, hop.rule, shape):
+                break
+        else:
+            raise HopstreamError(
+                f"The scheduler at {runtime.scheduler} cannot reach any of its workers. "
+                "Check their logs and open ports, then run again: finished bands stay."
+            )
+        spare, on_device = zip(*rooms, strict=True)
+        threads, tallest = remote.threads, -(-shape.chunks // (BANDS_PER_WORKER * len(rooms)))
         if all(on_device):
             tiling = choose_gpu_tiling(shape, min(spare), min(on_device), threads, tallest)
         else:
@@ -82,6 +78,25 @@ def compute_on_cluster(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: 
 
 def _workers(client: Client) -> dict[str, Any]:
     return client.scheduler_info(n_workers=-1)["workers"]
+
+
+def _worker_runtime(client: Client, runtime: Runtime) -> Runtime:
+    """What the smallest worker can give."""
+    while not (workers := _workers(client).values()):
+        log.warning("Waiting for a worker to join %s.", runtime.scheduler)
+        client.wait_for_workers(1)
+    limits = [int(USABLE_SHARE_OF_LIMIT * each["memory_limit"]) for each in workers if each["memory_limit"]]
+    memory, threads = min([runtime.memory, *limits]), min(each["nthreads"] for each in workers)
+    return replace(runtime, memory=memory, threads=threads, scheduler=None, progress=no_progress)
+
+
+def _ask_workers(client: Client, token: Path, runtime: Runtime, rule: Rule, shape: HopShape) -> list[Room]:
+    """The room on each worker, leaving out those that have just died."""
+    answers = client.run(_working_memory, token, runtime, rule, shape, on_error="return").values()
+    for answer in answers:
+        if isinstance(answer, Exception) and not isinstance(answer, OSError):
+            raise answer
+    return [answer for answer in answers if not isinstance(answer, OSError)]
 
 
 def _dispatch(client: Client, waiting: deque[range], arguments: tuple[Any, ...]) -> Iterator[None]:
@@ -112,17 +127,14 @@ def _dispatch(client: Client, waiting: deque[range], arguments: tuple[Any, ...])
 
 
 def _require_visible(token: Path, address: str) -> None:
-    if not token.exists():
+    if not os.path.exists(token):  # False too where the worker may not look
         raise InputError(
             f"The Dask worker at {address} cannot see the workdir {token.parents[2]}. Put the workdir on a "
             "file system that every worker mounts at the same path."
         )
 
 
-def _working_memory(
-    token: Path, runtime: Runtime, rule: Rule, shape: HopShape, dask_worker: Worker
-) -> tuple[int, int | None]:
-    """What the worker may allocate on its host and, if it has one, on its GPU."""
+def _working_memory(token: Path, runtime: Runtime, rule: Rule, shape: HopShape, dask_worker: Worker) -> Room:
     _require_visible(token, dask_worker.address)
     task, least = f"the Dask worker at {dask_worker.address}", shape.least_memory(runtime.threads)
     on_device = device_memory_for(runtime, rule, shape.least_buffers(), least, task)
