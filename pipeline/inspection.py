@@ -90,6 +90,7 @@ def _check(store_path: Path, folders: list[Path], progress: Progress) -> list[Da
     try:
         if store_path.exists():
             store = HopStore(store_path)
+            damage += store.group_damage()
             openers += [partial(store.artefact, name) for name in store.members]
     except DamageError as error:
         damage.append(error)

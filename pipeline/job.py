@@ -97,7 +97,8 @@ class Job:
         listing = {name: fingerprint(recipe) for name, (recipe, _) in members.items()}
         if all(array.path == path / name for name, (_, array) in members.items()):
             store = HopStore(path)
-            if store.description == store.description | description and store.members == listing:
+            same = store.description == store.description | description and store.members == listing
+            if same and not store.group_damage():
                 return store
         return publish(
             path, {name: (listing[name], array) for name, (_, array) in members.items()}, description

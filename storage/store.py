@@ -1,6 +1,6 @@
 """The hop store: a plain Zarr v3 group of sealed row arrays, published in one step."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +46,20 @@ class HopStore:
         return self.path / name
 
     def damage(self, thorough: bool = False) -> list[DamageError]:
-        found = []
+        found = self.group_damage()
         for name in self.members:
             try:
                 found += self.artefact(name).damage(thorough)
+            except DamageError as error:
+                found.append(error)
+        return found
+
+    def group_damage(self) -> list[DamageError]:
+        """Lost metadata of the groups that hold members. Publishing again restores it."""
+        found = []
+        for group in _groups(self.members):
+            try:
+                durable.read_json(self.path / group / METADATA)
             except DamageError as error:
                 found.append(error)
         return found
@@ -62,7 +72,7 @@ def publish(path: Path, members: Mapping[str, tuple[str, Artefact]], description
     staged = durable.temporary_name(path)
     for name, (_, array) in members.items():
         array.link_to(staged / name)
-    for group in {Path(name).parent for name in members} - {Path()}:
+    for group in _groups(members):
         _write_group(staged / group, {})
     listing = {name: mark for name, (mark, _) in members.items()}
     _write_group(staged, {"hopstream": {"format": FORMAT, "members": listing, **description}})
@@ -70,6 +80,10 @@ def publish(path: Path, members: Mapping[str, tuple[str, Artefact]], description
         _carry_over_additions(path, staged)
     durable.swap_in(staged, path)
     return HopStore(path)
+
+
+def _groups(members: Iterable[str]) -> set[Path]:
+    return {Path(name).parent for name in members} - {Path()}
 
 
 def _write_group(folder: Path, attributes: dict[str, Any]) -> None:

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -17,3 +18,11 @@ def real_data():
     if not REAL_DATA.is_dir():
         pytest.skip("the public graphs are not in ../shared/data")
     return REAL_DATA
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """Only a power cut could tell the difference. The order of syncs has its own test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield

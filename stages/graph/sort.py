@@ -19,7 +19,9 @@ from hopstream.storage.runtime import Runtime
 
 log = logging.getLogger("hopstream")
 
+# Each drop waits for the disk, so they are few.
 SPILL_DROPS = 12
+FEWEST_PARTS_PER_DROP = 8
 
 
 class ExternalSort:
@@ -86,7 +88,7 @@ class ExternalSort:
                 for commit in commits:
                     committer.add(commit)
                 advance(1)
-                if done % max(8, len(numbers) // SPILL_DROPS) == 0:
+                if done % max(FEWEST_PARTS_PER_DROP, len(numbers) // SPILL_DROPS) == 0:
                     committer.wait()
                     self.spill.drop_from(cuts[todo[done - 1]])
         sizes = [parts.blocks[f"columns/{part}"].size // 4 for part in numbers]

@@ -22,7 +22,7 @@ from hopstream.stages.kernels.interface import (
 from hopstream.stages.kernels.simd import GROUP
 
 # Numba's cache watches this file alone. A test keeps this digest of simd.py and interface.py current.
-INLINED_SOURCES = "0"
+INLINED_SOURCES = "cc9b59de01ff"
 
 QUEUE = 1024
 BLOCK_BYTES = 128 << 10  # of sums, zeroed, filled and finished while they stay in cache
@@ -219,8 +219,10 @@ def _finish(start: int, band: Band, block: np.ndarray, sums: Sums, rule: Rule) -
         scale, loop = np.float64(band.scales[row, 0]), band.scales[row, 1]
         simd.add_scaled(total, loop, own, width)
         if rule.renormalize:
-            mass = sums.mass[row] + loop
-            scale = 1 / mass if mass > 0 else 0.0
+            # Divided here, in float64: the squares of a tiny sum, and 1 / mass, are beyond float32.
+            mass, scale = sums.mass[row] + loop, 1.0
+            for column in range(width):
+                total[column] = total[column] / mass if mass > 0 else 0.0
         dot, total_square, own_square = simd.inner_products(total, own, width)
         cosine = _cosine(scale * dot, scale * scale * total_square, np.float64(own_square))
         new, old = 1.0, 0.0

@@ -81,10 +81,12 @@ def arguments(source, **settings):
     return [f"{key}={value}" for key, value in given.items()]
 
 
-def command(*words, cwd=None, **environment):
+def command(*words, cwd=None, before=None, **environment):
     """Run the installed command."""
     program = [Path(sys.executable).with_name("hopstream"), *map(str, words)]
-    return subprocess.run(program, capture_output=True, text=True, cwd=cwd, env=os.environ | environment)
+    return subprocess.run(
+        program, capture_output=True, text=True, cwd=cwd, preexec_fn=before, env=os.environ | environment
+    )
 
 
 def file_identities(folder, pattern="*"):

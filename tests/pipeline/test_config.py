@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import pytest
+
+from hopstream import resources
+from hopstream.config import as_overrides, load_settings, preset_names, split_arguments
+from hopstream.settings import ResourceSettings
+from hopstream.storage.errors import InputError
+
+
+def parse(*words):
+    return load_settings(*split_arguments(words))
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_presets_load_and_survive_being_stored(preset):
+    settings = parse(preset)
+    assert settings.workdir == Path.cwd() / "runs" / preset and settings.source.root == Path.cwd() / "data"
+    assert load_settings(overrides=[as_overrides(settings)]) == settings
+
+
+def test_overrides_are_parsed_by_their_settings_type():
+    settings = parse(
+        "cora",
+        "workdir=2024",
+        "train.weight_decay=2e-5",
+        "train.rlu_epochs=[3, 4]",
+        "train.lr=null",
+        "resources.memory=1.5GiB",
+        "propagate.local_attention=off",
+        "source.labels=a=b.csv",
+        "source.labels.column=no",
+        "source.labels.id=0",
+        "source.features={path: f.csv, columns: [1, '2', 007]}",
+    )
+    assert settings.workdir == Path.cwd() / "2024" and settings.resources.memory == 3 << 29
+    assert (settings.train.weight_decay, settings.train.rlu_epochs, settings.train.lr) == (2e-5, (3, 4), None)
+    assert settings.propagate.local_attention is False and settings.propagate.hops == 10
+    labels = settings.source.labels
+    assert (labels.path.name, labels.column, labels.id) == ("a=b.csv", "no", 0)
+    assert settings.source.features.columns == (1, "2", "007")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_paths_resolve_against_the_file_or_the_current_folder(tmp_path, encoding):
+    (tmp_path / "configs").mkdir()
+    text = "source:\r\n  edges: ../é.npy\r\n  features: {path: x.npy}\r\n"
+    text += "train:\r\npropagate: {keep: ids.npy}\r\n"
+    (tmp_path / "configs/job.yaml").write_bytes(text.encode(encoding))
+    settings = parse("configs/job.yaml", "source.features=y.npy")
+    assert (settings.source.edges.path, settings.source.features.path) == (
+        tmp_path / "é.npy",
+        tmp_path / "y.npy",
+    )
+    assert (settings.propagate.keep, settings.workdir) == (
+        tmp_path / "configs/ids.npy",
+        tmp_path / "runs/job",
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["hops=3"], "Did you mean propagate.hops?"),
+        (["propagate.hops=-1"], "propagate.hops cannot be '-1'"),
+        (["propagate.method=nap"], "'npa' or 'plain'"),
+        (["propagate.sigma=nan"], "propagate.sigma cannot be"),
+        (["resources.memory=lots"], "resources.memory cannot be 'lots'"),
+        (["source.labels.id=x"], "source.labels.path is missing"),
+        (["corra"], "Did you mean cora?"),
+        (["cora", "citeseer"], "key=value"),
+    ],
+)
+def test_bad_settings_are_explained(words, message):
+    with pytest.raises(InputError) as caught:
+        parse(*words)
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("train: {epoch: 3}", "job.yaml: train.epoch is not a setting. Did you mean train.epochs?"),
+        ("train: {}\ntrain: {}", "line 2: train is given twice"),
+        ("a: " + "[" * 100_000, "nested more than"),
+        ("a: &a [1]\nb: [*a, *a]", "aliases"),
+        ("#" * (2 << 20), "larger than 1 MiB"),
+        ("train:\n\tlr: 1", "line 2"),
+        ("workdir: !!python/object/apply:os.getcwd []", "workdir cannot be"),
+        ("- cora", "must be a mapping"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_files_are_explained(text, message):
+    Path("job.yaml").write_text(text)
+    with pytest.raises(InputError) as caught:
+        parse("job.yaml")
+    assert message in str(caught.value)
+
+
+def test_auto_respects_a_containers_limits(tmp_path, monkeypatch):
+    (tmp_path / "job/step").mkdir(parents=True)
+    files = {"membership": "0::/job/step", "job/memory.max": 400 << 20, "job/step/memory.max": "max"}
+    for name, text in (files | {"job/cpu.max": "50000 100000"}).items():
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(resources, "CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "MEMBERSHIP", tmp_path / "membership")
+    runtime = resources.make_runtime(ResourceSettings())
+    assert (runtime.memory, runtime.threads) == (300 << 20, 1)

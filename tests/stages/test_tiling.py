@@ -1,0 +1,32 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hopstream.stages.propagation.tiling import HopShape, Tiling, choose_tiling, cut_bands
+
+
+@settings(max_examples=60)
+@given(
+    nodes=st.integers(1, 200_000_000),
+    degree=st.integers(0, 600),
+    width=st.sampled_from([1, 32, 128, 768]),
+    spare=st.integers(0, 64 << 30),
+)
+def test_a_tiling_never_exceeds_the_memory_it_was_given(nodes, degree, width, spare):
+    shape = HopShape(nodes, nodes, width, 2, nodes * degree, False, chunk_hubs=3)
+    memory = shape.least_memory(4) + spare
+    tiling = choose_tiling(shape, memory, 4)
+    used = shape.panel_bytes(tiling.panel_chunks) + shape.band_bytes(tiling.band_chunks, tiling.band_entries)
+    assert used <= tiling.memory <= memory
+
+
+def test_a_hop_that_fits_is_read_once():
+    shape = HopShape(4_000_000, 4_000_000, 128, 4, 116_000_000, False)
+    assert choose_tiling(shape, 8 << 30, 2).passes(shape) == 1
+    assert choose_tiling(shape, 1 << 30, 2).passes(shape) > 1
+
+
+def test_bands_skip_finished_chunks_and_stand_alone_around_a_hub():
+    entries = np.array([5, 5, 5, 5, 500, 5, 5, 5, 5, 5])
+    bands = cut_bands([0, 1, 3, 4, 5, 6, 7, 8], entries, Tiling(3, 100, 1, False, 0))
+    assert [list(band) for band in bands] == [[0, 1], [3], [4], [5, 6, 7], [8]]
