@@ -1,4 +1,4 @@
-"""What the figures mean for σ and K, in words. Backquotes mark settings and commands."""
+"""What the figures mean for σ, T and K, in words. Backquotes mark settings and commands."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ ALIKE_ABOVE = 0.95
 IGNORED_BELOW = 0.01
 NARROW_SPREAD = 0.9
 FEWEST_EDGES = 20
+NARROW_GATES = 0.1
 
 
 class Finding(NamedTuple):
@@ -112,8 +113,26 @@ def judge_margin(agreement: Agreement) -> Finding | None:
     else:
         title = f"Attention favours edges {'within a class' if gain > 1 else 'between classes'}"
     return Finding(
-        title, f"The Edge Weight Margin of hop 1 is {first:.3g}, against {plain:.3g} without attention."
+        title,
+        f"In hop 1, edges within a class weigh on average {1 + first:.4g} times as much as edges between "
+        f"classes; without attention, {1 + plain:.4g} times. That ratio less 1 is the Edge Weight Margin.",
     )
+
+
+def judge_gate(temperature: float | None, statistics: HopStatistics) -> Finding | None:
+    if statistics.gates is None:
+        return None
+    low, high = statistics.gates[:, 0].min(), statistics.gates[:, -1].max()
+    text = (
+        f"In every hop, nine in ten nodes or more take {low:.1%} to {high:.1%} of their new row from the "
+        "sum that they gather, and the rest from their old row."
+    )
+    if high - low < NARROW_GATES:
+        return Finding(
+            f"T = {temperature:g} gates all nodes about equally",
+            f"{text} A smaller T would hold back the nodes that are already smooth.",
+        )
+    return Finding(f"T = {temperature:g} holds back the nodes that are already smooth", text)
 
 
 def judge_depth(statistics: HopStatistics, attention: Attention | None) -> Finding | None:
@@ -129,8 +148,8 @@ def judge_depth(statistics: HopStatistics, attention: Attention | None) -> Findi
         )
     hop = int(np.argmax(shares >= 0.5)) + 1
     return Finding(
-        f"Half of the nodes are over-smoothed by hop {hop}",
-        f"By then {shares[hop - 1]:.0%} have pointed almost the same way as their neighbourhood, so a "
-        "further hop changes them little. Small changes add up and may still help: compare values of "
-        "`train.hops` on validation data, which needs no new propagation.",
+        f"Most nodes are over-smoothed by hop {hop}",
+        f"By then the rows of {shares[hop - 1]:.0%} of the nodes have come to point almost the same way as "
+        "their neighbourhood, so a further hop changes them little. Small changes add up and may still "
+        "help: compare values of `train.hops` on validation data, which needs no new propagation.",
     )

@@ -95,6 +95,7 @@ class Contents:
         found = (
             attention and findings.judge_sigma(self.subject.description, attention),
             agreement and findings.judge_margin(agreement),
+            statistics and findings.judge_gate(self.subject.propagation.get("temperature"), statistics),
             statistics and findings.judge_depth(statistics, attention),
         )
         return {
@@ -123,6 +124,8 @@ class Contents:
         listed: dict[str, dict[str, str]] = {}
         if given := self.state.get("settings"):
             listed["given"] = dict(_flattened(given))
+            if "source.dataset" not in listed["given"]:  # filled in for every run, but used by no other
+                listed["given"].pop("source.root", None)
             with self._part("settings"):
                 every = dict(_flattened(load_settings(overrides=[given]).model_dump(mode="json")))
                 listed["defaults"] = {key: every[key] for key in every if key not in listed["given"]}
