@@ -45,7 +45,8 @@ def _stages(workdir: Workdir, state: dict[str, Any]) -> list[dict[str, str]]:
     except InputError as error:
         return [entry("source", "unavailable", str(error))]
     if dataset is None:
-        return [entry("source", "out of date", "the input has changed, or is still to be read")]
+        reason = "the input has changed, or is still to be read, as tables are after `hopstream clean`"
+        return [entry("source", "out of date", reason)]
     recipes, begun = Recipes(settings, dataset, workdir), state.get("recipes", {})
     finished = recipes.finished()
     stages = []
