@@ -75,13 +75,14 @@ class ExternalSort:
         cuts = self.spill.split_points(self.layout.run_keys)
         kinds = ("columns", "weights", "rows") if self.layout.weighted else ("columns", "rows")
         numbers = range(len(cuts) - 1)
+        missing = [[kind for kind in kinds if f"{kind}/{part}" not in parts.blocks] for part in numbers]
         # From the top down, because a file can be shortened at its end only.
-        todo = [part for part in numbers[::-1] if any(f"{kind}/{part}" not in parts.blocks for kind in kinds)]
+        todo = [part for part in numbers[::-1] if missing[part]]
 
         def merge_part(part: int) -> list[Commit]:
             keys, weights = self._merged(*self.spill.read_range(cuts[part], cuts[part + 1]))
             pieces = dict(zip(("columns", "weights", "rows"), edge_keys.unpack(keys, weights), strict=True))
-            return [parts.stage(f"{kind}/{part}", pieces[kind]) for kind in kinds]
+            return [parts.stage(f"{kind}/{part}", pieces[kind]) for kind in missing[part]]
 
         with self.runtime.progress("graph: merge", len(todo), "parts") as advance, Committer() as committer:
             for done, commits in enumerate(in_order(merge_part, todo, self.threads), 1):

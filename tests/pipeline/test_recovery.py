@@ -64,8 +64,9 @@ def log_commits(log, patch):
 
         def commit_and_log():
             commit()
-            with log.open("a") as file:
-                file.write(f"{self.path / name}\n")
+            if "scratch" not in self.path.parts:
+                with log.open("a") as file:
+                    file.write(f"{self.path / name}\n")
 
         return commit_and_log
 
@@ -116,7 +117,7 @@ def test_any_stop_ends_in_the_same_bits_and_no_finished_block_is_redone(tmp_path
         assert not (workdir / "hops.zarr").exists() or contents(workdir) == contents(tmp_path / "calm")
     assert contents(workdir) == contents(tmp_path / "calm")
     assert stopped_in >= {"graph", "features", "hop 1", "hop 2"}
-    commits = Counter(line for line in log.read_text().splitlines() if "/scratch/" not in line)
+    commits = Counter(log.read_text().splitlines())
     assert [block for block, count in commits.items() if count > 1] == []
 
 
