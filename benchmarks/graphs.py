@@ -147,5 +147,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     generate(options.folder, options.nodes, options.edges, options.width)
     print(
-        f"Generated graph (not real data) of {options.nodes:,} nodes and {options.edges:,} edges in {options.folder}"
+        f"Generated graph (not real data): {options.nodes:,} nodes, {options.edges:,} edges, {options.folder}"
     )

@@ -1,0 +1,32 @@
+"""The hopstream command as on a machine short of memory: each panel leaves the page cache after use."""
+
+import os
+from collections.abc import Iterator
+
+from hopstream.cli import main
+from hopstream.stages.kernels.interface import Panel
+from hopstream.stages.propagation import hop, panels, tiling
+from hopstream.storage.rows import RowArray
+
+cached_sweep = panels.MappedPanels.sweep
+
+
+def evict(array: RowArray, chunks: range) -> None:
+    for chunk in chunks:
+        with (array.path / array.chunk_name(chunk)).open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cold_sweep(self: panels.MappedPanels) -> Iterator[tuple[Panel, bool]]:
+    evict(self.source, range(self.source.chunks))
+    for panel, last in cached_sweep(self):
+        evict(self.source, range(panel.first // panel.height))
+        yield panel, last
+
+
+if __name__ == "__main__":
+    panels.MappedPanels.sweep = cold_sweep
+    hop.choose_tiling = lambda shape, memory, threads, page_cache: tiling.choose_tiling(
+        shape, memory, threads, 0
+    )
+    main()

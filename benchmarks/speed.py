@@ -1,0 +1,210 @@
+"""`make bench`: our hop and CSR build beside their peers, in one run and with equal threads."""
+
+import argparse
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+
+from benchmarks import peers
+from benchmarks.graphs import generate
+from benchmarks.harness import (
+    EVICTING,
+    HOPSTREAM,
+    MIB,
+    launch,
+    print_machine,
+    print_table,
+    scratch,
+    state,
+    timed,
+)
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import SLACK_BYTES, STARTUP_BYTES
+
+SIGMA, TEMPERATURE = 4.0, 10.0
+NPA16, PLAIN32 = ["propagate.dtype=float16"], ["propagate.method=plain"]
+OURS_NPA, OURS_PLAIN = "hopstream, NPA, float16", "hopstream, plain, float32"
+PLAIN_PEERS = {"SciPy": peers.scipy_hop, "torch.sparse": peers.torch_hop, "MKL": peers.mkl_hop}
+
+
+class Bench:
+    def __init__(self, folder: Path, nodes: int, edges: int, threads: int) -> None:
+        self.folder, self.nodes, self.edges, self.threads = folder, nodes, edges, threads
+        self.workdir = folder / "run"
+        self.use_graph(128)
+
+    def use_graph(self, width: int, share: int = 1, **shape: float) -> None:
+        shutil.rmtree(self.workdir, ignore_errors=True)
+        self.source = generate(self.folder, self.nodes // share, self.edges // share, width, **shape)[:2]
+        os.sync()
+
+    def command(self, *settings: str) -> list[str]:
+        fixed = [f"workdir={self.workdir}", f"propagate.sigma={SIGMA}", "resources.device=cpu"]
+        return ["run", *self.source, *fixed, f"resources.threads={self.threads}", *settings]
+
+    def hop(
+        self, *settings: str, program: Sequence[str] = HOPSTREAM, cores: int | None = None, hops: int = 2
+    ) -> float:
+        """The best of some hops, each with reading its input and writing its output durably."""
+        shutil.rmtree(self.workdir / "hops.zarr", ignore_errors=True)
+        launch(self.command(f"propagate.hops={hops}", *settings), program, cores=cores)
+        return min(state(self.workdir)["measured"][f"hop {hop + 1}"]["seconds"] for hop in range(hops))
+
+    def first_hop(self) -> np.ndarray:
+        return RowArray(self.workdir / "hops.zarr/hop_1").read_rows()
+
+    def adjacency(self) -> scipy.sparse.csr_array:
+        nodes = len(np.load(self.folder / "features.npy", mmap_mode="r"))
+        return peers.symmetrised(np.load(self.folder / "edges.npy"), nodes)
+
+
+def agreeing(found: np.ndarray, ours: np.ndarray, tolerance: float) -> str:
+    expected = ours[::16].astype(np.float64)
+    if not (error := np.linalg.norm(found[::16] - expected) / np.linalg.norm(expected)) < tolerance:
+        raise SystemExit(f"The results differ by {error:.1e}.")
+    return f"{error:.0e}"
+
+
+def against_peers(bench: Bench) -> None:
+    launch([*bench.command(), "--until", "graph"])
+    our_build = state(bench.workdir)["measured"]["graph"]["seconds"]
+    scipy_build, adjacency = timed(bench.adjacency)
+    matrix, features = peers.normalised(adjacency), np.load(bench.folder / "features.npy")
+    seconds, errors = {OURS_PLAIN: bench.hop(*PLAIN32)}, {}
+    ours = bench.first_hop()
+    for name, peer in (PLAIN_PEERS | {"PyG SIGN": peers.pyg_hop}).items():
+        seconds[name], found = timed(peer(matrix, features, bench.threads), 2 if name in PLAIN_PEERS else 1)
+        errors[name] = agreeing(found, ours, 1e-4)
+    seconds[OURS_NPA] = npa = bench.hop(*NPA16)
+    seconds["NPA in PyTorch"], found = timed(lambda: peers.torch_npa(matrix, features, SIGMA, TEMPERATURE))
+    errors["NPA in PyTorch"] = agreeing(found, bench.first_hop(), 2e-3)
+    loops = peers.gather_loops(adjacency.indices, bench.nodes, 256, bench.threads)
+    seconds["Gathering alone, float16"] = limit = min(timed(loop)[0] for loop in loops)
+    print_table(
+        ["Hop", "Seconds", "Difference from ours"],
+        [[k, f"{v:.2f}", errors.get(k, "")] for k, v in seconds.items()],
+    )
+    fastest = min(seconds[name] for name in (*PLAIN_PEERS, "PyG SIGN"))
+    ratios = [
+        ("float16 NPA against torch.sparse's plain hop", 1, seconds["torch.sparse"] / npa),
+        ("float16 NPA against the fastest peer's plain hop", 1.5, fastest / npa),
+        ("float32 plain against the same", 1.2, fastest / seconds[OURS_PLAIN]),
+        ("float16 NPA against NPA in PyTorch", 6, seconds["NPA in PyTorch"] / npa),
+        ("float16 NPA against gathering alone", 0.6, limit / npa),
+        (f"CSR build, {our_build:.1f} s, against SciPy's {scipy_build:.1f} s", 2, scipy_build / our_build),
+    ]
+    print_table(
+        ["Times as fast", "Target", "Measured"],
+        [[name, target, f"{ratio:.2f}"] for name, target, ratio in ratios],
+    )
+    draw(seconds, bench.folder.parent / "speed.svg")
+
+
+def draw(seconds: dict[str, float], path: Path) -> None:
+    from matplotlib import rcParams
+    from matplotlib.figure import Figure
+
+    rcParams["svg.fonttype"] = "none"
+    names = sorted(seconds, key=lambda name: -seconds[name])
+    axes = (figure := Figure(figsize=(7, 2.8), layout="constrained")).subplots()
+    colours = ["#1f6fb2" if name.startswith("hopstream") else "#aab2ba" for name in names]
+    axes.bar_label(axes.barh(names, [seconds[name] for name in names], color=colours), fmt="%.1f", padding=3)
+    axes.set_xlabel("Seconds a hop, generated graph")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None})
+
+
+def against_itself(bench: Bench) -> None:
+    hop_bytes = bench.nodes * 256
+    tight = f"resources.memory={STARTUP_BYTES + SLACK_BYTES + max(hop_bytes // 4, 160 * MIB)}"
+    free, tiled = bench.hop(*NPA16), bench.hop(*NPA16, tight)
+    single = bench.hop(*NPA16, "resources.threads=1", cores=1)
+    rerun = timed(lambda: launch(bench.command("propagate.hops=2", *NPA16)), 3)[0]
+    usage = timed(lambda: subprocess.run([*HOPSTREAM, "--help"], capture_output=True, check=True), 3)[0]
+    roomy = f"resources.memory={STARTUP_BYTES + SLACK_BYTES + max(hop_bytes, 160 * MIB)}"
+    warm, cold = bench.hop(*NPA16, roomy, hops=1), bench.hop(*NPA16, roomy, program=EVICTING, hops=1)
+    read = state(bench.workdir)["measured"]["hop 1"]["read"]
+    reading = read / disk_rate(bench.workdir / "hops.zarr/hop_0")
+    rows = [
+        [
+            f"A quarter of the hop, {tiled:.1f} s, over no limit, {free:.1f} s",
+            "at most 2",
+            f"{tiled / free:.2f}",
+        ],
+        [f"One thread on one core, {single:.1f} s, over {bench.threads}", "1.8", f"{single / free:.2f}"],
+        ["`hopstream --help`", "0.5 s", f"{usage:.2f} s"],
+        ["A rerun with nothing to do", "2 s", f"{rerun:.2f} s"],
+        [
+            f"Cold cache: {read / 1e9:.1f} GB take {reading:.1f} s, the cached hop {warm:.1f} s",
+            "",
+            f"{cold:.1f} s",
+        ],
+    ]
+    print_table(["", "Target", "Measured"], rows)
+
+
+def disk_rate(path: Path) -> float:
+    from benchmarks.evicting import evict
+
+    array = RowArray(path)
+    evict(array, range(array.chunks))
+    return len(array) * array.row_bytes / timed(lambda: sum(map(len, array.batches())))[0]
+
+
+def widths(bench: Bench) -> None:
+    rows = []
+    for width, share in ((32, 1), (100, 2), (768, 8)):
+        bench.use_graph(width, share)
+        matrix, features = peers.normalised(bench.adjacency()), np.load(bench.folder / "features.npy")
+        npa, plain = bench.hop(*NPA16), bench.hop(*PLAIN32)
+        theirs, ours = {}, bench.first_hop()
+        for name, peer in PLAIN_PEERS.items():
+            theirs[name], found = timed(peer(matrix, features, bench.threads))
+            agreeing(found, ours, 1e-4)
+        name = min(theirs, key=theirs.__getitem__)
+        ratios = [f"{seconds:.2f} s, {theirs[name] / seconds:.2f}×" for seconds in (npa, plain)]
+        rows.append([width, f"{len(features):,}", f"{theirs[name]:.2f} s, {name}", *ratios])
+    print_table(["Width", "Nodes", "Fastest peer, plain", "float16 NPA", "float32 plain"], rows)
+
+
+def renumbering(bench: Bench) -> None:
+    """Does reverse Cuthill-McKee pay on a graph of 2,000 communities that hold 90% of its edges?"""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    bench.use_graph(128, 2, classes=2000, homophily=0.9)
+    shuffled, adjacency = bench.hop(*NPA16), bench.adjacency()
+    ordering, order = timed(lambda: reverse_cuthill_mckee(adjacency, symmetric_mode=True))
+    position = np.argsort(order).astype(np.int32)
+    np.save(bench.folder / "edges.npy", position[np.load(bench.folder / "edges.npy")])
+    np.save(bench.folder / "features.npy", np.load(bench.folder / "features.npy")[order])
+    (bench.folder / "GENERATED.txt").unlink()
+    ordered = bench.hop(*NPA16)
+    cost = ordering + state(bench.workdir)["measured"]["graph"]["seconds"]
+    print(
+        f"Renumbering: a hop goes from {shuffled:.2f} s to {ordered:.2f} s, "
+        f"so six save {6 * (shuffled - ordered):.1f} s. "
+        f"Ordering in memory and building the CSR again take {cost:.1f} s.\n"
+    )
+
+
+SECTIONS = {"peers": against_peers, "itself": against_itself, "widths": widths, "renumbering": renumbering}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--folder", type=Path, default=Path("runs"), help="for temporary files and speed.svg")
+    parser.add_argument("--nodes", type=int, default=4_000_000)
+    parser.add_argument("--edges", type=int, default=58_000_000)
+    parser.add_argument("--threads", type=int, default=2)
+    options = parser.parse_args()
+    print_machine()
+    with scratch(options.folder) as place:
+        shared = Bench(place, options.nodes, options.edges, options.threads)
+        for section in SECTIONS:
+            if section in options.only:
+                SECTIONS[section](shared)
