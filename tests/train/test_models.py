@@ -101,3 +101,8 @@ def test_metrics_agree_with_scikit_learn(classes, multilabel):
         assert metrics.score(name, labels, metrics.reduce_logits(name, logits, multilabel)) == pytest.approx(
             value
         )
+
+
+def test_gbp_normalises_its_hidden_layers_and_not_its_logits():
+    model, _ = built(needs.Shape(1, 12, 3), model="gbp", hidden=8, layers=3, batch_norm=True)
+    assert [m.num_features for m in model.modules() if isinstance(m, torch.nn.BatchNorm1d)] == [8, 8]

@@ -42,7 +42,8 @@ class GBPHead(nn.Module):
         super().__init__()
         sizes = layer_sizes(shape.columns, tuning.hidden, shape.classes, tuning.layers)
         self.layers = nn.ModuleList(nn.Linear(*size, bias=False) for size in sizes)
-        self.norms = nn.ModuleList(norm(outputs, tuning.batch_norm) for _, outputs in sizes)
+        hidden = [norm(tuning.hidden, tuning.batch_norm) for _ in sizes[1:]]
+        self.norms = nn.ModuleList([*hidden, nn.Identity()])  # as in the authors' code, never the logits
         self.input_dropout, self.dropout = nn.Dropout(tuning.input_dropout), nn.Dropout(tuning.dropout)
 
     def forward(self, values: Tensor) -> Tensor:
