@@ -11,6 +11,8 @@ LABEL_HOPS = 9
 END_TO_END = ("appnp", "ppnp")
 # Given every hop side by side; the other models get the hops already combined.
 HOP_BY_HOP = ("sign", "gamlp")
+# Under a stronger decay, three layers without batch norm shrink to zero before they learn.
+MOST_DEEP_DECAY = 0.02
 
 COMMON: dict[str, Any] = {
     "layers": 2,
@@ -77,6 +79,8 @@ def tuning(settings: TrainSettings, *, train_rows: int, columns: int) -> Tuning:
         # A Gaussian prior on the weights, which counts for less the more rows there are.
         "weight_decay": (0.5 if linear else 0.005) * columns / rows,
     }
+    if values["layers"] + values["hop_layers"] > 2 and not values["batch_norm"]:
+        by_size["weight_decay"] = min(by_size["weight_decay"], MOST_DEEP_DECAY)
     if not settings.standardize:  # the inputs' scale is unknown, so that prior would be a guess
         by_size |= {"lr": 0.01, "weight_decay": 0.0}
     return Tuning(**(by_size | values))
