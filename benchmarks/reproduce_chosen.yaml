@@ -2,7 +2,7 @@
 citeseer:
   gbp:
     no graph: {graph.self_loops: one, propagate.hops: 0, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1,
-      propagate.r: 0.4, train.alpha: 0.075, train.batch_norm: true, train.batch_size: 64, train.epochs: 1000, train.lr: 0.01,
+      propagate.r: 0.4, train.alpha: 1.0, train.batch_norm: true, train.batch_size: 64, train.epochs: 1000, train.lr: 0.01,
       train.model: gbp, train.patience: 20, train.standardize: false, train.weight_decay: 0.2}
     npa: {graph.self_loops: one, propagate.hops: 20, propagate.keep: splits, propagate.method: npa, propagate.normalize: l1,
       propagate.r: 0.4, propagate.sigma: auto, propagate.temperature: 5, train.alpha: 0.075, train.batch_norm: true,
@@ -64,7 +64,7 @@ citeseer:
 cora:
   gbp:
     no graph: {graph.self_loops: one, propagate.hops: 0, propagate.keep: splits, propagate.method: plain, propagate.normalize: none,
-      propagate.r: 0.5, train.alpha: 0.05, train.batch_norm: false, train.batch_size: 16, train.epochs: 1000, train.lr: 0.01,
+      propagate.r: 0.5, train.alpha: 1.0, train.batch_norm: false, train.batch_size: 16, train.epochs: 1000, train.lr: 0.01,
       train.model: gbp, train.patience: 40, train.standardize: false, train.weight_decay: 0.0005}
     npa: {graph.self_loops: one, propagate.hops: 30, propagate.keep: splits, propagate.method: npa, propagate.normalize: none,
       propagate.r: 0.5, propagate.sigma: auto, propagate.temperature: 10, train.alpha: 0.05, train.batch_norm: false,
@@ -125,24 +125,17 @@ cora:
       train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.0005}
 cornell:
   sgc:
-    no graph: {propagate.hops: 0, propagate.method: plain, propagate.normalize: l1, train.batch_size: full, train.epochs: 100,
-      train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
-    npa: {propagate.hops: 1, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 0.1, propagate.temperature: 1,
-      train.batch_size: full, train.epochs: 100, train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
-    plain: {propagate.hops: 2, propagate.method: plain, propagate.normalize: l1, train.batch_size: full, train.epochs: 100,
-      train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
-    plain at NPA's depth: {propagate.hops: 1, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
-      train.epochs: 100, train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
+    no graph: {propagate.hops: 0, propagate.method: plain}
+    npa: {propagate.hops: 1, propagate.method: npa, propagate.sigma: auto, propagate.temperature: 10}
+    plain: {propagate.hops: 2, propagate.method: plain}
+    plain at NPA's depth: {propagate.hops: 1, propagate.method: plain}
 cornell-2020:
   sgc:
-    no graph: {propagate.hops: 0, propagate.method: plain, propagate.normalize: l1, train.batch_size: full, train.epochs: 100,
-      train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
-    npa: {propagate.hops: 1, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 0.1, propagate.temperature: 1,
-      train.batch_size: full, train.epochs: 100, train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
+    no graph: {propagate.hops: 0, propagate.method: plain}
+    npa: {propagate.hops: 1, propagate.method: npa, propagate.sigma: auto, propagate.temperature: 10}
     plain: {propagate.hops: 2, propagate.method: plain, propagate.normalize: l1, train.batch_size: full, train.epochs: 100,
       train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
-    plain at NPA's depth: {propagate.hops: 1, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
-      train.epochs: 100, train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
+    plain at NPA's depth: {propagate.hops: 1, propagate.method: plain}
 film:
   sgc:
     no graph: {propagate.hops: 0, propagate.method: plain, propagate.normalize: l1, train.batch_size: full, train.epochs: 100,
@@ -155,21 +148,15 @@ film:
       train.epochs: 100, train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 0.0001}
 texas:
   sgc:
-    no graph: {propagate.hops: 0, propagate.method: plain, propagate.normalize: l1, train.batch_size: full, train.epochs: 100,
-      train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
-    npa: {propagate.hops: 1, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 0.1, propagate.temperature: 1,
-      train.batch_size: full, train.epochs: 100, train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
+    no graph: {propagate.hops: 0, propagate.method: plain}
+    npa: {propagate.hops: 1, propagate.method: npa, propagate.sigma: auto, propagate.temperature: 10}
     plain: {propagate.hops: 2, propagate.method: plain, propagate.normalize: l1, train.batch_size: full, train.epochs: 100,
       train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
-    plain at NPA's depth: {propagate.hops: 1, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
-      train.epochs: 100, train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 0.0001}
+    plain at NPA's depth: {propagate.hops: 1, propagate.method: plain}
 wisconsin:
   sgc:
-    no graph: {propagate.hops: 0, propagate.method: plain, propagate.normalize: l1, train.batch_size: full, train.epochs: 100,
-      train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
-    npa: {propagate.hops: 1, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 0.1, propagate.temperature: 1,
-      train.batch_size: full, train.epochs: 100, train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
+    no graph: {propagate.hops: 0, propagate.method: plain}
+    npa: {propagate.hops: 3, propagate.method: npa, propagate.sigma: auto, propagate.temperature: 10}
     plain: {propagate.hops: 2, propagate.method: plain, propagate.normalize: l1, train.batch_size: full, train.epochs: 100,
       train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
-    plain at NPA's depth: {propagate.hops: 1, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
-      train.epochs: 100, train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
+    plain at NPA's depth: {propagate.hops: 3, propagate.method: plain}

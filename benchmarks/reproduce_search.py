@@ -87,6 +87,8 @@ class Search:
             alone = {key: value for key, value in alone.items() if key != "train.alpha"} | {
                 "train.model": "sgc"
             }
+        if head.get("train.model") == "gbp":  # its one hop would be scaled by α
+            alone |= {"train.alpha": 1.0}
         return {
             "plain": plain,
             "npa": npa,
@@ -135,8 +137,12 @@ def heterophilic_cells(scorer: Scorer, graph: str) -> Iterator[tuple[str, dict[s
         "propagate.sigma": 0.1,
     }
     axes = {"propagate.sigma": [0.03, 0.2], **decay, "propagate.hops": [2], "propagate.temperature": [1]}
-    plain = search.climb(start | PLAIN | {"propagate.hops": 2}, decay)
-    yield "sgc", search.with_controls(plain, search.climb(start | npa, axes), decay)
+    two_hops = PLAIN | {"propagate.hops": 2}
+    plain = max(search.climb(start | two_hops, decay), two_hops, key=search.valid)
+    # The trainer's default head, which scales its inputs and sets its own decay, is the other candidate.
+    default = search.climb(npa | {"propagate.sigma": "auto"}, {"propagate.hops": [2, 3]})
+    best = max(search.climb(start | npa, axes), default, key=search.valid)
+    yield "sgc", search.with_controls(plain, best, {} if best is default else decay)
 
 
 SEARCHES = dict.fromkeys(("cora", "citeseer"), citation_cells) | dict.fromkeys(

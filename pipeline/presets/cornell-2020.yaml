@@ -1,0 +1,4 @@
+# The faulty 2020 copy of Cornell with SGC+NPA. The depth and the default head were chosen on validation data.
+# source.fold: 0 to 9.
+source: {dataset: cornell-2020}
+propagate: {method: npa, hops: 1, sigma: auto, temperature: 10}

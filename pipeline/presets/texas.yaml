@@ -1,0 +1,4 @@
+# Texas with SGC+NPA. The depth and the default head were chosen on validation data.
+# source.fold: 0 to 9.
+source: {dataset: texas}
+propagate: {method: npa, hops: 1, sigma: auto, temperature: 10}
