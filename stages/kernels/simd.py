@@ -100,10 +100,10 @@ def _along_row(
     step: Callable[[Lanes, ir.Value, list[ir.Value]], list[ir.Value]],
     totals: int = 0,
 ) -> list[ir.Value]:
-    """Emit `step` for 32, then 8, then single columns. It updates and returns `totals` running sums."""
+    """Emit `step` for 16, then 4, then single columns. It updates and returns `totals` running sums."""
     start: ir.Value = I64(0)
-    running = [Lanes(builder, 32).constant(0.0)] * totals
-    for count in (32, 8, 1):
+    running = [Lanes(builder, 16).constant(0.0)] * totals
+    for count in (16, 4, 1):
         lanes = Lanes(builder, count)
         slots = [cgutils.alloca_once(builder, lanes.floats) for _ in running]
         for slot, value in zip(slots, running, strict=True):
@@ -145,15 +145,21 @@ def prefetch(context: Any, address: Any) -> Any:
 
 
 @intrinsic
-def squared_distance(context: Any, left: Any, right: Any, width: Any) -> Any:
+def squared_distances(context: Any, left: Any, rights: Any, width: Any) -> Any:
+    """From one row to each of a tuple of rows."""
+
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+        others = cgutils.unpack_tuple(builder, arguments[1])
+
         def step(lanes: Lanes, index: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
-            gap = builder.fsub(lanes.load(arguments[0], index, left), lanes.load(arguments[1], index, right))
-            return [lanes.call("fmuladd", gap, gap, totals[0])]
+            mine = lanes.load(arguments[0], index, left)
+            gaps = (builder.fsub(mine, lanes.load(other, index, left)) for other in others)
+            return [lanes.call("fmuladd", gap, gap, total) for gap, total in zip(gaps, totals, strict=True)]
 
-        return _along_row(builder, arguments[2], step, 1)[0]
+        totals = _along_row(builder, arguments[2], step, len(others))
+        return context.make_tuple(builder, signature.return_type, totals)
 
-    return types.float32(left, right, types.int64), emit
+    return types.UniTuple(types.float32, len(rights))(left, rights, types.int64), emit
 
 
 @intrinsic
@@ -172,20 +178,22 @@ def inner_products(context: Any, left: Any, right: Any, width: Any) -> Any:
 
 
 @intrinsic
-def add_scaled(context: Any, sums: Any, weight: Any, row: Any, width: Any) -> Any:
-    """sums += weight × row."""
+def add_scaled(context: Any, sums: Any, weights: Any, rows: Any, width: Any) -> Any:
+    """sums += weight × row, for each of two tuples in turn."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        terms = list(zip(*(cgutils.unpack_tuple(builder, given) for given in arguments[1:3]), strict=True))
+
         def step(lanes: Lanes, index: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
-            term, before = lanes.load(arguments[2], index, row), lanes.load(arguments[0], index, sums)
-            lanes.store(
-                lanes.call("fmuladd", lanes.spread(arguments[1]), term, before), arguments[0], index, sums
-            )
+            total = lanes.load(arguments[0], index, sums)
+            for weight, row in terms:
+                total = lanes.call("fmuladd", lanes.spread(weight), lanes.load(row, index, rows.dtype), total)
+            lanes.store(total, arguments[0], index, sums)
             return []
 
         _along_row(builder, arguments[3], step)
 
-    return types.void(sums, types.float32, row, types.int64), emit
+    return types.void(sums, types.UniTuple(types.float32, len(rows)), rows, types.int64), emit
 
 
 @intrinsic

@@ -1,7 +1,7 @@
 """The fused CPU kernel. Serial and without the GIL; `cpu.py` runs it on several threads."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -22,17 +22,18 @@ from hopstream.stages.kernels.interface import (
 from hopstream.stages.kernels.simd import GROUP
 
 # Numba's cache watches this file alone. A test keeps this digest of simd.py and interface.py current.
-INLINED_SOURCES = "cc9b59de01ff"
+INLINED_SOURCES = "e87f35ec2f05"
 
 QUEUE = 1024
 BLOCK_BYTES = 128 << 10  # of sums, zeroed, filled and finished while they stay in cache
-PREFETCH_BYTES = 1024
+QUAD = 4
 FLUSH_EVERY = HUB_ENTRIES // 2
 CACHE_LINE = 64
 
 compiled = njit(nogil=True, cache=True, error_model="numpy")
 # Without reference counts, passing arrays costs no atomic operation that threads would contend for.
 helper = njit(nogil=True, error_model="numpy", _nrt=False)
+inlined = njit(nogil=True, error_model="numpy", _nrt=False, forceinline=True)
 
 
 class Sums(NamedTuple):
@@ -55,14 +56,19 @@ class Addresses(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """Edges listed ahead of their turn, so that prefetching runs across the ends of rows."""
+    """Edges listed ahead of their turn, so that prefetching runs across the ends of rows.
 
-    rows: np.ndarray
+    Four edges of one row make a quad, which loads that row and its sum once. A quad is filled up with
+    `zeros` of weight −0, since adding −0 changes no bit of any sum.
+    """
+
+    rows: np.ndarray  # of each quad
+    flush: np.ndarray  # after each quad
     columns: np.ndarray
     addresses: np.ndarray
     weights: np.ndarray
-    flush: np.ndarray
     factors: np.ndarray
+    zeros: np.ndarray
 
 
 @compiled
@@ -81,12 +87,13 @@ def sweep(
     width = band.own.shape[1]
     height = max(1, BLOCK_BYTES // (4 * width))
     queue = Queue(
-        np.empty(QUEUE, np.int64),
-        np.empty(QUEUE, np.int64),
-        np.empty(QUEUE, np.int64),
-        np.empty(QUEUE, np.float32),
-        np.zeros(QUEUE, np.bool_),
+        np.empty(QUEUE // QUAD, np.int64),
+        np.zeros(QUEUE // QUAD, np.bool_),
+        np.zeros(QUEUE + QUAD, np.uint32),
+        np.zeros(QUEUE + 4 * GROUP, np.int64),
+        np.empty(QUEUE + QUAD, np.float32),
         np.zeros(QUEUE + GROUP, np.float32),
+        np.zeros(width, np.float32),
     )
     scratch = np.empty((height if first and last else 0, width), np.float32)
     if not (first or last):
@@ -112,30 +119,58 @@ def _list_edges(
     row_bytes = band.own.strides[0]
     within_chunk = (1 << panel.shift) - 1
     loaded_end = entries.first + len(entries.columns)
+    zeros = np.int64(queue.zeros.ctypes.data)
     count = 0
-    while row < stop:
+    while row < stop and count < QUEUE:
         at = np.uint64(row)  # unsigned indices spare Numba's test for negative ones
         begin, end, cursor = band.offsets[at], band.offsets[at + np.uint64(1)], sums.cursors[at]
-        is_hub = end - begin > HUB_ENTRIES
-        end = min(end, loaded_end, cursor + QUEUE - count)
-        while cursor < end:
+        flush_at = cursor + FLUSH_EVERY - (cursor - begin) % FLUSH_EVERY if end - begin > HUB_ENTRIES else -1
+        end = min(end, loaded_end)
+        pause = min(end, cursor + QUEUE - count, flush_at if flush_at > 0 else end)
+        listed = count
+        while cursor < pause:
             entry, slot = np.uint64(cursor - entries.first), np.uint64(count)
             column = np.int64(entries.columns[entry]) - panel.first
             if column >= len(panel.column_scales):
+                end = cursor
                 break
             cursor += 1
             count += 1
-            queue.rows[slot] = row
             queue.columns[slot] = column
             chunk = panel.chunks[np.uint64(column >> panel.shift)]
             queue.addresses[slot] = chunk + (column & within_chunk) * row_bytes
-            queue.flush[slot] = is_hub and (cursor - begin) & (FLUSH_EVERY - 1) == 0
             queue.weights[slot] = entries.weights[entry] if len(entries.weights) else 1
-        sums.cursors[at] = cursor
-        if count == QUEUE:
-            break
-        row += 1
+        if count > listed:
+            for spare in range(QUAD - 1):
+                slot = np.uint64(count + spare)
+                queue.columns[slot], queue.addresses[slot], queue.weights[slot] = 0, zeros, -0.0
+            count = (count + QUAD - 1) & -QUAD
+            for quad in range(np.uint64(listed) >> 2, np.uint64(count) >> 2):
+                queue.rows[quad], queue.flush[quad] = row, False
+            queue.flush[np.uint64(count // QUAD - 1)] = cursor == flush_at
+            sums.cursors[at] = cursor
+        row += cursor >= end
     return row, count
+
+
+@inlined
+def _four(values: np.ndarray, first: int) -> tuple[Any, ...]:
+    at = np.uint64(first)
+    return values[at], values[at + np.uint64(1)], values[at + np.uint64(2)], values[at + np.uint64(3)]
+
+
+@inlined
+def _four_rows(like: np.ndarray, addresses: np.ndarray, first: int) -> tuple[Any, ...]:
+    a, b, c, d = _four(addresses, first)
+    return simd.pointer(like, a), simd.pointer(like, b), simd.pointer(like, c), simd.pointer(like, d)
+
+
+@inlined
+def _prefetch_four(addresses: tuple[int, ...], offset: int) -> None:
+    simd.prefetch(addresses[0] + offset)
+    simd.prefetch(addresses[1] + offset)
+    simd.prefetch(addresses[2] + offset)
+    simd.prefetch(addresses[3] + offset)
 
 
 @helper
@@ -149,55 +184,56 @@ def _add_edges(
     sums: Sums,
     rule: Rule,
 ) -> None:
-    """Three stages run a group apart: fetch a neighbour's row, compare it, add it."""
+    """Four stages run a group apart: touch a neighbour's row, fetch the rest, compare it, add it."""
     width, row_bytes = own.shape[1], own.strides[0]
     own_base = np.int64(own.ctypes.data)
     block_base = np.int64(block.ctypes.data) - block_start * width * 4
-    factors_base = np.int64(queue.factors.ctypes.data)
-    fetched_bytes = min(row_bytes, PREFETCH_BYTES)
-    ahead = GROUP if row_bytes <= 256 else GROUP // 2
+    factors = queue.factors
     for listed in range(count):
-        queue.weights[listed] *= column_scales[np.uint64(queue.columns[listed])]
-    for step in range(-ahead, count + 2 * GROUP):
+        queue.weights[listed] *= column_scales[queue.columns[listed]]
+    for step in range(-2 * GROUP, count + GROUP, QUAD):
         # A page-table miss stalls the processor even in a prefetch. Back to back, several share one stall.
-        if (step + ahead) & (GROUP - 1) == 0:
-            for coming in range(step + ahead, min(count, step + ahead + GROUP)):
-                simd.prefetch(queue.addresses[np.uint64(coming)])
-        if step + ahead < count:
-            address = queue.addresses[np.uint64(step + ahead)]
-            line = (address & -CACHE_LINE) + CACHE_LINE
-            while line < address + fetched_bytes:
-                simd.prefetch(line)
-                line += CACHE_LINE
-        if step < 0:
-            continue
-        if step < count and rule.similarity:
-            edge = np.uint64(step)
-            mine = simd.pointer(own, own_base + queue.rows[edge] * row_bytes)
-            other = simd.pointer(own, queue.addresses[edge])
+        if not step & QUAD:
+            _prefetch_four(_four(queue.addresses, step + 2 * GROUP), 0)
+            _prefetch_four(_four(queue.addresses, step + 2 * GROUP + QUAD), 0)
+        if 0 <= step + GROUP < count:
+            coming = _four(queue.addresses, step + GROUP)
+            offset = 0
+            while offset + CACHE_LINE < row_bytes:
+                offset += CACHE_LINE
+                _prefetch_four(coming, offset)
+            if row_bytes & (CACHE_LINE - 1):
+                _prefetch_four(coming, row_bytes - 1)
+        if rule.similarity and 0 <= step < count:
+            at = np.uint64(step)
+            mine = simd.pointer(own, own_base + queue.rows[at >> np.uint64(2)] * row_bytes)
             if rule.similarity == COSINE:
-                dot, my_square, other_square = simd.inner_products(mine, other, width)
-                queue.factors[edge] = max(0.0, _cosine(dot, my_square, other_square))
+                for edge in range(step, step + QUAD):
+                    other = simd.pointer(own, queue.addresses[edge])
+                    dot, my_square, other_square = simd.inner_products(mine, other, width)
+                    factors[edge] = max(0.0, _cosine(dot, my_square, other_square))
             else:
-                queue.factors[edge] = simd.squared_distance(mine, other, width)
-        if rule.similarity == RBF and step & (GROUP - 1) == GROUP - 1 and step - GROUP + 1 < count:
-            group = simd.pointer(queue.factors, factors_base + 4 * (step - GROUP + 1))
-            simd.rbf_group(group, np.float32(rule.decay))
-        due = step - 2 * GROUP if rule.similarity else step
+                a, b, c, d = simd.squared_distances(mine, _four_rows(own, queue.addresses, step), width)
+                found = simd.pointer(factors, np.int64(factors.ctypes.data) + 4 * step)
+                found[0], found[1], found[2], found[3] = a, b, c, d
+        due = step - GROUP if rule.similarity else step
         if 0 <= due < count:
-            edge = np.uint64(due)
-            row = queue.rows[edge]
-            weight = queue.weights[edge]
+            quad = np.uint64(due) >> np.uint64(2)
+            row, weights = queue.rows[quad], _four(queue.weights, due)
             if rule.similarity:
-                weight *= queue.factors[edge]
+                a, b, c, d = _four(factors, due)
+                weights = weights[0] * a, weights[1] * b, weights[2] * c, weights[3] * d
             total = simd.pointer(block, block_base + row * width * 4)
-            simd.add_scaled(total, weight, simd.pointer(own, queue.addresses[edge]), width)
+            simd.add_scaled(total, weights, _four_rows(own, queue.addresses, due), width)
             if rule.renormalize:
-                sums.mass[row] += weight
-            if queue.flush[edge]:
+                sums.mass[row] = sums.mass[row] + weights[0] + weights[1] + weights[2] + weights[3]
+            if queue.flush[quad]:
                 for column in range(width):
                     sums.hubs[sums.hub_slots[row], column] += total[column]
                     total[column] = 0
+        if rule.similarity == RBF and step & QUAD and 0 < step < count + QUAD:
+            group = simd.pointer(factors, np.int64(factors.ctypes.data) + 4 * (step - QUAD))
+            simd.rbf_group(group, np.float32(rule.decay))
 
 
 @helper
@@ -217,7 +253,7 @@ def _finish(start: int, band: Band, block: np.ndarray, sums: Sums, rule: Rule) -
             for column in range(width):
                 total[column] += sums.hubs[sums.hub_slots[row], column]
         scale, loop = np.float64(band.scales[row, 0]), band.scales[row, 1]
-        simd.add_scaled(total, loop, own, width)
+        simd.add_scaled(total, (loop,), (own,), width)
         if rule.renormalize:
             # Divided here, in float64: the squares of a tiny sum, and 1 / mass, are beyond float32.
             mass, scale = sums.mass[row] + loop, 1.0
