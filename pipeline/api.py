@@ -5,7 +5,7 @@ Each takes a config file or preset, then settings by section, laid out as in a c
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,17 +99,20 @@ def predict(
     workdir: Location,
     output: Location,
     *,
-    store: Location | None = None,
+    store: Location | Sequence[Location] = (),
     model: str | None = None,
     embeddings: bool = False,
     progress: bool = True,
     resources: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Write classes and probabilities to a .csv, .parquet or .zarr."""
-    location = None if store is None else os.fspath(store)
+    """Write classes and probabilities to a .csv, .parquet or .zarr.
+
+    `store` is scored in place of the one trained on; for a model of several stores, list one for each.
+    """
+    stores = [os.fspath(each) for each in ([store] if isinstance(store, str | os.PathLike) else store or ())]
     with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
         commands.predict_classes(
-            Workdir.existing(Path(workdir)), Path(output), location, model, embeddings, runtime
+            Workdir.existing(Path(workdir)), Path(output), stores, model, embeddings, runtime
         )
     return Path(output)
 

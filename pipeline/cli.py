@@ -127,7 +127,10 @@ def predict(
     workdir: Path,
     output: Annotated[Path, typer.Option(help="A .csv, .parquet or .zarr to write.")],
     resources: Resources = None,
-    store: Annotated[str | None, typer.Option(help="Score this store, not the one trained on.")] = None,
+    store: Annotated[
+        list[str] | None,
+        typer.Option(help="Score this store, not the one trained on. Repeat it for a model of several."),
+    ] = None,
     model: Annotated[str | None, typer.Option(help="Use this saved model, not the latest.")] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the combined hops.")] = False,
 ) -> None:
@@ -137,8 +140,10 @@ def predict(
     from hopstream.resources import make_runtime
     from hopstream.storage.workdir import Workdir
 
+    if other := next((word for word in resources or () if not word.startswith("resources")), None):
+        raise InputError(f"predict takes only resources.KEY=VALUE settings. Leave out `{other}`.")
     runtime = make_runtime(_settings(resources).resources, progress_bar)
-    predict_classes(Workdir.existing(workdir), output, store, model, embeddings, runtime)
+    predict_classes(Workdir.existing(workdir), output, store or [], model, embeddings, runtime)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """What each verb does, given its settings. The command line and the Python API both end here."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import STATE, Workdir
 from hopstream.training.needs import needs_graph
 from hopstream.training.settings import TrainSettings
+from hopstream.training.stores import locate, open_store
 
 if TYPE_CHECKING:
     from hopstream.training.graph_access import GraphAccess
@@ -32,7 +34,7 @@ def store_name(store: str) -> str:
 def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str, Any]:
     from hopstream.training.trainer import train_store
 
-    store = store if "://" in store else str(Path(store).absolute())
+    store = locate(store)
     workdir = Workdir(settings.workdir)
     with workdir.locked():
         targets = _given_targets(store, settings, workdir, runtime)
@@ -40,17 +42,18 @@ def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str
         return train_store(store, settings.train, workdir, runtime, targets=targets, graph=graph)
 
 
-def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Runtime) -> "Targets | None":
-    if settings.source.labels is None and settings.source.splits is None:
-        return None
-    from hopstream.stages.sources.files import read_targets
-    from hopstream.training.matrices import read_all
-    from hopstream.training.stores import open_store
+def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Runtime) -> "Targets":
     from hopstream.training.targets import Targets
+
+    if settings.source.labels is None and settings.source.splits is None:
+        return Targets(seed=settings.source.seed)
+    from hopstream.stages.sources.additions import targets_for_store
+    from hopstream.training.matrices import read_all
 
     opened = open_store(store, settings.train.arrays, settings.train.hop_axis)
     node_ids = None if opened.node_ids is None else read_all(opened.node_ids)
-    return Targets(*read_targets(settings.source, opened.rows, node_ids, workdir, runtime))
+    given = targets_for_store(settings.source, opened.rows, node_ids, workdir, runtime)
+    return Targets(*given, seed=settings.source.seed)
 
 
 def lend_graph(
@@ -66,10 +69,27 @@ def lend_graph(
 
 
 def predict_classes(
-    workdir: Workdir, output: Path, store: str | None, model: str | None, embeddings: bool, runtime: Runtime
+    workdir: Workdir,
+    output: Path,
+    stores: Sequence[str],
+    model: str | None,
+    embeddings: bool,
+    runtime: Runtime,
 ) -> None:
-    from hopstream.training.prediction import predict, saved_settings
+    """Without `stores`, those that the model was trained on."""
+    from hopstream.training.prediction import how_trained, predict
 
     with workdir.locked():
-        graph = lend_graph(store or workdir.store_path, saved_settings(workdir, model), workdir, runtime)
-        predict(workdir, output, runtime, store=store, model=model, embeddings=embeddings, graph=graph)
+        settings, trained_on = how_trained(workdir, model)
+        store, *extra_stores = map(locate, stores or [trained_on])
+        graph = lend_graph(store, settings, workdir, runtime)
+        predict(
+            workdir,
+            output,
+            runtime,
+            store=store,
+            extra_stores=extra_stores,
+            model=model,
+            embeddings=embeddings,
+            graph=graph,
+        )

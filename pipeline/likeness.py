@@ -1,9 +1,11 @@
 """`propagate.like`: make this graph's hops the way another workdir's were made."""
 
+from pathlib import Path
 from typing import Any
 
 from hopstream.settings import Settings
 from hopstream.stages.settings import GraphSettings, PropagateSettings
+from hopstream.stages.sources.settings import SourceSettings
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
 
@@ -16,16 +18,34 @@ def adopt_like(settings: Settings) -> tuple[Settings, dict[str, Any] | None]:
     if store is None:
         raise InputError(f"propagate.like: {like} has no finished hops. Finish that run first.")
     theirs = store.description["propagation"]
-    sections = {}
+    sections: dict[str, Any] = {}
     for section, model in (("graph", GraphSettings), ("propagate", PropagateSettings)):
         given = getattr(settings, section).model_dump(exclude_unset=True)
         adopted = {key: value for key, value in theirs.items() if key in model.model_fields}
         for key, value in adopted.items():
             if given.get(key, value) not in (value, "auto"):
-                raise InputError(
-                    f"{section}.{key} is {given[key]}, but propagate.like={like} was made with {value}. "
-                    "Leave one of the two settings out."
-                )
+                raise _conflict(f"{section}.{key}", given[key], like, value)
         defaults = {"hops": store.description["hops"]} if section == "propagate" else {}
         sections[section] = model(**defaults | given | adopted)
-    return settings.model_copy(update=sections), store.description["dataset"].get("scaling")
+    scaling = store.description["dataset"].get("scaling")
+    sections["source"] = _scaled_alike(settings.source, scaling, like)
+    return settings.model_copy(update=sections), scaling
+
+
+def _scaled_alike(source: SourceSettings, scaling: dict[str, Any] | None, like: Path) -> SourceSettings:
+    file, standardize = source.features, bool(scaling and scaling["standardize"])
+    if file is None:
+        return source
+    if "standardize" in file.model_fields_set and file.standardize != standardize:
+        raise _conflict("source.features.standardize", file.standardize, like, standardize)
+    adopted: dict[str, Any] = {"standardize": standardize}
+    if scaling and not standardize and "empty" not in file.model_fields_set:
+        adopted["empty"] = "mean"  # the only other use of the figures
+    return source.model_copy(update={"features": file.model_copy(update=adopted)})
+
+
+def _conflict(key: str, ours: Any, like: Path, theirs: Any) -> InputError:
+    return InputError(
+        f"{key} is {ours}, but propagate.like={like} was made with {theirs}. "
+        "Leave one of the two settings out."
+    )

@@ -11,13 +11,11 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.store import SPLITS
+from hopstream.storage.targets import NO_SPLIT, class_indices, known, stratified_roles
 from hopstream.storage.workdir import Workdir
 
-MAX_CLASSES = 100_000
 BATCH_VALUES = 1 << 19
-NO_SPLIT = -1
 TRAIN = SPLITS.index("train")
-DEFAULT_SHARES = (0.6, 0.2)
 
 
 @dataclass(frozen=True)
@@ -49,14 +47,17 @@ def read_targets(dataset: Dataset, seed: int, workdir: Workdir, runtime: Runtime
     if dataset.labels is None and not dataset.splits:
         return None
     runtime.working_memory("reading the labels and splits", targets_memory(dataset.nodes))
-    labels = dataset.labels and _store_labels(dataset, dataset.labels, workdir)
+    labels = None if dataset.labels is None else _store_labels(dataset, dataset.labels, workdir)
     recipe = targets_recipe(dataset, seed)
     roles = RowArray.create(workdir.artefact("roles", recipe).path, (dataset.nodes,), np.int8)
     if not roles.finished:
         if dataset.splits:
             roles.fill([_given_roles(dataset, labels)])
         elif labels is not None:
-            roles.fill(_stratified_roles(labels, seed))
+            batches, height = labels.batches, labels.height
+            roles.fill(
+                stratified_roles(lambda size: batches(size=min(height, size)), labels.info["classes"], seed)
+            )
         roles.seal()
     return NodeTargets(recipe, labels, roles)
 
@@ -77,7 +78,7 @@ def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
     def checked() -> Iterator[np.ndarray]:
         nonlocal largest
         for number, batch in enumerate(given.batches(0, height)):
-            values = _class_indices(batch.reshape(-1, *shape[1:]), number * height, given.name).astype(dtype)
+            values = class_indices(batch.reshape(-1, *shape[1:]), given.name, number * height)
             largest = max(largest, int(values.max()))
             yield values
 
@@ -86,21 +87,6 @@ def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
         raise InputError(f"{given.name} labels no node. Give some labels, or leave source.labels out.")
     labels.seal({"classes": tasks if tasks > 1 else max(largest + 1, len(dataset.class_names or ()))})
     return labels
-
-
-def _class_indices(values: np.ndarray, first_row: int, name: str) -> np.ndarray:
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds {values.dtype} values. Save the labels as class numbers.")
-    values = np.where(np.isnan(values), -1, values.astype(np.float64))
-    largest = 1 if values.ndim == 2 else MAX_CLASSES - 1
-    bad = (values != np.floor(values)) | (values < -1) | (values > largest)
-    if bad.any():
-        place = tuple(np.argwhere(bad)[0])
-        raise InputError(
-            f"{name}: row {first_row + place[0]:,} (counting from 0) has the label {values[place]:g}. "
-            f"Use whole numbers from 0 to {largest:,}, and -1 or NaN where the label is unknown."
-        )
-    return values
 
 
 def node_numbers(listing: Rows, nodes: int) -> Iterator[np.ndarray]:
@@ -129,14 +115,10 @@ def node_numbers(listing: Rows, nodes: int) -> Iterator[np.ndarray]:
         yield batch.astype(np.int64)
 
 
-def _has_label(labels: np.ndarray) -> np.ndarray:
-    return labels >= 0 if labels.ndim == 1 else (labels >= 0).any(axis=1)
-
-
 def _given_roles(dataset: Dataset, labels: RowArray | None) -> np.ndarray:
     splits = dataset.splits or {}
     roles = np.full(dataset.nodes, NO_SPLIT, np.int8)
-    labelled = None if labels is None else np.concatenate([_has_label(batch) for batch in labels.batches()])
+    labelled = None if labels is None else np.concatenate([known(batch) for batch in labels.batches()])
     for name, listing in splits.items():
         role = SPLITS.index(name)
         for nodes in node_numbers(listing, dataset.nodes):
@@ -158,28 +140,3 @@ def _given_roles(dataset: Dataset, labels: RowArray | None) -> np.ndarray:
 
 def _user_id(dataset: Dataset, node: int) -> str:
     return str(node if dataset.node_ids is None else next(dataset.node_ids.batches(int(node), 1))[0])
-
-
-def _stratified_roles(labels: RowArray, seed: int) -> Iterator[np.ndarray]:
-    """Deal each class's roles from an urn, batch by batch, so that no list of all its nodes is needed."""
-
-    def strata() -> Iterator[np.ndarray]:
-        for batch in labels.batches(size=min(labels.height, BATCH_VALUES)):
-            yield batch if batch.ndim == 1 else _has_label(batch).astype(np.int8) - 1
-
-    sizes = np.zeros(labels.info["classes"], np.int64)
-    for batch in strata():
-        sizes += np.bincount(batch[batch >= 0], minlength=len(sizes))
-    train, valid = (np.rint(sizes * share).astype(np.int64) for share in DEFAULT_SHARES)
-    urns = np.stack([train, valid, sizes - train - valid], axis=1)
-    random = np.random.default_rng(seed)
-    for batch in strata():
-        roles = np.full(len(batch), NO_SPLIT, np.int8)
-        order = np.argsort(batch, kind="stable")
-        bounds = np.searchsorted(batch[order], np.arange(len(sizes) + 1))
-        for stratum in np.flatnonzero(np.diff(bounds)):
-            members = order[bounds[stratum] : bounds[stratum + 1]]
-            drawn = random.multivariate_hypergeometric(urns[stratum], len(members))
-            urns[stratum] -= drawn
-            roles[members] = random.permutation(np.repeat(np.arange(len(SPLITS)), drawn))
-        yield roles

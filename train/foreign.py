@@ -16,6 +16,7 @@ from zarr.storage import WrapperStore
 
 from hopstream.storage import durable
 from hopstream.storage.artefact import MANIFEST, fingerprint
+from hopstream.storage.codecs import require_plain_codecs
 from hopstream.storage.errors import DamageError, HopstreamError, InputError
 from hopstream.storage.store import FORMAT
 from hopstream.training.matrices import Matrix
@@ -36,6 +37,7 @@ class ZarrMatrix:
     """A Zarr array, or with `hop` = (axis, index) one slice of a three-dimensional one."""
 
     def __init__(self, array: Any, name: str, hop: tuple[int, int] | None = None) -> None:
+        require_plain_codecs(array, name)
         self.array, self.url, self.hop = array, name, hop
         self.name = f"{name} (hop {hop[1]})" if hop else name
         self.shape = tuple(size for axis, size in enumerate(array.shape) if not hop or axis != hop[0])
@@ -47,6 +49,13 @@ class ZarrMatrix:
 
     @cached_property
     def identity(self) -> Any:
+        return self._present_identity()
+
+    def require_unchanged(self) -> None:
+        if self.identity != self._present_identity():
+            raise InputError(f"{self.name} changed while it was being read. Run again once it is complete.")
+
+    def _present_identity(self) -> Any:
         marks = [self.shape, str(self.dtype), self.hop, self.attributes]
         if self.url.startswith(("http://", "https://")):  # which cannot be listed
             ends = self.take(np.unique([0, self.shape[0] - 1])).tolist() if self.shape[0] else []
@@ -107,7 +116,16 @@ def open_foreign(location: str, arrays: list[str], hop_axis: int | None) -> Stor
         return Store(location, _checked(_hops_of(root, location, hop_axis)), None, {}, None, {}, {})
     if "hopstream" in root.attrs:
         return _open_own_remote(root, location)
+    try:
+        return _open_group(root, location, arrays, hop_axis)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"{location} has an array that zarr cannot open ({error}). Save it again as plain numbers or "
+            "text; if it is not needed, name the hops in train.arrays."
+        ) from error
 
+
+def _open_group(root: Any, location: str, arrays: list[str], hop_axis: int | None) -> Store:
     def first(*names: str) -> Matrix | None:
         for name in names:
             if isinstance(array := root.get(name), zarr.Array):

@@ -24,7 +24,6 @@ from hopstream.training.models.gamlp import GAMLP
 from hopstream.training.models.heads import SIGN
 from hopstream.training.needs import SCORING_ROWS
 from hopstream.training.saved import Design
-from hopstream.training.targets import Labels
 
 
 def restore_model(design: Design, weights: Mapping[str, Any], device: torch.device) -> nn.Module:
@@ -106,7 +105,7 @@ def smoothed_logits(
 
 
 def label_seeds(
-    design: Design, labels: Labels, splits: Mapping[str, np.ndarray], teacher: Scorer | None
+    design: Design, labels_of: RowFunction, splits: Mapping[str, np.ndarray], teacher: Scorer | None
 ) -> RowFunction:
     """Y_0: one-hot on training rows, and the teacher's probabilities on the reliable rows of other splits."""
     settings = design.settings
@@ -118,9 +117,9 @@ def label_seeds(
     def values(rows: np.ndarray) -> np.ndarray:
         seeds = np.zeros((len(rows), design.shape.classes), np.float32)
         train = within(splits["train"], rows)
-        given = labels.take(train)
+        given = labels_of(train)
         seeds[train - rows[0]] = (
-            given == 1 if labels.multilabel else given[:, None] == np.arange(seeds.shape[1])
+            given == 1 if design.shape.multilabel else given[:, None] == np.arange(seeds.shape[1])
         )
         if teacher and len(candidates := within(others, rows)):
             chances = scipy.special.softmax(teacher.logits(candidates) / settings.rlu_temperature, axis=1)

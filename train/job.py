@@ -148,7 +148,7 @@ class Job:
     @contextmanager
     def _seeds(self, teacher: Scorer | None) -> Iterator[tuple[Matrix, Matrix | None]]:
         problem, hops = self.problem, self.design.label_hops
-        values = label_seeds(self.design, problem.labels, problem.splits, teacher)
+        values = label_seeds(self.design, problem.labels.take, problem.splits, teacher)
         shape = (self.inputs.shape[0], problem.shape.classes)
         with computed_array(self.workdir, self.runtime, "Seeding labels", shape, values) as seeds:
             spread = problem.graph.propagate_labels(seeds, hops) if hops and problem.graph else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +21,21 @@ from hopstream.training.stores import Store, locate, open_store
 
 # A batch of results on its way into a file, and the library that writes it.
 WRITING_BYTES = 64 << 20
+# Of these a store records only a fingerprint, which would tell the user nothing.
+DIGESTS = {
+    "columns": "feature columns of other names or in another order (see source.features.columns)",
+    "scaling": "features scaled or filled in by other figures",
+}
 
 
-def saved_settings(workdir: Workdir, model: str | None = None) -> TrainSettings:
-    return TrainSettings(**saved.describe(saved.find_model(workdir, model))["settings"])
+def how_trained(workdir: Workdir, model: str | None = None) -> tuple[TrainSettings, str]:
+    """A saved model's settings, and the first store that it was trained on."""
+    description = saved.describe(saved.find_model(workdir, model))
+    return TrainSettings(**description["settings"]), _location(description["stores"][0], workdir)
+
+
+def _location(record: dict[str, Any], workdir: Workdir) -> str:
+    return record["location"] or str(workdir.store_path)
 
 
 def predict(
@@ -93,12 +105,12 @@ def _open_stores(
     workdir: Workdir, trained: saved.Trained, store: str | Path | None, extra_stores: Sequence[str]
 ) -> list[Store]:
     settings = trained.design.settings
-    locations = [record["location"] or str(workdir.store_path) for record in trained.stores]
+    locations = [_location(record, workdir) for record in trained.stores]
     if extra_stores or (store is not None and locate(store) != locations[0]):
         if len(extra_stores) != len(locations) - 1:
             raise InputError(
-                f"The model was trained on {len(locations)} stores, but {1 + len(extra_stores)} are given. "
-                "Give the others, in the same order, as train.extra_stores."
+                f"The model reads {len(locations)} store(s), not {1 + len(extra_stores)}. Give one `--store` "
+                f"for each of these, in this order: {', '.join(locations)}."
             )
         locations = [str(store or locations[0]), *extra_stores]
     stores = [open_store(location, settings.arrays, settings.hop_axis) for location in locations]
@@ -107,13 +119,17 @@ def _open_stores(
         differences = [f"{opened.width} columns, not {record['width']}"] * (opened.width != record["width"])
         if now is not None and before is not None:
             changed = [key for key in before | now if before.get(key) != now.get(key)]
-            differences += [f"{key} {now.get(key)}, not {before.get(key)}" for key in changed]
+            differences += [
+                DIGESTS.get(key) or f"{key} {now.get(key)}, not {before.get(key)}" for key in changed
+            ]
         elif now != before:
             differences.append("only one of the two was made by hopstream")
         if differences:
+            home = Path(_location(record, workdir)).parent
+            remedy = "Make it in the same way" if before is None else f"Make it with propagate.like={home}"
             raise InputError(
                 f"{opened.location} was not made like the store that the model was trained on: "
-                f"{'; '.join(differences)}. Make it with propagate.like={workdir.path}, or train again."
+                f"{'; '.join(differences)}. {remedy}, or train again."
             )
         last = record["hops"] if settings.hops is None else settings.hops
         if settings.model not in ("mlp", "mlp_ppr", *END_TO_END) and len(opened.hops) <= last:
@@ -134,9 +150,9 @@ def _classifier(
     require_graph(design.settings, stores[0], graph)
     inputs = Inputs(stores, design.settings)
     from hopstream.training.device import torch_session
-    from hopstream.training.replay import replay
+    from hopstream.training.replay import Replay
 
     working = needs.working_bytes(design.settings, design.tuning, design.shape, needs.SCORING_ROWS)
     runtime.working_memory("predicting", working + inputs.reader_memory + WRITING_BYTES)
     with torch_session(runtime) as device:
-        yield replay(trained, stores[0], inputs, graph, workdir, runtime, device)
+        yield Replay(trained, stores[0], inputs, graph, workdir, runtime, device).functions()

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.targets import known
 from hopstream.training import defaults, needs
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.inputs import Inputs
@@ -14,7 +15,7 @@ from hopstream.training.matrices import Matrix
 from hopstream.training.metrics import OGB_METRICS
 from hopstream.training.settings import Metric, TrainSettings
 from hopstream.training.stores import Store, open_store
-from hopstream.training.targets import Labels, Targets, known, read_splits, replaces_any, targets_identity
+from hopstream.training.targets import Labels, Targets, read_splits, replaces_any, targets_identity
 
 log = logging.getLogger("hopstream")
 

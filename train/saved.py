@@ -37,6 +37,9 @@ class Trained:
     stages: list[dict[str, np.ndarray]]  # the weights of each stage; the last one classifies
     class_names: list[str] | None
     stores: list[dict[str, Any]]  # `location`, `hops`, `width` and `propagation` of each store read
+    # If the labels that were propagated are not the store's: the rows of each split, `train_labels`, and
+    # the fingerprint of the `nodes` that those rows stand for.
+    seeding: dict[str, np.ndarray] | None = None
 
 
 def save_model(
@@ -66,7 +69,9 @@ def save_model(
     for name, value in (("model", description), ("metrics", metrics), ("history", history)):
         folder.write(f"{name}.json", json.dumps(value, indent=None if name == "history" else 2).encode())
     arrays: dict[str, dict[str, Any]] = {f"weights-{i}": weights for i, weights in enumerate(trained.stages)}
-    for name, values in (arrays | ({"scaling": vars(design.scaling)} if design.scaling else {})).items():
+    arrays |= {"scaling": vars(design.scaling)} if design.scaling else {}
+    arrays |= {"seeding": trained.seeding} if trained.seeding else {}
+    for name, values in arrays.items():
         packed = io.BytesIO()
         np.savez(packed, **values)
         folder.write(f"{name}.npz", np.frombuffer(packed.getbuffer(), np.uint8))
@@ -119,4 +124,5 @@ def load_model(workdir: Workdir, model: str | None = None) -> Trained:
         Scaling(**arrays("scaling.npz")) if "scaling.npz" in folder.blocks else None,
     )
     stages = [arrays(f"weights-{stage}.npz") for stage in range(description["stages"])]
-    return Trained(design, stages, description["class_names"], description["stores"])
+    seeding = arrays("seeding.npz") if "seeding.npz" in folder.blocks else None
+    return Trained(design, stages, description["class_names"], description["stores"], seeding)

@@ -12,75 +12,112 @@ Rate = Annotated[float, Field(ge=0, lt=1)]
 class TrainSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    model: Model = Field("sgc", description="The classifier.")
-    hops: int | None = Field(None, ge=0, description="Use hops 0 to this one; null: all that the store has.")
-    runs: int = Field(1, ge=1, description="Seeds to train with; the best on validation data is saved.")
-    seed: int = Field(0, ge=0, lt=2**32, description="Seed of the first run; each further run adds one.")
+    model: Model = Field(default="sgc", description="The classifier.")
+    hops: int | None = Field(
+        default=None, ge=0, description="Use hops 0 to this one; null: all that the store has."
+    )
+    runs: int = Field(
+        default=1, ge=1, description="Seeds to train with; the best on validation data is saved."
+    )
+    seed: int = Field(
+        default=0, ge=0, lt=2**32, description="Seed of the first run; each further run adds one."
+    )
     metric: Metric | None = Field(
-        None, description="Reported, and used for early stopping; null: the data set's, or else accuracy."
+        default=None,
+        description="Reported, and used for early stopping; null: the data set's, or else accuracy.",
     )
 
-    epochs: int | None = Field(None, ge=1, description="The most epochs of a run.")
+    epochs: int | None = Field(default=None, ge=1, description="The most epochs of a run.")
     patience: int | None = Field(
-        None, ge=0, description="Stop after this many epochs with no better validation score; 0: never."
+        default=None,
+        ge=0,
+        description="Stop after this many epochs with no better validation score; 0: never.",
     )
     select: Literal["best", "last"] = Field(
-        "best", description="The epoch that is scored and saved: the best on validation data, or the last."
+        default="best",
+        description="The epoch that is scored and saved: the best on validation data, or the last.",
     )
-    lr: float | None = Field(None, gt=0, description="Adam's learning rate.")
-    weight_decay: float | None = Field(None, ge=0, description="L2 penalty, added to Adam's gradient.")
+    lr: float | None = Field(default=None, gt=0, description="Adam's learning rate.")
+    weight_decay: float | None = Field(
+        default=None, ge=0, description="L2 penalty, added to Adam's gradient."
+    )
     batch_size: Annotated[int, Field(ge=2)] | Literal["full"] | None = Field(
-        None, description="The most rows in a step, or `full` for all training rows at once."
+        default=None, description="The most rows in a step, or `full` for all training rows at once."
     )
     class_weight: Literal["balanced"] | tuple[NonNegativeFloat, ...] | None = Field(
-        None, description="`balanced`, or a weight for each class (multi-label: for each task's positives)."
+        default=None,
+        description="`balanced`, or a weight for each class (multi-label: for each task's positives).",
     )
-    standardize: bool = Field(True, description="Centre and scale the inputs by the training rows.")
-    mixed_precision: bool = Field(True, description="On a GPU, multiply in 16 bits.")
+    standardize: bool = Field(default=True, description="Centre and scale the inputs by the training rows.")
+    mixed_precision: bool = Field(default=True, description="On a GPU, multiply in 16 bits.")
 
-    layers: int | None = Field(None, ge=1, le=64, description="Layers of the head; 1 is a linear model.")
-    hidden: int | None = Field(None, ge=1, description="Width of the hidden layers.")
-    dropout: Rate | None = Field(None, description="Dropout after each hidden layer.")
-    input_dropout: Rate | None = Field(None, description="Dropout on the inputs.")
-    batch_norm: bool | None = Field(None, description="Batch normalisation in the hidden layers.")
+    layers: int | None = Field(
+        default=None, ge=1, le=64, description="Layers of the head; 1 is a linear model."
+    )
+    hidden: int | None = Field(default=None, ge=1, description="Width of the hidden layers.")
+    dropout: Rate | None = Field(default=None, description="Dropout after each hidden layer.")
+    input_dropout: Rate | None = Field(default=None, description="Dropout on the inputs.")
+    batch_norm: bool | None = Field(default=None, description="Batch normalisation in the hidden layers.")
     hop_layers: int | None = Field(
-        None, ge=0, le=64, description="sign, gamlp: layers of each hop's own encoder; sign accepts 0."
+        default=None,
+        ge=0,
+        le=64,
+        description="sign, gamlp: layers of each hop's own encoder; sign accepts 0.",
     )
     alpha: float | None = Field(
-        None, gt=0, le=1, description="s2gc, gbp, appnp, ppnp, mlp_ppr: the share kept by a node's own input."
+        default=None,
+        gt=0,
+        le=1,
+        description="s2gc, gbp, appnp, ppnp, mlp_ppr: the share kept by a node's own input.",
     )
-    steps: int = Field(10, ge=1, description="appnp, mlp_ppr: steps of personalised PageRank.")
-    edge_dropout: Rate = Field(0, description="appnp, ppnp: dropout on the propagation matrix's entries.")
+    steps: int = Field(default=10, ge=1, description="appnp, mlp_ppr: steps of personalised PageRank.")
+    edge_dropout: Rate = Field(
+        default=0, description="appnp, ppnp: dropout on the propagation matrix's entries."
+    )
     ensemble: Literal["mean", "max", "concat"] = Field(
-        "mean", description="nafs: how the results from several stores are joined."
+        default="mean", description="nafs: how the results from several stores are joined."
     )
 
-    attention: Literal["recursive", "jk"] = Field("recursive", description="gamlp: the attention over hops.")
-    attention_activation: Literal["sigmoid", "leaky_relu"] = Field(
-        "sigmoid", description="gamlp: the function applied to attention scores."
+    attention: Literal["recursive", "jk"] = Field(
+        default="recursive", description="gamlp: the attention over hops."
     )
-    attention_dropout: Rate = Field(0, description="gamlp: dropout on the hops' weights.")
-    residual: bool = Field(False, description="gamlp: add a projection of hop 0 to the combined hops.")
+    attention_activation: Literal["sigmoid", "leaky_relu"] = Field(
+        default="sigmoid", description="gamlp: the function applied to attention scores."
+    )
+    attention_dropout: Rate = Field(default=0, description="gamlp: dropout on the hops' weights.")
+    residual: bool = Field(
+        default=False, description="gamlp: add a projection of hop 0 to the combined hops."
+    )
     label_hops: int | None = Field(
-        None,
+        default=None,
         ge=0,
         description="gamlp: hops of the training labels it reads; 0: none; null: the store's, or 9.",
     )
     rlu_epochs: tuple[PositiveInt, ...] = Field(
-        (), description="gamlp: epochs of each further stage, which also learns from reliable predictions."
+        default=(),
+        description="gamlp: epochs of each further stage, which also learns from reliable predictions.",
     )
-    rlu_threshold: Rate = Field(0.85, description="gamlp: the probability above which a node is reliable.")
-    rlu_temperature: float = Field(1, gt=0, description="gamlp: divides the logits of the stage before.")
-    rlu_weight: float = Field(0.1, ge=0, description="gamlp: weight of the reliable nodes in the loss.")
+    rlu_threshold: Rate = Field(
+        default=0.85, description="gamlp: the probability above which a node is reliable."
+    )
+    rlu_temperature: float = Field(
+        default=1, gt=0, description="gamlp: divides the logits of the stage before."
+    )
+    rlu_weight: float = Field(
+        default=0.1, ge=0, description="gamlp: weight of the reliable nodes in the loss."
+    )
 
     extra_stores: tuple[str, ...] = Field(
-        (), description="sign, nafs: more stores of the same rows, made with another direction or r."
+        default=(), description="sign, nafs: more stores of the same rows, made with another direction or r."
     )
     arrays: tuple[str, ...] = Field(
-        (), description="In a store made elsewhere: the names of the hop arrays, hop 0 first."
+        default=(), description="In a store made elsewhere: the names of the hop arrays, hop 0 first."
     )
     hop_axis: int | None = Field(
-        None, ge=0, le=2, description="In a three-dimensional array made elsewhere: the axis of the hops."
+        default=None,
+        ge=0,
+        le=2,
+        description="In a three-dimensional array made elsewhere: the axis of the hops.",
     )
 
     @field_validator("extra_stores", "arrays", mode="before")

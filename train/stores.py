@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.store import SPLITS, HopStore
 from hopstream.training.matrices import Matrix, OwnMatrix, spans
+
+if TYPE_CHECKING:
+    from hopstream.training.foreign import ZarrMatrix
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,15 @@ class Store:
 
     def ids(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.node_ids is None else self.node_ids.take(rows)
+
+    def nodes_identity(self) -> str:
+        return fingerprint([self.rows, self.node_ids and self.node_ids.identity])
+
+    def require_unchanged(self) -> None:
+        """Of the arrays whose identity has been taken. Ours are checked as they are read."""
+        for matrix in () if self.description else (*self.hops, self.labels, *self.splits.values()):
+            if matrix and "identity" in vars(matrix):
+                cast("ZarrMatrix", matrix).require_unchanged()
 
 
 def locate(store: str | Path) -> str:

@@ -9,12 +9,11 @@ import xxhash
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.store import SPLITS
-from hopstream.training.matrices import read_all
+from hopstream.storage.targets import class_indices, stratified_roles
+from hopstream.training.matrices import read_all, spans
 from hopstream.training.stores import Store
 
 log = logging.getLogger("hopstream")
-
-MAX_CLASSES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -23,11 +22,13 @@ class Targets:
 
     `labels` has a class index or name for each row of the store, or is (rows, tasks) of 0 and 1; -1 and NaN
     mean unknown. `splits` maps train, valid and perhaps test to row positions or boolean masks.
+    `seed` is that of the stratified split that is used if neither this nor the store has any.
     """
 
     labels: np.ndarray | None = None
     splits: dict[str, np.ndarray] | None = None
     class_names: list[str] | None = None
+    seed: int = 0
 
 
 def replaces_any(targets: Targets | None) -> bool:
@@ -40,7 +41,8 @@ def targets_identity(store: Store, targets: Targets | None) -> Any:
     return {
         "labels": own_labels if targets.labels is None else _digest(targets.labels),
         "splits": {name: _digest(rows) for name, rows in (targets.splits or {}).items()}
-        or {name: rows.identity for name, rows in store.splits.items()},
+        or {name: rows.identity for name, rows in store.splits.items()}
+        or targets.seed,
         "class_names": targets.class_names,
     }
 
@@ -104,32 +106,15 @@ def _coded(values: np.ndarray, name: str, store: Store) -> tuple[np.ndarray, lis
         names, codes = np.unique(text.astype(np.dtypes.StringDType()), return_inverse=True)
         blank = int(names[0] == "")
         return (codes - blank).astype(np.int32), names[blank:].tolist()
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds {values.dtype} values. Give class indices, names, or 0 and 1.")
     found = ["False", "True"] if values.dtype == bool and values.ndim == 1 else None
-    if values.dtype.kind == "f":
-        values = np.where(np.isnan(values), -1, values)
-    most = 1 if values.ndim == 2 else MAX_CLASSES - 1
-    wrong = (values < -1) | (values > np.int64(most))
-    if values.dtype.kind == "f":
-        wrong |= values != np.floor(values)
-    if wrong.any():
-        place = np.unravel_index(wrong.argmax(), wrong.shape)
-        raise InputError(
-            f"{name} has {values[place]} at row {place[0]:,}. Use whole numbers from 0 to {most:,}, "
-            "and -1 or NaN where the label is unknown."
-        )
+    values = class_indices(values, name)
     if values.ndim == 2 and ((values == 1).sum(axis=1) <= 1).all():
         log.warning(
             "%s is read as %d separate tasks, though no row has two. If it is one-hot, give class indices.",
             name,
             values.shape[1],
         )
-    return values.astype(np.int8 if values.ndim == 2 else np.int32), found
-
-
-def known(labels: np.ndarray) -> np.ndarray:
-    return labels.max(axis=1) >= 0 if labels.ndim == 2 else labels >= 0
+    return values, found
 
 
 def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[str, np.ndarray]:
@@ -140,7 +125,7 @@ def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[s
         where, given = store.location, {name: read_all(rows) for name, rows in store.splits.items()}
     else:
         log.info("%s has no splits: using a seeded, stratified 60/20/20.", store.location)
-        where, given = labels.name, stratified_splits(labels.take(np.arange(store.rows)))
+        where, given = labels.name, _default_splits(labels, store.rows, targets.seed if targets else 0)
     if unknown := set(given) - set(SPLITS):
         raise InputError(f"{where} has a split named {min(unknown)}. Name them train, valid and test.")
     splits = {
@@ -183,11 +168,7 @@ def positions(values: np.ndarray, rows: int, name: str) -> np.ndarray:
     return ordered
 
 
-def stratified_splits(labels: np.ndarray) -> dict[str, np.ndarray]:
-    """60/20/20 of each class. A class of one row goes to training."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(known(labels)))
-    classes = labels[rows] if labels.ndim == 1 else np.zeros(len(rows), np.int32)
-    order = np.argsort(classes, kind="stable")
-    rows, classes = rows[order], classes[order]
-    turn = (np.arange(len(rows)) - np.searchsorted(classes, classes)) % 5
-    return {"train": rows[turn % 2 == 0], "valid": rows[turn == 1], "test": rows[turn == 3]}
+def _default_splits(labels: Labels, rows: int, seed: int) -> dict[str, np.ndarray]:
+    dealt = stratified_roles(lambda size: map(labels.take, spans(rows, size)), labels.classes, seed)
+    roles = np.concatenate(list(dealt))
+    return {name: roles == role for role, name in enumerate(SPLITS)}

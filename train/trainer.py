@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
@@ -15,7 +17,7 @@ from hopstream.training.graph_access import GraphAccess
 from hopstream.training.problem import Problem, Sources, how_made
 from hopstream.training.settings import TrainSettings
 from hopstream.training.stores import is_url
-from hopstream.training.targets import Targets
+from hopstream.training.targets import Targets, replaces_any
 
 log = logging.getLogger("hopstream")
 
@@ -95,6 +97,8 @@ def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: 
     folder = workdir.artefact(f"checkpoint-{problem.settings.model}", recipe).path
     with torch_session(runtime) as device:
         job = Job(problem, workdir, runtime, device)
+        for store in problem.sources.stores:
+            store.require_unchanged()
         checkpoint = Checkpoint(folder / "state.pt")
         job.train(checkpoint, curves=True)
     stores = [
@@ -103,11 +107,18 @@ def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: 
         for s in problem.sources.stores
     ]
     weights = [{name: value.numpy() for name, value in stage.items()} for stage in checkpoint.best]
-    trained = saved.Trained(job.design, weights, problem.labels.class_names, stores)
+    trained = saved.Trained(job.design, weights, problem.labels.class_names, stores, _seeding(problem))
     result = _result(problem, checkpoint.runs)
     marks = {key: value if key == "settings" else fingerprint(value) for key, value in recipe.items()}
     saved.save_model(workdir, trained, marks, result, _history(problem, checkpoint.runs))
     return result
+
+
+def _seeding(problem: Problem) -> dict[str, np.ndarray] | None:
+    if not (problem.sources.label_hops and replaces_any(problem.sources.targets)):
+        return None
+    labels, nodes = problem.labels.take(problem.splits["train"]), problem.sources.store.nodes_identity()
+    return problem.splits | {"train_labels": labels, "nodes": np.array(nodes)}
 
 
 def _require_memory(problem: Problem, runtime: Runtime) -> None:

@@ -11,13 +11,14 @@ from hopstream.stages.sampling import SEED
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import HopstreamError
 from hopstream.storage.runtime import Runtime
+from hopstream.storage.targets import known
 from hopstream.storage.workdir import Workdir
 from hopstream.training import saved
 from hopstream.training.prediction import predicted_classes
 from hopstream.training.problem import Sources
 from hopstream.training.settings import TrainSettings
 from hopstream.training.stores import is_url
-from hopstream.training.targets import Labels, known, read_splits
+from hopstream.training.targets import Labels, read_splits
 
 MOST_SCORED_ROWS = 250_000
 MOST_SCORED_VALUES = 1 << 23

@@ -1,28 +1,78 @@
 """Users' files that add to a named data set or a finished store."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hopstream.stages.sources.annotated import Annotated
 from hopstream.stages.sources.arrays import MemoryRows, read_whole
-from hopstream.stages.sources.base import MAX_NODES, Rows
-from hopstream.stages.sources.blocks import BlockRows, BlockWriter, Cache
-from hopstream.stages.sources.inputs import Inputs
+from hopstream.stages.sources.base import MAX_NODES, Dataset, Rows, Sizes
+from hopstream.stages.sources.blocks import BlockRows, BlockWriter, Cache, NotConvertedError
+from hopstream.stages.sources.datasets.catalogue import named_source
+from hopstream.stages.sources.derived import prepared, select_columns
+from hopstream.stages.sources.inputs import Inputs, open_members
+from hopstream.stages.sources.matrices import is_array, open_matrix
 from hopstream.stages.sources.nodes import Nodes
-from hopstream.stages.sources.settings import SourceSettings
+from hopstream.stages.sources.settings import FeatureFile, NodeFile, SourceSettings
 from hopstream.stages.sources.tables.columns import Chosen
-from hopstream.stages.targets import _class_indices, node_numbers
+from hopstream.stages.targets import node_numbers
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
+from hopstream.storage.targets import class_indices
 from hopstream.storage.workdir import Workdir
 
 
-def read_node_numbers(path: Path, workdir: Workdir, runtime: Runtime) -> Rows:
+class AmendedSource:
+    """A named data set with the user's features, or list of nodes to keep."""
+
+    def __init__(self, settings: SourceSettings, keep: Path | None, scaling: dict[str, Any] | None) -> None:
+        self.file, self.keep, self.scaling = settings.features, keep, scaling
+        self.features = None if self.file is None else _replacement_features(self.file)
+        self.named = named_source(settings, self.features)
+
+    def sizes(self) -> Sizes:
+        sizes = self.named.sizes()
+        return replace(sizes, reader_memory=sizes.reader_memory + getattr(self.features, "reader_memory", 0))
+
+    def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
+        cache = Cache(workdir, True)
+        # Before the data set, so that a mistake in the list shows before a long download.
+        kept = self._kept(cache, runtime)
+        return self._amended(self.named.open(workdir, runtime), kept, cache)
+
+    def peek(self, workdir: Workdir) -> Dataset | None:
+        cache, dataset = Cache(workdir, False), self.named.peek(workdir)
+        try:
+            return None if dataset is None else self._amended(dataset, self._kept(cache, Runtime(0)), cache)
+        except NotConvertedError:
+            return None
+
+    def _kept(self, cache: Cache, runtime: Runtime) -> Rows | None:
+        return None if self.keep is None else _node_list(self.keep, cache, runtime)
+
+    def _amended(self, dataset: Dataset, kept: Rows | None, cache: Cache) -> Dataset:
+        if self.file is None:
+            return replace(dataset, kept=kept)
+        features, about = prepared(dataset.features, self.file, self.scaling, cache)
+        return replace(dataset, kept=kept, features=features, description=dataset.description | about)
+
+
+def _replacement_features(file: FeatureFile) -> Rows:
+    if file.id_file or file.id not in (None, "row") or file.column is not None or not is_array(file):
+        raise InputError(
+            f"{file.path} replaces a named data set's features, so it must be an array (.npy, .npz, Zarr or "
+            "headerless) whose row i is node i. Save it as one, and leave out source.features.id, id_file "
+            "and column."
+        )
+    return select_columns(open_matrix(file), file)
+
+
+def _node_list(path: Path, cache: Cache, runtime: Runtime) -> Rows:
     """A list of node numbers, or a mask, for a named data set. The stages check their range."""
-    opened = Inputs(SourceSettings(), path, workdir.scratch).kept
+    opened = open_members(NodeFile(path=path), "propagate.keep", [])
     if not isinstance(opened, Chosen):
-        assert opened is not None
         return opened
 
     def convert(writer: BlockWriter) -> None:
@@ -38,11 +88,11 @@ def read_node_numbers(path: Path, workdir: Workdir, runtime: Runtime) -> Rows:
         for _, (numbers,) in numbering.number(listing):
             writer.add("nodes", numbers)
 
-    cache, recipe = Cache(workdir, True), {"keep": opened.identity}
+    recipe = {"keep": opened.identity}
     return BlockRows(cache.converted("source-keep", recipe, convert), "nodes", str(path), recipe)
 
 
-def read_targets(
+def targets_for_store(
     settings: SourceSettings, rows: int, node_ids: np.ndarray | None, workdir: Workdir, runtime: Runtime
 ) -> tuple[np.ndarray | None, dict[str, np.ndarray] | None, list[str] | None]:
     """Labels, the rows of each split and class names for a store. Arrays without ids follow its rows."""
@@ -64,6 +114,4 @@ def _positions(listed: Rows, rows: int) -> np.ndarray:
 
 def _whole_labels(labels: Rows) -> np.ndarray:
     values = read_whole(labels)
-    return _class_indices(values[:, 0] if values.shape[1:] == (1,) else values, 0, labels.name).astype(
-        np.int32
-    )
+    return class_indices(values[:, 0] if values.shape[1:] == (1,) else values, labels.name)

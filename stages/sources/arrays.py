@@ -146,6 +146,10 @@ class MappedRows:
     def dtype(self) -> np.dtype:
         return self._nothing().dtype
 
+    @property
+    def reader_memory(self) -> int:
+        return getattr(self.rows, "reader_memory", 0)
+
     def _nothing(self) -> np.ndarray:
         return self.function(np.empty((0, *self.rows.shape[1:]), self.rows.dtype))
 

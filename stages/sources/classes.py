@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.targets import MAX_CLASSES
 
 log = logging.getLogger("hopstream")
 
-MAX_CLASSES = 100_000
 # Unlabelled among numbers or booleans. Among names they might be classes, as NA is for North America.
 DOUBTFUL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", "-1", "-1.0")
 NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d{1,2})?")

@@ -8,6 +8,7 @@ import numpy as np
 
 from hopstream.stages.sources.arrays import MappedRows, modest_batches
 from hopstream.stages.sources.base import Rows
+from hopstream.stages.sources.blocks import Cache
 from hopstream.stages.sources.settings import FeatureFile
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
@@ -57,7 +58,19 @@ def select_columns(rows: Rows, file: FeatureFile) -> Rows:
     return MappedRows(rows, lambda batch: batch[:, kept], {"columns": fingerprint(kept)})
 
 
-def column_statistics(rows: Rows) -> dict[str, list[float]]:
+def prepared(
+    rows: Rows, file: FeatureFile, scaling: dict[str, Any] | None, cache: Cache
+) -> tuple[Rows, dict[str, Any]]:
+    """The features filled in and standardised, by `scaling` or else their own figures, and those figures."""
+    if not (file.standardize or file.empty == "mean"):
+        return rows if file.empty == "error" else _rescaled(rows, file, None), {}
+    if scaling is None:
+        scaling = cache.converted("scaling", {"features": rows.identity}, lambda _: _statistics(rows)).info
+    scaling = {"mean": scaling["mean"], "scale": scaling["scale"], "standardize": file.standardize}
+    return _rescaled(rows, file, scaling), {"scaling": scaling}
+
+
+def _statistics(rows: Rows) -> dict[str, list[float]]:
     """Each column's mean and standard deviation (1 if it is constant), over its finite values."""
     count, mean, squares = np.zeros((3, rows.shape[1]))
     for batch in modest_batches(rows):
@@ -74,8 +87,7 @@ def column_statistics(rows: Rows) -> dict[str, list[float]]:
     return {"mean": mean.tolist(), "scale": np.where(scale > 1e-12 * abs(mean), scale, 1).tolist()}
 
 
-def rescaled(rows: Rows, file: FeatureFile, scaling: dict[str, Any] | None) -> Rows:
-    """With empty cells filled and columns standardised, as the settings ask."""
+def _rescaled(rows: Rows, file: FeatureFile, scaling: dict[str, Any] | None) -> Rows:
     if scaling and len(scaling["mean"]) != rows.shape[1]:
         raise InputError(
             f"{rows.name} has {rows.shape[1]:,} feature columns, but the run in propagate.like had "

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.sources import derived
-from hopstream.stages.sources.additions import read_node_numbers, read_targets
 from hopstream.stages.sources.annotated import Annotated
 from hopstream.stages.sources.archives import SparseRows
 from hopstream.stages.sources.arrays import PairEdges
@@ -23,8 +22,6 @@ from hopstream.stages.sources.tables.columns import Chosen
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.workdir import Workdir
-
-__all__ = ["FileSource", "read_node_numbers", "read_targets"]
 
 log = logging.getLogger("hopstream")
 
@@ -245,15 +242,8 @@ class _Assembly:
             rows = derived.select_columns(rows, file)
         if isinstance(opened, Chosen) and opened.table.has_header:
             description["columns"] = [opened.table.title(column) for column in opened.values]
-        if file.standardize or file.empty == "mean":
-            if scaling is None:
-                recipe, measure = {"features": rows.identity}, lambda _: derived.column_statistics(rows)
-                info = self.cache.converted("scaling", recipe, measure).info
-                scaling = {key: info[key] for key in ("mean", "scale")}
-            description["scaling"] = scaling
-        if file.standardize or file.empty != "error":
-            return derived.rescaled(rows, file, description.get("scaling")), description
-        return rows, description
+        rows, about = derived.prepared(rows, file, scaling, self.cache)
+        return rows, description | about
 
 
 def _declared_width(features: JsonLists, width: int) -> int:

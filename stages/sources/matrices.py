@@ -13,12 +13,11 @@ from hopstream.stages.sources.arrays import FileRows, MappedRows
 from hopstream.stages.sources.base import MAX_NODES, MAX_WIDTH, Rows, file_identity
 from hopstream.stages.sources.settings import FileSettings
 from hopstream.storage.artefact import fingerprint
+from hopstream.storage.codecs import require_plain_codecs
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
-# Zarr v2 lets a store name codecs that unpickle.
-OBJECT_CODECS = (b"pickle", b"msgpack", b"json2")
 
 
 def is_array(file: FileSettings) -> bool:
@@ -141,9 +140,7 @@ class ZarrRows:
             array = zarr.open_array(zarr.storage.LocalStore(self.path, read_only=True), mode="r")
         except (ValueError, TypeError, KeyError) as error:
             raise InputError(f"{self.path} is not a readable Zarr array ({error}). Save it again.") from None
-        codecs = repr([array.filters, array.compressors]).lower().encode()
-        if any(name in codecs for name in OBJECT_CODECS):
-            raise InputError(f"{self.path} holds pickled Python objects. Save it as plain numbers.")
+        require_plain_codecs(array, self.path)
         return array
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:

@@ -12,8 +12,8 @@ from hopstream.stages.sources.matrices import open_array
 from hopstream.stages.sources.settings import NodeFile
 from hopstream.storage.errors import InputError
 from hopstream.storage.store import SPLITS
+from hopstream.storage.targets import NO_SPLIT
 
-NO_SPLIT = -1
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("valid", "val", "validation", "dev"), "valid"),

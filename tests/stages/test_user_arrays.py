@@ -7,7 +7,7 @@ import scipy.sparse
 import zarr
 
 from hopstream.stages.sources import archives
-from hopstream.stages.sources.files import read_node_numbers, read_targets
+from hopstream.stages.sources.additions import targets_for_store
 from hopstream.stages.sources.matrices import open_matrix
 from hopstream.stages.sources.settings import FileSettings, SourceSettings
 from hopstream.storage.errors import InputError
@@ -98,13 +98,11 @@ print(sorted({{"pyarrow", "zarr", "duckdb", "torch"}} & set(sys.modules)))
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[]\n"
 
 
-def test_targets_for_a_store_and_nodes_to_keep(tmp_path, save):
+def test_targets_for_a_store(tmp_path, save):
     labels = write(tmp_path / "y.csv", "id,label\nc,dog\na,cat\n")
     splits = {"train": save("t", ["a"]), "valid": save("v", [False, False, True])}
     workdir, settings = Workdir(tmp_path / "work"), SourceSettings(labels=labels, splits=splits)
     with workdir.locked():
-        classes, rows, names = read_targets(settings, 3, np.array(["b", "a", "c"]), workdir, RUNTIME)
-        kept = read_node_numbers(write(tmp_path / "keep.txt", "5\n3\n"), workdir, RUNTIME)
+        classes, rows, names = targets_for_store(settings, 3, np.array(["b", "a", "c"]), workdir, RUNTIME)
     assert (classes.tolist(), names) == ([-1, 0, 1], ["cat", "dog"])
     assert {name: found.tolist() for name, found in rows.items()} == {"train": [1], "valid": [2]}
-    assert next(kept.batches(0, 9)).tolist() == [5, 3]

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.training import HopDataset, Targets
+from hopstream.training.foreign import ZarrMatrix
 from hopstream.training.matrices import read_all
 from hopstream.training.prediction import predict
 from hopstream.training.stores import open_store
@@ -52,6 +53,19 @@ def test_a_lone_array_takes_named_labels_and_refuses_nan(data, tmp_path, train):
     array[17, 4] = np.nan
     with pytest.raises(InputError, match="row 17, column 4"):
         train(tmp_path / "f", targets=targets)
+
+
+def test_a_foreign_store_that_changes_while_it_is_gathered_is_refused(data, tmp_path, train, monkeypatch):
+    store, take = foreign_group(tmp_path / "f", data), ZarrMatrix.take
+
+    def take_and_rewrite(matrix, rows):
+        if matrix.name.endswith("x10"):
+            zarr.open_array(store / "x10")[:200] = 0
+        return take(matrix, rows)
+
+    monkeypatch.setattr(ZarrMatrix, "take", take_and_rewrite)
+    with pytest.raises(InputError, match="x10 changed while"):
+        train(store)
 
 
 def test_our_store_behind_a_url_is_still_checked(data, tmp_path, train):

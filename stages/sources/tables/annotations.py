@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.sources.classes import Classes
-from hopstream.stages.sources.splits import NO_SPLIT, role_of_word, split_of
+from hopstream.stages.sources.splits import role_of_word, split_of
 from hopstream.stages.sources.tables import words
 from hopstream.stages.sources.tables.cells import Cells, as_text, numbers
 from hopstream.stages.sources.tables.columns import Chosen
@@ -15,6 +15,7 @@ from hopstream.stages.sources.tables.listing import Batch, Listing, table_listin
 from hopstream.stages.sources.tables.numbering import Numbering
 from hopstream.storage.errors import InputError
 from hopstream.storage.store import SPLITS
+from hopstream.storage.targets import NO_SPLIT
 
 
 def _coded(cells: Cells) -> tuple[list[str], np.ndarray]:

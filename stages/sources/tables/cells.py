@@ -19,6 +19,8 @@ from hopstream.storage.errors import InputError
 Place = Callable[[int], str]
 # What pandas and numpy.savetxt make of an integer that has passed through a float.
 WHOLE_FLOAT = r"-?(0|[1-9]\d*)[.,]0+|-?\d\.\d{16,}e\+\d\d"
+# The same, or the short form of a spreadsheet or R, which may have dropped digits.
+FLOAT_LIKE = rf"{WHOLE_FLOAT}|-?\d([.,]\d+)?[eE]\+\d+"
 LARGEST_EXACT_FLOAT = 2**53
 
 # Arrow's own allocator keeps freed memory, which the budget would count.
@@ -132,6 +134,8 @@ def id_reader(table: Table, column: int, always_text: bool) -> Callable[[Any, Pl
     """A function from a batch of this column to its ids, as integers or text."""
     cells = table.cells(column)
     floats = not always_text and all(re.fullmatch(WHOLE_FLOAT, cell) for cell in cells if cell)
+    numeric = not always_text and all(re.fullmatch(rf"-?\d*|{FLOAT_LIKE}", cell) for cell in cells)
+    mixed = numeric and not floats and any(re.fullmatch(FLOAT_LIKE, cell) for cell in cells)
     title = f"column {words.show(table.title(column))}"
 
     def read(ids: Any, place: Place) -> Any:
@@ -142,6 +146,8 @@ def id_reader(table: Table, column: int, always_text: bool) -> Callable[[Any, Pl
             raise InputError(f"{place(row)} has no id in {title}. Fill it in, or remove the row.")
         if pa.types.is_integer(ids.type):
             return ids
+        if mixed and is_text(ids):
+            _refuse_floats(ids, title, place)
         if not (pa.types.is_floating(ids.type) or (floats and is_text(ids))):
             return as_text(ids, place)
         values = numbers([ids], "," if "," in cells[0] else ".", [title], place)[:, 0]
@@ -154,6 +160,14 @@ def id_reader(table: Table, column: int, always_text: bool) -> Callable[[Any, Pl
         return pa.array(values.astype(np.int64))
 
     return read
+
+
+def _refuse_floats(ids: Any, title: str, place: Place) -> None:
+    if (row := first_true(pc.match_substring_regex(ids, f"^({FLOAT_LIKE})$"))) is not None:
+        raise InputError(
+            f"{place(row)}: the id {words.show(ids[row])} in {title} is written as a float, which may have "
+            "been rounded. Save every id as a plain integer, or set source.ids=text to take them as spelled."
+        )
 
 
 def numbers(columns: list[Any], decimal: str, titles: list[str], place: Place) -> np.ndarray:

@@ -62,6 +62,8 @@ class Numbering:
             f"{listing.name}: {lacking:,} of {rows:,} rows name a node that is not in {self.origin}, such as "
             f"{', '.join(islice(examples, EXAMPLES))} (first at {first})."
         )
+        if not all(map(str.isascii, examples)):
+            problem += " Ids match byte for byte, so write accents in one Unicode form in every file."
         hint = self.better_column(listing)
         if not self.drop_missing or lacking == rows:
             remedy = (
