@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from hopstream.stages.propagation.labels import SLAB_COLUMNS
 from hopstream.stages.propagation.pruning import pruned_bytes, pruning_memory
 from hopstream.stages.propagation.sigma import sigma_memory
 from hopstream.stages.propagation.tiling import HopShape, choose_tiling, tiling_seconds
-from hopstream.stages.sources.base import Sizes
+from hopstream.stages.sources.base import Dataset, Rows, Sizes
 from hopstream.stages.targets import targets_memory
 from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import InputError
@@ -33,6 +33,7 @@ from hopstream.training import needs
 
 BASE_BYTES = STARTUP_BYTES + SLACK_BYTES
 INDEX_BYTES_PER_ROW = 64
+COUNTING_ROWS = 1 << 16
 # Rough rates of one core and an ordinary SSD and connection.
 DOWNLOAD_BYTES_PER_SECOND = 30e6
 WRITE_BYTES_PER_SECOND = 500e6
@@ -128,6 +129,25 @@ class Plan:
 
 def _nearest(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def with_kept_rows_counted(sizes: Sizes, dataset: Dataset) -> Sizes:
+    """How many nodes a mask or a label file names shows only when it is read."""
+
+    def count(rows: Rows, named: Callable[[np.ndarray], np.ndarray]) -> int:
+        return sum(int(np.count_nonzero(named(batch))) for batch in rows.batches(0, COUNTING_ROWS))
+
+    def listed(rows: Rows) -> int:
+        return count(rows, np.asarray) if rows.dtype == np.bool_ else rows.shape[0]
+
+    if dataset.kept and sizes.kept_rows is None:
+        sizes = replace(sizes, kept_rows=listed(dataset.kept))
+    if sizes.split_rows is None and dataset.splits:
+        return replace(sizes, split_rows=sum(map(listed, dataset.splits.values())))
+    if sizes.split_rows is None and dataset.labels:
+        labelled = count(dataset.labels, lambda labels: (labels >= 0).reshape(len(labels), -1).any(axis=1))
+        return replace(sizes, split_rows=labelled)
+    return sizes
 
 
 class Estimator:

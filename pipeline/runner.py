@@ -10,7 +10,7 @@ from hopstream.config import as_overrides
 from hopstream.job import Job
 from hopstream.likeness import adopt_like
 from hopstream.meter import Meter
-from hopstream.planner import Estimator, Plan
+from hopstream.planner import Estimator, Plan, with_kept_rows_counted
 from hopstream.recipes import Recipes
 from hopstream.settings import Settings
 from hopstream.stages.kernels.devices import require_device
@@ -39,6 +39,8 @@ def make_plan(
     settings: Settings, source: Source, dataset: Dataset | None, runtime: Runtime, until: str = "train"
 ) -> Plan:
     workdir, sizes = Workdir(settings.workdir), source.sizes()
+    if dataset is not None and settings.propagate.keep != "all":
+        sizes = with_kept_rows_counted(sizes, dataset)
     stages = Estimator(settings, sizes, runtime).stages(until)
     finished = set()
     if dataset is not None:
@@ -79,12 +81,12 @@ def _run_stages(
 ) -> dict[str, Any] | None:
     meter = Meter(workdir)
     known = source.peek(workdir)
-    if known is None and (
-        refusal := make_plan(
-            settings, source, None, runtime, "graph" if workdir.artefact_folders() else until
-        ).refusal()
-    ):
-        raise refusal
+    if known is None:
+        # Before the source is read, neither earlier work nor an unknown number of kept rows can be counted.
+        uncounted = settings.propagate.keep == "splits" and source.sizes().split_rows is None
+        sure_until = "graph" if uncounted or workdir.artefact_folders() else until
+        if refusal := make_plan(settings, source, None, runtime, sure_until).refusal():
+            raise refusal
     with meter.stage("source") if known is None else nullcontext():
         dataset = source.open(workdir, runtime)
     plan = make_plan(settings, source, dataset, runtime, until)

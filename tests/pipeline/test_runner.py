@@ -53,6 +53,18 @@ def test_published_accuracy(real_data, workdir, name, published):
     assert 100 * result.metrics["test"]["mean"] == pytest.approx(published, abs=0.5)
 
 
+@pytest.mark.parametrize("masks", [False, True])
+def test_the_plan_counts_the_kept_rows(tmp_path, workdir, masks):
+    source = write_graph(tmp_path, nodes=4000, edges=4000, labelled=0.01)
+    labelled = np.load(source["labels"]) >= 0
+    if masks:
+        labelled[2000:] = False
+        early = np.arange(4000) < 1000
+        source["splits"] = save(tmp_path, train=labelled & early, valid=labelled & ~early)
+    stages = hopstream.plan(workdir=workdir, source=source, propagate={"keep": "splits"})["stages"]
+    assert stages[-2]["detail"].endswith(f"about {labelled.sum()} rows")
+
+
 def test_the_commands_from_start_to_finish(tmp_path, source, workdir):
     settings = arguments(source, workdir=workdir)
     assert json.loads(command("plan", *settings, "--json").stdout)["nodes"] == 120
