@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import Executor
 
 from hopstream.cli import main
 from hopstream.stages.kernels.interface import Panel
 from hopstream.stages.propagation import hop, panels, tiling
 from hopstream.storage.rows import RowArray
 
-cached_sweep = panels.MappedPanels.sweep
+cached_sweep, cached_load = panels.MappedPanels.sweep, panels.ResidentPanel.__init__
 
 
 def evict(array: RowArray, chunks: range) -> None:
@@ -24,8 +25,13 @@ def cold_sweep(self: panels.MappedPanels) -> Iterator[tuple[Panel, bool]]:
         yield panel, last
 
 
+def cold_load(self: panels.ResidentPanel, source: RowArray, scales: RowArray, pool: Executor) -> None:
+    evict(source, range(source.chunks))
+    cached_load(self, source, scales, pool)
+
+
 if __name__ == "__main__":
-    panels.MappedPanels.sweep = cold_sweep
+    panels.MappedPanels.sweep, panels.ResidentPanel.__init__ = cold_sweep, cold_load
     hop.choose_tiling = lambda shape, memory, threads, page_cache: tiling.choose_tiling(
         shape, memory, threads, 0
     )

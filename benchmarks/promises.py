@@ -1,7 +1,6 @@
 """Measures three promises on a generated graph: the budget holds, same bits, and any stop is safe."""
 
 import argparse
-import os
 import random
 import shutil
 import subprocess
@@ -68,26 +67,28 @@ def kills(command: list[str], workdir: Path, expected: dict[str, str]) -> None:
 
 
 def full_disks(command: list[str], disk: Path, expected: dict[str, str]) -> None:
+    def mount(options: str) -> bool:
+        words = ["mount", "-t", "tmpfs", "-o", options, "tmpfs", str(disk)]
+        return subprocess.run(words, capture_output=True).returncode == 0
+
     disk.mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=4g", "tmpfs", disk], capture_output=True
-    ).returncode:
+    if not mount("size=4g"):
         print("Full disk: not run, as it takes the right to mount a tmpfs.")
         return
     try:
-        workdir, filler, hit = disk / "run", disk / "filler", []
+        workdir, hit = disk / "run", []
         for stage in ("graph", "features", "hop 1", "hop 2"):
 
-            def fill(stage: str = stage) -> bool:
-                if state(workdir).get("running") == stage and not filler.exists():
-                    with filler.open("wb") as file, suppress(OSError):
-                        os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(disk).free - 60 * MIB)
+            def shrink(stage: str = stage) -> bool:
+                usage = shutil.disk_usage(disk)
+                if state(workdir).get("running") == stage and usage.free > 60 * MIB:
+                    mount(f"remount,size={usage.used + 60 * MIB}")
                 return False
 
-            outcome = launch([*command, f"workdir={workdir}"], kill_when=fill, check=False)
+            outcome = launch([*command, f"workdir={workdir}"], kill_when=shrink, check=False)
             if "No space left" in outcome.messages and "Traceback" not in outcome.messages:
                 hit.append(state(workdir)["running"])
-            filler.unlink()
+            mount("remount,size=4g")
         launch([*command, f"workdir={workdir}"])
         print(f"Disk filled in {hit}, each time one message; same bits: {checksums(workdir) == expected}")
     finally:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse
+from numba import njit
 
 from benchmarks import peers
 from benchmarks.graphs import generate
@@ -23,7 +24,10 @@ from benchmarks.harness import (
     state,
     timed,
 )
-from hopstream.storage.rows import RowArray
+from hopstream.stages.kernels import simd
+from hopstream.stages.kernels.interface import MEASURES
+from hopstream.stages.propagation.statistics import summarise_chunk, summarise_hop
+from hopstream.storage.rows import RowArray, chunk_height
 from hopstream.storage.runtime import SLACK_BYTES, STARTUP_BYTES
 
 SIGMA, TEMPERATURE = 4.0, 10.0
@@ -148,6 +152,30 @@ def against_itself(bench: Bench) -> None:
     print_table(["", "Target", "Measured"], rows)
 
 
+@njit(nogil=True)
+def _measure_rows(rows: np.ndarray, measures: np.ndarray) -> None:
+    for node in range(len(measures)):
+        row = simd.pointer(rows, np.int64(rows.ctypes.data) + node % len(rows) * rows.strides[0])
+        dot, left, right = simd.inner_products(row, row, rows.shape[1])
+        measures[node, 0], measures[node, 1] = dot / np.sqrt(left * right), left
+
+
+def statistics(bench: Bench) -> None:
+    """They are always on, so their work is timed apart: each row's cosine and norm, and the histograms."""
+    hop = bench.hop(*NPA16)
+    rows = np.random.default_rng(0).normal(size=(64, 128)).astype(np.float32)
+    measures, height = np.zeros((bench.nodes, MEASURES), np.float32), chunk_height(bench.nodes, 256)
+
+    def gather() -> None:
+        _measure_rows(rows, measures)
+        starts = range(0, bench.nodes, height)
+        notes = [summarise_chunk(measures[at : at + height], at, bench.nodes) for at in starts]
+        summarise_hop(notes, bench.nodes, whole=True)
+
+    seconds = timed(gather, 3)[0]
+    print(f"Statistics: {seconds:.2f} s on one thread, {seconds / hop:.1%} of a {hop:.1f} s hop.\n")
+
+
 def disk_rate(path: Path) -> float:
     from benchmarks.evicting import evict
 
@@ -192,7 +220,13 @@ def renumbering(bench: Bench) -> None:
     )
 
 
-SECTIONS = {"peers": against_peers, "itself": against_itself, "widths": widths, "renumbering": renumbering}
+SECTIONS = {
+    "peers": against_peers,
+    "itself": against_itself,
+    "statistics": statistics,
+    "widths": widths,
+    "renumbering": renumbering,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
