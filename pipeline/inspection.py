@@ -110,10 +110,8 @@ def clean_workdir(workdir: Workdir) -> int:
     with workdir.locked():
         before = folder_bytes(workdir.path)
         store = workdir.store()
-        graphs = [
-            workdir.state().get("recipes", {}).get("graph"),
-            store and store.description["inputs"]["graph"],
-        ]
+        graphs = [workdir.state().get("recipes", {}).get("graph")]
+        graphs += [store.description["inputs"]["graph"]] if store else []
         current = {workdir.locate("graph", piece) for graph in graphs for piece in graph_pieces(graph)}
         for folder in workdir.artefact_folders():
             if folder not in current and not folder.name.startswith("sigma-"):

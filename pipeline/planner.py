@@ -134,7 +134,7 @@ def _nearest(path: Path) -> Path:
 def with_kept_rows_counted(sizes: Sizes, dataset: Dataset) -> Sizes:
     """How many nodes a mask or a label file names shows only when it is read."""
 
-    def count(rows: Rows, named: Callable[[np.ndarray], np.ndarray]) -> int:
+    def count(rows: Rows, named: Callable[[np.ndarray], Any]) -> int:
         return sum(int(np.count_nonzero(named(batch))) for batch in rows.batches(0, COUNTING_ROWS))
 
     def listed(rows: Rows) -> int:

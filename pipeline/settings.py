@@ -14,27 +14,33 @@ Size = Annotated[ByteSize, Field(gt=0)]
 
 class ResourceSettings(Section):
     memory: Literal["auto"] | Size = Field(
-        "auto", description="Peak resident memory, such as 8GiB; `auto` leaves headroom, in a container too."
+        default="auto",
+        description="Peak resident memory, such as 8GiB; `auto` leaves headroom, in a container too.",
     )
     threads: Literal["auto"] | Annotated[int, Field(ge=1, le=4096)] = Field(
-        "auto", description="Threads that compute; `auto`: the cores that this process may use."
+        default="auto", description="Threads that compute; `auto`: the cores that this process may use."
     )
     device: str = Field(
-        "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`."
+        default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`."
     )
-    device_memory: Literal["auto"] | Size = Field("auto", description="GPU memory to use, such as 22GiB.")
+    device_memory: Literal["auto"] | Size = Field(
+        default="auto", description="GPU memory to use, such as 22GiB."
+    )
     scheduler: str | None = Field(
-        None, description="Address of a Dask scheduler whose workers compute the hops."
+        default=None, description="Address of a Dask scheduler whose workers compute the hops."
     )
 
 
 class TuneSettings(Section):
-    trials: int = Field(50, ge=1, description="Trials in all; a larger number goes on with the same search.")
-    seed: int = Field(0, ge=0, description="Seed of the search.")
-    search: tuple[Literal["sigma", "temperature", "hops", "head"], ...] = Field(
-        ("sigma", "temperature", "hops", "head"), description="What is searched. The rest stays as given."
+    trials: int = Field(
+        default=50, ge=1, description="Trials in all; a larger number goes on with the same search."
     )
-    max_hops: int = Field(10, ge=1, le=MAX_HOPS, description="The deepest propagation that is tried.")
+    seed: int = Field(default=0, ge=0, description="Seed of the search.")
+    search: tuple[Literal["sigma", "temperature", "hops", "head"], ...] = Field(
+        default=("sigma", "temperature", "hops", "head"),
+        description="What is searched. The rest stays as given.",
+    )
+    max_hops: int = Field(default=10, ge=1, le=MAX_HOPS, description="The deepest propagation that is tried.")
 
 
 class Settings(Section):

@@ -33,6 +33,7 @@ def _require_simple(text: str | bytes, where: str) -> None:
     depth = 0
     for event in yaml.parse(text, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        assert event.start_mark is not None
         place = f"{where}, line {event.start_mark.line + 1}"
         if depth > MAX_DEPTH:
             raise InputError(

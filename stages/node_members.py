@@ -52,7 +52,7 @@ def node_members(
     dataset: Dataset, targets: NodeTargets | None, kept: Selection | None, workdir: Workdir
 ) -> Members:
     members: Members = {}
-    mask = kept and kept.mask()
+    mask = kept.mask() if kept else None
     rows = kept.count if kept else dataset.nodes
 
     def add(

@@ -69,7 +69,7 @@ class Subject:
         return self.store.array("labels") if self.store and "labels" in self.store.members else None
 
     def graph(self) -> Graph:
-        graph = self.home and open_graph(self.description["inputs"]["graph"], self.home)
+        graph = open_graph(self.description["inputs"]["graph"], self.home) if self.home else None
         if graph is None:
             raise UnavailableError(
                 "The edges are not at hand. Report on the workdir that made the hops, "

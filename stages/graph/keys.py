@@ -122,7 +122,7 @@ def _unpack(keys: np.ndarray, weights: np.ndarray, columns: np.ndarray, summarie
         if len(weights):
             weights[entries] = weight
         entries += 1
-        total += weight
+        total += float(weight)
         summaries[slot].count += 1
         summaries[slot].weight = total
     return entries

@@ -71,5 +71,5 @@ class CpuKernel:
         chunks = np.array([chunk.ctypes.data for chunk in panel.chunks], np.int64)
         addresses = Addresses(panel.first, (panel.height - 1).bit_length(), chunks, panel.column_scales)
         arguments = (self.band, self.entries, addresses, self.sums, self.rule, self.first, last)
-        list(self.pool.map(lambda piece: sweep(*piece, *arguments), self.pieces))
+        list(self.pool.map(lambda piece: sweep(piece[0], piece[1], *arguments), self.pieces))
         self.first = False

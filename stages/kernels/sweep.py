@@ -22,7 +22,7 @@ from hopstream.stages.kernels.interface import (
 from hopstream.stages.kernels.simd import GROUP
 
 # Numba's cache watches this file alone. A test keeps this digest of simd.py and interface.py current.
-INLINED_SOURCES = "e87f35ec2f05"
+INLINED_SOURCES = "fd4b31f230d6"
 
 QUEUE = 1024
 BLOCK_BYTES = 128 << 10  # of sums, zeroed, filled and finished while they stay in cache
@@ -32,8 +32,8 @@ CACHE_LINE = 64
 
 compiled = njit(nogil=True, cache=True, error_model="numpy")
 # Without reference counts, passing arrays costs no atomic operation that threads would contend for.
-helper = njit(nogil=True, error_model="numpy", _nrt=False)
-inlined = njit(nogil=True, error_model="numpy", _nrt=False, forceinline=True)
+UNCOUNTED: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+helper, inlined = njit(**UNCOUNTED), njit(**UNCOUNTED, forceinline=True)
 
 
 class Sums(NamedTuple):
@@ -256,7 +256,7 @@ def _finish(start: int, band: Band, block: np.ndarray, sums: Sums, rule: Rule) -
         simd.add_scaled(total, (loop,), (own,), width)
         if rule.renormalize:
             # Divided here, in float64: the squares of a tiny sum, and 1 / mass, are beyond float32.
-            mass, scale = sums.mass[row] + loop, 1.0
+            mass, scale = sums.mass[row] + loop, np.float64(1)
             for column in range(width):
                 total[column] = total[column] / mass if mass > 0 else 0.0
         dot, total_square, own_square = simd.inner_products(total, own, width)
