@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.experiments_plots import Curves, draw
 from benchmarks.reproduce_scoring import Scorer, add_arguments, markdown_table, mean_and_std, open_scorer
-from benchmarks.reproduce_search import PLAIN, Search, published_sgc, published_sgc_npa
+from benchmarks.reproduce_search import PLAIN, Axes, Search, published_sgc, published_sgc_npa
 from hopstream.config import load_settings
 from hopstream.resources import make_runtime
 from hopstream.runner import source_of
@@ -41,7 +41,8 @@ ABLATIONS: dict[str, tuple[dict[str, Any], tuple[float, float]]] = {
     "No temperature": ({"propagate.temperature": 1}, (82.8, 73.6)),
     "Fixed residual weight": ({"propagate.residual": 0.5}, (82.3, 73.0)),
 }
-RESIDUALS = {"propagate.residual": [0.2, 1.0]}
+RESIDUALS = [0.2, 1.0]
+DECAY_FACTORS = (0.2, 0.5, 2.5, 10, 100)
 
 
 def depth_curves(scorer: Scorer, graph: str, runs: int) -> Curves:
@@ -111,18 +112,27 @@ def sparsity_curves(scorer: Scorer, graph: str, study: str, draws: int) -> Curve
     return curves
 
 
+def ablated(scorer: Scorer, graph: str, change: dict[str, Any]) -> dict[str, Any]:
+    """A variant alters the length of a step and the scale of a hop, so K and the decay are chosen again."""
+    settings = published_sgc_npa(graph) | change
+    if not change:
+        return settings
+    axes: Axes = {"propagate.residual": RESIDUALS} if "propagate.residual" in change else {}
+    axes["propagate.hops"] = [settings["propagate.hops"] // 2]
+    axes["train.weight_decay"] = [settings["train.weight_decay"] * factor for factor in DECAY_FACTORS]
+    return Search(scorer, graph, 1).climb(settings, axes)
+
+
 def ablation_rows(scorer: Scorer, graphs: list[str], runs: int) -> Iterator[list[str]]:
     for name, (change, published) in ABLATIONS.items():
         row = [name]
         for graph in graphs:
-            settings, note = published_sgc_npa(graph) | change, ""
+            settings = ablated(scorer, graph, change)
+            chosen = f"K = {settings['propagate.hops']}, decay {settings['train.weight_decay']:g}"
             if "propagate.residual" in change:
-                settings = Search(scorer, graph, 1).climb(settings, RESIDUALS)
-                note = f" (λ = {settings['propagate.residual']:g})"
-            row += [
-                mean_and_std(scorer.test(graph, settings, runs)) + note,
-                str(published[GRAPHS.index(graph)]),
-            ]
+                chosen += f", λ = {settings['propagate.residual']:g}"
+            figure = published[GRAPHS.index(graph)]
+            row += [mean_and_std(scorer.test(graph, settings, runs)), str(figure), chosen]
         yield row
 
 
@@ -138,7 +148,7 @@ def curve_table(axis: str, panels: dict[str, Curves]) -> str:
 
 
 def run_studies(scorer: Scorer, graphs: list[str], runs: int, draws: int, output: Path) -> str:
-    header = ["Variant", *(title for graph in graphs for title in (graph.title(), "Published"))]
+    header = ["Variant", *(title for graph in graphs for title in (graph.title(), "Published", "Chosen"))]
     tables = [markdown_table(header, list(ablation_rows(scorer, graphs, runs)))]
     depth = {"Hops": {graph.title(): depth_curves(scorer, graph, draws) for graph in graphs}}
     draw(depth, output / "depth.png", logarithmic=True)
@@ -155,7 +165,7 @@ def main() -> None:
     add_arguments(parser, "experiments")
     parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS))
     parser.add_argument("--runs", type=int, default=10, help="seeds of each ablation")
-    parser.add_argument("--draws", type=int, default=3, help="seeds of each point of a curve")
+    parser.add_argument("--draws", type=int, default=2, help="seeds of each point of a curve")
     arguments = parser.parse_args()
     with open_scorer(arguments) as scorer:
         text = run_studies(scorer, arguments.graphs, arguments.runs, arguments.draws, arguments.output)
