@@ -68,6 +68,7 @@ def repairing(workdir: Workdir, work: Callable[[], Result]) -> Result:
     met: set[Path] = set()
     while True:
         try:
+            workdir.forget_flagged_blocks()
             return work()
         except DamageError as error:
             if error.path in met or workdir.path not in error.path.parents:

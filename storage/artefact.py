@@ -44,6 +44,10 @@ def _bytes_of(data: bytes | np.ndarray) -> memoryview:
     return memoryview(data)
 
 
+def _blocks_of(listing: dict[str, Any]) -> dict[str, Block]:
+    return {name: Block(*fields) for name, fields in listing.items()}
+
+
 class Artefact:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -56,14 +60,13 @@ class Artefact:
         self.info: dict[str, Any] = {}
         self.finished = (self.path / MANIFEST).exists()
         if self.finished:
-            manifest = durable.read_json(self.path / MANIFEST)
-            durable.require_format(manifest["format"], FORMAT, self.path)
-            self.info = manifest["info"]
-            listings = [manifest["blocks"]]
-        else:
-            listings = [durable.read_json(record) for record in (self.path / RECORDS).glob("*.json")]
-        for listing in listings:
-            self.blocks.update({name: Block(*fields) for name, fields in listing.items()})
+            with durable.parsing_json(self.path / MANIFEST) as manifest:
+                durable.require_format(manifest["format"], FORMAT, self.path)
+                self.info, self.blocks = manifest["info"], _blocks_of(manifest["blocks"])
+            return
+        for record in (self.path / RECORDS).glob("*.json"):
+            with durable.parsing_json(record) as listing:
+                self.blocks |= _blocks_of(listing)
 
     def write(self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None) -> None:
         """Commit a block, with an optional JSON `note`. Safe to repeat, and from any thread or process."""

@@ -77,6 +77,15 @@ def read_json(path: Path) -> Any:
         raise DamageError(path, "is not valid JSON") from None
 
 
+@contextmanager
+def parsing_json(path: Path) -> Iterator[Any]:
+    """The contents of a file of ours. A key or type that the block finds wanting counts as damage."""
+    try:
+        yield read_json(path)
+    except (KeyError, TypeError, AttributeError):
+        raise DamageError(path, "is not as hopstream wrote it") from None
+
+
 def require_format(found: int, newest: int, what: object) -> None:
     if found > newest:
         raise InputError(

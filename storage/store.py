@@ -1,6 +1,7 @@
 """The hop store: a plain Zarr v3 group of sealed row arrays, published in one step."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +23,18 @@ class HopStore:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.description: dict[str, Any] = durable.read_json(path / METADATA)["attributes"]["hopstream"]
-        durable.require_format(self.description["format"], FORMAT, path)
-        self.members: dict[str, str] = self.description["members"]
+        with durable.parsing_json(path / METADATA) as metadata:
+            self.description: dict[str, Any] = metadata["attributes"]["hopstream"]
+            durable.require_format(self.description["format"], FORMAT, path)
+            self.members: dict[str, str] = self.description["members"]
 
     @staticmethod
     def is_ours(path: Path) -> bool:
         """Whether hopstream wrote the folder, finished or not."""
-        try:
-            return "hopstream" in durable.read_json(path / METADATA).get("attributes", {})
-        except DamageError:
-            return (path / "hop_0" / MANIFEST).exists()
+        with suppress(DamageError), durable.parsing_json(path / METADATA) as metadata:
+            if "hopstream" in metadata["attributes"]:
+                return True
+        return (path / "hop_0" / MANIFEST).exists()
 
     def array(self, name: str) -> RowArray:
         return RowArray(self._member_path(name))
@@ -57,9 +59,11 @@ class HopStore:
     def group_damage(self) -> list[DamageError]:
         """Lost metadata of the groups that hold members. Publishing again restores it."""
         found = []
-        for group in _groups(self.members):
+        for path in (self.path / group / METADATA for group in _groups(self.members)):
             try:
-                durable.read_json(self.path / group / METADATA)
+                with durable.parsing_json(path) as metadata:
+                    if metadata["node_type"] != "group":
+                        raise DamageError(path, "does not describe a group")
             except DamageError as error:
                 found.append(error)
         return found

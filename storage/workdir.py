@@ -45,6 +45,7 @@ class Workdir:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Claim the folder, creating it if need be, and tidy up after an interrupted run."""
+        self.state()  # refuses a stranger's or a newer workdir.json before anything is tidied away
         if not (self.path / STATE).exists():
             for name in OUR_NAMES:
                 if (self.path / name).exists():
@@ -68,7 +69,6 @@ class Workdir:
             durable.remove_folder(self.scratch)
             if not (self.path / STATE).exists():
                 self.update_state()
-            self.state()
             yield
         finally:
             lock.release()
@@ -83,9 +83,14 @@ class Workdir:
     def state(self) -> dict[str, Any]:
         if not (self.path / STATE).exists():
             return {"format": FORMAT}
-        state = durable.read_json(self.path / STATE)
-        durable.require_format(state["format"], FORMAT, self.path)
-        return state
+        try:
+            with durable.parsing_json(self.path / STATE) as state:
+                durable.require_format(state["format"], FORMAT, self.path)
+                return state
+        except DamageError as error:  # no run can make it again: it records which reads are to be trusted
+            raise InputError(
+                f"{error.path} {error.problem}. Restore it from a copy, or set workdir to another folder."
+            ) from None
 
     def update_state(self, **changes: Any) -> None:
         durable.write_json(self.path / STATE, self.state() | changes)
@@ -119,9 +124,11 @@ class Workdir:
 
         It stays in the cache until a run ends without having asked for it.
         """
-        path = self.locate(kind, recipe)
         own = self._own_path(kind, recipe)
         self.used.add(own)
+        return self._without_damage(self.locate(kind, recipe), own)
+
+    def _without_damage(self, path: Path, own: Path) -> Artefact:
         try:
             artefact = Artefact(path)
         except DamageError as error:
@@ -164,6 +171,13 @@ class Workdir:
         }
         self.update_state(damaged=sorted(names.union(self.state().get("damaged", []))))
 
+    def forget_flagged_blocks(self) -> None:
+        """Drop flagged damage from the cache, also where no stage of this run is going to look."""
+        flagged = [self.path / name for name in self.state().get("damaged", [])]
+        for folder in self.artefact_folders():
+            if any(folder in file.parents for file in flagged):
+                self._without_damage(folder, folder)
+
     def artefact_folders(self) -> list[Path]:
         found = [*self.graphs.glob("*"), *self.cache.glob("*")]
         return sorted(path for path in found if path.is_dir() and ARTEFACT_NAME.fullmatch(path.name))
@@ -175,12 +189,11 @@ class Workdir:
 
     def retain(self, kind: str, recipe: Any) -> bool:
         """Keep a finished artefact in the cache, even if the store is to lose it. False: there is none."""
-        path, own = self.locate(kind, recipe), self._own_path(kind, recipe)
-        if not (path / MANIFEST).exists():
+        if not self.has(kind, recipe):
             return False
-        if path != own:
-            Artefact(path).link_to(own)
-        self.used.add(own)
+        artefact, own = self.artefact(kind, recipe), self._own_path(kind, recipe)
+        if artefact.path != own:
+            artefact.link_to(own)
         return True
 
     def discard_unused(self) -> None:

@@ -10,6 +10,7 @@ from hopstream.stages.graph.build import Graph
 from hopstream.stages.sampling import sample_edges
 from hopstream.stages.targets import TRAIN, NodeTargets
 from hopstream.storage.artefact import Artefact
+from hopstream.storage.errors import DamageError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB
 from hopstream.storage.workdir import Workdir
@@ -48,7 +49,10 @@ def sigma_recipe(features: dict[str, Any], graph: dict[str, Any], targets: Any) 
 
 
 def known_sigma(recipe: dict[str, Any], workdir: Workdir) -> dict[str, Any]:
-    return Artefact(workdir.locate("sigma", recipe)).info
+    try:
+        return Artefact(workdir.locate("sigma", recipe)).info
+    except DamageError:  # `derive_sigma` names the file and redoes it
+        return {}
 
 
 def derive_sigma(

@@ -209,8 +209,13 @@ def test_a_run_that_meets_damage_names_it_and_recovers(tmp_path, source, caplog,
     assert str(path) in caplog.text
 
 
+def empty(path):
+    """Valid JSON, without what was in it."""
+    path.write_text("{}")
+
+
 @pytest.mark.parametrize("victim", ["zarr.json", "split/zarr.json", "hop_1/zarr.json", "hop_1/manifest.json"])
-@pytest.mark.parametrize("harm", [delete, shorten])
+@pytest.mark.parametrize("harm", [delete, shorten, empty])
 def test_lost_metadata_is_named_and_restored(tmp_path, source, harm, victim):
     propagate(tmp_path / "run", source)
     whole = contents(tmp_path / "run")
@@ -218,6 +223,35 @@ def test_lost_metadata_is_named_and_restored(tmp_path, source, harm, victim):
     assert hopstream.verify(tmp_path / "run") == [path]
     propagate(tmp_path / "run", source)
     assert contents(tmp_path / "run") == whole
+
+
+@pytest.mark.parametrize(
+    ("victim", "harm"),
+    [
+        ("cache/sigma-*/manifest.json", shorten),
+        ("graph/*/manifest.json", empty),
+        ("cache/row-scales-*/c/0/0", rot),
+        ("hops.zarr/hop_2/c/0/0", rot),
+    ],
+)
+def test_one_run_clears_what_verify_found_even_if_it_needs_none_of_it(tmp_path, source, harm, victim):
+    workdir = tmp_path / "run"
+    expected = propagate(workdir, source, hops=2)
+    harm(path := next(workdir.glob(victim)))
+    assert hopstream.verify(workdir) == [path]
+    assert hopstream.status(workdir)["damaged"] == [str(path)]
+    propagate(workdir, source, hops=1)
+    assert hopstream.verify(workdir) == []
+    assert same_bits(propagate(workdir, source, hops=2), expected)
+
+
+@pytest.mark.parametrize("state", ['{"name": "mine"}', "[1]", '{"form', '{"format": 99}'])
+def test_an_unreadable_workdir_is_refused_and_left_as_it_is(tmp_path, source, state):
+    (tmp_path / "workdir.json").write_text(state)
+    (tmp_path / "scratch").mkdir()
+    with pytest.raises(hopstream.InputError, match=r"set workdir to another folder|Upgrade"):
+        propagate(tmp_path, source)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["scratch", "workdir.json"]
 
 
 def test_a_damaged_copy_is_refused_by_the_trainer_and_the_views(tmp_path, source):
