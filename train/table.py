@@ -4,8 +4,6 @@ Each split's rows are dealt at random into blocks. An epoch shuffles the blocks 
 within each window. That order depends on sizes and seeds alone, so the budget never changes a result.
 """
 
-import logging
-import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -14,16 +12,14 @@ from typing import Protocol
 import numpy as np
 import xxhash
 
-from hopstream.storage import durable
-from hopstream.storage.artefact import PIECE_BYTES, Artefact, Block
+from hopstream.storage.artefact import PIECE_BYTES, Block
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime, show_bytes
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
+from hopstream.training.gathering import Draft
 from hopstream.training.inputs import pieces
-from hopstream.training.matrices import Matrix, runs_of_equal
-
-log = logging.getLogger("hopstream")
+from hopstream.training.matrices import Matrix
 
 BLOCKS_IN_WINDOW = 32
 CACHE_FORMAT = 1
@@ -94,30 +90,26 @@ class DiskTable:
         try:
             self.artefact.checked_path(CACHE_FILE)
         except DamageError:
-            durable.remove_folder(self.artefact.path)
-            self.artefact = Artefact(self.artefact.path)
-            self._write(_placed(matrix, layout, runtime, spare), len(layout.rows) * self.row_bytes)
+            self._write(matrix, layout, runtime, spare)
 
-    def _write(self, placed: Iterator[tuple[np.ndarray, np.ndarray]], size: int) -> None:
+    def _write(self, matrix: Matrix, layout: Layout, runtime: Runtime, spare: int) -> None:
         folder = self.artefact.path
-        durable.make_folder(folder)
+        (folder / CACHE_FILE).unlink(missing_ok=True)
+        draft = Draft(folder, layout.store_order, self.row_bytes)
+        size = (len(layout.rows) - draft.done) * self.row_bytes
         if (free := shutil.disk_usage(folder).free) < size:
             raise InputError(
                 f"Training needs {show_bytes(size)} in {folder.parent} for rows that do not fit in memory, "
                 f"but {show_bytes(free)} is free. Free some disk, move workdir, or raise resources.memory."
             )
-        with durable.replacing(folder / CACHE_FILE) as file:
-            for positions, values in placed:
-                order = np.argsort(positions)
-                positions = positions[order]
-                for low, high in runs_of_equal(positions - np.arange(len(positions))):
-                    file.seek(int(positions[low]) * self.row_bytes)
-                    file.write(values[order[low:high]].data)
+        draft.fill(values for _, values in _placed(matrix, layout, runtime, spare, draft.done))
         digest = xxhash.xxh3_64()
-        with (folder / CACHE_FILE).open("rb") as written:
+        with draft.path.open("rb") as written:
             while piece := written.read(PIECE_BYTES):
                 digest.update(piece)
-        self.artefact.blocks[CACHE_FILE] = Block(os.path.getsize(folder / CACHE_FILE), digest.hexdigest())
+        self.artefact.blocks[CACHE_FILE] = Block(draft.path.stat().st_size, digest.hexdigest())
+        draft.path.rename(folder / CACHE_FILE)
+        draft.record.unlink()
         self.artefact.seal()
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -127,10 +119,12 @@ class DiskTable:
 
 
 def _placed(
-    matrix: Matrix, layout: Layout, runtime: Runtime, spare: int
+    matrix: Matrix, layout: Layout, runtime: Runtime, spare: int, done: int = 0
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """One pass over the store: pieces of rows, each with their positions in the table."""
+    """One pass over the store, after `done` rows: pieces of rows, each with their positions in the table."""
+    positions = layout.store_order[done:]
     with runtime.progress("Gathering rows", len(layout.rows), "rows") as advance:
-        for place, values in pieces(matrix, layout.rows[layout.store_order], spare):
-            yield layout.store_order[place], values
+        advance(done)
+        for place, values in pieces(matrix, layout.rows[positions], spare):
+            yield positions[place], values
             advance(len(values))

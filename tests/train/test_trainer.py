@@ -9,10 +9,11 @@ import torch
 
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.training import checkpoint, needs, table
+from hopstream.training import checkpoint, gathering, inputs, needs, table
 from hopstream.training.prediction import predicted_classes
 from hopstream.training.saved import load_model
 from hopstream.training.settings import TrainSettings
+from hopstream.training.stores import open_store
 from hopstream.training.targets import Targets
 from hopstream.training.trainer import evaluate_on_validation, is_trained
 
@@ -55,6 +56,30 @@ def test_streaming_from_disk_gives_the_same_bits(settings, data, tmp_path, workd
     train(store, data.graph, batch_size=50, **settings)
     assert outcome(workdir) == expected
     assert not workdir.artefact_folders()
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_interrupted_gathering_goes_on_unless_damaged(damaged, data, tmp_path, workdir, runtime, monkeypatch):
+    hop, layout = open_store(data.write(tmp_path / "s")).hops[1], table.Layout(data.splits, 50)
+    take, read = hop.take, []
+
+    def take_but_for_the_fourth(rows):
+        read.append(len(rows))
+        if len(read) == 4:
+            raise KeyboardInterrupt
+        return take(rows)
+
+    monkeypatch.setattr(hop, "take", take_but_for_the_fourth)
+    monkeypatch.setattr(inputs, "piece_rows", lambda *_: 50)
+    monkeypatch.setattr(gathering, "SAVE_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        table.DiskTable(hop, layout, runtime, 0, workdir)
+    if damaged:
+        draft = next(workdir.cache.glob("shuffled-*/draft.bin"))
+        draft.write_bytes(draft.read_bytes()[::-1])
+    gathered = table.DiskTable(hop, layout, runtime, 0, workdir)
+    np.testing.assert_array_equal(gathered.read(0, 400), data.hops[1][layout.rows])
+    assert sum(read[4:]) == (400 if damaged else 250)
 
 
 def test_windows_mix_rows_that_are_sorted_by_class():
