@@ -33,7 +33,7 @@ def restore_model(design: Design, weights: Mapping[str, Any], device: torch.devi
 
 
 class Scorer:
-    """A trained model as a function of ascending rows. With no `label_hop`, no labels reach any node."""
+    """A trained model as a function of ascending rows. With no `label_hop`, GAMLP leaves its label head out."""
 
     def __init__(
         self,
@@ -47,25 +47,22 @@ class Scorer:
         self.inputs, self.label_hop, self.shape = inputs, label_hop, design.shape
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        return self._apply(self.model, rows, with_labels=bool(self.shape.label_width))
+        return self._apply(self.model, rows, self.label_hop)
 
     def embeddings(self, rows: np.ndarray) -> np.ndarray:
         """The hops as the model combines them."""
         if isinstance(self.model, GAMLP) or (isinstance(self.model, SIGN) and self.model.encoders):
-            return self._apply(self.model.embed, rows, with_labels=False)
+            return self._apply(self.model.embed, rows, None)
         return self.inputs.take(rows).astype(np.float32, copy=False)
 
     @torch.no_grad()
     def _apply(
-        self, function: Callable[..., torch.Tensor], rows: np.ndarray, with_labels: bool
+        self, function: Callable[..., torch.Tensor], rows: np.ndarray, label_hop: Matrix | None
     ) -> np.ndarray:
         results = []
         size = piece_rows(self.shape.columns + self.shape.label_width)
         for piece in np.split(rows, range(size, len(rows), size)):
-            arrays = [self.inputs.take(piece)]
-            if with_labels:
-                hop, shape = self.label_hop, (len(piece), self.shape.label_width)
-                arrays.append(hop.take(piece) if hop else np.zeros(shape, np.float32))
+            arrays = [matrix.take(piece) for matrix in (self.inputs, label_hop) if matrix]
             tensors = [
                 self.uploader.finish(self.uploader.copy(torch.from_numpy(array)), index == 0)
                 for index, array in enumerate(arrays)

@@ -69,7 +69,11 @@ class Replay:
             stored = None
             labels_of: RowFunction = partial(_labels_at, splits["train"], given)
         elif store.labels is None:
-            log.warning("%s has no labels to propagate, so gamlp goes by its hops alone.", store.location)
+            log.warning(
+                "%s has no labels to propagate, so gamlp goes by its hops alone, which it was not trained "
+                "to do. Give the store labels, or train with train.label_hops=0.",
+                store.location,
+            )
             return None
         else:
             labels, stored = self._stored_labels(), store.label_hops.get(depth)

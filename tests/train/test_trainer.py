@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import zarr
 
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.training import checkpoint, gathering, inputs, needs, table
-from hopstream.training.prediction import predicted_classes
+from hopstream.training.prediction import predict, predicted_classes
 from hopstream.training.saved import load_model
 from hopstream.training.settings import TrainSettings
 from hopstream.training.stores import open_store
@@ -146,6 +147,15 @@ def test_stored_label_hops_are_not_used_with_other_splits(data, tmp_path, workdi
     assert load_model(workdir).design.label_hops == 2
     with pytest.raises(InputError, match="label_hop_2 made from these"):
         train(store, targets=Targets(splits=data.splits), model="gamlp", label_hops=2)
+
+
+def test_gamlp_leaves_its_label_head_out_on_a_store_without_labels(data, tmp_path, workdir, runtime, train):
+    # Far from zero, so that a row of zeros is unlike any that the label head was trained on.
+    train(data.write(tmp_path / "s", label_hops={2: data.label_hop(2) + 5}), model="gamlp", lr=0.01)
+    predict(
+        workdir, tmp_path / "p.zarr", runtime, store=data.write(tmp_path / "new", labels=None, splits=None)
+    )
+    assert (zarr.open_array(tmp_path / "p.zarr/prediction")[:] == data.labels).mean() > 0.8
 
 
 def test_validation_only_matches_training_and_saves_nothing(data, tmp_path, workdir, runtime, train):

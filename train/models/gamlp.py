@@ -87,4 +87,4 @@ class GAMLP(nn.Module):
 
     def forward(self, hops: Tensor, labels: Tensor | None = None) -> Tensor:
         logits = self.head(self.embed(hops))
-        return logits if self.label_head is None else logits + self.label_head(labels)
+        return logits if self.label_head is None or labels is None else logits + self.label_head(labels)
