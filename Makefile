@@ -14,8 +14,9 @@ demo: $(call needs,base)
 	$(BIN)/hopstream run $(DEMO) resources.memory=384MiB --until propagate
 	$(BIN)/hopstream run $(DEMO) resources.memory=1GiB
 
+# Some tests run make themselves, and must not inherit ARGS.
 test: $(call needs,dev)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	MAKEFLAGS= ARGS= OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-gpu: $(call needs,dev)
 	$(BIN)/pytest -m gpu $(ARGS)
