@@ -58,6 +58,13 @@ def alpha(settings: TrainSettings) -> float:
     return settings.alpha or (COMMON | BY_MODEL.get(settings.model, {}))["alpha"]
 
 
+def class_weight(settings: TrainSettings) -> str | tuple[float, ...] | None:
+    # Averaging logits shrinks the evidence but not the prior, so unweighted the largest class would take all.
+    if settings.model == "mlp_ppr" and settings.class_weight is None:
+        return "balanced"
+    return settings.class_weight
+
+
 def tuning(settings: TrainSettings, *, train_rows: int, columns: int) -> Tuning:
     """Fill in the defaults. They follow from the data's size, never from the budget or the device."""
     given = {name: getattr(settings, name) for name in Tuning.__dataclass_fields__}

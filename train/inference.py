@@ -33,7 +33,7 @@ def restore_model(design: Design, weights: Mapping[str, Any], device: torch.devi
 
 
 class Scorer:
-    """A trained model as a function of ascending rows. With no `label_hop`, GAMLP leaves its label head out."""
+    """A trained model as a function of ascending rows. Without `label_hop`, GAMLP has no label head."""
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hopstream.storage.errors import InputError
+from hopstream.training import defaults
 from hopstream.training.loader import Batch
 from hopstream.training.needs import Shape
 from hopstream.training.settings import TrainSettings
@@ -21,7 +22,7 @@ class Objective:
         self.labels, self.parts, self.multilabel = labels, layout.parts, shape.multilabel
         self.train_rows, self.rlu_weight = layout.parts["train"][1], settings.rlu_weight
         self.targets = torch.from_numpy(labels).to(device)
-        weights = class_weights(settings.class_weight, self.labels_of("train"), shape.classes)
+        weights = class_weights(defaults.class_weight(settings), self.labels_of("train"), shape.classes)
         self.weights = None if weights is None else torch.tensor(weights, dtype=torch.float32, device=device)
 
     def labels_of(self, part: str) -> np.ndarray:
@@ -62,6 +63,8 @@ def class_weights(
             raise InputError(
                 f"train.class_weight has {len(given)} weights, but there are {classes} {kind}. Give one each."
             )
+        if labels.ndim == 1 and not np.array(given)[labels].any():
+            raise InputError("train.class_weight is 0 for every training node. Give some class a weight.")
         return np.array(given)
     if labels.ndim == 2:
         return np.maximum(1, (labels == 0).sum(axis=0)) / np.maximum(1, (labels == 1).sum(axis=0))

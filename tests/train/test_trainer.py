@@ -184,6 +184,13 @@ def test_balanced_weights_find_a_rare_class(data, tmp_path, workdir, runtime, tr
     assert min(recall[1:]) > recall[0] + 0.1
 
 
+def test_mlp_ppr_finds_the_classes_that_are_rare_in_training(data, tmp_path, train):
+    rows = data.splits["train"]
+    kept = rows[(data.labels[rows] == 0) | (np.arange(len(rows)) % 4 == 0)]
+    store = data.write(tmp_path / "s", splits=data.splits | {"train": kept})
+    assert train(store, data.graph, model="mlp_ppr", epochs=40)["test"]["mean"] > 0.85
+
+
 def test_ogb_evaluator_agrees_and_starts_nothing(data, tmp_path, train):
     own, loaded = train(data.write(tmp_path / "a")), "ogb" in sys.modules
     official = train(data.write(tmp_path / "b", dataset={"evaluator": "ogbn-arxiv", "metric": "acc"}))
@@ -204,6 +211,7 @@ def test_refusals_name_the_cause(data, tmp_path, workdir, runtime, train, monkey
     for message, settings in {
         "needs the graph": {"model": "appnp"},
         "ends at hop 2": {"hops": 3},
+        "0 for every training node": {"class_weight": [0, 0, 0]},
         "share 100 rows": {"targets": Targets(splits=data.splits | {"test": data.splits["valid"]})},
         "have no label": {"targets": Targets(labels=np.where(data.labels == 1, -1, data.labels))},
     }.items():
