@@ -1,7 +1,7 @@
 """What a job's artefacts are made from, and which of them exist. Does no work."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from hopstream.settings import Settings
@@ -28,6 +28,10 @@ def derives_sigma(settings: Settings) -> bool:
     return (
         settings.propagate.sigma == "auto" and uses_sigma(settings.propagate) and settings.propagate.hops > 0
     )
+
+
+def _hop_stage(hop: int) -> str:
+    return f"hop {hop}" if hop else "features"
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,8 @@ class Recipes:
 
     def by_stage(self) -> dict[str, dict[str, Any]]:
         chain = self.chain()
-        stages = {"graph": self.graph, "features": chain.result(0)}
-        stages |= {f"hop {hop}": chain.result(hop) for hop in range(1, self.settings.propagate.hops + 1)}
+        stages = {"graph": self.graph}
+        stages |= {_hop_stage(hop): chain.result(hop) for hop in range(self.settings.propagate.hops + 1)}
         if self.dataset.labels and (hops := label_hops_of(self.settings)):
             stages["label hops"] = label_hop_recipe(self.targets, self.graph, hops, self.kept)
         return stages
@@ -85,13 +89,16 @@ class Recipes:
 
         return {stage for stage, recipe in self.by_stage().items() if has(stage, recipe)}
 
-    def has_full_hop(self) -> bool:
-        """Whether the missing hops can start from one on disk, and need not read the features again."""
-        chain, hops = self.chain(), range(self.settings.propagate.hops + 1)
-        first_missing = next((hop for hop in hops if not self.workdir.has("hop", chain.result(hop))), None)
-        return first_missing is None or any(
-            self.workdir.has("hop", chain.full(hop)) for hop in hops[: first_missing + 1]
-        )
+    def recomputed(self) -> set[str]:
+        """Stages that the missing hops must go through again, because only their kept rows are left."""
+        chain, has = self.chain(), partial(self.workdir.has, "hop")
+        missing = [hop for hop in range(self.settings.propagate.hops + 1) if not has(chain.result(hop))]
+        if not missing:
+            return set()
+        last = missing[-1]
+        at_hand = {hop for hop in range(last) if has(chain.full(hop)) or has(chain.pruned(hop, last))}
+        start = max((hop for hop in at_hand if hop <= missing[0]), default=-1)
+        return {_hop_stage(hop) for hop in range(start + 1, last) if hop not in at_hand}
 
     def is_published(self) -> bool:
         store, hops = self.workdir.store(), self.settings.propagate.hops

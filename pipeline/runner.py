@@ -49,8 +49,7 @@ def make_plan(
         if finished == recipes.by_stage().keys() and recipes.is_published():
             finished |= {"source"}
             finished |= {"train"} if is_trained(workdir.store_path, settings.train, workdir) else set()
-        elif not recipes.has_full_hop():
-            finished -= {"features"}
+        finished -= recipes.recomputed()
     return Plan(settings, sizes, runtime, stages, finished, workdir)
 
 

@@ -35,6 +35,12 @@ class ChainRecipe:
     def result(self, hop: int) -> dict[str, Any]:
         return self.full(hop) if self.kept is None else self.full(hop) | {"rows": self.kept}
 
+    def pruned(self, hop: int, last: int) -> dict[str, Any]:
+        """`hop` of only the rows that the result of hop `last` depends on."""
+        if hop == last:
+            return self.result(hop)
+        return self.full(hop) | {"rows": pruning.frontier_recipe(self.graph, self.kept, last - hop)}
+
 
 class Level(NamedTuple):
     """A computed hop, of all nodes or of a frontier."""
@@ -100,9 +106,7 @@ class Chain:
                 self.workdir.discard(previous.values.path)
 
     def _level_recipe(self, hop: int, last: int, rows: Selection | None) -> dict[str, Any]:
-        if rows is None:
-            return self.recipe.full(hop)
-        return self.recipe.result(hop) if hop == last else self.recipe.full(hop) | {"rows": rows.recipe}
+        return self.recipe.full(hop) if rows is None else self.recipe.pruned(hop, last)
 
     def _starting_point(self, latest: int, last: int, needed: dict[int, Selection]) -> Level:
         for hop in range(latest, 0, -1):

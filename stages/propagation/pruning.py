@@ -26,6 +26,10 @@ def pruned_bytes(rows: float, entries: float, row_bytes: int, weighted: bool) ->
     return rows * (2 * row_bytes + 20) + entries * (8 if weighted else 4)
 
 
+def frontier_recipe(graph: Any, kept: Any, depth: int) -> dict[str, Any]:
+    return {"within": depth, "of": kept, "graph": graph}
+
+
 def frontiers(
     csr: Csr, graph: Any, kept: Selection, hops: int, row_bytes: int, workdir: Workdir
 ) -> list[Selection]:
@@ -33,7 +37,7 @@ def frontiers(
     found: list[Selection] = []
     room = float(csr.rows * row_bytes)
     for depth in range(hops):
-        recipe = {"within": depth, "of": kept.recipe, "graph": graph}
+        recipe = frontier_recipe(graph, kept.recipe, depth)
         frontier = Selection.find(recipe, workdir)
         if frontier is None:
             mask = _with_neighbours(csr, found[-1].mask()) if found else kept.mask()

@@ -65,6 +65,21 @@ def test_the_plan_counts_the_kept_rows(tmp_path, workdir, masks):
     assert stages[-2]["detail"].endswith(f"about {labelled.sum()} rows")
 
 
+@pytest.mark.parametrize("cleaned", [False, True])
+def test_the_plan_shows_the_hops_that_raising_hops_computes_again(tmp_path, workdir, cleaned):
+    source = write_graph(tmp_path, nodes=2000, edges=4000, labelled=0.01)
+    settings = {"keep": "splits", "sigma": 1}
+    propagate(workdir, source, hops=4, **settings)
+    if cleaned:
+        hopstream.clean(workdir)
+    Workdir(workdir).update_state(measured={})
+    plan = hopstream.plan(workdir=workdir, source=source, propagate=settings | {"hops": 5})
+    propagate(workdir, source, hops=5, **settings)
+    to_do = {stage["name"] for stage in plan["stages"] if not stage["finished"]} - {"source", "train"}
+    assert to_do == Workdir(workdir).state()["measured"].keys()
+    assert "hop 4" in to_do and ("hop 1" in to_do) == cleaned
+
+
 def test_the_commands_from_start_to_finish(tmp_path, source, workdir):
     settings = arguments(source, workdir=workdir)
     assert json.loads(command("plan", *settings, "--json").stdout)["nodes"] == 120
