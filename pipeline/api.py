@@ -27,7 +27,7 @@ Until = Literal["graph", "features", "propagate", "train"]
 
 
 class Overrides(TypedDict, total=False):
-    """In `source`, arrays, tensors and SciPy matrices may stand for files; it may also be a PyG `Data`."""
+    """In `source`, arrays, tensors, SciPy matrices and frames may stand for files; or it is a PyG `Data`."""
 
     workdir: Location
     source: Any
@@ -65,8 +65,7 @@ def run(
 
 def plan(config: Location | None = None, **settings: Unpack[Overrides]) -> dict[str, Any]:
     """Each stage's memory, disk, reads and rough time, as `hopstream plan --json` gives them."""
-    arrays = Arrays(settings)
-    resolved = load_settings(config, [arrays.overrides])
+    arrays, resolved = _settings(config, settings)
     with arrays.borrowed(resolved) as located:
         return commands.plan_job(located)
 
@@ -132,11 +131,23 @@ def report(workdir: Location) -> Path:
     return write_report(Workdir.existing(Path(workdir)))
 
 
+def _settings(
+    config: Location | None, settings: Mapping[str, Any], name: str | None = None
+) -> tuple[Arrays, Settings]:
+    if not isinstance(config, str | os.PathLike | None):
+        raise InputError(
+            f"The config is a {type(config).__name__}, not a file or a preset's name. Give settings by "
+            "keyword, as in run(source=data) or run(**settings)."
+        )
+    arrays = Arrays(settings)
+    return arrays, load_settings(config, [arrays.overrides], name)
+
+
 @contextmanager
 def _prepared(
     config: Location | None, settings: Mapping[str, Any], progress: bool, name: str | None = None
 ) -> Iterator[tuple[Settings, Runtime]]:
-    arrays = Arrays(settings)
-    resolved = arrays.saved(load_settings(config, [arrays.overrides], name))
+    arrays, resolved = _settings(config, settings, name)
+    resolved = arrays.saved(resolved)
     with showing_messages(progress):
         yield resolved, make_runtime(resolved.resources, progress_bar if progress else no_progress)

@@ -1,5 +1,6 @@
-"""Arrays given to the Python API. They are saved, named by their contents, and then read as files."""
+"""Arrays and frames given to the Python API. They are saved under a hash, and then read as files."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,35 +19,33 @@ from hopstream.storage.workdir import Workdir
 
 # Stands for the folder of saved arrays until the workdir is known.
 UNPLACED = Path("/<in memory>")
+FILE_SETTINGS = r"source\.(edges|features|labels|splits(\.(train|valid|test))?)|propagate\.keep"
 PYG_SPLITS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
 
 
 class Arrays:
     def __init__(self, overrides: Mapping[str, Any]) -> None:
         self._files: dict[str, Any] = {}
-        if hasattr(source := overrides.get("source"), "edge_index"):
+        if hasattr(source := overrides.get("source"), "edge_stores"):
             overrides = {**overrides, "source": source_of_data(source)}
-        self.overrides = self._as_paths(overrides, "")
+        self.overrides = self._as_paths(overrides, ())
 
-    def _as_paths(self, value: Any, key: str) -> Any:
+    def _as_paths(self, value: Any, keys: tuple[str, ...]) -> Any:
         if isinstance(value, Mapping):
             return {
-                name: self._as_paths(item, key if name == "path" else name) for name, item in value.items()
+                name: self._as_paths(item, keys if name == "path" else (*keys, str(name)))
+                for name, item in value.items()
             }
-        if hasattr(value, "detach"):
-            value = value.detach().cpu().numpy()
-        if scipy.sparse.issparse(value):
-            value = scipy.sparse.csr_array(value)
-            parts, suffix = (value.data, value.indices, value.indptr), "npz"
-        elif np.ndim(value) if hasattr(value, "__array__") else False:
-            value = _plain(np.asarray(value), key)
-            parts, suffix = (value,), "npy"  # type: ignore[assignment]
-        else:
+        setting = ".".join(keys)
+        if isinstance(value, list | tuple | range) and re.fullmatch(FILE_SETTINGS, setting):
+            raise InputError(f"{setting} is a {type(value).__name__}. Give a path, or a NumPy array.")
+        if not (scipy.sparse.issparse(value) or (hasattr(value, "__array__") and getattr(value, "ndim", 1))):
             return value
+        value, suffix, parts = _saveable(value, setting)
         digest = xxhash.xxh3_64(f"{value.dtype}{value.shape}".encode())
         for part in parts:
             digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
-        name = f"{key.rpartition('.')[2]}-{digest.hexdigest()}.{suffix}"
+        name = f"{keys[-1].rpartition('.')[2]}-{digest.hexdigest()}.{suffix}"
         self._files[name] = value
         return UNPLACED / name
 
@@ -76,17 +75,75 @@ class Arrays:
                 with durable.replacing(folder / name) as file:
                     if scipy.sparse.issparse(value):
                         scipy.sparse.save_npz(file, value, compressed=False)
+                    elif name.endswith(".parquet"):
+                        file.write(value.data)
                     else:
                         np.save(file, value)
 
 
-def _plain(values: np.ndarray, key: str) -> np.ndarray:
+def _saveable(value: Any, setting: str) -> tuple[Any, str, tuple[np.ndarray, ...]]:
+    """What to save, its file's suffix, and the arrays that make up its contents."""
+    if hasattr(value, "detach"):
+        value = _from_torch(value, setting)
+    if scipy.sparse.issparse(value):
+        matrix = scipy.sparse.csr_array(value)
+        return matrix, "npz", (matrix.data, matrix.indices, matrix.indptr)
+    if _is_table(value) and not setting.endswith("weight_file"):
+        contents = _as_parquet(value, setting)
+        return contents, "parquet", (contents,)
+    if np.ma.isMaskedArray(value) and value.mask.any():
+        raise InputError(f"{setting} has masked values. Fill them: with -1 for labels, or NaN for features.")
+    array = _plain(np.asarray(value), setting)
+    return array, "npy", (array,)
+
+
+def _from_torch(tensor: Any, setting: str) -> Any:
+    import torch
+
+    tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.bfloat16:  # which NumPy lacks
+        tensor = tensor.float()
+    if tensor.layout == torch.strided:
+        return tensor.numpy()
+    entries = tensor.to_sparse_coo().coalesce()
+    if (entries.sparse_dim(), entries.dense_dim()) != (2, 0):
+        raise InputError(f"{setting} is a sparse tensor but no plain matrix. Give its to_dense().")
+    values = entries.values().to(torch.promote_types(entries.dtype, torch.float32))
+    return scipy.sparse.coo_array((values.numpy(), tuple(entries.indices().numpy())), shape=tensor.shape)
+
+
+def _is_table(value: Any) -> bool:
+    """Whether an array would lose something: the names of columns, a pandas index, or missing values."""
+    if not hasattr(value, "iloc"):
+        return hasattr(value, "columns")
+    if not all(axis.name is None and np.array_equal(axis, np.arange(len(axis))) for axis in value.axes):
+        return True
+    return value.ndim == 1 and value.hasnans
+
+
+def _as_parquet(frame: Any, setting: str) -> np.ndarray:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    if getattr(frame, "ndim", 2) == 1:
+        frame = frame.to_frame("value")
+    if hasattr(frame, "iloc"):
+        frame = frame.rename(columns=str)
+    sink = pa.BufferOutputStream()
+    try:
+        pq.write_table(pa.table(frame), sink)
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(
+            f"{setting} cannot be saved as a table ({error}). Give each column one type and its own name."
+        ) from None
+    return np.frombuffer(sink.getvalue(), np.uint8)
+
+
+def _plain(values: np.ndarray, setting: str) -> np.ndarray:
     if values.dtype.kind not in "OT":
         return values
     if not all(isinstance(value, str) for value in values.flat):
-        raise InputError(
-            f"The {key} array holds Python objects. Give numbers, or text with '' where unknown."
-        )
+        raise InputError(f"{setting} holds Python objects. Give numbers, or text with '' where unknown.")
     return np.array(values.tolist(), str)
 
 
@@ -103,6 +160,8 @@ def _placed(settings: Settings, folder: Path) -> Settings:
 
 def source_of_data(data: Any) -> dict[str, Any]:
     """The `source` settings for a PyG `Data`."""
+    if hasattr(data, "edge_types"):
+        raise InputError("A HeteroData has several types of node or edge. Give its to_homogeneous().")
     if data.x is None or data.edge_index is None:
         raise InputError(
             "The Data object needs `x` and `edge_index`. Set both, or pass the arrays in `source`."

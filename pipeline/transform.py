@@ -48,7 +48,8 @@ class SIGN:
             )
             store = HopStore(Path(str(result.store)))
             for hop in range(1, self.K + 1):
-                data[f"x{hop}"] = torch.from_numpy(store.array(f"hop_{hop}").read_rows()).to(data.x.device)
+                rows = torch.from_numpy(store.array(f"hop_{hop}").read_rows())
+                data[f"x{hop}"] = rows.to(data.x.device, data.x.dtype if data.x.is_floating_point() else None)
         return data
 
     def __repr__(self) -> str:

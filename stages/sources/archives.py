@@ -180,6 +180,8 @@ class SparseRows:
             raise self._inconsistent()
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        if self.format != "csr":
+            raise self.wrong_format()
         entries = self.entries()
         held = next(entries, None)
         for first in range(start, self.shape[0], size):

@@ -14,7 +14,7 @@ from hopstream.storage.targets import MAX_CLASSES
 log = logging.getLogger("hopstream")
 
 # Unlabelled among numbers or booleans. Among names they might be classes, as NA is for North America.
-DOUBTFUL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", "-1", "-1.0")
+DOUBTFUL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?")
 NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d{1,2})?")
 
 
@@ -23,7 +23,7 @@ class Classes:
 
     def __init__(self, name: str, unknown: tuple[Any, ...] | None) -> None:
         self.name = name
-        self.unknown = None if unknown is None else {str(value) for value in unknown}
+        self.unknown = None if unknown is None else {_value(str(value)) for value in unknown}
         self.spellings: dict[str, int] = {}
         self.places: dict[str, str] = {}
 
@@ -31,7 +31,7 @@ class Classes:
         """The codes of the rows `spellings[indices]`."""
         codes = np.full(len(spellings), -1, np.int32)
         for index, spelling in enumerate(unicodedata.normalize("NFC", word.strip()) for word in spellings):
-            if spelling and spelling not in (self.unknown or ()):
+            if spelling and _value(spelling) not in (self.unknown or ()):
                 codes[index] = self.spellings.setdefault(spelling, len(self.spellings))
                 if (kind := _kind(spelling)) not in self.places:
                     self.places[kind] = (
@@ -48,18 +48,13 @@ class Classes:
         kinds = [_kind(spelling) for spelling in self.spellings]
         self._require_one_kind(kinds)
         named = "name" in kinds or {"whole", "boolean"} <= set(kinds)
-        if not named and self.unknown is not None and "doubtful" in kinds:
-            named = any(
-                kind == "doubtful" and not NUMBER.fullmatch(s)
-                for s, kind in zip(self.spellings, kinds, strict=True)
-            )
         meanings = [self._meaning(spelling, named) for spelling in self.spellings]
         ordered = sorted({meaning for meaning in meanings if meaning is not None})
         if not ordered:
             raise InputError(
                 f"{self.name} labels no node. Check source.labels.column, or leave the labels out."
             )
-        if ordered == [1] and None in meanings and "-1" in self.spellings:
+        if ordered == [1] and None in meanings and -1 in map(_value, self.spellings):
             raise InputError(
                 f"{self.name} has only the labels -1 and 1, and -1 means unlabelled. If it is a class, set "
                 "source.labels.unknown=[]."
@@ -87,6 +82,11 @@ class Classes:
             raise InputError(f"{self.places['fraction']}, which is no class. Use whole numbers or names.")
         if self.unknown is not None or "name" not in kinds:
             return
+        if all(re.fullmatch(r"\[.*\]", name) for name in self.spellings) and "," in "".join(self.spellings):
+            raise InputError(
+                f"{self.places['name']}, a list. For several labels a node, give a column of 0 and 1 for "
+                "each in source.labels.columns. If each list is one class, set source.labels.unknown=[]."
+            )
         if "doubtful" in kinds:
             raise InputError(
                 f"{self.places['doubtful']}, which may be a class or mean unlabelled. Set "
@@ -100,20 +100,29 @@ class Classes:
 
     def _meaning(self, spelling: str, named: bool) -> Any:
         kind = _kind(spelling)
-        if kind == "doubtful" and self.unknown is None:
-            return None
         if named:
-            return spelling
+            return None if kind == "doubtful" and self.unknown is None else spelling
+        if kind == "doubtful":
+            return -1 if self.unknown is not None and _value(spelling) == -1 else None
         if kind == "boolean":
             return spelling.lower() == "true"
-        return int(spelling) if spelling.lstrip("+-").isdigit() else int(float(spelling.replace(",", ".")))
+        return _value(spelling)
+
+
+def _value(spelling: str) -> int | float | str:
+    """A number however it is written, or else the spelling."""
+    if len(spelling) >= 40 or not NUMBER.fullmatch(spelling):
+        return spelling
+    if spelling.lstrip("+-").isdigit():
+        return int(spelling)
+    number = float(spelling.replace(",", "."))
+    return int(number) if number.is_integer() else number
 
 
 def _kind(spelling: str) -> str:
-    if spelling.lower() in DOUBTFUL:
+    value = _value(spelling)
+    if spelling.lower() in DOUBTFUL or value == -1:
         return "doubtful"
     if spelling.lower() in ("true", "false"):
         return "boolean"
-    if len(spelling) < 40 and NUMBER.fullmatch(spelling):
-        return "whole" if float(spelling.replace(",", ".")).is_integer() else "fraction"
-    return "name"
+    return {int: "whole", float: "fraction", str: "name"}[type(value)]

@@ -66,6 +66,10 @@ class FileSource:
         self._known = _Assembly(self._inputs, Cache(workdir, True), runtime).dataset(self.scaling)
         if getattr(self._inputs.edges, "count", 0) == 2:
             log.warning("%s has shape (2, 2). Each row is read as one edge.", self._known.edges.name)
+        features, labels = self._inputs.features, self._inputs.labels
+        if labels and _has_ids(features) and not _has_ids(labels):
+            message = "%s has no ids, so its row i labels node i, whatever the order of the rows in %s."
+            log.warning(message, name_of(labels), name_of(features))
         return self._known
 
     def peek(self, workdir: Workdir) -> Dataset | None:
@@ -74,6 +78,10 @@ class FileSource:
         except NotConvertedError:
             return None
         return self._known
+
+
+def _has_ids(opened: Any) -> bool:
+    return isinstance(opened, JsonLists) or (isinstance(opened, Chosen) and bool(opened.ids))
 
 
 def _listed_rows(lists: list[Any]) -> int | None:

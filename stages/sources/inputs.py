@@ -14,6 +14,8 @@ from hopstream.stages.sources.settings import FeatureFile, NodeFile, SourceSetti
 from hopstream.stages.sources.splits import arrays_of_splits
 from hopstream.stages.sources.tables import columns, words
 from hopstream.stages.sources.tables.columns import Chosen
+from hopstream.stages.sources.tables.edge_columns import edge_columns
+from hopstream.stages.sources.tables.feature_columns import feature_columns
 from hopstream.stages.sources.tables.table import Table
 from hopstream.storage.errors import InputError
 
@@ -62,7 +64,7 @@ class Inputs:
             return open_edge_array(file, self.scratch)
         if file.weight_file:
             raise InputError(f"{file.path} is a table. Name its column of weights with source.edges.weight.")
-        return columns.edge_columns(Table(file, "source.edges"), file)
+        return edge_columns(Table(file, "source.edges"), file)
 
     @cached_property
     def features(self) -> Opened | JsonLists | None:
@@ -89,7 +91,7 @@ class Inputs:
         others = [self.labels, self.split_table, *self.splits.values()]
         table = Table(file, "source.features")
         require_within_limits(table.name, 1, max(1, table.width - 1))
-        return columns.feature_columns(table, file, [other for other in others if isinstance(other, Chosen)])
+        return feature_columns(table, file, [other for other in others if isinstance(other, Chosen)])
 
     @cached_property
     def feature_widths(self) -> list[int]:
@@ -97,13 +99,7 @@ class Inputs:
         assert isinstance(self.features, Chosen)
         table = self.features.table
         return [
-            len(
-                next(filter(None, table.cells(column)))
-                .strip("[]() ")
-                .replace(",", " ")
-                .replace(";", " ")
-                .split()
-            )
+            len(columns.list_items(next(filter(None, table.cells(column)))))
             if columns.is_list_column(table, column)
             else 1
             for column in self.features.values

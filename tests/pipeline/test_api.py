@@ -33,6 +33,36 @@ def test_arrays_matrices_and_data_give_the_hops_of_files(tmp_path, arrays):
         assert same_bits(propagate(tmp_path / str(number), source), expected)
 
 
+def test_frames_keep_their_ids_and_tensors_may_be_sparse(tmp_path, arrays):
+    import pandas as pd
+    import torch
+
+    expected, order = propagate(tmp_path / "arrays", arrays), np.random.default_rng(0).permutation(120)
+    frames = {
+        "edges": pd.DataFrame(arrays["edges"][:, ::-1], columns=["target", "source"]),
+        "features": pd.DataFrame(arrays["features"]).iloc[order],
+        "labels": pd.Series(arrays["labels"]).iloc[order[::-1]],
+    }
+    sparse = arrays | {"features": torch.from_numpy(arrays["features"]).to_sparse()}
+    for name, source in {"frames": frames, "sparse": sparse}.items():
+        assert same_bits(propagate(tmp_path / name, source), expected)
+        assert np.array_equal(Workdir(tmp_path / name).store().array("labels").read_rows(), arrays["labels"])
+
+
+def test_objects_that_are_no_graph_are_refused(tmp_path, arrays):
+    from torch_geometric.data import HeteroData
+
+    for message, source in {
+        "to_homogeneous": HeteroData(),
+        "source.edges is a list": arrays | {"edges": [[0, 1]]},
+        "masked values": arrays | {"labels": np.ma.masked_equal(arrays["labels"], 0)},
+    }.items():
+        with pytest.raises(hopstream.InputError, match=message):
+            hopstream.run(workdir=tmp_path / "run", source=source)
+    with pytest.raises(hopstream.InputError, match="by keyword"):
+        hopstream.run(pyg_data(arrays))
+
+
 def test_equal_arrays_resume_and_changed_ones_do_not(tmp_path, arrays):
     assert hopstream.plan(workdir=tmp_path / "run", source=arrays)["nodes"] == 120
     first = propagate(tmp_path / "run", arrays)

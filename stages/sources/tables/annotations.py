@@ -62,6 +62,7 @@ def _placed(listing: Listing, numbering: Numbering, by_row: bool) -> Iterator[tu
         raise InputError(
             f"{listing.name} has {first:,} rows and no ids, but there are {numbering.nodes:,} nodes. Give "
             "a row for every node (blank lines do not count), or a column of ids."
+            + (listing.table.header_advice if listing.table and first > numbering.nodes else "")
         )
 
 
@@ -83,7 +84,8 @@ def fill(
         out[nodes[fresh]] = values[fresh]
         if (bad := rows[(out[nodes] != values).any(axis=across)]).size:
             node = f"node {words.show(batch.ids[0][bad[0]])}" if batch.ids else "this node"
-            raise InputError(f"{batch.place(bad[0])}: {node} {clash}")
+            advice = listing.table.header_advice if listing.table and bad[0] == 0 else ""
+            raise InputError(f"{batch.place(bad[0])}: {node} {clash}{advice}")
 
 
 def per_node(numbering: Numbering, dtype: Any, *width: int) -> np.ndarray:

@@ -17,10 +17,8 @@ from hopstream.stages.sources.tables.table import Part, Table
 from hopstream.storage.errors import InputError
 
 Place = Callable[[int], str]
-# What pandas and numpy.savetxt make of an integer that has passed through a float.
-WHOLE_FLOAT = r"-?(0|[1-9]\d*)[.,]0+|-?\d\.\d{16,}e\+\d\d"
-# The same, or the short form of a spreadsheet or R, which may have dropped digits.
-FLOAT_LIKE = rf"{WHOLE_FLOAT}|-?\d([.,]\d+)?[eE]\+\d+"
+# Includes the short form of a spreadsheet or R, which may have dropped digits.
+FLOAT_LIKE = rf"{words.WHOLE_FLOAT}|-?\d([.,]\d+)?[eE]\+\d+"
 LARGEST_EXACT_FLOAT = 2**53
 
 # Arrow's own allocator keeps freed memory, which the budget would count.
@@ -133,7 +131,7 @@ def as_text(column: Any, place: Place) -> Any:
 def id_reader(table: Table, column: int, always_text: bool) -> Callable[[Any, Place], Any]:
     """A function from a batch of this column to its ids, as integers or text."""
     cells = table.cells(column)
-    floats = not always_text and all(re.fullmatch(WHOLE_FLOAT, cell) for cell in cells if cell)
+    floats = not always_text and all(re.fullmatch(words.WHOLE_FLOAT, cell) for cell in cells if cell)
     numeric = not always_text and all(re.fullmatch(rf"-?\d*|{FLOAT_LIKE}", cell) for cell in cells)
     mixed = numeric and not floats and any(re.fullmatch(FLOAT_LIKE, cell) for cell in cells)
     title = f"column {words.show(table.title(column))}"

@@ -1,5 +1,6 @@
 """Feature rows from a table, and their way into node order."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,8 @@ from hopstream.stages.sources.tables.columns import Chosen, is_list_column
 from hopstream.stages.sources.tables.listing import Listing, table_listing
 from hopstream.stages.sources.tables.numbering import Numbering
 from hopstream.storage.errors import InputError
+
+log = logging.getLogger("hopstream")
 
 BUCKET_BYTES = 8 << 20
 LARGEST = float(np.finfo(np.float32).max)
@@ -106,3 +109,11 @@ def _once_each(listing: Listing, numbering: Numbering) -> Iterator[tuple[np.ndar
             )
         seen[nodes] = True
         yield nodes, batch.values
+    if lacking := numbering.nodes - np.count_nonzero(seen):
+        log.warning(
+            "%s has no row for %s of %s nodes, which get zeros. %s",
+            listing.name,
+            f"{lacking:,}",
+            f"{numbering.nodes:,}",
+            numbering.advice,
+        )

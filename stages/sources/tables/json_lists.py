@@ -56,13 +56,19 @@ def _entries(file: FileSettings) -> Iterator[Entry]:
 
 def json_width(file: FileSettings) -> int:
     """One more than the largest index."""
-    width = 0
+    width = longest = 0
     for line, name, indices in _entries(file):
+        longest = max(longest, len(indices))
         if (width := max(width, max(indices, default=-1) + 1)) > MAX_WIDTH:
             raise InputError(
                 f"{file.path}, line {line:,}: node {words.show(name)} has the feature index {width - 1:,}, "
                 f"but the limit is {MAX_WIDTH:,} columns. Number the features from 0."
             )
+    if width == 2 < longest:
+        raise InputError(
+            f"{file.path} lists only 0 and 1, which look like values, but JSON must list the indices that "
+            "are 1. Write those, or save the values as a table or an .npy."
+        )
     return width
 
 

@@ -17,6 +17,7 @@ MAX_TITLE_ROWS = 12
 NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": text.SPACES, "comma": ",", "semicolon": ";"}
 # A spreadsheet's #N/A or #REF! is a bad row, not a comment.
 ANY_COMMENT = re.compile(r"\s*(?!#[A-Z/0]+[!?]|#N/A)[#%]")
+STARTS_WITH_NUMBER = re.compile(r'[\s",;]*-?\d[\d.]*+([eE][-+]\d+)?(?![\w])')
 
 Row = tuple[int, list[str]]
 
@@ -42,12 +43,14 @@ def find_layout(path: Path, given: TextFormat, named: set[str]) -> Layout:
     bare = [line for line in content if not ANY_COMMENT.match(line)][:SAMPLE_ROWS]
     delimiter = _delimiter(path, given.delimiter, bare or content[:SAMPLE_ROWS])
     # Among text ids, #tag is an id.
-    numeric = _mostly(bool(re.match(r'[\s",;]*-?\d', line)) for line in bare[len(bare) // 2 :])
+    numeric = _mostly(bool(STARTS_WITH_NUMBER.match(line)) for line in bare[len(bare) // 2 :])
     tagless = re.compile(rf"\s*[#%]([\s#%]|[^{re.escape(delimiter)}]*$)")
     comment = ANY_COMMENT if numeric else tagless
     rows = list(islice(text.rows(block, delimiter, comment), SAMPLE_ROWS))
     if not rows:
         return Layout(delimiter, comment, block.first_line - 1, None, ".", [], 1)
+    if given.header is not False and _has_row_names(rows, lines, block.first_line):
+        rows[0][1].insert(0, "")
     top, has_header = _top_of_table(path, rows, given, named)
     names = rows[top][1] if has_header else None
     body = rows[top + has_header :]
@@ -91,6 +94,14 @@ def _delimiter(path: Path, given: str | None, lines: list[str]) -> str:
     return text.SPACES if agreement(text.SPACES) > 0.5 else best if agreement(best) else ","
 
 
+def _has_row_names(rows: list[Row], lines: list[str], first_line: int) -> bool:
+    """R's write.table quotes the names of rows and columns, and has no header cell above the rows' names."""
+    if len(rows) < 2 or len(rows[0][1]) + 1 != len(rows[1][1]) or is_value(rows[0][1][0]):
+        return False
+    header, row = (lines[min(line - first_line, len(lines) - 1)] for line, _ in rows[:2])
+    return header.count('"') == 2 * len(rows[0][1]) and row.startswith('"') and not row.endswith('"')
+
+
 def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
@@ -123,6 +134,13 @@ def _top_of_table(path: Path, rows: list[Row], given: TextFormat, named: set[str
         for index, (_, cells) in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
             below = rows[index + 1][1]
             over_header = is_header(below) and (width > 1 or bool(valued))
+            if not over_header and len(cells) == width and _is_over_index(cells):
+                break
+            if not over_header and 1 < len(cells) == width - 1 and is_known(cells):
+                raise InputError(
+                    f"{path}, line {rows[index][0]:,} names {len(cells)} columns, but the rows have {width}. "
+                    "Name every column, or set the file's `skip` if this line is a title."
+                )
             # A title may happen to have as many cells as the header below it.
             lesser = not is_known(cells) and (is_known(below) or not is_header(cells))
             if not (is_title(cells) or (over_header and valued and lesser and not is_value(cells[0]))):
@@ -143,7 +161,16 @@ def _top_of_table(path: Path, rows: list[Row], given: TextFormat, named: set[str
     return top, verdict
 
 
+def _is_over_index(cells: list[str]) -> bool:
+    """pandas and R leave the header's cell above their index empty."""
+    named = all(cell and not is_value(cell) and not words.is_missing(cell) for cell in cells[1:])
+    return not cells[0] and (named or cells[1:] == ["0"])
+
+
 def _judge_header(first: list[str], body: list[list[str]], known: bool, naming: list[bool]) -> bool | None:
+    flags = bool(body) and all(row[0].lower() in ("true", "false") for row in body)
+    if _is_over_index(first) or (first == ["0"] and flags):  # pandas calls a nameless column 0
+        return True
     counted = first[1:] if not is_number(first[0]) else first
     if len(first) > 1 and counted == [str(number) for number in range(len(counted))]:
         # pandas' default column names, or a row that happens to count.
@@ -164,7 +191,8 @@ def _judge_header(first: list[str], body: list[list[str]], known: bool, naming: 
     shapes = {re.sub(r"\d+", "0", cell) for cell in cells}
     like_data = any(cell and (cell in cells or re.sub(r"\d+", "0", cell) in shapes) for cell in first)
     if known:
-        return None if like_data and not all(plain(cell) in words.COLUMN_NAMES for cell in first) else True
+        usual = all(plain(cell) in words.COLUMN_NAMES for cell in first) and cells.isdisjoint(first)
+        return None if like_data and not usual else True
     return False if like_data or naming or len(first) == 1 else None
 
 

@@ -135,7 +135,7 @@ def with_rows(ids: Listing, rows: Rows) -> Listing:
         if count != rows.shape[0] or next(pieces, None) is not None:
             raise InputError(
                 f"{ids.name} has {count:,} ids, but {rows.name} has {rows.shape[0]:,} rows. "
-                "Give one id for every row."
+                "Give one id for every row, under no header or the header `id`."
             )
 
     return Listing(rows.name, tasks, rows.shape[0])

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,28 +22,58 @@ def _opened(path: Path) -> Iterator[Any]:
         # A file object, so that no path is ever taken for a URL.
         with path.open("rb") as file:
             yield pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{path} is not a readable Parquet file ({error}). Copy or save it again.") from None
     require_unchanged(path, identity)
 
 
-def describe(path: Path, rows: int) -> tuple[list[str] | None, list[list[str]], int]:
-    """Column names, the first rows as text, and the number of rows."""
+class Description(NamedTuple):
+    names: list[str]
+    sample: list[list[str]]  # the first rows, as text
+    rows: int
+    index_names: list[str]  # the columns that were the named index of a pandas frame
+
+
+def _pandas_index(file: Any) -> list[Any]:
+    """Column names or, for evenly spaced integers, which pandas does not store, a mapping of their range."""
+    return (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+
+
+def _index_range(file: Any) -> tuple[str | None, range]:
+    for index in _pandas_index(file):
+        if isinstance(index, dict):
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == file.metadata.num_rows:  # a tool that filters rows may keep the old range
+                return index["name"], values
+    return None, range(0)
+
+
+def describe(path: Path, rows: int, whole: bool) -> Description:
+    """An index that may hold ids is the last column. That of a part of a table only counts if it is named."""
     with _opened(path) as file:
         names = file.schema_arrow.names
+        index = [name for name in _pandas_index(file) if name in names and not name.startswith("__")]
         height = max(8, min(rows, BATCH_CELLS // max(1, len(names))))
         columns: list[Any] = next(
             (batch.columns for batch in file.iter_batches(height, use_threads=False)), []
         )
         cells = [["" if cell is None else str(cell) for cell in column.to_pylist()] for column in columns]
-        return names, [list(row) for row in zip(*cells, strict=True)], file.metadata.num_rows
+        name, values = _index_range(file)
+        if cells and name not in names and (name or (whole and values != range(len(values)))):
+            names, index = [*names, str(name or "__index_level_0__")], [str(name)] if name else []
+            cells.append([str(value) for value in values[: len(cells[0])]])
+        sample = [list(row) for row in zip(*cells, strict=True)]
+        return Description(names, sample, file.metadata.num_rows, index)
 
 
 def batches(path: Path, columns: list[int], cells_a_row: int) -> Iterator[tuple[int, list[Any]]]:
     """The number of each batch's first row, from 1, and its columns."""
     with _opened(path) as file:
-        names, first = [file.schema_arrow.names[column] for column in columns], 1
+        stored, (_, index), first = file.schema_arrow.names, _index_range(file), 1
+        names = [stored[column] for column in columns if column < len(stored)] or stored[:1]
         for batch in file.iter_batches(max(1, BATCH_CELLS // cells_a_row), columns=names, use_threads=False):
-            arrays = [batch.column(name) for name in names]
+            ids = index[first - 1 : first - 1 + batch.num_rows]
+            unstored = pa.array(np.arange(ids.start, ids.stop, ids.step))
+            arrays = [batch.column(stored[i]) if i < len(stored) else unstored for i in columns]
             yield first, [a.dictionary_decode() if pa.types.is_dictionary(a.type) else a for a in arrays]
             first += batch.num_rows

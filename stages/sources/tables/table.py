@@ -1,6 +1,7 @@
 """A table of one or more parts, text or Parquet. Opening one reads only its first rows."""
 
 import glob
+import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -14,36 +15,51 @@ from hopstream.stages.sources.tables.layout import SAMPLE_ROWS, Layout, find_lay
 from hopstream.storage.errors import InputError
 
 PARQUET = (".parquet", ".pq", ".parq")
-UNREADABLE = (".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".zip", ".bz2", ".xz", ".zst", ".h5")
+UNREADABLE = (
+    *(".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".zip", ".bz2", ".xz", ".zst", ".h5"),
+    *(".json", ".jsonl", ".graphml", ".gml", ".gexf", ".feather", ".arrow", ".orc", ".mat", ".rds"),
+)
 # Only for estimates, which must err on the low side.
 GZIP_RATIO = 2
 
 
 def find_parts(path: Path) -> list[Path]:
-    """The file, the files of a folder or those that match a glob, with part-2 before part-10."""
+    """The file, the files under a folder or those that match a glob, with part-2 before part-10."""
     if path.is_file():
         return [path]
-    found = path.iterdir() if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))
+    if (path / "_delta_log").is_dir():
+        raise InputError(f"{path} is a Delta table, whose files include deleted rows. Export it as Parquet.")
+    found = _files_under(path) if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))
     parts = [part for part in found if part.is_file() and not part.name.startswith((".", "_"))]
     if not parts:
         raise InputError(f"{path} does not exist or matches no file. Check the path.")
     return sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(part)))
 
 
+def _files_under(folder: Path) -> Iterator[Path]:
+    """Spark keeps partitions in subfolders, and unfinished ones under _temporary."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
+        yield from (Path(parent, name) for name in names)
+
+
 class Part:
     """One file. `sample` holds its first rows as text, and `layout` is None for Parquet."""
 
-    def __init__(self, path: Path, given: TextFormat, named: set[str]) -> None:
+    def __init__(self, path: Path, given: TextFormat, named: set[str], whole: bool) -> None:
         if path.suffix.lower() in UNREADABLE:
             raise InputError(
-                f"{path}: {path.suffix} files are not read. Save it as CSV (gzipped or not), Parquet or .npy."
+                f"{path}: {path.suffix} files are not read as tables. "
+                "Save it as CSV (gzipped or not), Parquet or .npy."
             )
         self.path = path
         self.layout: Layout | None = None
+        self.names: list[str] | None
+        self.index: list[str] = []
         if path.suffix.lower() in PARQUET:
             from hopstream.stages.sources.tables.parquet import describe
 
-            self.names, self.sample, self.rows = describe(path, SAMPLE_ROWS)
+            self.names, self.sample, self.rows, self.index = describe(path, SAMPLE_ROWS, whole)
         else:
             self.layout = find_layout(path, given, named)
             self.names, self.sample = self.layout.names, self.layout.sample
@@ -62,10 +78,11 @@ class Table:
             item for value in given.values() for item in (value if isinstance(value, tuple) else [value])
         ]
         self._named = {words.plain(item) for item in chosen if isinstance(item, str)} - {"none", "row", ""}
-        parts = (Part(path, file, self._named) for path in self.paths)
-        self.first = next((part for part in parts if part.sample), None) or Part(
-            self.paths[0], file, self._named
-        )
+        if len(self.paths) > 1:  # a part with few rows or none cannot show by itself that it has a header
+            names = self._part(max(self.paths, key=lambda path: path.stat().st_size)).names or ()
+            self._named |= {words.plain(name) for name in names if not words.is_number(name)} - {""}
+        filled = (part for part in map(self._part, self.paths) if part.sample)
+        self.first = next(filled, None) or self._part(self.paths[0])
         self.width = self.first.width
         self.has_header = self.first.names is not None
         self.names = self.first.names or [""] * self.width
@@ -75,6 +92,17 @@ class Table:
             "parts": [file_identity(path) for path in self.paths],
             "format": file.model_dump(include=set(TextFormat.model_fields), exclude_none=True),
         }
+
+    def _part(self, path: Path) -> Part:
+        return Part(path, self.file, self._named, len(self.paths) == 1)
+
+    @property
+    def header_advice(self) -> str:
+        """For a message that a header taken for data would explain."""
+        if self.has_header or self.file.header is not None or not self.sample:
+            return ""
+        first = words.show(",".join(self.sample[0]))
+        return f" Its first row, {first}, is read as data: if that is a header, remove it or set header=true."
 
     @property
     def estimated_rows(self) -> int:
@@ -133,7 +161,7 @@ class Table:
         for path, identity in zip(self.paths, self.identity["parts"], strict=True):
             if file_identity(path) != identity:
                 raise InputError(f"{path} changed while it was being read. Run again once it is complete.")
-            part = self.first if path == self.first.path else Part(path, self.file, self._named)
+            part = self.first if path == self.first.path else self._part(path)
             if part.sample:
                 yield part, self._positions(part)
 

@@ -5,18 +5,21 @@ import re
 from hopstream.stages.sources.splits import SPLIT_WORDS
 
 IDS = ("id", "nodeid", "node", "nodeidx", "vertex", "vertexid", "nid")
-ROW_INDEXES = ("unnamed0", "indexlevel0", "index", "idx")
-ENDPOINTS = (
+ROW_INDEXES = ("unnamed0", "indexlevel0", "nulldaskindex", "index", "idx")
+_DIRECTIONS = (
     ("source", "target"),
     ("src", "dst"),
     ("src", "dest"),
     ("src", "tgt"),
     ("source", "destination"),
     ("from", "to"),
-    ("fromnodeid", "tonodeid"),
-    ("fromid", "toid"),
-    ("sourceid", "targetid"),
-    ("srcid", "dstid"),
+)
+DIRECTED = tuple(
+    (start + noun, end + noun) for noun in ("", "id", "node", "nodeid") for start, end in _DIRECTIONS
+)
+ENDPOINTS = (
+    *DIRECTED,
+    ("startid", "endid"),
     ("node1", "node2"),
     ("id1", "id2"),
     ("u", "v"),
@@ -29,6 +32,9 @@ COLUMN_NAMES = {*IDS, *ROW_INDEXES, *WEIGHTS, *LABELS, *SPLITS, *MASKS, *sum(END
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
 TRUE, FALSE = ("true", "yes"), ("false", "no")
+
+# What pandas and numpy.savetxt make of an integer that has passed through a float.
+WHOLE_FLOAT = r"-?(0|[1-9]\d*)[.,]0+|-?\d\.\d{16,}e\+\d\d"
 
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 _INTEGER = re.compile(r"-?\d+")
@@ -45,6 +51,13 @@ def is_number(cell: str) -> bool:
 
 def is_integer(cell: str) -> bool:
     return _INTEGER.fullmatch(cell) is not None
+
+
+def is_whole(cell: str) -> bool:
+    """An integer, perhaps written as a float."""
+    if re.fullmatch(WHOLE_FLOAT, cell):
+        return float(cell.replace(",", ".")).is_integer()
+    return is_integer(cell)
 
 
 def is_value(cell: str) -> bool:
