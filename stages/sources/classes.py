@@ -15,7 +15,9 @@ log = logging.getLogger("hopstream")
 
 # Unlabelled among numbers or booleans. Among names they might be classes, as NA is for North America.
 DOUBTFUL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?")
-NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d{1,2})?")
+# Not 1,000, which may be one or a thousand.
+NUMBER = re.compile(r"[-+]?\d+(?!,\d{3}$)([.,]\d*)?([eE][-+]?\d{1,2})?")
+PADDED = re.compile(r"0\d+")
 
 
 class Classes:
@@ -47,7 +49,8 @@ class Classes:
         """The class of each code (-1 last, for code -1), and the classes' names unless they are 0, 1, ..."""
         kinds = [_kind(spelling) for spelling in self.spellings]
         self._require_one_kind(kinds)
-        named = "name" in kinds or {"whole", "boolean"} <= set(kinds)
+        padded = any(map(PADDED.fullmatch, self.spellings))  # codes such as 01 and 001
+        named = "name" in kinds or padded or {"whole", "boolean"} <= set(kinds)
         meanings = [self._meaning(spelling, named) for spelling in self.spellings]
         ordered = sorted({meaning for meaning in meanings if meaning is not None})
         if not ordered:

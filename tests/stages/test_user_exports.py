@@ -41,6 +41,50 @@ def test_r_has_no_header_cell_above_its_row_names(graph, tmp_path):
     assert graph(features={"path": write(tmp_path / "x.txt", rows), "id": 0}).features == MATRIX
 
 
+def test_r_row_names_beside_a_column_of_text(graph, tmp_path):
+    rows = '"id" "label"\n"1" 10 "a"\n"2" 20 "b"\n"3" 30 "a"\n'
+    assert graph(labels=write(tmp_path / "y.txt", rows)).labels == {10: "a", 20: "b", 30: "a"}
+
+
+def test_a_named_index_comes_first_and_is_no_feature(graph, tmp_path):
+    pd.DataFrame(EDGES, columns=["a", "b"]).set_index("a").to_parquet(tmp_path / "e.parquet")
+    frame = pd.DataFrame(MATRIX, columns=["a", "b"]).assign(id=IDS)
+    frame.rename_axis("line").to_parquet(tmp_path / "x.parquet")
+    found = graph(edges=tmp_path / "e.parquet", features=tmp_path / "x.parquet")
+    assert (found.edges, found.features) == (EDGES, MATRIX)
+
+
+def test_a_part_is_read_once_and_only_if_finished(graph, tmp_path):
+    for folder in ("monday", "_temporary"):
+        (tmp_path / "edges" / folder).mkdir(parents=True)
+        write(tmp_path / "edges" / folder / "part-0.csv", "src,dst\n10,20\n20,30\n40,10\n")
+    (tmp_path / "edges/latest").symlink_to("monday")
+    assert graph(edges=tmp_path / "edges/**/*.csv").edges == EDGES
+    for name in ("up", "top"):
+        (tmp_path / "edges/monday" / name).symlink_to("..")
+    assert graph(edges=tmp_path / "edges").edges == EDGES
+
+
+@pytest.mark.parametrize(
+    ("setting", "columns", "message"),
+    [
+        ("edges", {"src": [10, 20], "dst": [20, 30], "year": [10, 20]}, "'src' is only in the folders"),
+        ("edges", {"weight": [1, 2], "src": [10, 20], "dst": [20, 30]}, "'weight' is only in the folders"),
+        ("labels", {"label": ["a", "b"], "id": [10, 20], "age": [5, 6]}, "'label' is only in the folders"),
+        ("features", {"group": [2, 1], "a": [0.5, 1.5], "b": [0.1, 0.2]}, "reordered its rows"),
+    ],
+)
+def test_what_partitioning_loses_is_refused(graph, tmp_path, setting, columns, message):
+    pd.DataFrame(columns).to_parquet(tmp_path / "parts", partition_cols=list(columns)[:1])
+    with pytest.raises(InputError, match=message):
+        graph(**{setting: tmp_path / "parts"})
+
+
+def test_padded_class_codes_stay_as_written(graph, tmp_path):
+    path = write(tmp_path / "y.csv", "id,label\n10,01\n20,1\n30,NA\n40,10\n")
+    assert graph(labels=path).labels == {10: "01", 20: "1", 40: "10"}
+
+
 def test_networkx_edge_lists(graph, tmp_path):
     nx.write_edgelist(nx.DiGraph(EDGES), tmp_path / "plain.txt")
     assert sorted(graph(edges=tmp_path / "plain.txt").edges) == EDGES
@@ -54,7 +98,7 @@ def test_a_target_that_comes_first(graph, tmp_path, header):
     assert graph(edges=write(tmp_path / "e.csv", f"{header}\n20,10\n30,20\n10,40\n")).edges == EDGES
 
 
-def test_a_partitioned_folder(graph, tmp_path):
+def test_a_partitioned_folder(graph, tmp_path, caplog):
     parts = {
         "day=1": "a,b\n10,20\n20,30\n",
         "day=2": "a,b\n",
@@ -65,6 +109,7 @@ def test_a_partitioned_folder(graph, tmp_path):
         (tmp_path / "edges" / folder).mkdir(parents=True)
         write(tmp_path / "edges" / folder / "part-0.csv", rows)
     assert graph(edges=tmp_path / "edges").edges == EDGES
+    assert "'day' is only in the folders' names" in caplog.text
     (tmp_path / "edges/_delta_log").mkdir()
     with pytest.raises(InputError, match="Delta table"):
         graph(edges=tmp_path / "edges")
@@ -82,6 +127,12 @@ def test_minus_one_is_unlabelled_however_it_is_written(graph, tmp_path, spelling
         ("labels", "y.csv", 'id,label\n10,"[1, 2]"\n20,[3]\n', "a list.*labels.columns"),
         ("features", "x.json", '{"10": [0, 1, 1], "20": [1, 0, 0]}', "look like values"),
         ("features", "x.csv", "id,a\n10,1,2\n20,3,4\n30,5,6\n", "names 2 columns, but the rows have 3"),
+        ("features", "x.csv", ",index,a,b\n0,1,.5,2\n1,0,.25,3\n", "unclear whether column 'index'"),
+        ("features", "x.csv", "id;a\n10;1,234,567\n20;2,345,678\n", "line 2.*thousands separators"),
+        ("features", "x.csv", "id;a\n10;1 234,5\n20;2 345,5\n", "line 2.*thousands separators"),
+        ("labels", "y.csv", "id;label\n10;1,000\n20;1\n30;2\n", "line 2 has the label '1,000'"),
+        ("labels", "y.csv", ",cat\n20,dog\n30,cat\n", "line 1 has no id"),
+        ("edges", "e.csv", "0,1\n10,20\n20,30\n", "'0,1', is read as data.*header=true"),
         ("edges", "e.graphml", "<graphml/>", "not read as tables"),
     ],
 )

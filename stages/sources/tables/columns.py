@@ -19,14 +19,27 @@ class Chosen:
     ids: list[int]  # none if row i is node i
     values: list[int]
 
+    def __post_init__(self) -> None:
+        if not self.ids and self.table.partition_columns:
+            raise InputError(
+                f"{self.table.name} has no column of ids, and partitioning has reordered its rows. Save it "
+                f"with one, and name that in {self.table.setting}.id."
+            )
+
     @property
     def identity(self) -> dict[str, object]:
         return self.table.identity | {"ids": self.ids, "values": self.values}
 
 
-def require_rows(table: Table) -> None:
+def require_data(table: Table, needed: tuple[str, ...]) -> None:
+    """`needed` are the usual names of the columns that will be looked for."""
     if not table.sample:
         raise InputError(f"{table.name} has no rows of data. Check the file, and its `header` and `skip`.")
+    for name in table.partition_columns:
+        problem = f"{table.name}: column {words.show(name)} is only in the folders' names, and is not read."
+        if words.plain(name) in needed:
+            raise InputError(f"{problem} Save the table without partitioning by it.")
+        log.warning("%s", problem)
 
 
 def index_columns(table: Table) -> list[int]:
@@ -58,9 +71,10 @@ def id_column(table: Table, given: Column | None, taken: list[int], hints: list[
         return []
     indexes = [column for column in index_columns(table) if column in free]
     others = [column for column in free if column not in indexes]
-    if indexes and len(others) + len(taken) == 1:
-        return indexes[:1]
-    guess, rivals = _guess_ids(table, others, indexes)
+    lone = bool(indexes) and len(others) + len(taken) == 1
+    guess, rivals = ([], []) if lone else _guess_ids(table, others, indexes)
+    if not guess:  # reset_index() leaves the old index beside the new one
+        rivals += [column for column in indexes[1:] if table.cells(column) != table.cells(indexes[0])]
     if rivals:
         otherwise = f"{indexes[0]} if the index holds them" if indexes else "row if row i is node i"
         raise InputError(
@@ -78,7 +92,7 @@ def _guess_ids(table: Table, columns: list[int], indexes: list[int]) -> tuple[li
     def possible(among: list[int]) -> list[int]:
         return [column for column in among if _could_be_ids(table.cells(column))]
 
-    if indexed := [i for i in columns if [table.names[i]] == table.first.index]:
+    if indexed := [i for i in columns if [i] == table.named_index]:
         return indexed, []
     first = possible(columns[:1])
     called = possible([i for i in columns if re.search(r"[\W_](?i:id)$|[a-z]I[dD]$", table.names[i])])
@@ -112,7 +126,7 @@ def _node_ids(table: Table, given: Column | None, values: list[int], hints: list
 
 
 def label_columns(table: Table, file: LabelFile, hints: list[str]) -> Chosen:
-    require_rows(table)
+    require_data(table, (*words.IDS, *words.LABELS))
     wanted = file.columns or ([] if file.column is None else [file.column])
     values = [table.find(column, "column") for column in wanted]
     ids = _node_ids(table, file.id, values or table.called(words.LABELS), hints)
@@ -121,7 +135,7 @@ def label_columns(table: Table, file: LabelFile, hints: list[str]) -> Chosen:
 
 def split_columns(table: Table, file: NodeFile, hints: list[str]) -> Chosen:
     """One column of split names, or a column of 0 and 1 for each split."""
-    require_rows(table)
+    require_data(table, (*words.IDS, *words.SPLITS))
     if file.column is not None:
         values = [table.find(file.column, "column")]
     else:
@@ -179,7 +193,8 @@ def is_list(cell: str) -> bool:
 
 
 def is_list_column(table: Table, column: int) -> bool:
-    """Not `1,5` or `1 234`, which may be single numbers."""
+    """Not `1,5` or `1 234 567`, which may be single numbers."""
     cells = [cell for cell in table.cells(column)[:20] if cell]
-    plainly = any(cell.startswith(("[", "(")) or len(list_items(cell)) > 2 for cell in cells)
+    ungrouped = (cell for cell in cells if not re.fullmatch(words.GROUPED_NUMBER, cell))
+    plainly = any(cell.startswith(("[", "(")) or len(list_items(cell)) > 2 for cell in ungrouped)
     return plainly and all(map(is_list, cells))

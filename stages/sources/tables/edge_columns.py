@@ -4,11 +4,7 @@ import logging
 
 from hopstream.stages.sources.settings import EdgeFile
 from hopstream.stages.sources.tables import words
-from hopstream.stages.sources.tables.columns import (
-    Chosen,
-    index_columns,
-    require_rows,
-)
+from hopstream.stages.sources.tables.columns import Chosen, index_columns, require_data
 from hopstream.stages.sources.tables.table import Table
 from hopstream.stages.sources.tables.text import SPACES
 from hopstream.storage.errors import InputError
@@ -17,7 +13,7 @@ log = logging.getLogger("hopstream")
 
 
 def edge_columns(table: Table, file: EdgeFile) -> Chosen:
-    require_rows(table)
+    require_data(table, (*sum(words.ENDPOINTS, ()), *words.WEIGHTS))
     ignored = file.weight == "none" and not table.called(["none"])
     if file.weight is not None and not ignored:
         weights = [table.find(file.weight, "weight")]
@@ -28,6 +24,8 @@ def edge_columns(table: Table, file: EdgeFile) -> Chosen:
     }
     free = [i for i in table.columns if i not in (*weights, *given.values(), *index_columns(table))]
     free = _without_attributes(table, free, file)
+    if len(free) == 2:  # Parquet stores last the index that a frame shows first
+        free.sort(key=lambda column: column not in table.named_index)
     named = _named_endpoints(table, free if not given else [])
     ends = [given.get(key, named[side] if named else None) for side, key in enumerate(("source", "target"))]
     spare = len(free) > ends.count(None)

@@ -11,7 +11,7 @@ from hopstream.stages.sources.tables.columns import (
     index_columns,
     is_list,
     is_mask,
-    require_rows,
+    require_data,
 )
 from hopstream.stages.sources.tables.table import Table
 from hopstream.storage.errors import InputError
@@ -21,7 +21,7 @@ log = logging.getLogger("hopstream")
 
 def feature_columns(table: Table, file: FeatureFile, others: list[Chosen]) -> Chosen:
     """`others` are the labels and splits, whose columns must stay out wherever they appear."""
-    require_rows(table)
+    require_data(table, words.IDS)
     hints = [words.plain(other.table.names[i]) for other in others for i in other.ids if other.table.sample]
     secret = set(table.called([*words.LABELS, *words.SPLITS, *words.MASKS]))
     secret.update(i for i in table.columns if split_of(table.names[i]) and is_mask(table.cells(i)))
@@ -42,10 +42,8 @@ def feature_columns(table: Table, file: FeatureFile, others: list[Chosen]) -> Ch
             "feature. Take it out of source.features.columns."
         )
     if not values:
-        hidden = {*secret, *banned, *index_columns(table), *table.called([*hints, *words.IDS])} - {
-            *ids,
-            *excluded,
-        }
+        naming = {*index_columns(table), *table.named_index, *table.called([*hints, *words.IDS])}
+        hidden = (secret | banned | naming) - {*ids, *excluded}
         if hidden:
             log.info(
                 "%s: leaving out %s, as ids, labels or splits.", table.name, table.listed(sorted(hidden))

@@ -99,7 +99,8 @@ def _has_row_names(rows: list[Row], lines: list[str], first_line: int) -> bool:
     if len(rows) < 2 or len(rows[0][1]) + 1 != len(rows[1][1]) or is_value(rows[0][1][0]):
         return False
     header, row = (lines[min(line - first_line, len(lines) - 1)] for line, _ in rows[:2])
-    return header.count('"') == 2 * len(rows[0][1]) and row.startswith('"') and not row.endswith('"')
+    has_bare_cell = row.count('"') < 2 * len(rows[1][1])  # unlike a header below a title
+    return header.count('"') == 2 * len(rows[0][1]) and row.startswith('"') and has_bare_cell
 
 
 def _filled(cells: list[str]) -> int:
@@ -169,8 +170,10 @@ def _is_over_index(cells: list[str]) -> bool:
 
 def _judge_header(first: list[str], body: list[list[str]], known: bool, naming: list[bool]) -> bool | None:
     flags = bool(body) and all(row[0].lower() in ("true", "false") for row in body)
-    if _is_over_index(first) or (first == ["0"] and flags):  # pandas calls a nameless column 0
+    if first == ["0"] and flags:  # pandas calls a nameless column 0
         return True
+    if _is_over_index(first):  # or a row that has lost its id, if its words come again below
+        return first[1:] == ["0"] or not any(row[1:] == first[1:] for row in body)
     counted = first[1:] if not is_number(first[0]) else first
     if len(first) > 1 and counted == [str(number) for number in range(len(counted))]:
         # pandas' default column names, or a row that happens to count.

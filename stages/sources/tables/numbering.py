@@ -45,12 +45,14 @@ class Numbering:
         """Each batch with its (id columns, rows) node numbers: `ABSENT` for ids to be dropped."""
         rows = lacking = 0
         examples: dict[str, None] = {}
-        first = ""
+        first = advice = ""
         for batch, numbers in self._look_up(listing):
             rows += numbers.shape[1]
             if numbers.size and numbers.min() == ABSENT:
                 absent = np.argwhere(numbers.T == ABSENT)
                 lacking += int((numbers == ABSENT).any(axis=0).sum())
+                if listing.table and rows == numbers.shape[1] and absent[-1, 0] == 0:
+                    advice = listing.table.header_advice
                 first = first or batch.place(absent[0, 0])
                 for row, side in absent[: 100 if len(examples) < EXAMPLES else 0]:
                     examples[words.show(batch.ids[side][row])] = None
@@ -60,7 +62,7 @@ class Numbering:
             return
         problem = (
             f"{listing.name}: {lacking:,} of {rows:,} rows name a node that is not in {self.origin}, such as "
-            f"{', '.join(islice(examples, EXAMPLES))} (first at {first})."
+            f"{', '.join(islice(examples, EXAMPLES))} (first at {first}).{advice}"
         )
         if not all(map(str.isascii, examples)):
             problem += " Ids match byte for byte, so write accents in one Unicode form in every file."

@@ -30,16 +30,21 @@ def find_parts(path: Path) -> list[Path]:
     if (path / "_delta_log").is_dir():
         raise InputError(f"{path} is a Delta table, whose files include deleted rows. Export it as Parquet.")
     found = _files_under(path) if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))
-    parts = [part for part in found if part.is_file() and not part.name.startswith((".", "_"))]
+    parts: dict[Path, Path] = {}  # by real path, as a link such as `latest` leads to a part a second time
+    for part in sorted(found, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(part))):
+        # Spark keeps unfinished parts under _temporary.
+        hidden = any(name.startswith((".", "_")) and name not in path.parts for name in part.parts)
+        if part.is_file() and not hidden:
+            parts.setdefault(part.resolve(), part)
     if not parts:
         raise InputError(f"{path} does not exist or matches no file. Check the path.")
-    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(part)))
+    return list(parts.values())
 
 
 def _files_under(folder: Path) -> Iterator[Path]:
-    """Spark keeps partitions in subfolders, and unfinished ones under _temporary."""
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
+        here = Path(parent).resolve()
+        folders[:] = [name for name in folders if not here.is_relative_to(Path(parent, name).resolve())]
         yield from (Path(parent, name) for name in names)
 
 
@@ -104,6 +109,14 @@ class Table:
         first = words.show(",".join(self.sample[0]))
         return f" Its first row, {first}, is read as data: if that is a header, remove it or set header=true."
 
+    @cached_property
+    def partition_columns(self) -> list[str]:
+        """Columns that are in no part, but only in the names of folders such as `day=1`."""
+        depth = len(Path(os.path.commonpath(self.paths)).parts)
+        folders = {name for path in self.paths for name in path.parts[depth:-1] if "=" in name}
+        keys = {name.partition("=")[0] for name in folders}
+        return sorted(key for key in keys if not self.called([words.plain(key)]))
+
     @property
     def estimated_rows(self) -> int:
         total = sum(part["bytes"] for part in self.identity["parts"])
@@ -128,6 +141,11 @@ class Table:
     def called(self, names: Sequence[str]) -> list[int]:
         """The columns with one of these plain names, in the order of the names."""
         return [column for name in names for column in self._by_plain_name.get(name, ())]
+
+    @property
+    def named_index(self) -> list[int]:
+        """The columns that were the named index of a pandas frame."""
+        return [self.names.index(name) for name in self.first.index]
 
     @cached_property
     def _by_plain_name(self) -> dict[str, list[int]]:

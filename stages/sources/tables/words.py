@@ -5,7 +5,7 @@ import re
 from hopstream.stages.sources.splits import SPLIT_WORDS
 
 IDS = ("id", "nodeid", "node", "nodeidx", "vertex", "vertexid", "nid")
-ROW_INDEXES = ("unnamed0", "indexlevel0", "nulldaskindex", "index", "idx")
+ROW_INDEXES = ("unnamed0", "indexlevel0", "level0", "nulldaskindex", "index", "idx")
 _DIRECTIONS = (
     ("source", "target"),
     ("src", "dst"),
@@ -35,6 +35,8 @@ TRUE, FALSE = ("true", "yes"), ("false", "no")
 
 # What pandas and numpy.savetxt make of an integer that has passed through a float.
 WHOLE_FLOAT = r"-?(0|[1-9]\d*)[.,]0+|-?\d\.\d{16,}e\+\d\d"
+# With thousands separators, and perhaps an accountant's brackets.
+GROUPED_NUMBER = r"[-+(]?[1-9]\d{0,2}([\s,]\d{3})+([.,]\d+)?\)?"
 
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 _INTEGER = re.compile(r"-?\d+")
