@@ -11,6 +11,12 @@ class InputError(HopstreamError):
     """Bad settings or input. Exit status 2."""
 
 
+class BudgetError(InputError):
+    """The memory budget is below the bytes `needed`."""
+
+    needed: int
+
+
 class DamageError(HopstreamError):
     """A file that hopstream wrote is missing or no longer matches its checksum."""
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import BudgetError
 
 MIB = 1 << 20
 # The interpreter with NumPy and Numba loaded, while a kernel compiles.
@@ -46,12 +47,17 @@ class Runtime:
         return self.memory - held
 
 
-def too_little_memory(task: str, needed: int, budget: int) -> InputError:
-    enough = -(-needed // (16 * MIB)) * 16
-    return InputError(
+def too_little_memory(task: str, needed: int, budget: int) -> BudgetError:
+    error = BudgetError(
         f"resources.memory is {show_bytes(budget)}, but {task} needs {show_bytes(needed)}. "
-        f"Set resources.memory={enough}MiB or more."
+        f"Set resources.memory={enough_mib(needed)}MiB or more."
     )
+    error.needed = needed
+    return error
+
+
+def enough_mib(needed: float) -> int:
+    return math.ceil(needed / (16 * MIB)) * 16
 
 
 def resident_bytes() -> int:

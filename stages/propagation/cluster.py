@@ -7,6 +7,7 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -21,8 +22,8 @@ from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.bands import Hop, compute_bands
 from hopstream.stages.propagation.tiling import HopShape, Tiling, choose_gpu_tiling, choose_tiling, cut_bands
 from hopstream.storage import durable
-from hopstream.storage.errors import HopstreamError, InputError
-from hopstream.storage.runtime import Runtime, no_progress
+from hopstream.storage.errors import BudgetError, HopstreamError, InputError
+from hopstream.storage.runtime import Runtime, enough_mib, no_progress, show_bytes
 
 log = logging.getLogger("hopstream")
 
@@ -47,15 +48,43 @@ def connect(address: str) -> Client:
         ) from None
 
 
+@contextmanager
+def _session(address: str) -> Iterator[Client]:
+    with connect(address) as client:
+        try:
+            yield client
+        except Exception:
+            # Dask raises one of several errors, depending on the call that was under way.
+            if _answers(client):
+                raise
+            raise HopstreamError(
+                f"The Dask scheduler at {address} has stopped answering. Start it again, or leave out "
+                "resources.scheduler, and run again: finished bands stay."
+            ) from None
+
+
+def _answers(client: Client) -> bool:
+    try:
+        client.nthreads()
+    except Exception:
+        return False
+    return True
+
+
 def compute_on_cluster(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runtime) -> None:
     # Only a worker that sees this very folder can see a file that was made a moment ago.
     token = durable.temporary_name(hop.out.path / "visible")
     token.touch()
-    with connect(str(runtime.scheduler)) as client:
+    with _session(str(runtime.scheduler)) as client:
         for _ in range(ASKING_ATTEMPTS):
             remote = _worker_runtime(client, runtime)
-            if rooms := _ask_workers(client, token, remote, hop.rule, shape):
-                break
+            try:
+                if rooms := _ask_workers(client, token, remote, hop.rule, shape):
+                    break
+            except BudgetError as error:
+                raise (
+                    _too_small_a_worker(error, remote) if remote.memory < runtime.memory else error
+                ) from None
         else:
             raise HopstreamError(
                 f"The scheduler at {runtime.scheduler} cannot reach any of its workers. "
@@ -74,6 +103,14 @@ def compute_on_cluster(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: 
             for _ in _dispatch(client, deque(bands), arguments):
                 advance(1)
     hop.out.reload()
+
+
+def _too_small_a_worker(error: BudgetError, remote: Runtime) -> InputError:
+    return InputError(
+        f"The smallest Dask worker may use {show_bytes(remote.memory)}, {USABLE_SHARE_OF_LIMIT:.0%} of its "
+        f"limit, but a band needs {show_bytes(error.needed)}. Start each with a --memory-limit of "
+        f"{enough_mib(error.needed / USABLE_SHARE_OF_LIMIT)}MiB or more."
+    )
 
 
 def _workers(client: Client) -> dict[str, Any]:

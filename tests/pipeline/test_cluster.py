@@ -49,7 +49,7 @@ def dask(tmp_path_factory):
         processes += [subprocess.Popen(worker, **quiet) for _ in range(2)]
         with cluster.connect(address) as client:
             client.wait_for_workers(2, timeout=90)
-        yield address, processes[1:]
+        yield address, processes[1:], processes[0]
     finally:
         for process in processes:
             process.kill()
@@ -79,12 +79,12 @@ def test_a_worker_that_cannot_see_the_workdir_is_named(tmp_path, source, dask, m
 
 def test_each_worker_keeps_to_its_own_limit(tmp_path, source, dask, monkeypatch):
     monkeypatch.setattr(cluster, "USABLE_SHARE_OF_LIMIT", 0.125)
-    with pytest.raises(hopstream.InputError, match=r"128 MiB, but the Dask worker at"):
+    with pytest.raises(hopstream.InputError, match=r"may use 128 MiB.* --memory-limit of \d+MiB"):
         propagate(tmp_path / "run", source, None, {"scheduler": dask[0]})
 
 
 def test_a_killed_worker_changes_nothing(tmp_path, source, dask):
-    address, workers = dask
+    address, workers, _ = dask
 
     def kill_one_midway():
         wait_until(lambda: len(list(tmp_path.glob("dask/cache/hop-*"))) >= 3)
@@ -98,3 +98,19 @@ def test_a_killed_worker_changes_nothing(tmp_path, source, dask):
         assert workers[0].poll() is not None
         killer.join()
     assert same_bits(found, local) and hopstream.verify(tmp_path / "dask") == []
+
+
+def test_a_killed_scheduler_is_named_and_the_run_resumes_without_it(tmp_path, source, dask, monkeypatch):
+    """Last in the file, since it ends the shared cluster."""
+    address, _, scheduler = dask
+    real_wait = cluster.wait
+
+    def kill_then_wait(*arguments, **options):
+        scheduler.kill()
+        return real_wait(*arguments, **options)
+
+    monkeypatch.setattr(cluster, "wait", kill_then_wait)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 3)
+    with pytest.raises(hopstream.HopstreamError, match=f"scheduler at {address} has stopped answering"):
+        propagate(tmp_path / "run", source, None, {"scheduler": address})
+    assert same_bits(propagate(tmp_path / "run", source), propagate(tmp_path / "local", source))
