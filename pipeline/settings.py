@@ -1,9 +1,10 @@
 """All settings of a job. Each layer declares its own section."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field
+from pydantic import ByteSize, Field, field_validator
 
 from hopstream.stages.settings import MAX_HOPS, GraphSettings, PropagateSettings
 from hopstream.stages.sources.settings import Section, SourceSettings
@@ -20,15 +21,20 @@ class ResourceSettings(Section):
     threads: Literal["auto"] | Annotated[int, Field(ge=1, le=4096)] = Field(
         default="auto", description="Threads that compute; `auto`: the cores that this process may use."
     )
-    device: str = Field(
-        default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`."
-    )
+    device: str = Field(default="auto", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
     device_memory: Literal["auto"] | Size = Field(
         default="auto", description="GPU memory to use, such as 22GiB."
     )
     scheduler: str | None = Field(
         default=None, description="Address of a Dask scheduler whose workers compute the hops."
     )
+
+    @field_validator("device")
+    @classmethod
+    def _is_a_device(cls, name: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+            raise ValueError("'auto', 'cpu', 'cuda' or 'cuda:N'")
+        return name
 
 
 class TuneSettings(Section):
