@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hopstream.config import as_overrides
+from hopstream.estimates import Estimator, with_kept_rows_counted
 from hopstream.job import Job
 from hopstream.likeness import adopt_like
 from hopstream.meter import Meter
-from hopstream.planner import Estimator, Plan, with_kept_rows_counted
+from hopstream.planner import Plan
 from hopstream.recipes import Recipes
 from hopstream.settings import Settings
-from hopstream.stages.kernels.devices import require_device
 from hopstream.stages.sources.base import Dataset, Source
 from hopstream.stages.sources.choose import choose_source
 from hopstream.storage import durable
@@ -58,7 +58,6 @@ def run_job(settings: Settings, runtime: Runtime, until: str = "train") -> dict[
     settings, source = source_of(settings)
     workdir = Workdir(settings.workdir)
     with workdir.locked():
-        require_device(runtime)
         return repairing(workdir, lambda: _run_stages(settings, source, workdir, runtime, until))
 
 

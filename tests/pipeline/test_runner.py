@@ -296,8 +296,25 @@ def test_too_small_a_budget_is_refused_with_one_that_will_do(source, workdir):
 def test_too_little_disk_is_refused_before_any_work(source, workdir, monkeypatch):
     usage = shutil.disk_usage(".")
     monkeypatch.setattr(planner.shutil, "disk_usage", lambda folder: usage._replace(free=1000))
-    with pytest.raises(hopstream.InputError, match="more on the disk of"):
+    with pytest.raises(hopstream.InputError, match=r"more on the disk of .* set propagate\.dtype=float16"):
         propagate(workdir, source)
+    assert not (workdir / "graph").exists()
+    plan = hopstream.plan("papers100m", workdir=workdir, source={"root": workdir})
+    assert plan["refusal"].endswith("move workdir or source.root to a larger disk.")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"train": {"hops": 4}}, "train.hops is 4, but propagate.hops is 3"),
+        ({"train": {"model": "appnp"}, "propagate": {"keep": "splits"}}, "Set propagate.keep=all"),
+        ({"resources": {"device": "cuda:999"}}, "cuda:999 is not available"),
+    ],
+)
+def test_a_run_that_cannot_end_is_refused_before_any_work(source, workdir, settings, message):
+    assert message in hopstream.plan(workdir=workdir, source=source, **settings)["refusal"]
+    with pytest.raises(hopstream.InputError, match=message):
+        hopstream.run(workdir=workdir, source=source, **settings)
     assert not (workdir / "graph").exists()
 
 
