@@ -1,6 +1,6 @@
 """The hop store: a plain Zarr v3 group of sealed row arrays, published in one step."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -73,15 +73,16 @@ def publish(path: Path, members: Mapping[str, tuple[str, Artefact]], description
     """Replace the store at `path` by one of `members`, each a fingerprint and a sealed array."""
     if path.exists() and not HopStore.is_ours(path):
         raise InputError(f"{path} was not written by hopstream. Move it, or choose another workdir.")
-    staged = durable.temporary_name(path)
+    added, staged = _added_files(path, members), durable.temporary_name(path)
     for name, (_, array) in members.items():
         array.link_to(staged / name)
+    for file in added:
+        _carry_over(path / file, staged / file)
     for group in _groups(members):
-        _write_group(staged / group, {})
+        _write_group(staged / group, _added_attributes(path / group))
     listing = {name: mark for name, (mark, _) in members.items()}
-    _write_group(staged, {"hopstream": {"format": FORMAT, "members": listing, **description}})
-    if path.exists():
-        _carry_over_additions(path, staged)
+    ours = {"format": FORMAT, "members": listing, **description}
+    _write_group(staged, _added_attributes(path) | {"hopstream": ours})
     durable.swap_in(staged, path)
     return HopStore(path)
 
@@ -94,12 +95,31 @@ def _write_group(folder: Path, attributes: dict[str, Any]) -> None:
     durable.write_json(folder / METADATA, {"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
 
-def _carry_over_additions(old: Path, new: Path) -> None:
-    """Keep whatever the user has put into the store beside our members."""
-    for entry in old.iterdir():
-        ours = entry.name in (METADATA, "split", "labels", "node_id") or (entry / MANIFEST).exists()
-        if ours or (new / entry.name).exists():
-            continue
-        for file in entry.rglob("*") if entry.is_dir() else [entry]:
-            if file.is_file():
-                durable.link_or_copy(file, new / file.relative_to(old))
+def _added_attributes(path: Path) -> dict[str, Any]:
+    with suppress(DamageError), durable.parsing_json(path / METADATA) as metadata:
+        return {key: value for key, value in metadata["attributes"].items() if key != "hopstream"}
+    return {}
+
+
+def _added_files(path: Path, members: Collection[str]) -> set[Path]:
+    """What the user has put into the store beside our members, relative to it."""
+    try:
+        old = list(HopStore(path).members)
+    except DamageError:  # the listing is lost, so go by what members look like
+        old = [*members, *(str(file.parent.relative_to(path)) for file in path.rglob(MANIFEST))]
+    ours = {*map(Path, old), *(group / METADATA for group in _groups(old) | {Path()})}
+    files = (file.relative_to(path) for file in path.rglob("*") if file.is_file() or file.is_symlink())
+    added = {file for file in files if ours.isdisjoint((file, *file.parents))}
+    taken = added.union(*(file.parents for file in added))
+    if clash := next((name for name in members if Path(name) in taken), None):
+        raise InputError(f"{path / clash} was not written by hopstream, and would be overwritten. Rename it.")
+    # A group that no member needs stays for the user's arrays in it.
+    return added | {group / METADATA for group in _groups(old) & taken if (path / group / METADATA).exists()}
+
+
+def _carry_over(file: Path, target: Path) -> None:
+    if file.is_symlink():
+        durable.make_folder(target.parent)
+        target.symlink_to(file.readlink())
+    else:
+        durable.link_or_copy(file, target)

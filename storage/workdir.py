@@ -46,13 +46,8 @@ class Workdir:
     def locked(self) -> Iterator[None]:
         """Claim the folder, creating it if need be, and tidy up after an interrupted run."""
         self.state()  # refuses a stranger's or a newer workdir.json before anything is tidied away
-        if not (self.path / STATE).exists():
-            for name in OUR_NAMES:
-                if (self.path / name).exists():
-                    raise InputError(
-                        f"{self.path} is not a hopstream workdir, and its {name} would be overwritten. "
-                        "Set workdir to another folder."
-                    )
+        if not (self.path / STATE).exists() and (objection := self._objection()):
+            raise InputError(f"{self.path} {objection}. Set workdir to another folder.")
         durable.make_folder(self.path)
         lock = FileLock(self.path / ".lock")
         try:
@@ -72,6 +67,15 @@ class Workdir:
             yield
         finally:
             lock.release()
+
+    def _objection(self) -> str | None:
+        """Why the path cannot become a workdir."""
+        if self.path.is_file():
+            return "is a file"
+        if HopStore.is_ours(self.path):
+            return "is a store, not a workdir"
+        taken = next((name for name in OUR_NAMES if (self.path / name).exists()), None)
+        return taken and f"is not a hopstream workdir, and its {taken} would be overwritten"
 
     def busy(self) -> bool:
         try:

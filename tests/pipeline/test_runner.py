@@ -193,6 +193,35 @@ def test_files_we_did_not_make_are_left_alone(tmp_path, source, workdir):
     assert [path.read_text() for path in theirs] == ["mine"] * 3
 
 
+def test_what_the_user_adds_to_the_store_is_carried_over(source, workdir):
+    propagate(workdir, source, hops=2)
+    store = zarr.open_group(workdir / "hops.zarr", mode="a")
+    store["split/holdout"] = np.arange(3)
+    store.attrs["owner"] = store["split"].attrs["owner"] = "me"
+    shutil.copytree(workdir / "hops.zarr/hop_2", workdir / "hops.zarr/saved")
+    (workdir / "hops.zarr/linked").symlink_to("saved")
+    saved = store["saved"][:]
+    propagate(workdir, source | {"labels": None}, hops=1)
+    zarr.open_group(workdir / "hops.zarr", mode="a")["labels"] = np.arange(120)
+    propagate(workdir, source | {"labels": None}, hops=0)
+    with pytest.raises(hopstream.InputError, match=r"hops\.zarr/labels was not written by hopstream"):
+        propagate(workdir, source)
+    store = zarr.open_group(workdir / "hops.zarr", mode="r")
+    assert set(store) == {"hop_0", "node_id", "labels", "saved", "linked", "split"}
+    assert list(store["split"]) == ["holdout"] and store["split/holdout"][:].tolist() == [0, 1, 2]
+    assert store.attrs["owner"] == store["split"].attrs["owner"] == "me"
+    assert same_bits(store["saved"][:], saved) and store["labels"][-1] == 119
+
+
+@pytest.mark.parametrize(("name", "message"), [("hops.zarr", "is a store"), ("workdir.json", "is a file")])
+def test_a_store_or_a_file_is_no_workdir(source, workdir, name, message):
+    propagate(workdir, source, hops=0)
+    before = file_identities(workdir)
+    with pytest.raises(hopstream.InputError, match=message):
+        propagate(workdir / name, source)
+    assert file_identities(workdir) == before
+
+
 def test_default_splits_are_stratified(tmp_path, workdir):
     source = write_graph(tmp_path, nodes=300)
     propagate(workdir, source, hops=0)
