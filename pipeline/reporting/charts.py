@@ -35,6 +35,8 @@ MOST_MARKERS = 30
 MOST_TICKS = 12
 MOST_CURVE_POINTS = 400
 MOST_CURVES = 10
+# So that a margin of next to nothing does not fill its chart.
+LEAST_MARGIN_SPAN = 0.05
 Arguments = ParamSpec("Arguments")
 
 
@@ -105,6 +107,7 @@ def spread(
     name: str,
     pruned: Sequence[int] = (),
     limits: tuple[float, float] | None = None,
+    percent: bool = False,
 ) -> None:
     # A single hop would give bands without width.
     at = hops if len(hops) > 1 else [hops[0] - 0.1, hops[0] + 0.1]
@@ -119,6 +122,8 @@ def spread(
         axes.set_ylim(limits)
     elif percentiles.min() > 0 and percentiles.max() > 100 * percentiles.min():
         _log_axis(axes)
+    if percent:
+        axes.yaxis.set_major_formatter(_percent)
 
 
 @chart
@@ -147,14 +152,18 @@ def first_hops(axes: Axes, counts: np.ndarray) -> None:
 @chart
 def margins(axes: Axes, by_hop: dict[int, float | None], plain: float, last: int) -> None:
     values = np.array(list(by_hop.values()), float)
-    if by_hop:
+    if not np.isnan(values).all():
         axes.plot(list(by_hop), values, color=BLUE, marker="o", label="with attention")
     axes.axhline(plain, color=ORANGE, linestyle="--", label="without attention")
     axes.axhline(0, color=GREY, linewidth=0.6)
     _count_axis(axes, "Hop", 1, last)
-    if by_hop and (np.abs(values) > 100).any():
+    if (np.abs(values) > 100).any():
         axes.set_yscale("symlog")
         axes.yaxis.set_major_formatter("{x:g}")
+    else:
+        low, high = axes.get_ylim()
+        axes.set_ylim(low, max(high, low + LEAST_MARGIN_SPAN))
+        axes.yaxis.set_major_formatter(_percent)
     axes.set_ylabel("Margin")
 
 

@@ -114,13 +114,28 @@ def judge_margin(agreement: Agreement) -> Finding | None:
         title = f"Attention favours edges {'within a class' if gain > 1 else 'between classes'}"
     return Finding(
         title,
-        f"In hop 1, edges within a class weigh on average {1 + first:.4g} times as much as edges between "
-        f"classes; without attention, {1 + plain:.4g} times. That ratio less 1 is the Edge Weight Margin.",
+        f"In hop 1 the mean edge within a class weighs {_against(first)} the mean edge between classes: "
+        f"that is the Edge Weight Margin. Without attention it would weigh {_against(plain)} that edge.",
     )
 
 
-def judge_gate(temperature: float | None, statistics: HopStatistics) -> Finding | None:
-    if statistics.gates is None:
+def _against(margin: float) -> str:
+    if abs(margin) < 0.0005:
+        return "the same as"
+    if margin >= 1:
+        return f"{1 + margin:.3g} times as much as"
+    return f"{abs(margin):.1%} {'more' if margin > 0 else 'less'} than"
+
+
+def _hears_only_itself(attention: Attention | None) -> bool:
+    """Such a node points the same way as before, which says nothing about T or depth."""
+    return attention is not None and attention.factors[0, 2] < IGNORED_BELOW
+
+
+def judge_gate(
+    temperature: float | None, statistics: HopStatistics, attention: Attention | None
+) -> Finding | None:
+    if statistics.gates is None or _hears_only_itself(attention):
         return None
     low, high = statistics.gates[:, 0].min(), statistics.gates[:, -1].max()
     text = (
@@ -136,8 +151,7 @@ def judge_gate(temperature: float | None, statistics: HopStatistics) -> Finding 
 
 
 def judge_depth(statistics: HopStatistics, attention: Attention | None) -> Finding | None:
-    # A node that hears only itself points the same way as before, which says nothing about depth.
-    if attention and attention.factors[0, 2] < IGNORED_BELOW:
+    if _hears_only_itself(attention):
         return None
     counts = statistics.first_over_smoothed
     shares = np.cumsum(counts[:-1]) / counts.sum()

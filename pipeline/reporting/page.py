@@ -92,10 +92,11 @@ class Contents:
         if self.subject.hops:
             with self._part("edges"):
                 attention, agreement = study_edges(self.subject)
+        temperature = self.subject.propagation.get("temperature")
         found = (
             attention and findings.judge_sigma(self.subject.description, attention),
             agreement and findings.judge_margin(agreement),
-            statistics and findings.judge_gate(self.subject.propagation.get("temperature"), statistics),
+            statistics and findings.judge_gate(temperature, statistics, attention),
             statistics and findings.judge_depth(statistics, attention),
         )
         return {
@@ -140,6 +141,8 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, float):
+            yield prefix + key, f"{value:g}"
         elif value is not None:
             yield prefix + key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
@@ -159,7 +162,6 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.globals["charts"] = charts

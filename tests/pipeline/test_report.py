@@ -10,7 +10,7 @@ import pytest
 import zarr
 
 import hopstream
-from hopstream.reporting import charts, edges, models, page
+from hopstream.reporting import charts, edges, findings, models, page
 from hopstream.reporting.hops import hop_statistics
 from hopstream.reporting.subject import find_subject
 from hopstream.stages.propagation import hop as hop_module
@@ -90,6 +90,7 @@ def test_a_whole_page_is_drawn_and_keeps_text_as_text(trained):
     report = Page(trained)
     assert report.tags["svg"] == 9 and report.tags["text"] > 50 and not report.tags["b"]
     assert all(name in report for name in [*NAMES, "<b>&$x", "propagate.sigma 1.5", "all 240 nodes"])
+    assert re.search(r"train.weight_decay 0\.0*\d{1,6} ", report.text)
     assert "not finished" not in report and "tells near neighbours from far ones" in report
     assert "Attention favours edges within a class" in report and "T = 10 gates all nodes about" in report
     stages = {row[0]: row for row in report.rows if row}
@@ -148,6 +149,9 @@ def test_gates_follow_from_the_cosines(tmp_path):
 def test_extreme_sigmas_are_drawn_and_named_and_the_remedy_works(tmp_path, sigma, words):
     report = Page(run(tmp_path, sigma=sigma))
     assert f"σ = {sigma} {words}" in report
+    ignored = sigma < 1
+    assert ("round to 0. It uses" in report) == ignored
+    assert all((part in report) != ignored for part in ("T = 10 gates", "with attention"))
     for remedy in re.search(r"propagate.sigma from (\S+) to (\S+),", report.text).groups():
         workdir = Workdir(run(tmp_path, sigma=float(remedy)))
         assert 0.3 < edges.study_edges(find_subject(workdir, None))[0].factors[0, 2] < 0.9
@@ -265,6 +269,14 @@ def test_a_busy_workdir_is_refused_and_an_empty_one_is_not(tmp_path):
         hopstream.report(tmp_path)
     assert not (tmp_path / "report.html").exists()
     assert "no finished graph" in Page(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("margin", "words"),
+    [(1e-4, "the same as"), (0.115, "11.5% more than"), (-0.2, "20.0% less than"), (4, "5 times as much as")],
+)
+def test_margins_in_words(margin, words):
+    assert findings._against(margin) == words
 
 
 def test_urls_lose_their_secrets():
