@@ -1,5 +1,7 @@
 """`status`, `verify` and `clean`."""
 
+import os
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,7 @@ def workdir_status(workdir: Workdir) -> dict[str, Any]:
         if busy and stage["name"] == state.get("running"):
             stage["state"] = "running"
     store = workdir.store()
-    damaged = {str(error.path) for error in store.damage()} if store and not busy else set()
+    damaged = set() if busy else {str(error.path) for error in _evident_damage(workdir.store_path)}
     return {
         "workdir": str(workdir.path),
         "running": busy,
@@ -33,6 +35,13 @@ def workdir_status(workdir: Workdir) -> dict[str, Any]:
         "store": store and str(store.path),
         "models": sorted(path.name for path in workdir.models.glob("[!.]*")),
     }
+
+
+def _evident_damage(store_path: Path) -> list[DamageError]:
+    try:
+        return HopStore(store_path).damage() if HopStore.is_ours(store_path) else []
+    except DamageError as error:
+        return [error]
 
 
 def _stages(workdir: Workdir, state: dict[str, Any]) -> list[dict[str, str]]:
@@ -45,7 +54,9 @@ def _stages(workdir: Workdir, state: dict[str, Any]) -> list[dict[str, str]]:
     except InputError as error:
         return [entry("source", "unavailable", str(error))]
     if dataset is None:
-        reason = "the input has changed, or is still to be read, as tables are after `hopstream clean`"
+        reason = (
+            "the input has changed or moved, or is still to be read, as tables are after `hopstream clean`"
+        )
         return [entry("source", "out of date", reason)]
     recipes, begun = Recipes(settings, dataset, workdir), state.get("recipes", {})
     finished = recipes.finished()
@@ -77,10 +88,11 @@ def find_damage(path: Path, progress: Progress) -> list[DamageError]:
     if not is_workdir and not (path.parent / STATE).is_file():
         return _check(path, [], progress)
     workdir = Workdir(path if is_workdir else path.parent)
-    with workdir.locked():
+    writable = os.access(workdir.path, os.W_OK)
+    with workdir.locked() if writable else nullcontext():
         others = [*workdir.artefact_folders(), *workdir.models.glob("[!.]*")] if is_workdir else []
         damage = _check(workdir.store_path if is_workdir else path, others, progress)
-        if damage:
+        if damage and writable:
             workdir.flag_damage(damage)
     return damage
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -98,16 +98,21 @@ def remove_folder(folder: Path) -> None:
     if folder.exists():
         doomed = temporary_name(folder)
         folder.rename(doomed)
-        shutil.rmtree(doomed)
+        _remove(doomed)
 
 
 def remove_partials(folder: Path) -> None:
     """Delete what interrupted writers left directly in `folder`."""
     for path in folder.glob(f".*.{'[0-9a-f]' * 12}{PARTIAL_SUFFIX}"):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    """What a link points to is not ours to delete."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def link_or_copy(source: Path, target: Path) -> None:
@@ -134,7 +139,8 @@ def finish_swap(final: Path) -> None:
             final.rename(doomed)
         _incoming(final).rename(final)
         sync_folder(final.parent)
-        shutil.rmtree(doomed, ignore_errors=True)
+        with suppress(OSError):  # on NFS, a reader's open files cannot be deleted yet
+            _remove(doomed)
 
 
 def _incoming(final: Path) -> Path:

@@ -1,5 +1,6 @@
 """The folder of one job: its lock, its results and its cache of artefacts named by fingerprint."""
 
+import fcntl
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +21,7 @@ log = logging.getLogger("hopstream")
 
 FORMAT = 1
 STATE = "workdir.json"
+LOCK = ".lock"
 OUR_NAMES = ("hops.zarr", "graph", "cache", "scratch", "arrays", "models", "metrics.json", "report.html")
 ARTEFACT_NAME = re.compile(r".+-[0-9a-f]{16}")
 
@@ -48,8 +50,13 @@ class Workdir:
         self.state()  # refuses a stranger's or a newer workdir.json before anything is tidied away
         if not (self.path / STATE).exists() and (objection := self._objection()):
             raise InputError(f"{self.path} {objection}. Set workdir to another folder.")
+        if self.scratch.is_symlink():
+            raise InputError(
+                f"{self.scratch} is a link, but each run deletes that folder. Remove the link; "
+                "to use another disk, move the whole workdir."
+            )
         durable.make_folder(self.path)
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(self.path / LOCK)
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -78,11 +85,13 @@ class Workdir:
         return taken and f"is not a hopstream workdir, and its {taken} would be overwritten"
 
     def busy(self) -> bool:
+        """Writes nothing, so that someone else's workdir can be looked at."""
         try:
-            with FileLock(self.path / ".lock", blocking=False):
-                return False
-        except Timeout:
+            with suppress(FileNotFoundError), (self.path / LOCK).open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
             return True
+        return False
 
     def state(self) -> dict[str, Any]:
         if not (self.path / STATE).exists():

@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -219,6 +220,29 @@ def test_a_store_or_a_file_is_no_workdir(source, workdir, name, message):
     before = file_identities(workdir)
     with pytest.raises(hopstream.InputError, match=message):
         propagate(workdir / name, source)
+    assert file_identities(workdir) == before
+
+
+def test_links_in_the_workdir_are_never_followed_to_delete(tmp_path, source, workdir):
+    first = propagate(workdir, source, hops=1)
+    (tmp_path / "elsewhere").mkdir()
+    (workdir / "hops.zarr").symlink_to((workdir / "hops.zarr").rename(tmp_path / "elsewhere/hops.zarr"))
+    assert len(propagate(workdir, source, hops=2)) == 3
+    hopstream.clean(workdir)
+    (workdir / "scratch").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(hopstream.InputError, match="scratch is a link"):
+        propagate(workdir, source)
+    assert same_bits(read_hops(tmp_path / "elsewhere"), first) and not list(workdir.glob(".*.partial"))
+
+
+def test_status_and_verify_report_on_a_read_only_workdir(source, workdir, monkeypatch):
+    propagate(workdir, source, hops=1)
+    (workdir / ".lock").unlink(missing_ok=True)
+    (lost := workdir / "hops.zarr/zarr.json").unlink()
+    before = file_identities(workdir)
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)  # permissions do not bind root
+    assert hopstream.status(workdir)["damaged"] == [str(lost)]
+    assert hopstream.verify(workdir) == [lost]
     assert file_identities(workdir) == before
 
 
