@@ -114,8 +114,10 @@ class BandWorker:
         too_large |= ~np.isfinite(band.measures[:, interface.COSINE_WITH_PREVIOUS])
         if too_large.any():
             wider = "Set propagate.dtype=float32, set" if band.out.dtype == np.float16 else "Set"
+            # A pruned hop numbers its rows in its own way, which would point to the wrong node.
+            row = f"Row {start + int(too_large.argmax()):,}" if self.hop.own is self.hop.source else "A row"
             raise InputError(
-                f"Row {start + int(too_large.argmax()):,} of {self.hop.title} grows too large for "
+                f"{row} of {self.hop.title} grows too large for "
                 f"{band.out.dtype}. {wider} propagate.normalize=l2, or scale the features down."
             )
 

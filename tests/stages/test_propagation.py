@@ -161,6 +161,9 @@ def test_a_hop_that_outgrows_float16_is_refused(tmp_path):
     source = save(tmp_path, edges=edges, features=np.full((50, 2), 60000.0))
     with pytest.raises(hopstream.InputError, match=r"Row 0 of hop 1 grows too large for float16.*float32"):
         propagate(tmp_path / "run", source, method="plain", dtype="float16")
+    source = save(tmp_path, edges=49 - edges, features=np.full((5000, 2), 60000.0), keep=np.array([49]))
+    with pytest.raises(hopstream.InputError, match="A row of hop 1 grows"):
+        propagate(tmp_path / "run", source, hops=1, keep=source.pop("keep"), method="plain", dtype="float16")
 
 
 def test_statistics_describe_the_hop(tmp_path):
