@@ -20,6 +20,7 @@ from hopstream.storage.workdir import Workdir
 # Stands for the folder of saved arrays until the workdir is known.
 UNPLACED = Path("/<in memory>")
 FILE_SETTINGS = r"source\.(edges|features|labels|splits(\.(train|valid|test))?)|propagate\.keep"
+LIST_SETTINGS = ("columns", "exclude", "unknown", "shape")
 PYG_SPLITS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
 
 
@@ -41,6 +42,8 @@ class Arrays:
             raise InputError(f"{setting} is a {type(value).__name__}. Give a path, or a NumPy array.")
         if not (scipy.sparse.issparse(value) or (hasattr(value, "__array__") and getattr(value, "ndim", 1))):
             return value
+        if setting.endswith(LIST_SETTINGS):  # such as a slice of a frame's columns
+            return np.asarray(value).tolist()
         value, suffix, parts = _saveable(value, setting)
         digest = xxhash.xxh3_64(f"{value.dtype}{value.shape}".encode())
         for part in parts:

@@ -10,7 +10,8 @@ from hopstream.stages.sources.base import Edges, Rows
 from hopstream.stages.sources.blocks import Cache, StoredIds
 from hopstream.stages.sources.inputs import Inputs, JsonLists, name_of
 from hopstream.stages.sources.matrices import require_within_limits
-from hopstream.stages.sources.tables.columns import Chosen
+from hopstream.stages.sources.tables import words
+from hopstream.stages.sources.tables.columns import Chosen, called_like_ids
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
@@ -74,10 +75,8 @@ def find_nodes(
             f for f in annotations if isinstance(f, Chosen) and f.ids
         ]
     advice = "" if rows is None else f"The rows have no ids, so the nodes are 0 to {rows - 1:,}. "
-    if isinstance(features, Chosen) and features.ids and settings.features and settings.features.id is None:
-        advice = (
-            f"Its ids were taken from column {features.table.listed(features.ids)} (source.features.id). "
-        )
+    if isinstance(features, Chosen) and features.ids:
+        advice = _id_advice(features)
     if rows is not None:
         require_within_limits(origin, rows, 1)
         if not named:
@@ -94,6 +93,17 @@ def find_nodes(
         collect_ids(listings, always_text, artefact.path, cache.workdir.scratch, runtime)
     array = RowArray(artefact.path)
     return Nodes(len(array), None if array.info["counts"] else StoredIds(array, origin), origin, advice)
+
+
+def _id_advice(features: Chosen) -> str:
+    """For ids that the features lack, which the wrong id column there would explain."""
+    table = features.table
+    likely = {*called_like_ids(table, table.columns), *table.called(words.IDS)}
+    rivals = sorted(likely - set(features.ids))
+    hint = f", but {table.listed(rivals)} may hold them" if rivals else ""
+    return (
+        f"The features' ids were taken from column {table.listed(features.ids)}{hint} (source.features.id). "
+    )
 
 
 def _ids_identity(opened: Any) -> Any:

@@ -117,3 +117,12 @@ def test_the_lent_graph_matches_the_reference(tmp_path, arrays):
 
 def test_every_public_name_resolves():
     assert all(callable(getattr(hopstream, name)) for name in hopstream.__all__)
+
+
+def test_a_frames_columns_choose_the_features(tmp_path):
+    import pandas as pd
+
+    frame = pd.DataFrame({"a": [0.5, 1.5], "b": [2.5, 3.5], "c": [4.5, 5.5]})
+    source = {"edges": np.array([[0, 1]]), "features": {"path": frame, "columns": frame.columns[1:]}}
+    hopstream.run(source=source, workdir=tmp_path / "run", propagate={"hops": 0, "method": "plain"})
+    assert hopstream.open_hop(tmp_path / "run", 0).compute().tolist() == [[2.5, 4.5], [3.5, 5.5]]

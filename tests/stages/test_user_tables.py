@@ -81,6 +81,8 @@ def test_edge_files_as_people_save_them(graph, contents):
         ({"labels": "id,label\n10,1\n20,0.5\n"}, "line 3.*no class"),
         ({"labels": "id,label\n10,café\n".encode("cp1252")}, "line 2 is not UTF-8"),
         ({"labels": "id,label,other\n1,a,10\n2,b,20\n"}, "source.labels.id=other"),
+        ({"features": "id,new_id,a\n7,10,1\n8,20,1\n9,30,1\n"}, "from column 'id', but 'new_id' may hold"),
+        ({"splits": "id,split\n10,\n20,\n"}, "puts no node in a split"),
         ({"splits": "id,split\n10,train\n20,trian\n"}, "line 3: 'trian' is not a split"),
     ],
 )

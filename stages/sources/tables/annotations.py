@@ -151,3 +151,7 @@ def read_split_table(roles: np.ndarray, chosen: Chosen, numbering: Numbering, al
         return np.array(known, np.int8)[indices]
 
     fill(roles, word_listing(chosen, always_text), numbering, not chosen.ids, named, TWO_SPLITS)
+    if roles.max() == NO_SPLIT:
+        raise InputError(
+            f"{chosen.table.name} puts no node in a split. Check source.splits.column, or give no splits."
+        )

@@ -86,6 +86,12 @@ def id_column(table: Table, given: Column | None, taken: list[int], hints: list[
     return guess or indexes[:1]
 
 
+def called_like_ids(table: Table, columns: list[int]) -> list[int]:
+    """Those such as user_id or userId whose values could be ids."""
+    called = [i for i in columns if re.search(r"[\W_](?i:id)$|[a-z]I[dD]$", table.names[i])]
+    return [column for column in called if _could_be_ids(table.cells(column))]
+
+
 def _guess_ids(table: Table, columns: list[int], indexes: list[int]) -> tuple[list[int], list[int]]:
     """The likeliest of these columns if there is one, and those that leave a doubt."""
 
@@ -95,7 +101,7 @@ def _guess_ids(table: Table, columns: list[int], indexes: list[int]) -> tuple[li
     if indexed := [i for i in columns if [i] == table.named_index]:
         return indexed, []
     first = possible(columns[:1])
-    called = possible([i for i in columns if re.search(r"[\W_](?i:id)$|[a-z]I[dD]$", table.names[i])])
+    called = called_like_ids(table, columns)
     if first and first[0] in called:
         return first, []
     if first and (not indexes or words.plain(table.names[first[0]]).endswith("name")):
