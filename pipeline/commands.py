@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from hopstream.resources import make_runtime
 from hopstream.runner import make_plan, source_of
 from hopstream.settings import Settings
@@ -12,7 +14,7 @@ from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import STATE, Workdir
 from hopstream.training.needs import needs_graph
 from hopstream.training.settings import TrainSettings
-from hopstream.training.stores import locate, open_store
+from hopstream.training.stores import locate, open_store, require_outside
 
 if TYPE_CHECKING:
     from hopstream.training.graph_access import GraphAccess
@@ -36,6 +38,7 @@ def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str
 
     store = locate(store)
     workdir = Workdir(settings.workdir)
+    require_outside(workdir.path, [store, *settings.train.extra_stores], "Set workdir to another folder.")
     with workdir.locked():
         targets = _given_targets(store, settings, workdir, runtime)
         graph = lend_graph(store, settings.train, workdir, runtime)
@@ -48,10 +51,9 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
     if settings.source.labels is None and settings.source.splits is None:
         return Targets(seed=settings.source.seed)
     from hopstream.stages.sources.additions import targets_for_store
-    from hopstream.training.matrices import read_all
 
     opened = open_store(store, settings.train.arrays, settings.train.hop_axis)
-    node_ids = None if opened.node_ids is None else read_all(opened.node_ids)
+    node_ids = None if opened.node_ids is None else opened.ids(np.arange(opened.rows))
     given = targets_for_store(settings.source, opened.rows, node_ids, workdir, runtime)
     return Targets(*given, seed=settings.source.seed)
 

@@ -18,6 +18,7 @@ FORMAT = 1
 SUFFIXES = (".csv", ".parquet", ".zarr")
 ZARR_MARK = "hopstream_predictions"
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
+FIRST_COLUMNS = re.compile(rb'node_id,"?prediction')
 CSV_CELLS = 1 << 16
 
 
@@ -33,11 +34,29 @@ class Predictions:
 def check_output(output: Path) -> None:
     if output.suffix.lower() not in SUFFIXES:
         raise InputError(f"{output} has no known format. End its name in {', '.join(SUFFIXES)}.")
-    metadata = output / "zarr.json"
-    ours = metadata.is_file() and ZARR_MARK in durable.read_json(metadata).get("attributes", {})
-    is_zarr = output.suffix.lower() == ".zarr"
-    if output.exists() and (is_zarr or output.is_dir()) and not (is_zarr and ours):
+    if output.exists() and not _replaceable(output):
         raise InputError(f"{output} exists and does not hold predictions. Choose another output.")
+
+
+def _replaceable(output: Path) -> bool:
+    """Earlier predictions or an empty file, so that a slip of the hand costs no input."""
+    if output.suffix.lower() == ".zarr":
+        metadata = output / "zarr.json"
+        return metadata.is_file() and ZARR_MARK in durable.read_json(metadata).get("attributes", {})
+    if not output.is_file():
+        return False
+    if not output.stat().st_size:
+        return True
+    if output.suffix.lower() == ".csv":
+        with output.open("rb") as file:
+            return FIRST_COLUMNS.match(file.read(32)) is not None
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        return FIRST_COLUMNS.match(",".join(pq.read_schema(output).names).encode()) is not None
+    except pa.ArrowInvalid:
+        return False
 
 
 def export(predictions: Predictions, output: Path) -> None:
@@ -56,9 +75,9 @@ def _columns(batch: dict[str, np.ndarray], class_names: list[str] | None) -> dic
     return columns | ({"embedding": batch["embedding"]} if "embedding" in batch else {})
 
 
-def _cells(values: np.ndarray) -> list[Any]:
+def _cells(values: np.ndarray, exact: bool) -> list[Any]:
     if values.dtype.kind == "f":
-        return [f"{value:.7g}" for value in values.tolist()]
+        return [f"{value:{'' if exact else '.7g'}}" for value in values.tolist()]
     if values.dtype.kind in "iub":
         return values.tolist()
     # A leading apostrophe keeps a spreadsheet from running the text as a formula.
@@ -77,9 +96,8 @@ def _csv(predictions: Predictions, output: Path) -> None:
                 writer = csv.writer(text)
                 if index == first == 0:
                     writer.writerow(columns)
-                writer.writerows(
-                    zip(*(_cells(v[first : first + size]) for v in columns.values()), strict=True)
-                )
+                cells = (_cells(v[first : first + size], name == "node_id") for name, v in columns.items())
+                writer.writerows(zip(*cells, strict=True))
                 file.write(text.getvalue().encode())
 
 
@@ -90,7 +108,7 @@ def _parquet(predictions: Predictions, output: Path) -> None:
     def column(values: np.ndarray) -> Any:
         if values.ndim == 2:
             return pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
-        return pa.array(values.tolist() if values.dtype.kind in "TU" else values)
+        return pa.array(values.tolist() if values.dtype.kind == "T" else values)
 
     tables = (
         pa.table({name: column(values) for name, values in _columns(batch, predictions.class_names).items()})
@@ -112,7 +130,7 @@ def _zarr(predictions: Predictions, output: Path) -> None:
         group, arrays = zarr.create_group(staged, attributes=attributes), {}
         for batch in predictions.batches:
             for name, values in batch.items():
-                text = values.dtype.kind in "OSTU"
+                text = values.dtype.kind == "T"
                 if name not in arrays:
                     arrays[name] = group.create_array(
                         name,
@@ -124,7 +142,7 @@ def _zarr(predictions: Predictions, output: Path) -> None:
                         ],
                         config={"write_empty_chunks": True},
                     )
-                arrays[name][start : start + len(values)] = values.astype("T") if text else values
+                arrays[name][start : start + len(values)] = values
             start += len(batch["node_id"])
         for path in staged.rglob("*"):
             durable.sync_folder(path)  # fsync works alike on files

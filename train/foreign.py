@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import posixpath
 import re
 from collections import defaultdict
 from functools import cached_property
@@ -43,6 +44,8 @@ class ZarrMatrix:
         self.shape = tuple(size for axis, size in enumerate(array.shape) if not hop or axis != hop[0])
         self.dtype: np.dtype = array.dtype
         self.attributes: dict[str, Any] = dict(array.attrs)
+        if self.attributes.keys() & {"scale_factor", "add_offset"}:
+            raise InputError(f"{name} is packed with scale_factor or add_offset. Save it without them.")
         unit = math.prod(array.shards or array.chunks) * array.dtype.itemsize
         self.concurrency = max(1, min(8, DECODING_BYTES // max(1, unit)))
         self.reader_memory = 3 * unit * self.concurrency  # as stored, decoded, and selected from
@@ -60,9 +63,11 @@ class ZarrMatrix:
         if self.url.startswith(("http://", "https://")):  # which cannot be listed
             ends = self.take(np.unique([0, self.shape[0] - 1])).tolist() if self.shape[0] else []
             return fingerprint([*marks, self.url, repr(ends)])
-        system, root = fsspec.url_to_fs(self.url)
+        # In a chained URL, such as an archive's, the member's path does not come last.
+        system, folder = fsspec.url_to_fs(self.url.removesuffix(f"/{self.array.path}"))
+        root = posixpath.join(folder, self.array.path)
         listing = sorted(system.find(root, detail=True).items())
-        stamps = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
+        stamps = ("size", "mtime", "ETag", "etag", "LastModified", "updated", "CRC")
         files = [[path.removeprefix(root), *(str(info.get(key)) for key in stamps)] for path, info in listing]
         return fingerprint([*marks, files])
 
@@ -132,8 +137,8 @@ def _open_group(root: Any, location: str, arrays: list[str], hop_axis: int | Non
                 return ZarrMatrix(array, f"{location}/{name}")
         return None
 
-    hops = []
-    for name in arrays or _hop_names(root, location):
+    hops, names = [], arrays or _hop_names(root, location)
+    for name in names:
         if not isinstance(array := root.get(name), zarr.Array):
             raise InputError(f"{location} has no array named {name}. Correct train.arrays.")
         hops += _hops_of(array, f"{location}/{name}", hop_axis)
@@ -146,7 +151,7 @@ def _open_group(root: Any, location: str, arrays: list[str], hop_axis: int | Non
         _checked(hops),
         first(*LABEL_NAMES),
         {name: rows for name, rows in splits.items() if rows is not None},
-        first(*ID_NAMES),
+        first(*ID_NAMES, *_row_dimension(root[names[0]], hop_axis)),
         {},
         {},
     )
@@ -179,15 +184,15 @@ def _open_own_remote(root: Any, location: str) -> Store:
 
 def _hop_names(root: Any, location: str) -> list[str]:
     """The one family of arrays whose names differ only in a number, in numeric order: x, x1, x2, x10."""
-    families = defaultdict(list)
+    families, shapes = defaultdict(list), {}
     for name, array in root.arrays():
         if array.ndim in (2, 3) and not NOT_HOPS.fullmatch(name):
             families[re.sub(r"[_-]?\d+", "", name)].append(name)
+            shapes[name] = array.shape
     likely = [names for names in families.values() if len(names) > 1] or list(families.values())
-    if len(likely) != 1:
-        found = (
-            ", ".join(sorted(name for names in families.values() for name in names)) or "none can be listed"
-        )
+    # Beside x1 and x2, an array of their shape may well be hop 0.
+    if len(likely) != 1 or any(shapes[name] == shapes[likely[0][0]] for name in shapes.keys() - likely[0]):
+        found = ", ".join(sorted(shapes)) or "none can be listed at its top level"
         raise InputError(
             f"It is unclear which arrays of {location} are the hops ({found}). "
             "Name them, hop 0 first, as in train.arrays=[x0,x1]."
@@ -220,11 +225,23 @@ def _absent_files(array: Any) -> int:
     return max(0, expected - sum(path.is_file() and path.stat().st_size > 0 for path in files))
 
 
+def _dimensions(array: Any) -> list[str]:
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS", ())
+    return [str(name) for name in names]
+
+
+def _row_dimension(array: Any, hop_axis: int | None) -> list[str]:
+    """Its name, if it has one. Under that name xarray keeps the rows' coordinate."""
+    names = _dimensions(array)
+    if len(names) == 3:
+        del names[_hop_axis(array, array.path) if hop_axis is None else hop_axis]
+    return names[:1]
+
+
 def _hop_axis(array: Any, name: str) -> int:
     """The dimension named as hops, or else the shortest if that is one of the first two."""
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS", ())
-    for axis, dimension in enumerate(names):
-        if str(dimension).lower() in HOP_DIMENSIONS:
+    for axis, dimension in enumerate(_dimensions(array)):
+        if dimension.lower() in HOP_DIMENSIONS:
             return axis
     shortest = min(array.shape)
     if array.shape.count(shortest) > 1 or array.shape[2] == shortest:

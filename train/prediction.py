@@ -17,7 +17,7 @@ from hopstream.training.inputs import Inputs, piece_rows
 from hopstream.training.matrices import RowFunction, spans
 from hopstream.training.problem import how_made, require_graph
 from hopstream.training.settings import TrainSettings
-from hopstream.training.stores import Store, locate, open_store
+from hopstream.training.stores import Store, locate, open_store, require_outside
 
 # A batch of results on its way into a file, and the library that writes it.
 WRITING_BYTES = 64 << 20
@@ -58,8 +58,7 @@ def predict(
             f"{settings.model} combines no hops, so it has no embeddings. Leave that option out."
         )
     stores = _open_stores(workdir, trained, store, extra_stores)
-    if any(output.resolve().is_relative_to(Path(each.location).resolve()) for each in stores):
-        raise InputError(f"{output} is inside the store, which is never written to. Choose another output.")
+    require_outside(output, [each.location for each in stores], "Choose another output.")
     embedded = max(shape.columns, shape.blocks * trained.design.tuning.hidden) if embeddings else 0
     size = piece_rows(2 * (16 + 2 * shape.classes + embedded))
 

@@ -10,6 +10,7 @@ import numpy as np
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.store import SPLITS, HopStore
+from hopstream.storage.workdir import STATE, Workdir
 from hopstream.training.matrices import Matrix, OwnMatrix, spans
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ class Store:
         return self.hops[0].shape[1]
 
     def ids(self, rows: np.ndarray) -> np.ndarray:
-        return rows if self.node_ids is None else self.node_ids.take(rows)
+        """Text as text, and numbers in this machine's byte order."""
+        ids = rows if self.node_ids is None else self.node_ids.take(rows)
+        return ids.astype(ids.dtype.newbyteorder("=") if ids.dtype.kind in "iuf" else "T", copy=False)
 
     def nodes_identity(self) -> str:
         return fingerprint([self.rows, self.node_ids and self.node_ids.identity])
@@ -50,13 +53,22 @@ class Store:
 
 
 def locate(store: str | Path) -> str:
-    """A URL as it is, or an absolute path."""
+    """A URL as it is, a ZIP archive as a URL, or an absolute path."""
     text = str(store).removeprefix("file://")
-    return text if is_url(text) else str(Path(text).expanduser().absolute())
+    if is_url(text):
+        return text
+    path = Path(text).expanduser().absolute()
+    return f"zip://::{path}" if path.suffix == ".zip" and path.is_file() else str(path)
 
 
 def is_url(location: str) -> bool:
     return "://" in location
+
+
+def require_outside(path: Path, stores: Iterable[str | Path], remedy: str) -> None:
+    for location in map(locate, stores):
+        if not is_url(location) and path.resolve().is_relative_to(Path(location).resolve()):
+            raise InputError(f"{path} is inside the store {location}, which is never written to. {remedy}")
 
 
 def open_store(store: str | Path, arrays: Iterable[str] = (), hop_axis: int | None = None) -> Store:
@@ -67,6 +79,8 @@ def open_store(store: str | Path, arrays: Iterable[str] = (), hop_axis: int | No
             raise InputError(f"{path} does not exist. Check the path of the store.")
         if path.is_dir() and HopStore.is_ours(path):
             return _open_own(path)
+        if (path / STATE).is_file():
+            raise InputError(f"{path} is a workdir. Give its store, {Workdir(path).store_path}.")
     from hopstream.training.foreign import open_foreign
 
     return open_foreign(location, list(arrays), hop_axis)

@@ -10,7 +10,7 @@ import xxhash
 from hopstream.storage.errors import InputError
 from hopstream.storage.store import SPLITS
 from hopstream.storage.targets import class_indices, stratified_roles
-from hopstream.training.matrices import read_all, spans
+from hopstream.training.matrices import Matrix, read_all, spans
 from hopstream.training.stores import Store
 
 log = logging.getLogger("hopstream")
@@ -69,7 +69,7 @@ class Labels:
         else:
             self.name, names, found = store.labels.name, store.labels.attributes.get("class_names"), None
             if not store.description:
-                self._values, found = _coded(read_all(store.labels), self.name, store)
+                self._values, found = _coded(_unmasked(store.labels), self.name, store)
         self.class_names: list[str] | None = found or targets.class_names or names
         held: Any = self._stored if self._values is None else self._values
         self.multilabel = len(held.shape) == 2
@@ -91,6 +91,14 @@ class Labels:
             return self._values[rows]
         assert self._stored is not None
         return self._stored.take(rows)
+
+
+def _unmasked(labels: Matrix) -> np.ndarray:
+    """Where xarray saves NaN as an integer, it names that integer in `_FillValue`."""
+    values = read_all(labels)
+    if values.dtype.kind in "iu" and "_FillValue" in labels.attributes:
+        return np.where(values == labels.attributes["_FillValue"], np.int64(-1), values)
+    return values
 
 
 def _coded(values: np.ndarray, name: str, store: Store) -> tuple[np.ndarray, list[str] | None]:

@@ -16,7 +16,6 @@ from hopstream.training import metrics, needs, saved
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.problem import Problem, Sources, how_made
 from hopstream.training.settings import TrainSettings
-from hopstream.training.stores import is_url
 from hopstream.training.targets import Targets, replaces_any
 
 log = logging.getLogger("hopstream")
@@ -36,7 +35,6 @@ def train_store(
     The caller holds the workdir's lock.
     """
     sources = Sources(store, settings, targets)
-    _require_outside(workdir, sources)
     durable.finish_swap(workdir.models / settings.model)
     recipe = sources.recipe()
     result, change = _saved_result(sources, recipe, workdir)
@@ -126,16 +124,6 @@ def _require_memory(problem: Problem, runtime: Runtime) -> None:
     if runtime.memory < least:
         task = f"training {problem.settings.model} with batches of {problem.tuning.batch_size:,}"
         raise too_little_memory(task, least, runtime.memory)
-
-
-def _require_outside(workdir: Workdir, sources: Sources) -> None:
-    for store in sources.stores:
-        if not is_url(store.location) and workdir.path.resolve().is_relative_to(
-            Path(store.location).resolve()
-        ):
-            raise InputError(
-                f"{workdir.path} is inside the store {store.location}. Set workdir to another folder."
-            )
 
 
 def _result(problem: Problem, runs: list[dict[str, Any]]) -> dict[str, Any]:

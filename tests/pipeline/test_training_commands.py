@@ -11,6 +11,7 @@ import pytest
 import zarr
 
 import hopstream
+from hopstream.storage.errors import InputError
 from support.command_line import cli, predictions
 from support.http_server import serving
 from support.jobs import arguments, file_identities, write_graph
@@ -196,3 +197,11 @@ def test_training_resumes_after_kill_9_to_the_same_model(tmp_path, source, caplo
     for name in ("history.json", "weights-2.npz"):
         whole, resumed = (tmp_path / folder / "models/gamlp" / name for folder in ("whole", "killed"))
         assert whole.read_bytes() == resumed.read_bytes()
+
+
+def test_a_workdir_inside_the_store_is_refused_before_it_is_made(tmp_path):
+    store = tmp_path / "x.zarr"
+    store.mkdir()
+    with pytest.raises(InputError, match="is inside the store"):
+        hopstream.train(store, workdir=store / "run")
+    assert not any(store.iterdir())

@@ -1,5 +1,6 @@
 import csv
 import pickle
+import shutil
 
 import fsspec
 import numpy as np
@@ -44,6 +45,39 @@ def test_one_array_of_three_dimensions(axis, data, tmp_path):
             open_store(tmp_path / "f")
     store, rows = open_store(tmp_path / "f", hop_axis=2 if axis == 2 else None), np.array([3, 9, 200])
     np.testing.assert_array_equal([hop.take(rows) for hop in store.hops], np.array(data.hops)[:, rows])
+
+
+def test_an_array_that_may_be_hop_0_is_not_passed_over(data, tmp_path):
+    store = foreign_group(tmp_path / "f", data)
+    zarr.open_group(store).create_array("position", data=data.hops[0][:, :2])
+    assert len(open_store(store).hops) == 3
+    zarr.open_group(store).create_array("features", data=data.hops[0])
+    with pytest.raises(InputError, match=r"unclear which arrays .*features, position, x, x10, x2"):
+        open_store(store)
+
+
+def test_the_conventions_of_xarray(data, tmp_path):
+    group, labels = zarr.create_group(tmp_path / "f"), data.labels.astype(np.uint8)
+    labels[5] = 255
+    hops = group.create_array("h", data=np.stack(data.hops), dimension_names=["hop", "paper", "feature"])
+    group.create_array("paper", data=np.arange(400) + 1000)
+    group.create_array("label", data=labels, attributes={"_FillValue": 255})
+    assert open_store(tmp_path / "f").ids(np.array([3])).tolist() == [1003]
+    dataset = HopDataset(tmp_path / "f")
+    assert (dataset.classes, dataset.labels[5]) == (3, -1)
+    hops.attrs["scale_factor"] = 0.01
+    with pytest.raises(InputError, match="is packed"):
+        open_store(tmp_path / "f")
+
+
+def test_a_zipped_store_trains_like_its_folder(data, tmp_path, train):
+    store = foreign_group(tmp_path / "f", data)
+    assert train(shutil.make_archive(store, "zip", store))["test"] == train(store)["test"]
+
+
+def test_a_workdir_given_as_a_store_is_named_as_one(workdir):
+    with pytest.raises(InputError, match=r"is a workdir. Give its store, .*hops.zarr"):
+        open_store(workdir.path)
 
 
 def test_a_lone_array_takes_named_labels_and_refuses_nan(data, tmp_path, train):
@@ -109,6 +143,43 @@ def test_predictions_agree_in_every_format_and_hold_no_formula(data, tmp_path, w
         [float(line["probability_é"]) for line in lines], group["probability"][:, 2], 1e-6
     )
     np.testing.assert_array_equal(group["embedding"][:], data.hops[2])
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
+@pytest.mark.parametrize(
+    ("stored", "second"),
+    [
+        (np.char.encode([f"é{row}" for row in range(400)]), "é1"),
+        (np.arange(400, dtype=">i8"), 1),
+        (np.arange(400) + 123456789.0, 123456790.0),
+    ],
+)
+def test_foreign_ids_come_out_as_they_went_in(stored, second, data, tmp_path, workdir, runtime, train):
+    store = foreign_group(tmp_path / "f", data, zarr_format=2)
+    zarr.open_group(store).create_array("node_id", data=stored)
+    train(store, epochs=1)
+    for suffix in ("csv", "parquet", "zarr"):
+        predict(workdir, tmp_path / f"p.{suffix}", runtime)
+    assert (tmp_path / "p.csv").read_text(encoding="utf-8").splitlines()[2].startswith(f"{second},")
+    assert pyarrow.parquet.read_table(tmp_path / "p.parquet")["node_id"][1].as_py() == second
+    assert zarr.open_array(tmp_path / "p.zarr/node_id")[:].tolist()[1] == second
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.parquet"])
+def test_predict_replaces_only_predictions(name, data, tmp_path, workdir, runtime, train):
+    train(data.write(tmp_path / "s"), epochs=1)
+    output = tmp_path / name
+    pyarrow.parquet.write_table(pyarrow.table({"node_id": [0], "label": [1]}), output)
+    for content in (output.read_bytes(), b"node_id,label\n0,1\n"):
+        output.write_bytes(content)
+        with pytest.raises(InputError, match="does not hold predictions"):
+            predict(workdir, output, runtime)
+        assert output.read_bytes() == content
+    output.write_bytes(b"")
+    predict(workdir, output, runtime)
+    size = output.stat().st_size
+    predict(workdir, output, runtime, embeddings=True)
+    assert output.stat().st_size > size > 0
 
 
 def test_predict_refuses_a_store_made_another_way(data, tmp_path, workdir, runtime, train):
