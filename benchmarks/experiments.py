@@ -42,6 +42,8 @@ ABLATIONS: dict[str, tuple[dict[str, Any], tuple[float, float]]] = {
     "Fixed residual weight": ({"propagate.residual": 0.5}, (82.3, 73.0)),
 }
 RESIDUALS = [0.2, 1.0]
+DEPTH_FACTORS = (0.5, 1.5, 2)
+SIGMA_FACTORS = (0.5, 2)
 DECAY_FACTORS = (0.2, 0.5, 2.5, 10, 100)
 
 
@@ -113,14 +115,21 @@ def sparsity_curves(scorer: Scorer, graph: str, study: str, draws: int) -> Curve
 
 
 def ablated(scorer: Scorer, graph: str, change: dict[str, Any]) -> dict[str, Any]:
-    """A variant alters the length of a step and the scale of a hop, so K and the decay are chosen again."""
+    """A variant alters the length of a step and a hop's scale, so K, σ and the decay are chosen again."""
     settings = published_sgc_npa(graph) | change
     if not change:
         return settings
     axes: Axes = {"propagate.residual": RESIDUALS} if "propagate.residual" in change else {}
-    axes["propagate.hops"] = [settings["propagate.hops"] // 2]
+    axes["propagate.hops"] = [round(settings["propagate.hops"] * factor) for factor in DEPTH_FACTORS]
+    if _uses_sigma(settings):
+        axes["propagate.sigma"] = [settings["propagate.sigma"] * factor for factor in SIGMA_FACTORS]
     axes["train.weight_decay"] = [settings["train.weight_decay"] * factor for factor in DECAY_FACTORS]
-    return Search(scorer, graph, 1).climb(settings, axes)
+    search = Search(scorer, graph, 1)
+    return search.climb(search.climb(settings, axes), axes)
+
+
+def _uses_sigma(settings: dict[str, Any]) -> bool:
+    return settings.get("propagate.local_attention", True) and "propagate.similarity" not in settings
 
 
 def ablation_rows(scorer: Scorer, graphs: list[str], runs: int) -> Iterator[list[str]]:
@@ -129,6 +138,8 @@ def ablation_rows(scorer: Scorer, graphs: list[str], runs: int) -> Iterator[list
         for graph in graphs:
             settings = ablated(scorer, graph, change)
             chosen = f"K = {settings['propagate.hops']}, decay {settings['train.weight_decay']:g}"
+            if _uses_sigma(settings):
+                chosen += f", σ = {settings['propagate.sigma']:g}"
             if "propagate.residual" in change:
                 chosen += f", λ = {settings['propagate.residual']:g}"
             figure = published[GRAPHS.index(graph)]
