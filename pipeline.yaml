@@ -17,7 +17,7 @@ graph:
 
 propagate:
   method: npa           # or plain
-  hops: 6               # raising it later computes only the new hops
+  hops: 6               # raising it later goes on from the last hop of all nodes
   sigma: auto           # derived from a sample of edges, and printed
   temperature: 10
   dtype: float16        # a full hop takes 28 GB
