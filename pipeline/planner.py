@@ -15,6 +15,7 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime, too_little_memory
 from hopstream.storage.workdir import Workdir
 from hopstream.training.defaults import END_TO_END
+from hopstream.training.stores import is_url, locate
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Plan:
         """Why `run` would stop, as far as that can be told before any work."""
         try:
             require_device(self.runtime)
-            self._require_hops_for_model()
+            if self.stages[-1].name == "train":  # which would find these out only after every hop
+                self._require_hops_for_model()
+                self._require_extra_stores()
             self._require_memory()
             self._require_disk()
         except InputError as error:
@@ -58,9 +61,6 @@ class Plan:
         return None
 
     def _require_hops_for_model(self) -> None:
-        """Training finds this out too, but only once every hop has been computed."""
-        if self.stages[-1].name != "train":
-            return
         train, propagate = self.settings.train, self.settings.propagate
         if train.model in (*END_TO_END, "mlp_ppr"):
             if propagate.keep != "all":
@@ -70,6 +70,11 @@ class Plan:
                 f"train.hops is {train.hops}, but propagate.hops is {propagate.hops}. "
                 "Lower the one or raise the other."
             )
+
+    def _require_extra_stores(self) -> None:
+        for location in map(locate, self.settings.train.extra_stores):
+            if not is_url(location) and not Path(location).exists():
+                raise InputError(f"{location} does not exist. Check train.extra_stores.")
 
     def _require_memory(self) -> None:
         todo = [stage for stage in self.stages if stage.name not in self.finished]

@@ -164,7 +164,7 @@ def _saved_result(
         f"the {key}" for key in recipe if key != "settings" and before.get(key) != fingerprint(recipe[key])
     ]
     if changed:
-        return None, f"{', '.join(changed)} changed"
+        return None, f"{' and '.join(changed)} changed"
     return saved.read_part(folder, "metrics.json") | {"store": sources.store.location}, None
 
 

@@ -62,8 +62,8 @@ class AmendedSource:
 def _replacement_features(file: FeatureFile) -> Rows:
     if file.id_file or file.id not in (None, "row") or file.column is not None or not is_array(file):
         raise InputError(
-            f"{file.path} replaces a named data set's features, so it must be an array whose row i is node i: "
-            ".npy, .npz, Zarr, or headerless with source.features.shape and dtype. Leave out "
+            f"{file.path} replaces a named data set's features, so it must be an array whose row i is "
+            "node i: .npy, .npz, Zarr, or headerless with source.features.shape and dtype. Leave out "
             "source.features.id, id_file and column."
         )
     return select_columns(open_matrix(file), file)

@@ -361,6 +361,7 @@ def test_too_little_disk_is_refused_before_any_work(source, workdir, monkeypatch
     [
         ({"train": {"hops": 4}}, "train.hops is 4, but propagate.hops is 3"),
         ({"train": {"model": "appnp"}, "propagate": {"keep": "splits"}}, "Set propagate.keep=all"),
+        ({"train": {"model": "sign", "extra_stores": ["absent.zarr"]}}, "Check train.extra_stores"),
         ({"resources": {"device": "cuda:999"}}, "cuda:999 is not available"),
     ],
 )
