@@ -21,13 +21,12 @@ from hopstream.storage.codecs import require_plain_codecs
 from hopstream.storage.errors import DamageError, HopstreamError, InputError
 from hopstream.storage.store import FORMAT
 from hopstream.training.matrices import Matrix
-from hopstream.training.stores import Store, from_members, is_url, unfinished
+from hopstream.training.stores import SPLIT_COLUMN, SPLIT_WORDS, Store, from_members, is_url, unfinished
 
 log = logging.getLogger("hopstream")
 
 LABEL_NAMES = ("labels", "label", "y")
 ID_NAMES = ("node_id", "node_ids")
-SPLIT_WORDS = {"train": ("train",), "valid": ("valid", "val"), "test": ("test",)}
 SPLIT_FORMS = ("split/{}", "splits/{}", "{}", "{}_mask", "{}_idx", "{}_index")
 NOT_HOPS = re.compile(r"labels?|y|edge_.*|label_hop_\d+|.*_(mask|idx|index)")
 HOP_DIMENSIONS = ("hop", "hops", "k")
@@ -146,6 +145,8 @@ def _open_group(root: Any, location: str, arrays: list[str], hop_axis: int | Non
         split: first(*(form.format(word) for form in SPLIT_FORMS for word in words))
         for split, words in SPLIT_WORDS.items()
     }
+    if not any(splits.values()):
+        splits = {SPLIT_COLUMN: first("split", "splits")}
     store = Store(
         location,
         _checked(hops),

@@ -11,7 +11,7 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.store import SPLITS
 from hopstream.storage.targets import class_indices, stratified_roles
 from hopstream.training.matrices import Matrix, read_all, spans
-from hopstream.training.stores import Store
+from hopstream.training.stores import SPLIT_COLUMN, SPLIT_WORDS, Store
 
 log = logging.getLogger("hopstream")
 
@@ -129,6 +129,8 @@ def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[s
     """Ascending, disjoint row positions for train, valid and test. Only test may be empty."""
     if targets and targets.splits:
         where, given = "source.splits", targets.splits
+    elif SPLIT_COLUMN in store.splits:
+        where, given = store.location, _masks_of(store.splits[SPLIT_COLUMN], store)
     elif store.splits:
         where, given = store.location, {name: read_all(rows) for name, rows in store.splits.items()}
     else:
@@ -150,6 +152,23 @@ def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[s
                 f"{shared[0]:,}. Put each node in one split."
             )
     return splits
+
+
+def _masks_of(column: Matrix, store: Store) -> dict[str, np.ndarray]:
+    if column.dtype.kind not in "OSTU" or column.shape != (store.rows,):
+        raise InputError(
+            f"{column.name} does not name each row's split in words. Give the splits as source.splits."
+        )
+    codes, names = _coded(read_all(column), column.name, store)
+    words = [name.lower() for name in names or ()]
+    if unknown := set(words).difference(*SPLIT_WORDS.values()):
+        raise InputError(
+            f"{column.name} holds {min(unknown)[:80]!r}. Write train, valid or test, or nothing."
+        )
+    return {
+        split: np.isin(codes, [code for code, word in enumerate(words) if word in spellings])
+        for split, spellings in SPLIT_WORDS.items()
+    }
 
 
 def positions(values: np.ndarray, rows: int, name: str) -> np.ndarray:

@@ -37,6 +37,23 @@ def test_a_foreign_group_trains_like_ours_and_is_left_alone(layout, data, tmp_pa
     assert before == {path: path.stat().st_mtime_ns for path in store.rglob("*")}
 
 
+def test_one_array_may_name_each_rows_split(data, tmp_path, train):
+    words = np.full(400, "", np.dtypes.StringDType())
+    for word, rows in zip(("Train", "val", "test"), data.splits.values(), strict=True):
+        words[rows] = word
+    group = zarr.create_group(tmp_path / "f")
+    for name, values in {"x": data.hops[-1], "y": data.labels, "split": words}.items():
+        group[name] = values
+    assert train(tmp_path / "f")["test"] == train(data.write(tmp_path / "s"))["test"]
+    for message, values in {
+        "in words": np.arange(400) % 3,
+        "holds 'tset'": np.full(400, "tset", words.dtype),
+    }.items():
+        group["split"] = values
+        with pytest.raises(InputError, match=message):
+            train(tmp_path / "f")
+
+
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_one_array_of_three_dimensions(axis, data, tmp_path):
     zarr.create_array(tmp_path / "f", data=np.stack(data.hops, axis))
