@@ -31,6 +31,7 @@ def draw(studies: dict[str, dict[str, Curves]], path: Path, logarithmic: bool = 
             axes.set(title=graph, xlabel=axis, xscale="log" if logarithmic else "linear")
             axes.set_xticks(levels, map(str, levels))
             axes.minorticks_off()
+            axes.tick_params(labelsize=8)
             axes.grid(alpha=0.3)
             axes.spines[["top", "right"]].set_visible(False)
         row[0].set_ylabel("Test accuracy (%)")
