@@ -73,6 +73,17 @@ def test_sparse_appnp_converges_to_dense_ppnp_with_the_same_gradients(data):
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
 
 
+def test_sparse_dropout_keeps_the_mean_and_its_gradient_has_the_same_entries():
+    torch.manual_seed(0)
+    matrix = scipy.sparse.random_array((90, 60), density=0.4, format="csr", rng=0)
+    identity, upstream = torch.eye(60, requires_grad=True), torch.rand(90, 60)
+    dropped = Sparse(matrix, torch.device("cpu")).times(identity, 0.25)
+    kept = dropped.detach().numpy() != 0
+    assert kept.sum() == pytest.approx(0.75 * matrix.nnz, rel=0.05)
+    np.testing.assert_allclose(dropped.detach(), kept * matrix.toarray() / 0.75, rtol=1e-6)
+    torch.testing.assert_close(torch.autograd.grad(dropped, identity, upstream)[0], dropped.T @ upstream)
+
+
 @pytest.mark.parametrize(("lenient", "waited"), [(True, 0), (False, 1)])
 def test_only_the_ppnp_rule_takes_a_lower_loss_as_progress(lenient, waited):
     stopping = Stopping(5, lenient)

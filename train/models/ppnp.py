@@ -4,14 +4,13 @@ PPNP    logits = α (I − (1 − α) Â)^(−1) H
 APPNP   Z_0 = H, Z_{k+1} = (1 − α) Â Z_k + α H
 """
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout
+from torch.nn.functional import dropout, embedding_bag
 
 from hopstream.training.defaults import Tuning
 from hopstream.training.models.heads import layer_sizes
@@ -19,46 +18,55 @@ from hopstream.training.needs import Shape
 from hopstream.training.settings import TrainSettings
 
 
+class Csr(NamedTuple):
+    offsets: Tensor
+    columns: Tensor
+    values: Tensor
+
+    def times(self, dense: Tensor) -> Tensor:
+        """As weighted bags of rows, which on a CPU is faster than torch's sparse product."""
+        return embedding_bag(
+            self.columns, dense, self.offsets[:-1], mode="sum", per_sample_weights=self.values
+        )
+
+
 class Sparse:
-    """A constant CSR matrix, kept with its transpose because torch would rebuild that for every gradient."""
+    """A constant matrix, kept with its transpose for the gradient."""
 
     def __init__(self, matrix: scipy.sparse.csr_array, device: torch.device) -> None:
-        numbered = scipy.sparse.csr_array(
+        turned = scipy.sparse.csr_array(
             (np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape
-        )
-        turned = numbered.T.tocsr()
+        ).T.tocsr()
         index = torch.int32 if max(matrix.nnz, *matrix.shape) < 2**31 else torch.int64
-        self.patterns: list[Any] = [
-            (*(torch.tensor(part, dtype=index, device=device) for part in (m.indptr, m.indices)), m.shape)
-            for m in (numbered, turned)
-        ]
-        self.values = torch.tensor(matrix.data, dtype=torch.float32, device=device)
         self.turned_order = torch.tensor(turned.data, device=device)
-        self.whole = self._pair(self.values)
-
-    def _pair(self, values: Tensor) -> list[Tensor]:
-        orders = zip(self.patterns, (values, values.index_select(0, self.turned_order)), strict=True)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR support is in beta"
-            return [
-                torch.sparse_csr_tensor(offsets, columns, ordered, shape, check_invariants=False)
-                for (offsets, columns, shape), ordered in orders
-            ]
+        self.matrix, self.transpose = (
+            Csr(
+                torch.tensor(pattern.indptr, dtype=index, device=device),
+                torch.tensor(pattern.indices, dtype=index, device=device),
+                torch.tensor(values, dtype=torch.float32, device=device),
+            )
+            for pattern, values in ((matrix, matrix.data), (turned, matrix.data[turned.data]))
+        )
 
     def times(self, dense: Tensor, rate: float) -> Tensor:
         """The product with `dense`, after dropout on this matrix's entries."""
-        pair = self._pair(dropout(self.values, rate)) if rate else self.whole
-        return _SparseProduct.apply(dense, *pair)
+        matrix, transpose = self.matrix, self.transpose
+        if rate:
+            values = torch.rand_like(matrix.values).ge_(rate).mul_(matrix.values).div_(1 - rate)
+            matrix = matrix._replace(values=values)
+            transpose = transpose._replace(values=values.index_select(0, self.turned_order))
+        return _SparseProduct.apply(dense, matrix, transpose)
 
 
 class _SparseProduct(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, dense: Tensor, matrix: Tensor, transpose: Tensor) -> Tensor:
+    def forward(context: Any, dense: Tensor, matrix: Csr, transpose: Csr) -> Tensor:
         context.transpose = transpose
-        return matrix @ dense.contiguous()
+        return matrix.times(dense.detach().contiguous())
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return context.transpose @ gradient.contiguous(), None, None
+        return context.transpose.times(gradient.contiguous()), None, None
 
 
 class WholeGraph(NamedTuple):
