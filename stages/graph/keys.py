@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from hopstream.stages.graph.radix import sort_keys
 from hopstream.stages.settings import GraphSettings
 from hopstream.stages.sources.base import EdgeBatch
 from hopstream.storage.errors import InputError
@@ -59,13 +60,10 @@ def _pack(rows: np.ndarray, columns: np.ndarray, both: bool, keys: np.ndarray) -
 def sort_and_merge(
     keys: np.ndarray, weights: np.ndarray | None, add: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Sort `keys` in place and merge equal ones, adding their weights or keeping the largest."""
+    """Sort in place and merge equal keys, adding their weights or keeping the largest."""
+    sort_keys(keys, weights)  # stable, so that repeats are added in the order listed
     if weights is None:
-        keys.sort()
         return keys[: _drop_repeats(keys)], None
-    # Stable, so that repeats are added in the order listed.
-    weights = weights[np.argsort(keys, kind="stable" if add else None)]
-    keys.sort()
     count = _merge_repeats(keys, weights, add)
     return keys[:count], weights[:count]
 

@@ -3,6 +3,7 @@ import pytest
 
 from hopstream.stages.graph import spill
 from hopstream.stages.graph.build import build_graph
+from hopstream.stages.graph.radix import sort_keys
 from hopstream.stages.sampling import sample_edges
 from hopstream.stages.settings import GraphSettings
 from hopstream.stages.sources.arrays import MemoryRows, PairEdges
@@ -22,6 +23,19 @@ def dense(graph):
     for window in graph.csr.windows():
         matrix[window.rows, window.columns] += window.weights if graph.csr.weighted else 1
     return matrix
+
+
+@pytest.mark.parametrize("count", [0, 1, 15, 16, 700, 50_000])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (5, 2**32), (2**32, 1), (300, 300), (2**32, 2**32)])
+def test_the_radix_sort_is_numpys_stable_sort(count, rows, columns):
+    random = np.random.default_rng(count)
+    skewed_rows = rows - 1 - (rows * random.random(count) ** 9).astype(np.uint64)
+    keys = skewed_rows << 32 | random.integers(columns, size=count, dtype=np.uint64)
+    order = np.argsort(keys, kind="stable")
+    for weights in (None, np.arange(count, dtype=np.float32)):
+        sort_keys(found := keys.copy(), weights)
+        assert np.array_equal(found, keys[order])
+    assert np.array_equal(weights, order)
 
 
 @pytest.mark.parametrize("direction", ["both", "in", "out"])
