@@ -51,6 +51,11 @@ class Bench:
         fixed = [f"workdir={self.workdir}", f"propagate.sigma={SIGMA}", "resources.device=cpu"]
         return ["run", *self.source, *fixed, f"resources.threads={self.threads}", *settings]
 
+    def build(self) -> float:
+        shutil.rmtree(self.workdir, ignore_errors=True)
+        launch([*self.command(), "--until", "graph"])
+        return state(self.workdir)["measured"]["graph"]["seconds"]
+
     def hop(
         self, *settings: str, program: Sequence[str] = HOPSTREAM, cores: int | None = None, hops: int = 2
     ) -> float:
@@ -75,9 +80,8 @@ def agreeing(found: np.ndarray, ours: np.ndarray, tolerance: float) -> str:
 
 
 def against_peers(bench: Bench) -> None:
-    launch([*bench.command(), "--until", "graph"])
-    our_build = state(bench.workdir)["measured"]["graph"]["seconds"]
-    scipy_build, adjacency = timed(bench.adjacency)
+    our_build = min(bench.build(), bench.build())
+    scipy_build, adjacency = timed(bench.adjacency, 2)
     matrix, features = peers.normalised(adjacency), np.load(bench.folder / "features.npy")
     seconds, errors = {OURS_PLAIN: bench.hop(*PLAIN32)}, {}
     ours = bench.first_hop()
