@@ -50,17 +50,18 @@ citeseer:
       train.weight_decay: 0.0002}
   sign:
     no graph: {propagate.hops: 0, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
-      train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.lr: 0.05, train.model: sign,
-      train.patience: 30, train.standardize: false, train.weight_decay: 0.002}
-    npa: {propagate.hops: 8, propagate.keep: splits, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 1.1,
+      train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.input_dropout: 0.5, train.lr: 0.05,
+      train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.005}
+    npa: {propagate.hops: 16, propagate.keep: splits, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 2.2,
       propagate.temperature: 5, train.batch_size: full, train.dropout: 0.5, train.epochs: 100, train.hidden: 32,
-      train.hop_layers: 0, train.lr: 0.05, train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.002}
-    plain: {propagate.hops: 5, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
-      train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.lr: 0.05, train.model: sign,
-      train.patience: 30, train.standardize: false, train.weight_decay: 0.002}
-    plain at NPA's depth: {propagate.hops: 8, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1,
-      train.batch_size: full, train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.lr: 0.05,
-      train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.002}
+      train.hop_layers: 0, train.input_dropout: 0.5, train.lr: 0.05, train.model: sign, train.patience: 30, train.standardize: false,
+      train.weight_decay: 0.005}
+    plain: {propagate.hops: 8, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
+      train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.input_dropout: 0.5, train.lr: 0.05,
+      train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.005}
+    plain at NPA's depth: {propagate.hops: 16, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1,
+      train.batch_size: full, train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.input_dropout: 0.5,
+      train.lr: 0.05, train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.005}
 cora:
   gbp:
     no graph: {graph.self_loops: one, propagate.hops: 0, propagate.keep: splits, propagate.method: plain, propagate.normalize: none,
@@ -79,12 +80,12 @@ cora:
   nafs:
     no graph: {propagate.hops: 0, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
       train.epochs: 100, train.lr: 0.2, train.model: sgc, train.select: last, train.standardize: false, train.weight_decay: 0.0001}
-    npa: {propagate.hops: 24, propagate.keep: splits, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 0.9,
+    npa: {propagate.hops: 32, propagate.keep: splits, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 0.9,
       propagate.temperature: 10, train.batch_size: full, train.epochs: 100, train.lr: 0.2, train.model: nafs, train.select: last,
-      train.standardize: false, train.weight_decay: 1.0e-05}
+      train.standardize: false, train.weight_decay: 2.0e-05}
     plain: {propagate.hops: 16, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
       train.epochs: 100, train.lr: 0.2, train.model: nafs, train.select: last, train.standardize: false, train.weight_decay: 1.0e-05}
-    plain at NPA's depth: {propagate.hops: 24, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1,
+    plain at NPA's depth: {propagate.hops: 32, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1,
       train.batch_size: full, train.epochs: 100, train.lr: 0.2, train.model: nafs, train.select: last, train.standardize: false,
       train.weight_decay: 2.0e-06}
   s2gc:
@@ -112,17 +113,18 @@ cora:
       train.weight_decay: 5.0e-06}
   sign:
     no graph: {propagate.hops: 0, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
-      train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.lr: 0.05, train.model: sign,
-      train.patience: 30, train.standardize: false, train.weight_decay: 0.0005}
-    npa: {propagate.hops: 8, propagate.keep: splits, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 0.9,
+      train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.input_dropout: 0.5, train.lr: 0.05,
+      train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.005}
+    npa: {propagate.hops: 16, propagate.keep: splits, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 1.8,
       propagate.temperature: 10, train.batch_size: full, train.dropout: 0.5, train.epochs: 100, train.hidden: 32,
-      train.hop_layers: 0, train.lr: 0.05, train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.0005}
-    plain: {propagate.hops: 5, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
-      train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.lr: 0.05, train.model: sign,
-      train.patience: 30, train.standardize: false, train.weight_decay: 0.0005}
-    plain at NPA's depth: {propagate.hops: 8, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1,
-      train.batch_size: full, train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.lr: 0.05,
-      train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.0005}
+      train.hop_layers: 0, train.input_dropout: 0.5, train.lr: 0.05, train.model: sign, train.patience: 30, train.standardize: false,
+      train.weight_decay: 0.005}
+    plain: {propagate.hops: 8, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
+      train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.input_dropout: 0.5, train.lr: 0.05,
+      train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.002}
+    plain at NPA's depth: {propagate.hops: 16, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1,
+      train.batch_size: full, train.dropout: 0.5, train.epochs: 100, train.hidden: 32, train.hop_layers: 0, train.input_dropout: 0.5,
+      train.lr: 0.05, train.model: sign, train.patience: 30, train.standardize: false, train.weight_decay: 0.005}
 cornell:
   sgc:
     no graph: {propagate.hops: 0, propagate.method: plain}

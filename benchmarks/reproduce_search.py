@@ -101,27 +101,30 @@ def citation_cells(scorer: Scorer, graph: str) -> Iterator[tuple[str, dict[str, 
     # A linear head hardly depends on its seed.
     once, twice = Search(scorer, graph, 1), Search(scorer, graph, 2)
     decay, npa = {"train.weight_decay": DECAYS[graph]}, NPA[graph]
+    wider = {"propagate.sigma": [2 * npa["propagate.sigma"]]}
+    # NPA moves about half as far in a step, so it is tried at greater depths and with a smaller α.
+    deeper = {"propagate.hops": [24, 32, 48]} | wider
     yield "sgc", once.with_controls(published_sgc(graph), published_sgc_npa(graph), decay)
 
     start = linear(graph, "s2gc", 16, {"cora": 1e-5, "citeseer": 1e-4}[graph]) | {"train.alpha": 0.05}
-    tuned = once.climb(start | npa, {"propagate.hops": [24]} | decay, PUBLISHED_MARGIN)
+    tuned = once.climb(start | npa, deeper | decay, PUBLISHED_MARGIN)
     yield "s2gc", once.with_controls(start | PLAIN, tuned, decay)
 
     start = linear(graph, "nafs", 16, start["train.weight_decay"])
-    plain = once.climb(start | PLAIN, {"propagate.hops": [8]} | decay)
-    tuned = once.climb(start | npa, {"propagate.hops": [24]} | decay)
+    plain = once.climb(start | PLAIN, {"propagate.hops": [8, 12, 24], "propagate.r": [0.3]} | decay)
+    tuned = once.climb(start | npa, deeper | {"propagate.r": [0.3]} | decay)
     yield "nafs", once.with_controls(plain, tuned, decay)
+
+    head = {"train.weight_decay": [2e-3, 5e-3], "train.input_dropout": [0.5]}
+    plain = twice.climb(sign_start() | PLAIN, {"propagate.hops": [5, 8]} | head)
+    tuned = twice.climb(plain | npa | {"propagate.hops": 8}, {"propagate.hops": [16]} | wider | head)
+    yield "sign", twice.with_controls(plain, tuned, {})
 
     start = published_gbp(graph)
     plain = twice.climb(start, {"propagate.normalize": ["l1"]}, PUBLISHED_MARGIN)
-    # NPA moves about half as far in a step, so a smaller α reaches as far.
     lazy = plain | npa | {"graph.self_loops": "one", "propagate.sigma": "auto"}
     tuned = twice.climb(lazy, {"train.alpha": [start["train.alpha"] / 2]})
     yield "gbp", twice.with_controls(plain, tuned, {})
-
-    plain = twice.climb(sign_start() | PLAIN, {"train.weight_decay": [2e-3], "propagate.hops": [5]})
-    tuned = twice.climb(plain | npa, {"propagate.hops": [8]})
-    yield "sign", twice.with_controls(plain, tuned, {})
 
 
 def heterophilic_cells(scorer: Scorer, graph: str) -> Iterator[tuple[str, dict[str, Settings]]]:
