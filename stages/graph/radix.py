@@ -66,7 +66,7 @@ def _distribute(
         return 0
     digit_bits = min(MOST_DIGIT_BITS, _bit_length(U64(len(keys))) + 1)
     shift = U64(max(0, _bit_length(high - low) - digit_bits))
-    buckets = np.int64((high - low) >> shift) + 1
+    buckets = int(np.int64((high - low) >> shift)) + 1
     ends[:buckets] = 0
     for index in range(len(keys)):
         ends[(keys[index] - low) >> shift] += 1
