@@ -101,7 +101,7 @@ def targets_for_store(
     if settings.missing_nodes == "zeros":
         raise InputError("Nodes cannot be added to a store. Set source.missing_nodes to drop or error.")
     inputs = Inputs(settings.model_copy(update={"features": None}), None, workdir.scratch)
-    nodes, cache = Nodes(rows, ids, "the store"), Cache(workdir, True)
+    nodes, cache = Nodes(rows, ids, "the store", can_grow=False), Cache(workdir, True)
     annotated = Annotated(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
     (labels, class_names), splits = annotated.labels(), annotated.splits()
     positions = {name: _positions(listed, rows) for name, listed in splits.items()} if splits else None

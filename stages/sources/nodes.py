@@ -27,6 +27,7 @@ class Nodes:
     ids: Rows | None  # None: the numbers from 0
     origin: str
     advice: str = ""
+    can_grow: bool = True
 
     @property
     def identity(self) -> Any:
@@ -36,8 +37,10 @@ class Nodes:
     def numbering(self, missing: str, cache: Cache, runtime: Runtime) -> "Numbering":
         from hopstream.stages.sources.tables.numbering import Numbering
 
-        scratch = cache.workdir.scratch
-        return Numbering(self.count, self.ids, self.origin, missing == "drop", scratch, runtime, self.advice)
+        drop, scratch = missing == "drop", cache.workdir.scratch
+        return Numbering(
+            self.count, self.ids, self.origin, drop, scratch, runtime, self.advice, self.can_grow
+        )
 
 
 def id_listing(opened: Any, always_text: bool) -> "Listing":

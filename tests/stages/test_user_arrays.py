@@ -98,6 +98,13 @@ print(sorted({{"pyarrow", "zarr", "duckdb", "torch"}} & set(sys.modules)))
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[]\n"
 
 
+def test_a_label_that_a_store_lacks_is_not_offered_added_nodes(tmp_path):
+    labels = write(tmp_path / "y.csv", "id,label\na,cat\nz,dog\n")
+    workdir = Workdir(tmp_path / "work")
+    with workdir.locked(), pytest.raises(InputError, match=r"not in the store.*drop \(the rows\)\.$"):
+        targets_for_store(SourceSettings(labels=labels), 2, np.array(["a", "b"]), workdir, RUNTIME)
+
+
 def test_targets_for_a_store(tmp_path, save):
     labels = write(tmp_path / "y.csv", "id,label\nc,dog\na,cat\n")
     splits = {"train": save("t", ["a"]), "valid": save("v", [False, False, True])}

@@ -40,6 +40,7 @@ class Numbering:
     scratch: Path
     runtime: Runtime
     advice: str = ""
+    can_grow: bool = True
 
     def number(self, listing: Listing) -> Iterator[tuple[Batch, np.ndarray]]:
         """Each batch with its (id columns, rows) node numbers: `ABSENT` for ids to be dropped."""
@@ -68,9 +69,8 @@ class Numbering:
             problem += " Ids match byte for byte, so write accents in one Unicode form in every file."
         hint = self.better_column(listing)
         if not self.drop_missing or lacking == rows:
-            remedy = (
-                "Correct them, or set source.missing_nodes to drop (the rows) or zeros (to add the nodes)."
-            )
+            adding = " or zeros (to add the nodes)" if self.can_grow else ""
+            remedy = f"Correct them, or set source.missing_nodes to drop (the rows){adding}."
             raise InputError(f"{problem} {hint or self.advice + remedy}")
         log.warning("%s They are dropped. %s", problem, hint)
 
