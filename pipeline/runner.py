@@ -12,16 +12,16 @@ from hopstream.job import Job
 from hopstream.likeness import adopt_like
 from hopstream.meter import Meter
 from hopstream.planner import Plan
-from hopstream.recipes import Recipes
+from hopstream.recipes import Recipes, label_hops_of
 from hopstream.settings import Settings
 from hopstream.stages.sources.base import Dataset, Source
 from hopstream.stages.sources.choose import choose_source
 from hopstream.storage import durable
-from hopstream.storage.errors import DamageError
+from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
-from hopstream.training.needs import needs_graph
+from hopstream.training.needs import label_hops_needed, needs_graph
 from hopstream.training.trainer import is_trained, train_store
 
 log = logging.getLogger("hopstream")
@@ -56,9 +56,21 @@ def make_plan(
 def run_job(settings: Settings, runtime: Runtime, until: str = "train") -> dict[str, Any] | None:
     """The metrics, if the run gets as far as training."""
     settings, source = source_of(settings)
+    if until == "train":
+        _require_label_hops_agree(settings)
     workdir = Workdir(settings.workdir)
     with workdir.locked():
         return repairing(workdir, lambda: _run_stages(settings, source, workdir, runtime, until))
+
+
+def _require_label_hops_agree(settings: Settings) -> None:
+    """The trainer would refuse too, but only after the hops."""
+    train, made = settings.train, label_hops_of(settings)
+    if train.label_hops and label_hops_needed(train) not in (0, made) and not needs_graph(train):
+        raise InputError(
+            f"train.label_hops is {train.label_hops}, but propagate.label_hops is {made}. "
+            "Make them equal, or set only one."
+        )
 
 
 def repairing(workdir: Workdir, work: Callable[[], Result]) -> Result:

@@ -62,6 +62,13 @@ def test_models_that_need_the_graph_predict_as_they_scored(tmp_path, source, mod
     assert predictions(home) == rows
 
 
+def test_label_hops_that_disagree_are_refused_before_any_work(tmp_path, source):
+    settings = {"train": {"model": "gamlp", "label_hops": 2}, "propagate": {"label_hops": 3}}
+    with pytest.raises(InputError, match=r"train\.label_hops is 2, but propagate\.label_hops is 3"):
+        hopstream.run(source=source, workdir=tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
 def test_gamlp_predicts_from_the_labels_it_was_given_not_the_stores(tmp_path, source):
     store = run(tmp_path / "home", source, "propagate.label_hops=2", "--until=propagate")
     np.save(tmp_path / "other.npy", (LABELS + 1) % 3)
