@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from typing import Any
 
 from hopstream.cli import main
 from hopstream.stages.kernels.interface import Panel
@@ -25,9 +25,9 @@ def cold_sweep(self: panels.MappedPanels) -> Iterator[tuple[Panel, bool]]:
         yield panel, last
 
 
-def cold_load(self: panels.ResidentPanel, source: RowArray, scales: RowArray, pool: Executor) -> None:
+def cold_load(self: panels.ResidentPanel, source: RowArray, *rest: Any) -> None:
     evict(source, range(source.chunks))
-    cached_load(self, source, scales, pool)
+    cached_load(self, source, *rest)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from hopstream.stages.kernels.devices import make_kernel
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
 from hopstream.stages.parallel import Committer
 from hopstream.stages.propagation.operator import Operator
-from hopstream.stages.propagation.panels import MappedPanels, ResidentPanel, read_in_parallel
+from hopstream.stages.propagation.panels import MappedPanels, ResidentPanel, ReusedArray, read_in_parallel
 from hopstream.stages.propagation.statistics import summarise_chunk
 from hopstream.stages.propagation.tiling import Tiling
 from hopstream.storage.durable import Commit
@@ -32,6 +32,7 @@ class Hop:
     source: RowArray
     own: RowArray
     out: RowArray
+    reused: ReusedArray = field(default_factory=ReusedArray)
 
 
 def compute_bands(
@@ -51,7 +52,7 @@ class BandWorker:
         self.device_holds_hop, self.swept = bool(tiling.buffers and tiling.buffers.holds_hop), False
         scales = hop.operator.column_scales
         self.panels: ResidentPanel | MappedPanels = (
-            ResidentPanel(hop.source, scales, pool)
+            ResidentPanel(hop.source, scales, pool, hop.reused)
             if tiling.resident
             else MappedPanels(hop.source, scales, tiling.panel_chunks)
         )

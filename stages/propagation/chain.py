@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hopstream.stages.graph.build import Graph
 from hopstream.stages.propagation import pruning
 from hopstream.stages.propagation.operator import build_operator, operator_recipe, rule_of
+from hopstream.stages.propagation.panels import ReusedArray
 from hopstream.stages.selection import Selection, selected_batches
 from hopstream.storage import durable
 from hopstream.storage.rows import RowArray
@@ -61,6 +62,7 @@ class Chain:
     runtime: Runtime
     title: str = "hop"
     timed: Callable[[str], AbstractContextManager[Any]] = nullcontext
+    reused: ReusedArray = field(default_factory=ReusedArray)
 
     def results(self, wanted: Sequence[int], keep_last_full: bool = False) -> dict[int, RowArray]:
         """The kept rows of the `wanted` hops. With `keep_last_full`, a later call can go on from there."""
@@ -73,6 +75,7 @@ class Chain:
                 missing.remove(hop)
         if missing:
             self._advance(missing, wanted)
+        self.reused.drop()
         spare = [hop for hop in range(max(wanted) + 1) if self._is_cache(hop, wanted) and self._has_full(hop)]
         if spare and keep_last_full:
             self.workdir.artefact("hop", self.recipe.full(spare.pop()))
@@ -130,9 +133,10 @@ class Chain:
             operator = build_operator(self.graph, self.recipe.r, self.recipe.self_loops, self.workdir)
             own, scratch = source, self.workdir.scratch / "pruned"
             if rows is not None:
+                self.reused.drop()
                 operator, own = pruning.restrict(operator, source, rows, level.rows, scratch)
-            title = f"{self.title} {hop}"
-            compute_hop(Hop(title, operator, rule_of(self.recipe.step), source, own, out), self.runtime)
+            title, rule = f"{self.title} {hop}", rule_of(self.recipe.step)
+            compute_hop(Hop(title, operator, rule, source, own, out, self.reused), self.runtime)
             durable.remove_folder(scratch)
         return Level(hop, out, rows)
 

@@ -63,3 +63,6 @@ def _compute_here(
     rows = sum(stop - start for start, stop in map(hop.out.chunk_rows, missing))
     with runtime.progress(hop.title, rows, "rows") as advance:
         compute_bands(hop, bands, tiling, runtime, advance)
+    # The array counts as used while it is kept, so the next hop must find room for this tiling beside it.
+    if tiling.buffers or 2 * tiling.memory > memory:
+        hop.reused.drop()

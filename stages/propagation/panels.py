@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from hopstream.stages.kernels.cpu import aligned_empty
 from hopstream.stages.kernels.interface import Panel
 from hopstream.storage.rows import RowArray
 
@@ -23,11 +22,28 @@ def read_in_parallel(array: RowArray, start: int, stop: int, out: np.ndarray, po
     return out[: stop - start]
 
 
+class ReusedArray:
+    """The array that held a resident hop, kept for the next one, since the system clears every new page."""
+
+    def __init__(self) -> None:
+        self._array: np.ndarray | None = None
+
+    def fitting(self, source: RowArray) -> np.ndarray:
+        from hopstream.stages.kernels.cpu import aligned_empty  # loads Numba, which `plan` does without
+
+        if self._array is None or (self._array.shape, self._array.dtype) != (source.shape, source.dtype):
+            self._array = aligned_empty(source.shape, source.dtype)
+        return self._array
+
+    def drop(self) -> None:
+        self._array = None
+
+
 class ResidentPanel:
     """A hop that fits, copied once into memory, where huge pages make gathering quickest."""
 
-    def __init__(self, source: RowArray, scales: RowArray, pool: Executor) -> None:
-        self.rows = read_in_parallel(source, 0, len(source), aligned_empty(source.shape, source.dtype), pool)
+    def __init__(self, source: RowArray, scales: RowArray, pool: Executor, reused: ReusedArray) -> None:
+        self.rows = read_in_parallel(source, 0, len(source), reused.fitting(source), pool)
         self._panel = Panel(0, len(source), [self.rows], scales.read_rows())
 
     def sweep(self) -> Iterator[tuple[Panel, bool]]:

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hopstream
-from hopstream.stages.propagation import pruning
+from hopstream.stages.propagation import hop as hop_module
+from hopstream.stages.propagation import panels, pruning
 from support import reference
 from support.jobs import propagate, same_bits, save, small_blocks, write_graph
 
@@ -38,6 +39,24 @@ def test_one_step_by_hand(tmp_path):
     gate = 1 / (1 + np.exp((2 * 1.5 / np.hypot(*gathered) - 1) / 10))
     found = propagate(tmp_path / "run", source, hops=1, sigma=2)[1, 0]
     assert found == pytest.approx(gate * gathered + (1 - gate) * np.array([3, 0]), rel=1e-6)
+
+
+@pytest.mark.parametrize(("share", "arrays"), [(0.4, 1), (0.6, 3)])
+def test_hops_share_one_array_only_if_it_leaves_room(tmp_path, monkeypatch, share, arrays):
+    source, used = write_graph(tmp_path / "graph"), []
+    fitting, choose = panels.ReusedArray.fitting, hop_module.choose_tiling
+
+    def recording(self, source):
+        used.append(fitting(self, source))
+        return used[-1]
+
+    def taking_its_share(shape, memory, *rest):
+        return choose(shape, memory, *rest)._replace(memory=int(share * memory))
+
+    monkeypatch.setattr(panels.ReusedArray, "fitting", recording)
+    monkeypatch.setattr(hop_module, "choose_tiling", taking_its_share)
+    propagate(tmp_path / "run", source, hops=3)
+    assert (len(used), len(set(map(id, used)))) == (3, arrays)
 
 
 @st.composite
