@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN ?= .venv/bin
 TORCH := torch==2.13.0
+INSTALL := .venv/bin/pip install --quiet --no-compile
 needs = $(if $(filter .venv/bin,$(BIN)),.venv/.has-$(1))
 
 DEMO := source.edges=data/generated-demo/edges.npy source.features=data/generated-demo/features.npy \
@@ -46,12 +47,14 @@ reproduce experiments: $(call needs,base)
 .venv/.has-torch:
 	$(PYTHON) -m venv .venv
 	nvidia-smi -L >/dev/null 2>&1 \
-		|| .venv/bin/pip install --quiet $(TORCH)+cpu \
-		|| { .venv/bin/pip install --quiet uv && .venv/bin/uv pip install --python .venv --torch-backend cpu $(TORCH); } \
+		|| $(INSTALL) $(TORCH)+cpu \
+		|| { $(INSTALL) uv && .venv/bin/uv pip install --python .venv --torch-backend cpu $(TORCH); } \
 		|| echo "No CPU build of torch was found; installing the default build."
-	.venv/bin/pip install --quiet $(TORCH)
+	$(INSTALL) $(TORCH)
 	touch $@
 
+# pip would compile on one core, the packages' tests too. A few of their files are for a later Python.
 .venv/.has-%: .venv/.has-torch pyproject.toml
-	.venv/bin/pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
-	touch $@
+	$(INSTALL) --editable ".$(if $(filter base,$*),,[$*])"
+	.venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib pipeline stages storage train || true
+	touch $@ .venv/.has-base
