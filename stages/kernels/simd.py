@@ -12,6 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 
 # Callers leave out an intrinsic's first argument, which Numba's own types do not allow for.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
@@ -20,6 +21,9 @@ F32, I16, I32, I64 = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(
 GROUP = 8
 LARGEST_HALF = 65520.0  # anything from here up rounds to infinity
 SMALLEST_HALF = 2.0**-25  # anything up to here rounds to zero
+# An Intel core waits for few cache lines at once, so a burst of prefetches stalls it. Spread among the
+# arithmetic, they overlap it. AMD's cores take the burst.
+SPREAD_PREFETCH = not cpu_target.target_context.codegen().magic_tuple()[1].startswith("znver")
 
 
 class Lanes:
@@ -82,8 +86,21 @@ class Lanes:
         sign = b.and_(b.lshr(b.bitcast(value, self.ints), c(16)), c(0x8000))
         return b.or_(sign, b.select(b.fcmp_ordered("<", size, c(2.0**-14)), subnormal, normal))
 
+    def fetch_ahead(self, rows: ir.Value, index: ir.Value, kind: Any) -> None:
+        """Prefetch column `index` of each of a tuple of row addresses."""
+        if SPREAD_PREFETCH and self.count > 1:
+            offset = self.builder.mul(index, I64(kind.dtype.bitwidth // 8))
+            for row in cgutils.unpack_tuple(self.builder, rows):
+                _emit_prefetch(self.builder, self.builder.add(row, offset))
+
     def one_where(self, condition: ir.Value) -> ir.Value:
         return self.builder.select(condition, self.constant(1.0), self.constant(0.0))
+
+
+def _emit_prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.inttoptr(address, cgutils.voidptr_t), I32(0), I32(3), I32(1)])
 
 
 def _fold(builder: ir.IRBuilder, vector: ir.Value, count: int) -> ir.Value:
@@ -139,21 +156,20 @@ def pointer(context: Any, like: Any, address: Any) -> Any:
 @intrinsic
 def prefetch(context: Any, address: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), I32(0), I32(3), I32(1)])
+        _emit_prefetch(builder, arguments[0])
 
     return types.void(types.int64), emit
 
 
 @intrinsic
-def squared_distances(context: Any, left: Any, rights: Any, width: Any) -> Any:
-    """From one row to each of a tuple of rows."""
+def squared_distances(context: Any, left: Any, rights: Any, width: Any, coming: Any) -> Any:
+    """From one row to each of a tuple of rows, fetching the `coming` ones meanwhile."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
         others = cgutils.unpack_tuple(builder, arguments[1])
 
         def step(lanes: Lanes, index: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
+            lanes.fetch_ahead(arguments[3], index, left)
             mine = lanes.load(arguments[0], index, left)
             gaps = (builder.fsub(mine, lanes.load(other, index, left)) for other in others)
             return [lanes.call("fmuladd", gap, gap, total) for gap, total in zip(gaps, totals, strict=True)]
@@ -161,7 +177,7 @@ def squared_distances(context: Any, left: Any, rights: Any, width: Any) -> Any:
         totals = _along_row(builder, arguments[2], step, len(others))
         return context.make_tuple(builder, signature.return_type, totals)
 
-    return types.UniTuple(types.float32, len(rights))(left, rights, types.int64), emit
+    return types.UniTuple(types.float32, len(rights))(left, rights, types.int64, coming), emit
 
 
 @intrinsic
@@ -180,13 +196,14 @@ def inner_products(context: Any, left: Any, right: Any, width: Any) -> Any:
 
 
 @intrinsic
-def add_scaled(context: Any, sums: Any, weights: Any, rows: Any, width: Any) -> Any:
-    """sums += weight × row, for each of two tuples in turn."""
+def add_scaled(context: Any, sums: Any, weights: Any, rows: Any, width: Any, coming: Any) -> Any:
+    """sums += weight × row, for each of two tuples in turn, fetching the `coming` rows meanwhile."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         terms = list(zip(*(cgutils.unpack_tuple(builder, given) for given in arguments[1:3]), strict=True))
 
         def step(lanes: Lanes, index: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
+            lanes.fetch_ahead(arguments[4], index, rows.dtype)
             total = lanes.load(arguments[0], index, sums)
             for weight, row in terms:
                 total = lanes.call("fmuladd", lanes.spread(weight), lanes.load(row, index, rows.dtype), total)
@@ -195,7 +212,7 @@ def add_scaled(context: Any, sums: Any, weights: Any, rows: Any, width: Any) -> 
 
         _along_row(builder, arguments[3], step)
 
-    return types.void(sums, types.UniTuple(types.float32, len(rows)), rows, types.int64), emit
+    return types.void(sums, types.UniTuple(types.float32, len(rows)), rows, types.int64, coming), emit
 
 
 @intrinsic

@@ -19,10 +19,10 @@ from hopstream.stages.kernels.interface import (
     Entries,
     Rule,
 )
-from hopstream.stages.kernels.simd import GROUP
+from hopstream.stages.kernels.simd import GROUP, SPREAD_PREFETCH
 
 # Numba's cache watches this file alone. A test keeps this digest of simd.py and interface.py current.
-INLINED_SOURCES = "fd4b31f230d6"
+INLINED_SOURCES = "a2a9986c5a03"
 
 QUEUE = 1024
 BLOCK_BYTES = 128 << 10  # of sums, zeroed, filled and finished while they stay in cache
@@ -196,10 +196,10 @@ def _add_edges(
         if not step & QUAD:
             _prefetch_four(_four(queue.addresses, step + 2 * GROUP), 0)
             _prefetch_four(_four(queue.addresses, step + 2 * GROUP + QUAD), 0)
+        coming = _four(queue.addresses, max(0, step + GROUP))
         if 0 <= step + GROUP < count:
-            coming = _four(queue.addresses, step + GROUP)
             offset = 0
-            while offset + CACHE_LINE < row_bytes:
+            while not SPREAD_PREFETCH and offset + CACHE_LINE < row_bytes:
                 offset += CACHE_LINE
                 _prefetch_four(coming, offset)
             if row_bytes & (CACHE_LINE - 1):
@@ -213,7 +213,8 @@ def _add_edges(
                     dot, my_square, other_square = simd.inner_products(mine, other, width)
                     factors[edge] = max(0.0, _cosine(dot, my_square, other_square))
             else:
-                a, b, c, d = simd.squared_distances(mine, _four_rows(own, queue.addresses, step), width)
+                others = _four_rows(own, queue.addresses, step)
+                a, b, c, d = simd.squared_distances(mine, others, width, coming[:2])
                 found = simd.pointer(factors, np.int64(factors.ctypes.data) + 4 * step)
                 found[0], found[1], found[2], found[3] = a, b, c, d
         due = step - GROUP if rule.similarity else step
@@ -224,7 +225,11 @@ def _add_edges(
                 a, b, c, d = _four(factors, due)
                 weights = weights[0] * a, weights[1] * b, weights[2] * c, weights[3] * d
             total = simd.pointer(block, block_base + row * width * 4)
-            simd.add_scaled(total, weights, _four_rows(own, queue.addresses, due), width)
+            others = _four_rows(own, queue.addresses, due)
+            if rule.similarity == RBF:
+                simd.add_scaled(total, weights, others, width, coming[2:])
+            else:
+                simd.add_scaled(total, weights, others, width, coming)
             if rule.renormalize:
                 sums.mass[row] = sums.mass[row] + weights[0] + weights[1] + weights[2] + weights[3]
             if queue.flush[quad]:
@@ -253,7 +258,7 @@ def _finish(start: int, band: Band, block: np.ndarray, sums: Sums, rule: Rule) -
             for column in range(width):
                 total[column] += sums.hubs[sums.hub_slots[row], column]
         scale, loop = np.float64(band.scales[row, 0]), band.scales[row, 1]
-        simd.add_scaled(total, (loop,), (own,), width)
+        simd.add_scaled(total, (loop,), (own,), width, ())
         if rule.renormalize:
             # Divided here, in float64: the squares of a tiny sum, and 1 / mass, are beyond float32.
             mass, scale = sums.mass[row] + loop, np.float64(1)
