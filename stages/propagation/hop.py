@@ -64,5 +64,6 @@ def _compute_here(
     with runtime.progress(hop.title, rows, "rows") as advance:
         compute_bands(hop, bands, tiling, runtime, advance)
     # The array counts as used while it is kept, so the next hop must find room for this tiling beside it.
-    if tiling.buffers or 2 * tiling.memory > memory:
+    # The hop after a pruned one reads another number of rows.
+    if tiling.buffers or 2 * tiling.memory > memory or hop.own is not hop.source:
         hop.reused.drop()

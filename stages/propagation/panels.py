@@ -31,7 +31,7 @@ class ReusedArray:
     def fitting(self, source: RowArray) -> np.ndarray:
         from hopstream.stages.kernels.cpu import aligned_empty  # loads Numba, which `plan` does without
 
-        if self._array is None or (self._array.shape, self._array.dtype) != (source.shape, source.dtype):
+        if self._array is None:
             self._array = aligned_empty(source.shape, source.dtype)
         return self._array
 
