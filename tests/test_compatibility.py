@@ -70,6 +70,16 @@ def test_a_saved_model_predicts_what_it_did(unpack, model):
     assert now[:, 2:].astype(float) == pytest.approx(then[:, 2:].astype(float), abs=1e-4)
 
 
+@pytest.mark.parametrize("model", ["sgc", "gamlp"])
+def test_a_saved_model_is_still_current(unpack, model):
+    unpack("finished", "tables")
+    before = file_identities(Path("finished/models"), "*.npz")
+    train = {"model": model, "hidden": 4, "label_hops": 2, "epochs": 30, "lr": 0.05}
+    hopstream.run("finished.yaml", train=train, resources=CPU, progress=False)
+    assert before and before == file_identities(Path("finished/models"), "*.npz")
+    assert set(states("finished").values()) == {"finished"}
+
+
 def test_a_finished_workdir_is_reported_and_goes_deeper(unpack):
     unpack("finished", "tables")
     assert hopstream.verify("finished") == [] and states("finished")["hop 2"] == "finished"

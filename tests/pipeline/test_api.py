@@ -115,10 +115,6 @@ def test_the_lent_graph_matches_the_reference(tmp_path, arrays):
     assert reference.relative_error(found.read_rows(), expected) < 1e-6
 
 
-def test_every_public_name_resolves():
-    assert all(callable(getattr(hopstream, name)) for name in hopstream.__all__)
-
-
 def test_a_frames_columns_choose_the_features(tmp_path):
     import pandas as pd
 

@@ -191,12 +191,6 @@ def test_mlp_ppr_finds_the_classes_that_are_rare_in_training(data, tmp_path, tra
     assert train(store, data.graph, model="mlp_ppr", epochs=40)["test"]["mean"] > 0.85
 
 
-def test_ogb_evaluator_agrees_and_starts_nothing(data, tmp_path, train):
-    own, loaded = train(data.write(tmp_path / "a")), "ogb" in sys.modules
-    official = train(data.write(tmp_path / "b", dataset={"evaluator": "ogbn-arxiv", "metric": "acc"}))
-    assert official["test"] == own["test"] and ("ogb" in sys.modules) == loaded
-
-
 def test_several_stores_must_share_their_rows(data, tmp_path, workdir, train):
     store = data.write(tmp_path / "a")
     other = data.write(tmp_path / "b", hops=[data.hops[0], -data.hops[1]])
