@@ -1,5 +1,7 @@
 """Writes that survive a kill, a full disk and a power cut."""
 
+import errno
+import glob
 import json
 import os
 import shutil
@@ -12,6 +14,8 @@ from typing import IO, Any
 from hopstream.storage.errors import DamageError, InputError
 
 PARTIAL_SUFFIX = ".partial"
+# How some CIFS and FUSE mounts answer for a folder. They order its entries themselves, or not at all.
+CANNOT_SYNC = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
 Commit = Callable[[], None]
 
 
@@ -19,6 +23,9 @@ def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in CANNOT_SYNC:
+            raise
     finally:
         os.close(descriptor)
 
@@ -101,9 +108,9 @@ def remove_folder(folder: Path) -> None:
         _remove(doomed)
 
 
-def remove_partials(folder: Path) -> None:
-    """Delete what interrupted writers left directly in `folder`."""
-    for path in folder.glob(f".*.{'[0-9a-f]' * 12}{PARTIAL_SUFFIX}"):
+def remove_partials(folder: Path, of: str | None = None) -> None:
+    """Delete what interrupted writers left directly in `folder`: of one name, or of any."""
+    for path in folder.glob(f".{glob.escape(of) if of else '*'}.{'[0-9a-f]' * 12}{PARTIAL_SUFFIX}"):
         _remove(path)
 
 

@@ -1,15 +1,14 @@
 """Downloads that resume, and that take their name only once they are whole."""
 
-import fcntl
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar
 
-from hopstream.storage import durable
+from hopstream.storage import durable, locking
 from hopstream.storage.errors import HopstreamError, InputError
 from hopstream.storage.runtime import MIB, Runtime
 
@@ -51,9 +50,11 @@ def bytes_fetched(target: Path) -> int:
 
 def download(url: str, target: Path, runtime: Runtime, check: Callable[[Path], object] | None = None) -> None:
     """Fetch `url` unless `target` exists. What `check` refuses with an InputError is thrown away."""
+    if target.exists():
+        return
     durable.make_folder(target.parent)
-    with _exclusively(target):
-        if target.exists():
+    with locking.in_turn(target.with_name(f".{target.name}.lock"), f"downloading {target}"):
+        if target.exists():  # the command that was waited for has fetched it
             return
         transfer = _Transfer(url, target, runtime)
         log.info("Downloading %s to %s", url, target)
@@ -68,25 +69,6 @@ def download(url: str, target: Path, runtime: Runtime, check: Callable[[Path], o
             transfer.partial.rename(target)
             durable.sync_folder(target.parent)
         transfer.discard()
-
-
-@contextmanager
-def _exclusively(target: Path) -> Iterator[None]:
-    """A lock that leaves no file behind in the user's folder."""
-    path = target.with_name(f".{target.name}.lock")
-    while True:
-        with path.open("ab") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                log.info("Waiting for another hopstream command that is downloading %s", target)
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            if path.exists() and path.stat().st_ino == os.fstat(lock.fileno()).st_ino:
-                try:
-                    yield
-                finally:
-                    path.unlink()
-                return
 
 
 class _Transfer:
@@ -117,7 +99,7 @@ class _Transfer:
                 durable.write_json(self.record, remote)
                 file.seek(start)
                 with self.runtime.progress(f"download {self.target.name}", length or 0, "B") as advance:
-                    advance(start)
+                    advance(skipped=start)
                     _copy_body(response, file, advance)
                 file.flush()
                 os.fsync(file.fileno())

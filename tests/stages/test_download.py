@@ -1,9 +1,12 @@
 import random
+import ssl
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from hopstream.stages.sources import download as downloads
+from hopstream.stages.sources.datasets import ogb_sets, small
 from hopstream.stages.sources.download import DownloadError, bytes_fetched, download, remote_length
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
@@ -100,3 +103,23 @@ def test_a_wrong_address_is_not_retried(fetch):
 def test_remote_length(behaviour):
     with serving({"file": BODY}, **behaviour) as site:
         assert remote_length(f"{site.url}/file") == len(BODY)
+
+
+def test_a_download_begun_over_http_resumes_over_https(fetch, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    words = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*words.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with serving({"file": BODY}, faults=["drop", 503, 503]) as site, pytest.raises(DownloadError):
+        fetch(site)
+    with serving({"file": BODY}, tls=tls) as site:
+        with pytest.raises(DownloadError, match="certificate verify failed"):
+            fetch(site)
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+        assert fetch(site) == BODY
+    assert site.starts == [len(BODY) // 2 - 1]
+
+
+def test_published_files_come_over_https():
+    assert all(origin.startswith("https://") for origin in (ogb_sets.ORIGIN, small.GITHUB))

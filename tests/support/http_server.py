@@ -61,9 +61,12 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(files, **behaviour):
+def serving(files, tls=None, **behaviour):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.site = site = Site(files, url=f"http://127.0.0.1:{server.server_port}", **behaviour)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        server.site = site = Site(files, url=url, **behaviour)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield site

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hopstream.stages.sources.base import Sizes
 
-ORIGIN = "http://snap.stanford.edu/ogb/data/nodeproppred"
+ORIGIN = "https://snap.stanford.edu/ogb/data/nodeproppred"
 SPLITS = ("train", "valid", "test")
 
 
