@@ -5,15 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 from scipy.special import ndtri
 
+from hopstream.stages.compiling import compiled
 from hopstream.stages.parallel import in_order
 
 BATCH_VALUES = 1 << 23
 QUANTILES = 4096
 CLASS_SIGNAL = 0.12  # in standard deviations of the noise, so that features alone classify poorly
-compiled = njit(nogil=True, cache=True)
 U64 = np.uint64
 
 

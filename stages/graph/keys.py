@@ -1,14 +1,13 @@
 """Edges as sortable keys: the row in the high 32 bits and the column in the low 32."""
 
 import numpy as np
-from numba import njit
 
+from hopstream.stages.compiling import compiled
 from hopstream.stages.graph.radix import sort_keys
 from hopstream.stages.settings import GraphSettings
 from hopstream.stages.sources.base import EdgeBatch
 from hopstream.storage.errors import InputError
 
-compiled = njit(nogil=True, cache=True)
 SHIFT = np.uint64(32)
 
 

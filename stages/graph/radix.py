@@ -1,9 +1,9 @@
 """A stable radix sort of edge keys. NumPy's AVX-512 sort is several times slower on AMD's Zen 4."""
 
 import numpy as np
-from numba import njit
 
-compiled = njit(nogil=True, cache=True)
+from hopstream.stages.compiling import compiled
+
 U64 = np.uint64
 MOST_DIGIT_BITS = 12
 # Smaller buckets are left to one insertion sort at the end.

@@ -1,11 +1,13 @@
 """The fused CPU kernel. Serial and without the GIL; `cpu.py` runs it on several threads."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
+from hopstream.stages import compiling
 from hopstream.stages.kernels import simd
 from hopstream.stages.kernels.interface import (
     COSINE,
@@ -30,7 +32,7 @@ QUAD = 4
 FLUSH_EVERY = HUB_ENTRIES // 2
 CACHE_LINE = 64
 
-compiled = njit(nogil=True, cache=True, error_model="numpy")
+compiled = partial(compiling.compiled, error_model="numpy")
 # Without reference counts, passing arrays costs no atomic operation that threads would contend for.
 UNCOUNTED: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 helper, inlined = njit(**UNCOUNTED), njit(**UNCOUNTED, forceinline=True)

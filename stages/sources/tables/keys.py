@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numba import njit, uint64
 
+from hopstream.stages.compiling import compiled
+
 # Second words of keys. Those of text have a non-zero top byte, and 0 marks a free slot.
 NATURAL, NEGATIVE = 1, 2
 SLOT_BYTES = 24
@@ -73,7 +75,7 @@ def _integer(data: np.ndarray, start: int, stop: int) -> tuple[Any, Any]:
     return uint64(0) - value, uint64(NEGATIVE) if value <= uint64(1) << uint64(63) else uint64(0)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _text_keys(bounds: np.ndarray, data: np.ndarray, keys: np.ndarray) -> None:
     for row in range(len(keys)):
         start, stop = bounds[row], bounds[row + 1]
@@ -91,7 +93,7 @@ def _text_keys(bounds: np.ndarray, data: np.ndarray, keys: np.ndarray) -> None:
         keys[row, 0], keys[row, 1] = low, high
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def probe(table: np.ndarray, keys: np.ndarray, numbers: np.ndarray, first_number: int) -> None:
     """Put the number of each key that the table holds into `numbers`, leaving the other entries alone.
 
