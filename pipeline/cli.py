@@ -1,6 +1,5 @@
 """The command line. Commands import what they need themselves, so that `--help` is quick."""
 
-import errno
 import json
 import sys
 from enum import StrEnum
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hopstream.failures import check_address_space, explained
 from hopstream.storage.errors import HopstreamError, InputError
 
 if TYPE_CHECKING:
@@ -168,20 +168,10 @@ def report(workdir: Path) -> None:
 
 def main() -> None:
     try:
+        check_address_space()
         app(prog_name="hopstream")
-    except HopstreamError as error:
-        _fail(str(error), 2 if isinstance(error, InputError) else 1)
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some disk space" if full else "Put that right"
-        bad_path = isinstance(
-            error, FileNotFoundError | IsADirectoryError | NotADirectoryError | FileExistsError
-        )
-        message = f"{place}{error.strerror or error}. {remedy} and repeat the command; finished work is kept."
-        _fail(message, 2 if bad_path else 1)
-
-
-def _fail(message: str, status: int) -> None:
-    print(f"Error: {message}", file=sys.stderr)
-    sys.exit(status)
+    except Exception as error:
+        if not (failure := explained(error)):
+            raise
+        print(f"Error: {failure}", file=sys.stderr)
+        sys.exit(2 if isinstance(failure, InputError) else 1)

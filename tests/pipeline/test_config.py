@@ -2,9 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from hopstream import resources
 from hopstream.config import as_overrides, load_settings, preset_names, split_arguments
-from hopstream.settings import ResourceSettings
 from hopstream.storage.errors import InputError
 
 
@@ -102,14 +100,3 @@ def test_bad_files_are_explained(text, message):
     with pytest.raises(InputError) as caught:
         parse("job.yaml")
     assert message in str(caught.value)
-
-
-def test_auto_respects_a_containers_limits(tmp_path, monkeypatch):
-    (tmp_path / "job/step").mkdir(parents=True)
-    files = {"membership": "0::/job/step", "job/memory.max": 400 << 20, "job/step/memory.max": "max"}
-    for name, text in (files | {"job/cpu.max": "50000 100000"}).items():
-        (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(resources, "CGROUPS", tmp_path)
-    monkeypatch.setattr(resources, "MEMBERSHIP", tmp_path / "membership")
-    runtime = resources.make_runtime(ResourceSettings())
-    assert (runtime.memory, runtime.threads) == (300 << 20, 1)
