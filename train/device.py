@@ -1,5 +1,6 @@
 """Choosing the device, and moving rows onto it."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -11,9 +12,11 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.training.scaling import Scaling
 
+log = logging.getLogger("hopstream")
+
 
 def choose_device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu" or (name == "auto" and not torch.cuda.device_count()):
         return torch.device("cpu")
     index = int(name.partition(":")[2] or 0)
     if index >= torch.cuda.device_count():
@@ -21,13 +24,32 @@ def choose_device(name: str) -> torch.device:
             f"resources.device is {name}, but torch {torch.__version__} finds {torch.cuda.device_count()} "
             "CUDA devices. Set resources.device=cpu, or check the driver and that torch is a CUDA build."
         )
-    return torch.device("cuda", index)
+    device = torch.device("cuda", index)
+    if not (failure := _failure_on(device)):
+        return device
+    problem = (
+        f"torch {torch.__version__} cannot use {device}: {failure}. Free the card, or install a torch that "
+        "suits it: a driver below 580 or a card below sm_75 needs the CUDA 12.6 build."
+    )
+    if name != "auto":
+        raise InputError(f"{problem} Or set resources.device=cpu.")
+    log.warning("%s Using the CPU.", problem)
+    return torch.device("cpu")
+
+
+def _failure_on(device: torch.device) -> str | None:
+    """torch lists cards that it has no kernels for, so only running one tells."""
+    try:
+        torch.ones(1, device=device).sum().item()
+    except Exception as error:  # torch's deferred checks raise a plain Exception
+        return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    return None
 
 
 @contextmanager
 def torch_session(runtime: Runtime) -> Iterator[torch.device]:
     """Apply the runtime's limits to torch, and leave the caller's threads and random state as they were."""
-    device = choose_device(runtime.device)
+    device = choose_device(runtime.device if runtime.may_use_gpu else "cpu")
     on_gpu = device.type == "cuda"
     threads = torch.get_num_threads()
     torch.set_num_threads(runtime.threads)
