@@ -17,7 +17,8 @@ from hopstream.storage.errors import InputError
 FORMAT = 1
 SUFFIXES = (".csv", ".parquet", ".zarr")
 ZARR_MARK = "hopstream_predictions"
-FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
+# Text that already has apostrophes before a formula gets one more, so that the escape can be undone.
+FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
 FIRST_COLUMNS = re.compile(rb'node_id,"?prediction')
 CSV_CELLS = 1 << 16
 
@@ -60,6 +61,7 @@ def _replaceable(output: Path) -> bool:
 
 
 def export(predictions: Predictions, output: Path) -> None:
+    durable.remove_partials(output.parent, output.name)
     {".csv": _csv, ".parquet": _parquet, ".zarr": _zarr}[output.suffix.lower()](predictions, output)
 
 

@@ -52,7 +52,7 @@ def blocks(path: Path, encoding: str | None, skip: int = 0) -> Iterator[Block]:
             line += 1
         while text := file.read(BLOCK_CHARACTERS):
             lines = text.count("\n")
-            pieces = [text, _rest_of_line(file, path, line + lines)]
+            pieces = [text, _rest_of_line(file, path, line + lines, begun=len(text) - text.rfind("\n") - 1)]
             # A quoted cell may span lines.
             quotes, extra = text.count('"') + pieces[1].count('"'), 0
             while quotes % 2 and pieces[-1] and extra < BLOCK_CHARACTERS:
@@ -64,9 +64,9 @@ def blocks(path: Path, encoding: str | None, skip: int = 0) -> Iterator[Block]:
             line += lines + len(pieces) - 1
 
 
-def _rest_of_line(file: IO[str], path: Path, line: int) -> str:
+def _rest_of_line(file: IO[str], path: Path, line: int, begun: int = 0) -> str:
     text = file.readline(MAX_LINE + 1)
-    if len(text) > MAX_LINE:
+    if begun + len(text) - text.endswith("\n") > MAX_LINE:
         raise InputError(
             f"{path}, line {line:,} is longer than the limit of {MAX_LINE:,} characters. "
             "Give a table with one row a line, or an array."
@@ -109,6 +109,11 @@ def rows(block: Block, delimiter: str, comment: re.Pattern[str]) -> Iterator[tup
                 yield start, cells
             start = 0
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise InputError(
+                f"{block.path}, line {start:,} begins a cell longer than the limit of {MAX_LINE:,} "
+                "characters. Shorten it, or close its quotation mark."
+            ) from None
         raise InputError(
             f"{block.path}, line {start:,} has a misplaced or unclosed quotation mark ({error}). Correct it."
         ) from None
