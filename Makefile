@@ -2,13 +2,18 @@
 PYTHON ?= python3
 BIN ?= .venv/bin
 TORCH := torch==2.13.0
+# The CUDA 13.0 build needs driver 580 and cards of sm_75. The 12.6 build needs driver 525.
+TORCH_BUILD ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| LC_ALL=C awk -F, '$$1 + 0 >= 525 { cards++; old += $$1 + 0 < 580 || $$2 + 0 < 7.5 } \
+		END { print old ? "cu126" : cards ? "cu130" : "cpu" }')
+LOWEST ?= .venv/lowest
 INSTALL := .venv/bin/pip install --quiet --no-compile
 needs = $(if $(filter .venv/bin,$(BIN)),.venv/.has-$(1))
 
 DEMO := source.edges=data/generated-demo/edges.npy source.features=data/generated-demo/features.npy \
 	source.labels=data/generated-demo/labels.npy workdir=runs/generated-demo
 
-.PHONY: demo test test-gpu lint papers100m bench bench-gpu reproduce experiments
+.PHONY: demo test test-lowest test-gpu lint papers100m bench bench-gpu reproduce experiments
 
 demo: $(call needs,base)
 	$(BIN)/python -m benchmarks.graphs data/generated-demo
@@ -16,8 +21,16 @@ demo: $(call needs,base)
 	$(BIN)/hopstream run $(DEMO) resources.memory=1GiB
 
 # Some tests run make themselves, and must not inherit ARGS.
-test: $(call needs,dev)
+test: $(call needs,dev) $(call needs,triton)
 	MAKEFLAGS= ARGS= OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# The tests with every dependency at its lower bound. The second install only adds the tools.
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable .
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --editable '.[dev]'
+	$(MAKE) test BIN=$(LOWEST)/bin
 
 test-gpu: $(call needs,dev)
 	$(BIN)/pytest -m gpu $(ARGS)
@@ -43,14 +56,20 @@ bench-gpu: $(call needs,base)
 reproduce experiments: $(call needs,base)
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
-# Without a GPU, take torch's CPU build: from pip's own sources if they have it, else from where uv finds it.
+# cu130 is the default build. Another comes from pip's own sources if they have it, else from where uv finds it.
 .venv/.has-torch:
 	$(PYTHON) -m venv .venv
-	nvidia-smi -L >/dev/null 2>&1 \
-		|| $(INSTALL) $(TORCH)+cpu \
-		|| { $(INSTALL) uv && .venv/bin/uv pip install --python .venv --torch-backend cpu $(TORCH); } \
-		|| echo "No CPU build of torch was found; installing the default build."
+	test $(TORCH_BUILD) = cu130 \
+		|| $(INSTALL) $(TORCH)+$(TORCH_BUILD) \
+		|| { $(INSTALL) uv && .venv/bin/uv pip install --python .venv --torch-backend $(TORCH_BUILD) $(TORCH); } \
+		|| echo "No $(TORCH_BUILD) build of torch was found; installing the default build."
 	$(INSTALL) $(TORCH)
+	touch $@
+
+# Triton lets the tests interpret and compile the GPU kernel on a machine without a GPU.
+.venv/.has-triton: pyproject.toml | .venv/.has-dev
+	$(INSTALL) --editable ".[triton]" \
+		|| echo "Triton could not be installed, so its tests are skipped. Delete $@ to try again."
 	touch $@
 
 # pip would compile on one core, the packages' tests too. A few of their files are for a later Python.
