@@ -34,6 +34,7 @@ WITH_AND_WITHOUT_NPA = {
         "gbp": (72.9, 73.4),
         "nafs": (73.5, 73.8),
     },
+    "pubmed": {"sgc": (78.9, 80.1)},
     "texas": {"sgc": (57.30, 80.27)},
     "wisconsin": {"sgc": (50.59, 83.73)},
     "cornell": {"sgc": (59.73, 80.00)},

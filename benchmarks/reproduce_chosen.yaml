@@ -148,6 +148,18 @@ film:
       train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 1.0e-05}
     plain at NPA's depth: {propagate.hops: 1, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
       train.epochs: 100, train.lr: 0.2, train.patience: 0, train.standardize: false, train.weight_decay: 0.0001}
+pubmed:
+  sgc:
+    no graph: {propagate.hops: 0, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
+      train.epochs: 100, train.lr: 0.2, train.model: sgc, train.select: last, train.standardize: false, train.weight_decay: 0.0001}
+    npa: {propagate.hops: 14, propagate.keep: splits, propagate.method: npa, propagate.normalize: l1, propagate.sigma: 2.2,
+      propagate.temperature: 20, train.batch_size: full, train.epochs: 100, train.lr: 0.2, train.model: sgc, train.select: last,
+      train.standardize: false, train.weight_decay: 1.0e-05}
+    plain: {propagate.hops: 2, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1, train.batch_size: full,
+      train.epochs: 100, train.lr: 0.2, train.model: sgc, train.select: last, train.standardize: false, train.weight_decay: 7.404e-05}
+    plain at NPA's depth: {propagate.hops: 14, propagate.keep: splits, propagate.method: plain, propagate.normalize: l1,
+      train.batch_size: full, train.epochs: 100, train.lr: 0.2, train.model: sgc, train.select: last, train.standardize: false,
+      train.weight_decay: 2.0e-06}
 texas:
   sgc:
     no graph: {propagate.hops: 0, propagate.method: plain}

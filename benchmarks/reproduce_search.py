@@ -26,12 +26,17 @@ PLAIN = {"propagate.method": "plain"}
 SPLIT_ROWS = {"propagate.keep": "splits"}
 FULL_BATCH = {"train.batch_size": "full", "train.standardize": False}
 LINEAR = FULL_BATCH | {"propagate.normalize": "l1", "train.lr": 0.2, "train.select": "last"}
-EPOCHS = {"cora": 100, "citeseer": 150}
+EPOCHS = {"cora": 100, "citeseer": 150, "pubmed": 100}
 NPA = {
     "cora": {"propagate.method": "npa", "propagate.sigma": 0.9, "propagate.temperature": 10},
     "citeseer": {"propagate.method": "npa", "propagate.sigma": 1.1, "propagate.temperature": 5},
+    "pubmed": {"propagate.method": "npa", "propagate.sigma": 2.2, "propagate.temperature": 20},
 }
-DECAYS = {"cora": [2e-6, 5e-6, 1e-5, 2e-5, 1e-4], "citeseer": [2e-5, 5e-5, 1e-4, 2e-4, 5e-4]}
+DECAYS = {
+    "cora": [2e-6, 5e-6, 1e-5, 2e-5, 1e-4],
+    "citeseer": [2e-5, 5e-5, 1e-4, 2e-4, 5e-4],
+    "pubmed": [2e-6, 5e-6, 1e-5, 2e-5, 1e-4],
+}
 
 
 def linear(graph: str, model: str, hops: int, decay: float) -> Settings:
@@ -40,11 +45,13 @@ def linear(graph: str, model: str, hops: int, decay: float) -> Settings:
 
 
 def published_sgc_npa(graph: str) -> Settings:
-    return linear(graph, "sgc", *{"cora": (10, 2e-5), "citeseer": (8, 2e-4)}[graph]) | NPA[graph]
+    hops, decay = {"cora": (10, 2e-5), "citeseer": (8, 2e-4), "pubmed": (14, 1e-5)}[graph]
+    return linear(graph, "sgc", hops, decay) | NPA[graph]
 
 
 def published_sgc(graph: str) -> Settings:
-    return linear(graph, "sgc", 2, {"cora": 1.303e-5, "citeseer": 2.355e-5}[graph]) | PLAIN
+    decay = {"cora": 1.303e-5, "citeseer": 2.355e-5, "pubmed": 7.404e-5}[graph]
+    return linear(graph, "sgc", 2, decay) | PLAIN
 
 
 def published_gbp(graph: str) -> Settings:
@@ -97,6 +104,12 @@ class Search:
         }
 
 
+def sgc_cells(scorer: Scorer, graph: str) -> Iterator[tuple[str, dict[str, Settings]]]:
+    """The published settings, with and without NPA. Only the controls' weight decay is searched."""
+    search, decay = Search(scorer, graph, 1), {"train.weight_decay": DECAYS[graph]}
+    yield "sgc", search.with_controls(published_sgc(graph), published_sgc_npa(graph), decay)
+
+
 def citation_cells(scorer: Scorer, graph: str) -> Iterator[tuple[str, dict[str, Settings]]]:
     # A linear head hardly depends on its seed.
     once, twice = Search(scorer, graph, 1), Search(scorer, graph, 2)
@@ -104,7 +117,7 @@ def citation_cells(scorer: Scorer, graph: str) -> Iterator[tuple[str, dict[str, 
     wider = {"propagate.sigma": [2 * npa["propagate.sigma"]]}
     # NPA moves about half as far in a step, so it is tried at greater depths and with a smaller α.
     deeper = {"propagate.hops": [24, 32, 48]} | wider
-    yield "sgc", once.with_controls(published_sgc(graph), published_sgc_npa(graph), decay)
+    yield from sgc_cells(scorer, graph)
 
     start = linear(graph, "s2gc", 16, {"cora": 1e-5, "citeseer": 1e-4}[graph]) | {"train.alpha": 0.05}
     tuned = once.climb(start | npa, deeper | decay, PUBLISHED_MARGIN)
@@ -148,9 +161,11 @@ def heterophilic_cells(scorer: Scorer, graph: str) -> Iterator[tuple[str, dict[s
     yield "sgc", search.with_controls(plain, best, {} if best is default else decay)
 
 
-SEARCHES = dict.fromkeys(("cora", "citeseer"), citation_cells) | dict.fromkeys(
-    ("texas", "wisconsin", "cornell", "cornell-2020", "film"), heterophilic_cells
-)
+SEARCHES = {
+    **dict.fromkeys(("cora", "citeseer"), citation_cells),
+    "pubmed": sgc_cells,
+    **dict.fromkeys(("texas", "wisconsin", "cornell", "cornell-2020", "film"), heterophilic_cells),
+}
 
 
 def search(scorer: Scorer, graphs: list[str], path: Path = CHOSEN) -> None:
