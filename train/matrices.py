@@ -76,6 +76,21 @@ class OwnMatrix:
             np.take(span, rows[low:high] - first, axis=0, out=out[low:high], mode="clip")
 
 
+class MemoryMatrix:
+    """An array that the caller gave."""
+
+    reader_memory = 0
+    identity = None
+
+    def __init__(self, name: str, values: Any) -> None:
+        self.name, self._values = name, np.asarray(values)
+        self.shape, self.dtype = self._values.shape, self._values.dtype
+        self.attributes: dict[str, Any] = {}
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self._values[rows]
+
+
 def runs_of_equal(keys: np.ndarray) -> Iterator[tuple[int, int]]:
     """Start and stop of each stretch of equal values."""
     if len(keys):
@@ -87,7 +102,3 @@ def spans(count: int, size: int) -> Iterator[np.ndarray]:
     """The rows 0 to `count`, `size` at a time."""
     for first in range(0, count, size):
         yield np.arange(first, min(count, first + size))
-
-
-def read_all(matrix: Matrix) -> np.ndarray:
-    return matrix.take(np.arange(matrix.shape[0]))

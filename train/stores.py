@@ -16,7 +16,6 @@ from hopstream.training.matrices import Matrix, OwnMatrix, spans
 if TYPE_CHECKING:
     from hopstream.training.foreign import ZarrMatrix
 
-SPLIT_WORDS = {"train": ("train",), "valid": ("valid", "val", "validation"), "test": ("test",)}
 # In `Store.splits`, one array that names each row's split.
 SPLIT_COLUMN = "column"
 

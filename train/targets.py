@@ -1,19 +1,25 @@
 """Labels and splits: from the store or the user, checked, and read only for the rows asked for."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xxhash
 
+from hopstream.storage.classes import Classes, spellings_of
 from hopstream.storage.errors import InputError
+from hopstream.storage.splits import is_numeric_mask, roles_of_words
 from hopstream.storage.store import SPLITS
 from hopstream.storage.targets import class_indices, stratified_roles
-from hopstream.training.matrices import Matrix, read_all, spans
-from hopstream.training.stores import SPLIT_COLUMN, SPLIT_WORDS, Store
+from hopstream.training.matrices import Matrix, MemoryMatrix, spans
+from hopstream.training.stores import SPLIT_COLUMN, Store
 
 log = logging.getLogger("hopstream")
+
+BATCH_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -53,95 +59,116 @@ def _digest(values: np.ndarray) -> str:
     return f"{values.dtype}{values.shape}{xxhash.xxh3_64_hexdigest(content)}"
 
 
+def _batches(matrix: Matrix) -> Iterator[tuple[int, np.ndarray]]:
+    """All the rows, each batch with the number of its first."""
+    for rows in spans(matrix.shape[0], _batch_rows(matrix)):
+        yield int(rows[0]), matrix.take(rows)
+
+
+def _batch_rows(matrix: Matrix) -> int:
+    return max(1, BATCH_VALUES // max(1, int(np.prod(matrix.shape[1:]))))
+
+
 class Labels:
-    """Class indices as int32, or tasks as int8 columns; -1 is unknown."""
+    """Class indices as int32, or tasks as int8 columns; -1 is unknown. They are coded as they are read."""
 
     def __init__(self, store: Store, targets: Targets | None = None) -> None:
         targets = targets or Targets()
-        self._stored, self._values = store.labels, None
-        if targets.labels is not None:
-            self.name, names = "source.labels", None
-            self._values, found = _coded(np.asarray(targets.labels), self.name, store)
-        elif store.labels is None:
+        matrix = store.labels if targets.labels is None else MemoryMatrix("source.labels", targets.labels)
+        if matrix is None:
             raise InputError(
                 f"{store.location} has no labels. Give them as source.labels, or as an array named `labels`."
             )
+        if len(matrix.shape) not in (1, 2) or matrix.shape[0] != store.rows:
+            raise InputError(
+                f"{matrix.name} has shape {matrix.shape}, but {store.location} has {store.rows:,} rows. "
+                "Give one label, or one row of 0 and 1, for each."
+            )
+        self._matrix, self.name, self.multilabel = matrix, matrix.name, matrix.shape[1:] > (1,)
+        self._spellings: Classes | None = None
+        found = None
+        if matrix is store.labels and store.description:
+            count = matrix.attributes["classes"]
+        elif matrix.dtype.kind in "OSTU" and not self.multilabel:
+            count, found = self._code_text()
         else:
-            self.name, names, found = store.labels.name, store.labels.attributes.get("class_names"), None
-            if not store.description:
-                self._values, found = _coded(_unmasked(store.labels), self.name, store)
-        self.class_names: list[str] | None = found or targets.class_names or names
-        held: Any = self._stored if self._values is None else self._values
-        self.multilabel = len(held.shape) == 2
-        if self.multilabel:
-            self.classes: int = held.shape[1]
-        elif self._values is None:
-            self.classes = held.attributes["classes"]
-        else:
-            self.classes = max(int(held.max(initial=0)) + 1, len(self.class_names or ()))
+            count = self._count_classes()
+            found = ["False", "True"] if matrix.dtype == bool and not self.multilabel else None
+        self.class_names: list[str] | None = (
+            found or targets.class_names or matrix.attributes.get("class_names")
+        )
+        self.classes: int = count if self.multilabel else max(count, len(self.class_names or ()))
         if self.class_names and len(self.class_names) != self.classes:
             raise InputError(
                 f"{self.name} has {self.classes} classes but {len(self.class_names)} class names. "
                 "Name them all."
             )
 
+    def _code_text(self) -> tuple[int, list[str] | None]:
+        self._spellings = Classes(self.name)
+        for first, batch in _batches(self._matrix):
+            self._spellings.codes(*spellings_of(batch), partial(_place, self.name, first))
+        try:
+            self._class_of_code, names = self._spellings.settle()
+        except InputError as error:
+            raise InputError(f"{error} That setting needs the array itself as source.labels.") from None
+        return int(self._class_of_code.max()) + 1, names
+
+    def _count_classes(self) -> int:
+        largest = most_in_a_row = 0
+        for first, batch in _batches(self._matrix):
+            values = self._coded(batch, first)
+            largest = max(largest, int(values.max()))
+            if self.multilabel:
+                most_in_a_row = max(most_in_a_row, int((values == 1).sum(axis=1).max()))
+        if self.multilabel and most_in_a_row <= 1:
+            log.warning(
+                "%s is read as %d separate tasks, though no row has two. "
+                "If it is one-hot, give class indices.",
+                self.name,
+                self._matrix.shape[1],
+            )
+        return self._matrix.shape[1] if self.multilabel else largest + 1
+
+    def _coded(self, values: np.ndarray, first_row: int = 0) -> np.ndarray:
+        if self._spellings:
+            return self._class_of_code[self._spellings.codes(*spellings_of(values), str)]
+        # Where xarray saves NaN as an integer, it names that integer in `_FillValue`.
+        if values.dtype.kind in "iu" and (fill := self._matrix.attributes.get("_FillValue")) is not None:
+            values = np.where(values == fill, np.int64(-1), values)
+        return class_indices(values if self.multilabel else values.reshape(-1), self.name, first_row)
+
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The labels of ascending `rows`."""
-        if self._values is not None:
-            return self._values[rows]
-        assert self._stored is not None
-        return self._stored.take(rows)
+        size = _batch_rows(self._matrix)
+        pieces = np.split(rows, range(size, len(rows), size))
+        return np.concatenate([self._coded(self._matrix.take(piece)) for piece in pieces])
 
 
-def _unmasked(labels: Matrix) -> np.ndarray:
-    """Where xarray saves NaN as an integer, it names that integer in `_FillValue`."""
-    values = read_all(labels)
-    if values.dtype.kind in "iu" and "_FillValue" in labels.attributes:
-        return np.where(values == labels.attributes["_FillValue"], np.int64(-1), values)
-    return values
-
-
-def _coded(values: np.ndarray, name: str, store: Store) -> tuple[np.ndarray, list[str] | None]:
-    if values.ndim not in (1, 2) or len(values) != store.rows:
-        raise InputError(
-            f"{name} has shape {values.shape}, but {store.location} has {store.rows:,} rows. "
-            "Give one label, or one row of 0 and 1, for each."
-        )
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    if values.dtype.kind in "OSTU" and values.ndim == 1:
-        text = np.char.decode(values) if values.dtype.kind == "S" else values
-        names, codes = np.unique(text.astype(np.dtypes.StringDType()), return_inverse=True)
-        blank = int(names[0] == "")
-        return (codes - blank).astype(np.int32), names[blank:].tolist()
-    found = ["False", "True"] if values.dtype == bool and values.ndim == 1 else None
-    values = class_indices(values, name)
-    if values.ndim == 2 and ((values == 1).sum(axis=1) <= 1).all():
-        log.warning(
-            "%s is read as %d separate tasks, though no row has two. If it is one-hot, give class indices.",
-            name,
-            values.shape[1],
-        )
-    return values, found
+def _place(name: str, first: int, row: int) -> str:
+    return f"{name}, row {first + row:,} (counting from 0)"
 
 
 def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[str, np.ndarray]:
     """Ascending, disjoint row positions for train, valid and test. Only test may be empty."""
+    where, given = store.location, store.splits
     if targets and targets.splits:
-        where, given = "source.splits", targets.splits
-    elif SPLIT_COLUMN in store.splits:
-        where, given = store.location, _masks_of(store.splits[SPLIT_COLUMN], store)
-    elif store.splits:
-        where, given = store.location, {name: read_all(rows) for name, rows in store.splits.items()}
+        where = "source.splits"
+        given = {name: MemoryMatrix(where, rows) for name, rows in targets.splits.items()}
+    if given is store.splits and SPLIT_COLUMN in given:
+        splits = _positions_by_role(_named_roles(given[SPLIT_COLUMN], store.rows))
+    elif unknown := set(given) - set(SPLITS):
+        raise InputError(f"{where} has a split named {min(unknown)}. Name them train, valid and test.")
+    elif given:
+        splits = {
+            name: _positions(given.get(name), store.rows, f"The {name} split of {where}") for name in SPLITS
+        }
     else:
         log.info("%s has no splits: using a seeded, stratified 60/20/20.", store.location)
-        where, given = labels.name, _default_splits(labels, store.rows, targets.seed if targets else 0)
-    if unknown := set(given) - set(SPLITS):
-        raise InputError(f"{where} has a split named {min(unknown)}. Name them train, valid and test.")
-    splits = {
-        name: positions(np.asarray(given.get(name, [])), store.rows, f"The {name} split of {where}")
-        for name in SPLITS
-    }
+        where, seed = labels.name, targets.seed if targets else 0
+        splits = _positions_by_role(
+            stratified_roles(lambda size: map(labels.take, spans(store.rows, size)), labels.classes, seed)
+        )
     for name in ("train", "valid"):
         if not len(splits[name]):
             raise InputError(f"The {name} split of {where} is missing or empty. Give it in source.splits.")
@@ -154,48 +181,45 @@ def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[s
     return splits
 
 
-def _masks_of(column: Matrix, store: Store) -> dict[str, np.ndarray]:
-    if column.dtype.kind not in "OSTU" or column.shape != (store.rows,):
+def _named_roles(column: Matrix, rows: int) -> Iterator[np.ndarray]:
+    if column.dtype.kind not in "OSTU" or column.shape != (rows,):
         raise InputError(
             f"{column.name} does not name each row's split in words. Give the splits as source.splits."
         )
-    codes, names = _coded(read_all(column), column.name, store)
-    words = [name.lower() for name in names or ()]
-    if unknown := set(words).difference(*SPLIT_WORDS.values()):
-        raise InputError(
-            f"{column.name} holds {min(unknown)[:80]!r}. Write train, valid or test, or nothing."
-        )
-    return {
-        split: np.isin(codes, [code for code, word in enumerate(words) if word in spellings])
-        for split, spellings in SPLIT_WORDS.items()
-    }
+    return (roles_of_words(batch, column.name) for _, batch in _batches(column))
 
 
-def positions(values: np.ndarray, rows: int, name: str) -> np.ndarray:
+def _positions_by_role(batches: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+    found: dict[str, list[np.ndarray]] = {name: [] for name in SPLITS}
+    first = 0
+    for roles in batches:
+        for role, name in enumerate(SPLITS):
+            found[name].append(first + np.flatnonzero(roles == role))
+        first += len(roles)
+    return {name: np.concatenate(pieces) for name, pieces in found.items()}
+
+
+def _positions(split: Matrix | None, rows: int, name: str) -> np.ndarray:
     """A split, given as row positions or as a mask, as ascending positions."""
-    if not values.size:
+    if split is None or 0 in split.shape:
         return np.empty(0, np.int64)
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    if values.ndim != 1 or values.dtype.kind not in "biu" or (values.dtype == bool and len(values) != rows):
+    is_list = split.shape[1:] in ((), (1,)) and len(split.shape) > 0
+    if is_list and (
+        (split.dtype == bool and split.shape[0] == rows)
+        or is_numeric_mask(split.dtype, split.shape[0], rows, (batch for _, batch in _batches(split)))
+    ):
+        return np.concatenate([first + np.flatnonzero(batch) for first, batch in _batches(split)])
+    if not is_list or split.dtype.kind not in "iu":
         raise InputError(
-            f"{name} is {values.dtype} of shape {values.shape}. "
+            f"{name} is {split.dtype} of shape {split.shape}. "
             f"Give a list of row positions, or a mask of {rows:,} booleans."
         )
-    if len(values) == rows and values.min() >= 0 and values.max() <= 1:
-        return np.flatnonzero(values)
-    if values.min() < 0 or values.max() >= rows:
-        wrong = values.min() if values.min() < 0 else values.max()
+    ordered = np.sort(split.take(np.arange(split.shape[0])).reshape(-1))
+    if ordered[0] < 0 or ordered[-1] >= rows:
+        wrong = ordered[0] if ordered[0] < 0 else ordered[-1]
         raise InputError(
             f"{name} names row {wrong:,}, but the rows are 0 to {rows - 1:,}. Correct the split."
         )
-    ordered = np.sort(values).astype(np.int64, copy=False)
     if len(repeats := np.flatnonzero(ordered[1:] == ordered[:-1])):
         raise InputError(f"{name} lists row {ordered[repeats[0]]:,} twice. List each row once.")
-    return ordered
-
-
-def _default_splits(labels: Labels, rows: int, seed: int) -> dict[str, np.ndarray]:
-    dealt = stratified_roles(lambda size: map(labels.take, spans(rows, size)), labels.classes, seed)
-    roles = np.concatenate(list(dealt))
-    return {name: roles == role for role, name in enumerate(SPLITS)}
+    return ordered.astype(np.int64, copy=False)

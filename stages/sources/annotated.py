@@ -8,12 +8,12 @@ import numpy as np
 
 from hopstream.stages.sources.arrays import MappedRows, modest_batches, row_place
 from hopstream.stages.sources.base import Rows
-from hopstream.stages.sources.blocks import BlockRows, BlockWriter, Cache
-from hopstream.stages.sources.classes import Classes
+from hopstream.stages.sources.blocks import BlockWriter, Cache
 from hopstream.stages.sources.inputs import Inputs, Opened, name_of
 from hopstream.stages.sources.nodes import Nodes, id_listing
-from hopstream.stages.sources.splits import as_mask_or_ids, mask_of, texts
+from hopstream.stages.sources.splits import as_mask_or_ids, mask_of
 from hopstream.stages.sources.tables.columns import Chosen
+from hopstream.storage.classes import Classes, spellings_of
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import SPLITS
@@ -87,9 +87,9 @@ class Annotated:
             writer.add(kind, values)
             return {"names": names}
 
-        artefact = self.cache.converted(f"source-{kind}", recipe, convert)
         name = " and ".join(dict.fromkeys(map(name_of, files)))
-        return BlockRows(artefact, kind, name, recipe), artefact.info["names"]
+        rows = self.cache.rows(f"source-{kind}", recipe, convert, kind, name)
+        return rows, rows.artefact.info["names"]
 
     def _in_node_order(self, rows: Rows) -> bool:
         """Whether row i of an array that has no ids of its own is node i. Refuses one that fits nothing."""
@@ -126,25 +126,19 @@ class Annotated:
                 f"{rows.name} has shape {rows.shape}. Save one label a node, or only 0, 1 and -1."
             )
 
-        def spelled(batch: np.ndarray) -> tuple[list[str], np.ndarray]:
-            spellings, indices = np.unique(batch.reshape(-1), return_inverse=True)
-            if batch.dtype.kind == "f":
-                return ["" if value != value else f"{value:.17g}" for value in spellings], indices
-            return texts(spellings), indices
-
         def convert(writer: BlockWriter) -> dict[str, Any]:
             classes, first = Classes(rows.name, unknown), 0
             for batch in modest_batches(rows):
-                classes.codes(*spelled(batch), partial(row_place, rows.name, first))
+                classes.codes(*spellings_of(batch), partial(row_place, rows.name, first))
                 first += len(batch)
             final, names = classes.settle()
             for batch in modest_batches(rows):
-                writer.add("labels", final[classes.codes(*spelled(batch), str)])
+                writer.add("labels", final[classes.codes(*spellings_of(batch), str)])
             return {"names": names}
 
         recipe = {"labels": rows.identity, "unknown": unknown and list(unknown), "given": unknown is not None}
-        artefact = self.cache.converted("source-classes", recipe, convert)
-        return BlockRows(artefact, "labels", rows.name, recipe), artefact.info["names"]
+        coded = self.cache.rows("source-classes", recipe, convert, "labels", rows.name)
+        return coded, coded.artefact.info["names"]
 
     def _table_labels(self, chosen: Chosen, unknown: Any) -> tuple[np.ndarray, list[str] | None]:
         from hopstream.stages.sources.tables.annotations import read_labels

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.sources.classes import Classes
-from hopstream.stages.sources.splits import role_of_word, split_of
 from hopstream.stages.sources.tables import words
 from hopstream.stages.sources.tables.cells import Cells, as_text, numbers
 from hopstream.stages.sources.tables.columns import Chosen
 from hopstream.stages.sources.tables.keys import ABSENT
 from hopstream.stages.sources.tables.listing import Batch, Listing, table_listing
 from hopstream.stages.sources.tables.numbering import Numbering
+from hopstream.storage.classes import Classes
 from hopstream.storage.errors import InputError
+from hopstream.storage.splits import role_of_word, split_of
 from hopstream.storage.store import SPLITS
 from hopstream.storage.targets import NO_SPLIT
 

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 
 from hopstream.stages.sources.settings import Column, LabelFile, NodeFile
-from hopstream.stages.sources.splits import split_of
 from hopstream.stages.sources.tables import words
 from hopstream.stages.sources.tables.table import Table
 from hopstream.storage.errors import InputError
+from hopstream.storage.splits import split_of
 
 log = logging.getLogger("hopstream")
 

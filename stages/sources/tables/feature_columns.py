@@ -3,7 +3,6 @@
 import logging
 
 from hopstream.stages.sources.settings import FeatureFile
-from hopstream.stages.sources.splits import split_of
 from hopstream.stages.sources.tables import words
 from hopstream.stages.sources.tables.columns import (
     Chosen,
@@ -15,6 +14,7 @@ from hopstream.stages.sources.tables.columns import (
 )
 from hopstream.stages.sources.tables.table import Table
 from hopstream.storage.errors import InputError
+from hopstream.storage.splits import split_of
 
 log = logging.getLogger("hopstream")
 

@@ -23,7 +23,7 @@ PADDED = re.compile(r"0\d+")
 class Classes:
     """Gives each spelling a provisional code as it is met. `settle` then decides what they all mean."""
 
-    def __init__(self, name: str, unknown: tuple[Any, ...] | None) -> None:
+    def __init__(self, name: str, unknown: tuple[Any, ...] | None = None) -> None:
         self.name = name
         self.unknown = None if unknown is None else {_value(str(value)) for value in unknown}
         self.spellings: dict[str, int] = {}
@@ -110,6 +110,22 @@ class Classes:
         if kind == "boolean":
             return spelling.lower() == "true"
         return _value(spelling)
+
+
+def spellings_of(values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The distinct values of an array as text, and each value's place among them. NaN and None are blank."""
+    if values.dtype.kind == "O":
+        values = np.array([_spelling(value) for value in values.flat], np.dtypes.StringDType())
+    distinct, indices = np.unique(values.reshape(-1), return_inverse=True)
+    return [_spelling(value) for value in distinct.tolist()], indices
+
+
+def _spelling(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if value != value else f"{value:.17g}"
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(value)
 
 
 def _value(spelling: str) -> int | float | str:
