@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from hopstream.resources import make_runtime
 from hopstream.runner import make_plan, source_of
 from hopstream.settings import Settings
@@ -42,7 +40,9 @@ def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str
     with workdir.locked():
         targets = _given_targets(store, settings, workdir, runtime)
         graph = lend_graph(store, settings.train, workdir, runtime)
-        return train_store(store, settings.train, workdir, runtime, targets=targets, graph=graph)
+        metrics = train_store(store, settings.train, workdir, runtime, targets=targets, graph=graph)
+        workdir.discard_unused_inputs()
+    return metrics
 
 
 def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Runtime) -> "Targets":
@@ -50,11 +50,12 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
 
     if settings.source.labels is None and settings.source.splits is None:
         return Targets(seed=settings.source.seed)
-    from hopstream.stages.sources.additions import targets_for_store
+    from hopstream.stages.sources.store_targets import StoreIds, targets_for_store
 
-    opened = open_store(store, settings.train.arrays, settings.train.hop_axis)
-    node_ids = None if opened.node_ids is None else opened.ids(np.arange(opened.rows))
-    given = targets_for_store(settings.source, opened.rows, node_ids, workdir, runtime)
+    train = settings.train
+    stores = [open_store(each, train.arrays, train.hop_axis) for each in (store, *train.extra_stores)]
+    ids, ours = StoreIds(stores[0].rows, stores[0].ids), [s.description for s in stores if s.description]
+    given = targets_for_store(settings.source, ids, ours, workdir, runtime)
     return Targets(*given, seed=settings.source.seed)
 
 
@@ -89,7 +90,7 @@ def predict_classes(
             workdir,
             output,
             runtime,
-            store=store,
+            store=store if stores else None,
             extra_stores=extra_stores,
             model=model,
             embeddings=embeddings,

@@ -76,9 +76,9 @@ def progress_bar(title: str, total: int, unit: str) -> Iterator[Advance]:
     identifier = bar.add_task(title, total=total, unit=unit)
     task, next_line = bar.tasks[0], time.monotonic() + LOG_LINE_SECONDS
 
-    def advance(done: int) -> None:
+    def advance(done: int = 0, *, skipped: int = 0) -> None:
         nonlocal next_line
-        bar.advance(identifier, done)
+        bar.update(identifier, advance=done, total=(task.total or 0) - skipped)
         if bar.disable and time.monotonic() > next_line:
             messages.print(f"{title}: {task.percentage:.0f}%, {_pace(task)}")
             next_line = time.monotonic() + LOG_LINE_SECONDS

@@ -1,5 +1,6 @@
 """Arrays and frames given to the Python API. They are saved under a hash, and then read as files."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,8 @@ from hopstream.storage.workdir import Workdir
 
 # Stands for the folder of saved arrays until the workdir is known.
 UNPLACED = Path("/<in memory>")
+# A file's time is part of its identity. A fixed one lets an array that is saved again find its results.
+SAVED_TIME = 1_000_000_000
 FILE_SETTINGS = r"source\.(edges|features|labels|splits(\.(train|valid|test))?)|propagate\.keep"
 LIST_SETTINGS = ("columns", "exclude", "unknown", "shape")
 PYG_SPLITS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
@@ -82,6 +85,8 @@ class Arrays:
                         file.write(value.data)
                     else:
                         np.save(file, value)
+                    file.flush()
+                    os.utime(file.fileno(), (SAVED_TIME, SAVED_TIME))
 
 
 def _saveable(value: Any, setting: str) -> tuple[Any, str, tuple[np.ndarray, ...]]:

@@ -16,6 +16,7 @@ from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Progress
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import STATE, Workdir
+from hopstream.training.saved import CHECKPOINT_FILE, check_checkpoint
 from hopstream.training.trainer import is_trained
 
 
@@ -92,6 +93,11 @@ def find_damage(path: Path, progress: Progress) -> list[DamageError]:
     with workdir.locked() if writable else nullcontext():
         others = [*workdir.artefact_folders(), *workdir.models.glob("[!.]*")] if is_workdir else []
         damage = _check(workdir.store_path if is_workdir else path, others, progress)
+        for checkpoint in workdir.cache.glob(f"*/{CHECKPOINT_FILE}") if is_workdir else ():
+            try:
+                check_checkpoint(checkpoint)
+            except DamageError as error:
+                damage.append(error)
         if damage and writable:
             workdir.flag_damage(damage)
     return damage
@@ -128,4 +134,5 @@ def clean_workdir(workdir: Workdir) -> int:
         for folder in workdir.artefact_folders():
             if folder not in current and not folder.name.startswith("sigma-"):
                 workdir.discard(folder)
+        workdir.discard_unused_inputs()
         return max(0, before - folder_bytes(workdir.path))

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from hopstream.stages.features import store_features
 from hopstream.stages.graph.build import Graph, build_graph
 from hopstream.stages.node_members import Members, kept_rows, node_members
 from hopstream.stages.propagation.chain import Chain
-from hopstream.stages.propagation.labels import LabelPropagation, training_seeds
+from hopstream.stages.propagation.labels import LabelPropagation, label_hop_recipe, training_seeds
 from hopstream.stages.propagation.sigma import derive_sigma, sigma_memory
 from hopstream.stages.sources.base import Dataset
 from hopstream.stages.targets import read_targets
@@ -25,6 +25,8 @@ from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore, publish
 from hopstream.storage.workdir import Workdir
+from hopstream.training.needs import label_hops_needed
+from hopstream.training.saved import label_hops_read
 
 log = logging.getLogger("hopstream")
 
@@ -143,14 +145,24 @@ class Job:
 
     def _label_hops(self) -> Members:
         targets, hops = self.targets, label_hops_of(self.settings)
-        if not hops or targets is None or targets.labels is None:
+        if targets is None or targets.labels is None:
             return {}
         labels = LabelPropagation(self.graph, self.kept, self.workdir, self.runtime)
-        with self.stage("label hops", "label hops" not in self.recipes.finished()):
-            member = labels.run(
-                targets.recipe, lambda columns: training_seeds(targets, columns), targets.classes, hops
+        propagate = partial(labels.run, targets.recipe, partial(training_seeds, targets), targets.classes)
+        with self.stage("label hops", hops > 0 and "label hops" not in self.recipes.finished()):
+            depths = sorted(({hops} | self._label_hops_of_other_models()) - {0})
+            return {f"label_hop_{depth}": propagate(depth) for depth in depths}
+
+    def _label_hops_of_other_models(self) -> set[int]:
+        """Those that are still current. A model that reads labels replaces the one that read these."""
+        recipes = self.recipes
+        return {
+            depth
+            for depth in (() if label_hops_needed(self.settings.train) else label_hops_read(self.workdir))
+            if self.workdir.has(
+                "label-hop", label_hop_recipe(recipes.targets, recipes.graph, depth, recipes.kept)
             )
-        return {f"label_hop_{hops}": member}
+        }
 
     def _description(self, sigma: dict[str, Any] | None) -> dict[str, Any]:
         propagate, about = self.settings.propagate, self.dataset.description

@@ -33,7 +33,7 @@ class LentGraph:
     @cached_property
     def _kept(self) -> Selection | None:
         recipe = self.description["inputs"]["rows"]
-        return recipe and self._present(Selection.find(recipe, self.home))
+        return recipe and self._present(Selection.open(recipe, self.home))
 
     def _present(self, found: Any) -> Any:
         if found is None:

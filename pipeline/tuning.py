@@ -15,7 +15,7 @@ from hopstream.stages.kernels.devices import require_device
 from hopstream.stages.sources.base import Dataset, Source
 from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import DamageError, DivergedError, InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.training.problem import RECIPE_VERSION
@@ -26,7 +26,6 @@ from hopstream.tuning_trials import Trials, TrialWorkdir, settings_at
 log = logging.getLogger("hopstream")
 
 FORMAT = 1
-CONFIG = "tuned.yaml"
 HEADER = b"# Written by `hopstream tune`, which replaces it each time. Copy it before you edit it.\n"
 
 
@@ -39,18 +38,19 @@ def tune_job(settings: Settings, runtime: Runtime) -> Path:
             "these settings. Add `head` to it."
         )
     workdir = TrialWorkdir(settings.workdir)
-    config = workdir.path / CONFIG
+    config = workdir.tuned_config
     with workdir.locked():
         if config.exists() and not config.read_bytes().startswith(HEADER.rstrip()):
             raise InputError(f"{config} was not written by hopstream. Move it, or choose another workdir.")
         require_device(runtime)
         dataset = _open(resolved, source, workdir, runtime)
         trials = Trials(settings, dataset, workdir, runtime)
-        record = workdir.path / "tune" / f"{_search_name(resolved, dataset, workdir)}.json"
+        record = workdir.tuning / f"{_search_name(resolved, dataset, workdir)}.json"
         search = _search(trials, record)
         best = best_trial(search["trials"])
         _write_config(config, settings_at(settings, best["settings"]))
         trials.hand_over(best["settings"])
+        workdir.discard_unused_inputs()
         durable.remove_folder(workdir.scratch)
     log.info(
         "Best of %d trials: valid %s %.2f, against %.2f as given, with %s.",
@@ -67,9 +67,16 @@ def _open(settings: Settings, source: Source, workdir: Workdir, runtime: Runtime
     """Refuses first if the deepest trial would not fit."""
     deeper = searches(settings, "hops") and settings.tune.max_hops > settings.propagate.hops
     deepest = settings_at(settings, {"propagate.hops": settings.tune.max_hops} if deeper else {})
-    if refusal := make_plan(deepest, source, source.peek(workdir), runtime).refusal():
-        raise InputError(f"{refusal} Lowering tune.max_hops may also do.") if deeper else refusal
-    return source.open(workdir, runtime)
+    alternating = any(searches(settings, name) for name in settings.tune.search if name != "head")
+
+    def require_room(dataset: Dataset | None) -> None:
+        if refusal := make_plan(deepest, source, dataset, runtime, alternating=alternating).refusal():
+            raise InputError(f"{refusal} Lowering tune.max_hops may also do.") if deeper else refusal
+
+    if source.peek(workdir) is None:
+        require_room(None)
+    require_room(dataset := source.open(workdir, runtime))
+    return dataset
 
 
 def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir) -> str:
@@ -104,11 +111,13 @@ def _search(trials: Trials, record: Path) -> dict[str, Any]:
 
 def _resume_or_begin(trials: Trials, record: Path) -> dict[str, Any]:
     if record.exists():
-        search = durable.read_json(record)
-        durable.require_format(search["format"], FORMAT, record)
-        log.info("Going on from the %d trials in %s.", len(search["trials"]), record)
-        return search
-    if any(record.parent.glob("*.json")):
+        try:
+            search = _read_record(record)
+            log.info("Going on from the %d trials in %s.", len(search["trials"]), record)
+            return search
+        except DamageError as error:
+            log.warning("%s %s; searching from the first trial.", error.path, error.problem)
+    elif any(record.parent.glob("*.json")):
         log.info("The inputs or settings differ from those of earlier searches, so a new one begins.")
     start, distance = repairing(trials.workdir, trials.start)
     result = _score(trials, start, 1)
@@ -116,6 +125,17 @@ def _resume_or_begin(trials: Trials, record: Path) -> dict[str, Any]:
     search = {"format": FORMAT, "metric": result["metric"], "median_distance": distance, "trials": [first]}
     durable.write_json(record, search)
     return search
+
+
+def _read_record(record: Path) -> dict[str, Any]:
+    with durable.parsing_json(record) as search:
+        durable.require_format(search["format"], FORMAT, record)
+        trials = [
+            {"settings": dict(trial["settings"]), "valid": trial["valid"]} for trial in search["trials"]
+        ]
+        if not trials or any(trial["settings"].keys() != trials[0]["settings"].keys() for trial in trials):
+            raise DamageError(record, "lacks an entry")
+        return {key: search[key] for key in ("format", "metric", "median_distance")} | {"trials": trials}
 
 
 def _score(trials: Trials, point: Point, number: int) -> dict[str, Any]:
@@ -126,10 +146,10 @@ def _score(trials: Trials, point: Point, number: int) -> dict[str, Any]:
 
 
 def _attempt(trials: Trials, point: Point, number: int) -> float | None:
-    """The given settings have worked, so what fails now, such as training that diverges, is this point."""
+    """Only divergence is the point's fault. A refused budget or disk ends the search, which can resume."""
     try:
         return _score(trials, point, number)["valid"]["mean"]
-    except InputError as error:
+    except DivergedError as error:
         log.warning("Trial %d failed with %s: %s", number, _shown(point), error)
         return None
 

@@ -21,6 +21,12 @@ class Selection:
         return cls(recipe, RowArray(artefact.path)) if artefact.finished else None
 
     @classmethod
+    def open(cls, recipe: Any, workdir: Workdir) -> "Selection | None":
+        """As `find`, but only reads `workdir`."""
+        artefact = workdir.find("selection", recipe)
+        return artefact and cls(recipe, RowArray(artefact.path))
+
+    @classmethod
     def save(cls, recipe: Any, mask: np.ndarray, workdir: Workdir, **facts: int) -> "Selection":
         flags = RowArray.create(workdir.artefact("selection", recipe).path, mask.shape, np.uint8)
         flags.fill([mask.view(np.uint8)])

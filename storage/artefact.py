@@ -7,6 +7,7 @@ into `manifest.json`. Progress is read from those two alone, never from which fi
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,8 @@ from hopstream.storage.errors import DamageError
 FORMAT = 1
 MANIFEST = "manifest.json"
 RECORDS = ".records"
+# The blocks of arrays, graphs, converted tables and models.
+BLOCK_NAME = re.compile(r"(?!keys/|weights/)\w+(/\d+)+|(zarr|model|metrics|history)\.json|[\w-]+\.npz")
 # Small enough to be hashed while still in the processor's cache.
 PIECE_BYTES = 1 << 18
 
@@ -38,10 +41,25 @@ def fingerprint(recipe: Any) -> str:
     return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def with_checksum(record: dict[str, Any]) -> dict[str, Any]:
+    return record | {"checksum": fingerprint(record)}
+
+
+def require_checksum(record: dict[str, Any], path: Path | str) -> None:
+    """Check what `with_checksum` gave. Version 0.1.0 wrote no checksum, so a record without one passes."""
+    contents = {key: value for key, value in record.items() if key != "checksum"}
+    if "checksum" in record and record["checksum"] != fingerprint(contents):
+        raise DamageError(path, "does not match its checksum")
+
+
 def _bytes_of(data: bytes | np.ndarray) -> memoryview:
     if isinstance(data, np.ndarray):
         return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
     return memoryview(data)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_ino, status.st_mtime_ns
 
 
 def _blocks_of(listing: dict[str, Any]) -> dict[str, Block]:
@@ -51,7 +69,9 @@ def _blocks_of(listing: dict[str, Any]) -> dict[str, Block]:
 class Artefact:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._verified: set[str] = set()
+        # Inode and time of each block when it passed, since another command may replace the file.
+        self._verified: dict[str, tuple[int, int]] = {}
+        self._has_checksum = True
         self.reload()
 
     def reload(self) -> None:
@@ -61,12 +81,17 @@ class Artefact:
         self.finished = (self.path / MANIFEST).exists()
         if self.finished:
             with durable.parsing_json(self.path / MANIFEST) as manifest:
-                durable.require_format(manifest["format"], FORMAT, self.path)
-                self.info, self.blocks = manifest["info"], _blocks_of(manifest["blocks"])
+                self._adopt(manifest)
             return
         for record in (self.path / RECORDS).glob("*.json"):
             with durable.parsing_json(record) as listing:
                 self.blocks |= _blocks_of(listing)
+
+    def _adopt(self, manifest: dict[str, Any]) -> None:
+        durable.require_format(manifest["format"], FORMAT, self.path)
+        require_checksum(manifest, self.path / MANIFEST)
+        self.info, self.blocks = manifest["info"], _blocks_of(manifest["blocks"])
+        self._has_checksum = "checksum" in manifest
 
     def write(self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None) -> None:
         """Commit a block, with an optional JSON `note`. Safe to repeat, and from any thread or process."""
@@ -100,7 +125,7 @@ class Artefact:
         for folder in {(self.path / name).parent for name in self.blocks} | {self.path}:
             durable.remove_partials(folder)
         manifest = {"format": FORMAT, "info": self.info, "blocks": self.blocks}
-        durable.write_json(self.path / MANIFEST, manifest, indent=None)
+        durable.write_json(self.path / MANIFEST, with_checksum(manifest), indent=None)
         durable.remove_folder(self.path / RECORDS)
         self.finished = True
 
@@ -108,7 +133,8 @@ class Artefact:
         """Fill the contiguous `out` from byte `offset` of a block. Its first read checks the whole block."""
         target = _bytes_of(out)
         with self._open(name) as file:
-            if name in self._verified:
+            stamp = _stamp(os.fstat(file.fileno()))
+            if self._verified.get(name) == stamp:
                 file.seek(offset)
                 file.readinto(target)
                 return
@@ -126,7 +152,7 @@ class Artefact:
             hash_up_to(self.blocks[name].size)
         if digest.hexdigest() != self.blocks[name].checksum:
             raise DamageError(self.path / name, "does not match its checksum")
-        self._verified.add(name)
+        self._verified[name] = stamp
 
     def read(self, name: str, dtype: Any = np.uint8) -> np.ndarray:
         out = np.empty(self._block(name).size, np.uint8)
@@ -161,11 +187,20 @@ class Artefact:
             try:
                 self._open(name).close()
                 if thorough or (sealed is not None and (self.path / name).stat().st_mtime_ns > sealed):
-                    self._verified.discard(name)
+                    self._verified.pop(name, None)
                     self.checked_path(name)
             except DamageError as error:
                 found.append(error)
-        return found
+        return found + [DamageError(self.path / name, "is not in the manifest") for name in self._unlisted()]
+
+    def _unlisted(self) -> list[str]:
+        """Block files that a manifest of 0.1.0, which has no checksum, has lost."""
+        if not self.finished or self._has_checksum:
+            return []
+        files = (path.relative_to(self.path) for path in self.path.rglob("[!.]*") if path.is_file())
+        return [
+            str(file) for file in files if BLOCK_NAME.fullmatch(str(file)) and str(file) not in self.blocks
+        ]
 
     def reopen(self, without: Iterable[str]) -> None:
         """Unseal, forgetting some blocks, so that the stage that made them writes them again."""

@@ -1,6 +1,7 @@
 """Failures that are reported as one message, without a traceback."""
 
 from pathlib import Path
+from typing import Any
 
 
 class HopstreamError(Exception):
@@ -17,12 +18,16 @@ class BudgetError(InputError):
     needed: int
 
 
+class DivergedError(InputError):
+    """With these settings, the values of a hop or a model grow without bound."""
+
+
 class DamageError(HopstreamError):
     """A file that hopstream wrote is missing or no longer matches its checksum."""
 
-    def __init__(self, path: Path, problem: str) -> None:
+    def __init__(self, path: Path | str, problem: str) -> None:
         super().__init__(path, problem)
-        self.path = path
+        self.path: Any = path  # a Path, or a URL as text
         self.problem = problem
 
     def __str__(self) -> str:

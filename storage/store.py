@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.storage import durable
-from hopstream.storage.artefact import MANIFEST, Artefact
+from hopstream.storage.artefact import MANIFEST, Artefact, require_checksum, with_checksum
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.rows import METADATA, RowArray
 
 FORMAT = 1
 SPLITS = ("train", "valid", "test")
+DESCRIPTION_KEYS = {"nodes", "propagation", "inputs", "dataset"}
 
 
 class HopStore:
@@ -27,6 +28,10 @@ class HopStore:
             self.description: dict[str, Any] = metadata["attributes"]["hopstream"]
             durable.require_format(self.description["format"], FORMAT, path)
             self.members: dict[str, str] = self.description["members"]
+            require_checksum(self.description, path / METADATA)
+            hops = {f"hop_{hop}" for hop in range(self.description["hops"] + 1)}
+            if not (hops <= self.members.keys() and self.description.keys() >= DESCRIPTION_KEYS):
+                raise DamageError(path / METADATA, "lacks an entry")
 
     @staticmethod
     def is_ours(path: Path) -> bool:
@@ -69,6 +74,19 @@ class HopStore:
         return found
 
 
+def require_intact(array: Path) -> None:
+    """Check a member of one of our stores that is about to be read through zarr, which checks nothing."""
+    if (array / MANIFEST).exists() and HopStore.is_ours(array.parent):
+        for error in Artefact(array).damage(thorough=True):
+            raise error
+
+
+def has_weights(description: Mapping[str, Any]) -> bool:
+    """Whether a store's edges came with weights, which its graph's recipe shows."""
+    edges = description["inputs"].get("graph", {}).get("source.edges", {})
+    return isinstance(edges, list) or edges.get("weighted", False)
+
+
 def publish(path: Path, members: Mapping[str, tuple[str, Artefact]], description: dict[str, Any]) -> HopStore:
     """Replace the store at `path` by one of `members`, each a fingerprint and a sealed array."""
     if path.exists() and not HopStore.is_ours(path):
@@ -81,7 +99,7 @@ def publish(path: Path, members: Mapping[str, tuple[str, Artefact]], description
     for group in _groups(members):
         _write_group(staged / group, _added_attributes(path / group))
     listing = {name: mark for name, (mark, _) in members.items()}
-    ours = {"format": FORMAT, "members": listing, **description}
+    ours = with_checksum({"format": FORMAT, "members": listing, **description})
     _write_group(staged, _added_attributes(path) | {"hopstream": ours})
     durable.swap_in(staged, path)
     return HopStore(path)

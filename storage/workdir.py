@@ -1,7 +1,8 @@
 """The folder of one job: its lock, its results and its cache of artefacts named by fingerprint."""
 
-import fcntl
+import json
 import logging
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
-from hopstream.storage import durable
+from hopstream.storage import durable, locking
 from hopstream.storage.artefact import MANIFEST, Artefact, fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.rows import RowArray
@@ -24,6 +24,7 @@ STATE = "workdir.json"
 LOCK = ".lock"
 OUR_NAMES = ("hops.zarr", "graph", "cache", "scratch", "arrays", "models", "metrics.json", "report.html")
 ARTEFACT_NAME = re.compile(r".+-[0-9a-f]{16}")
+INPUT_NAME = re.compile(r".+-[0-9a-f]{16}\.(npy|npz|parquet)")
 
 
 class Workdir:
@@ -36,6 +37,8 @@ class Workdir:
         self.inputs = self.path / "arrays"  # given to the Python API
         self.models = self.path / "models"
         self.metrics = self.path / "metrics.json"
+        self.tuning = self.path / "tune"
+        self.tuned_config = self.path / "tuned.yaml"
         self.used: set[Path] = set()
 
     @classmethod
@@ -56,24 +59,21 @@ class Workdir:
                 "to use another disk, move the whole workdir."
             )
         durable.make_folder(self.path)
-        lock = FileLock(self.path / LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"{self.path} is busy: another hopstream command is using it. "
-                "Wait for that one to end, or set workdir to another folder."
-            ) from None
-        try:
-            durable.finish_swap(self.store_path)
-            for folder in (self.path, self.graphs, self.cache):
-                durable.remove_partials(folder)
-            durable.remove_folder(self.scratch)
+        with locking.exclusive(self.path / LOCK):
+            self._tidy()
             if not (self.path / STATE).exists():
                 self.update_state()
             yield
-        finally:
-            lock.release()
+
+    def _tidy(self) -> None:
+        """Complete the swaps, and delete the files, that interrupted commands left."""
+        for incoming in (*self.path.glob(".*.incoming"), *self.models.glob(".*.incoming")):
+            durable.finish_swap(incoming.with_name(incoming.stem[1:]))
+        durable.remove_partials(self.path)
+        for top in (self.graphs, self.cache, self.inputs, self.models, self.tuning):
+            for folder, _, _ in os.walk(top):
+                durable.remove_partials(Path(folder))
+        durable.remove_folder(self.scratch)
 
     def _objection(self) -> str | None:
         """Why the path cannot become a workdir."""
@@ -86,12 +86,7 @@ class Workdir:
 
     def busy(self) -> bool:
         """Writes nothing, so that someone else's workdir can be looked at."""
-        try:
-            with suppress(FileNotFoundError), (self.path / LOCK).open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        return False
+        return locking.is_locked(self.path / LOCK)
 
     def state(self) -> dict[str, Any]:
         if not (self.path / STATE).exists():
@@ -131,6 +126,10 @@ class Workdir:
     def has(self, kind: str, recipe: Any) -> bool:
         """Whether the artefact is finished, without looking for damage."""
         return (self.locate(kind, recipe) / MANIFEST).exists()
+
+    def find(self, kind: str, recipe: Any) -> Artefact | None:
+        """The artefact if it is finished. Changes nothing, so damage shows only when it is read."""
+        return Artefact(self.locate(kind, recipe)) if self.has(kind, recipe) else None
 
     def artefact(self, kind: str, recipe: Any) -> Artefact:
         """The artefact made from `recipe`: new, begun or finished. Damaged blocks are forgotten.
@@ -212,6 +211,15 @@ class Workdir:
     def discard_unused(self) -> None:
         for path in set(self.artefact_folders()) - self.used:
             self.discard(path)
+
+    def discard_unused_inputs(self) -> None:
+        """Delete the API's arrays, but for those that the latest run's settings or the tuned config name."""
+        named = json.dumps(self.state().get("settings"))
+        with suppress(FileNotFoundError):
+            named += self.tuned_config.read_text(errors="replace")
+        for path in self.inputs.glob("*"):
+            if INPUT_NAME.fullmatch(path.name) and path.name not in named:
+                path.unlink()
 
     def discard_published(self) -> None:
         """Delete the cached twins of the store's members."""

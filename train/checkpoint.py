@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from hopstream.storage import durable
+from hopstream.storage.errors import DamageError
+from hopstream.training.saved import check_checkpoint
 
 log = logging.getLogger("hopstream")
 
@@ -35,10 +37,10 @@ class Checkpoint:
 
     @staticmethod
     def _load(path: Path) -> dict[str, Any]:
-        durable.remove_partials(path.parent)
         try:
+            check_checkpoint(path)
             state = torch.load(path, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+        except (DamageError, RuntimeError, EOFError, OSError, pickle.UnpicklingError):
             log.warning("%s is damaged; training from the start.", path)
             return {}
         log.info(

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import DivergedError
 from hopstream.storage.runtime import Advance
 from hopstream.training import metrics
 from hopstream.training.checkpoint import Checkpoint
@@ -83,7 +83,7 @@ class Fit:
         """Train, leave the chosen epoch's weights in the model, and return them with the curves."""
         if state := checkpoint.interrupted():
             self._restore(state)
-            advance(len(self.train_loss))
+            advance(skipped=len(self.train_loss))
         while len(self.train_loss) < epochs and not self.stopping.over:
             self.train_loss.append(self._train_epoch((*seed, len(self.train_loss))))
             if self.validates:
@@ -93,7 +93,7 @@ class Fit:
                     self.best = self._weights()
             advance(1)
             checkpoint.offer(self._state)
-        advance(epochs - len(self.train_loss))
+        advance(skipped=epochs - len(self.train_loss))
         if self.keep_best:
             self.model.load_state_dict(self.best)
         return {
@@ -134,7 +134,7 @@ class Fit:
 
     def _finite(self, loss: float) -> float:
         if not math.isfinite(loss):
-            raise InputError(
+            raise DivergedError(
                 f"Training diverged: the loss is {loss} near epoch {len(self.train_loss) + 1}. "
                 "Lower train.lr, and leave train.standardize on."
             )

@@ -1,27 +1,26 @@
-"""Stores that hopstream did not write, or that lie behind a URL. They are only ever read."""
+"""Stores that hopstream did not write. They are only ever read."""
 
-import json
 import logging
 import math
 import posixpath
 import re
 from collections import defaultdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import fsspec
 import numpy as np
-import xxhash
 import zarr
-from zarr.storage import WrapperStore
 
-from hopstream.storage import durable
-from hopstream.storage.artefact import MANIFEST, fingerprint
+from hopstream.storage.artefact import fingerprint
 from hopstream.storage.codecs import require_plain_codecs
-from hopstream.storage.errors import DamageError, HopstreamError, InputError
-from hopstream.storage.store import FORMAT
+from hopstream.storage.errors import HopstreamError, InputError
+from hopstream.storage.splits import SPLIT_WORDS
+from hopstream.storage.store import SPLITS, require_intact
 from hopstream.training.matrices import Matrix
-from hopstream.training.stores import SPLIT_COLUMN, SPLIT_WORDS, Store, from_members, is_url, unfinished
+from hopstream.training.remote import open_remote
+from hopstream.training.stores import SPLIT_COLUMN, Store, is_url
 
 log = logging.getLogger("hopstream")
 
@@ -91,24 +90,6 @@ class ZarrMatrix:
         return np.ascontiguousarray(values.squeeze(self.hop[0]) if self.hop else values)
 
 
-class _CheckedStore(WrapperStore[Any]):
-    """One of our arrays behind a URL: a chunk that is missing or altered is an error, never read as fill."""
-
-    prefix: str
-    url: Any
-    blocks: dict[str, list[Any]]
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        found = await super().get(key, prototype, byte_range)
-        name = key.removeprefix(self.prefix)
-        if name in self.blocks and byte_range is None:
-            if found is None:
-                raise DamageError(self.url + name, "is missing")
-            if xxhash.xxh3_64_hexdigest(found.to_bytes()) != self.blocks[name][1]:
-                raise DamageError(self.url + name, "does not match its checksum")
-        return found
-
-
 def open_foreign(location: str, arrays: list[str], hop_axis: int | None) -> Store:
     try:
         root = zarr.open(location, mode="r")
@@ -117,9 +98,10 @@ def open_foreign(location: str, arrays: list[str], hop_axis: int | None) -> Stor
             f"{location} cannot be opened as a Zarr group or array ({error}). Check the path or URL."
         ) from error
     if isinstance(root, zarr.Array):
+        require_intact(Path(location))
         return Store(location, _checked(_hops_of(root, location, hop_axis)), None, {}, None, {}, {})
     if "hopstream" in root.attrs:
-        return _open_own_remote(root, location)
+        return open_remote(location, root.attrs["hopstream"])
     try:
         return _open_group(root, location, arrays, hop_axis)
     except (ValueError, TypeError) as error:
@@ -142,8 +124,10 @@ def _open_group(root: Any, location: str, arrays: list[str], hop_axis: int | Non
             raise InputError(f"{location} has no array named {name}. Correct train.arrays.")
         hops += _hops_of(array, f"{location}/{name}", hop_axis)
     splits = {
-        split: first(*(form.format(word) for form in SPLIT_FORMS for word in words))
-        for split, words in SPLIT_WORDS.items()
+        split: first(
+            *(form.format(w) for form in SPLIT_FORMS for w in SPLIT_WORDS if SPLIT_WORDS[w] == split)
+        )
+        for split in SPLITS
     }
     if not any(splits.values()):
         splits = {SPLIT_COLUMN: first("split", "splits")}
@@ -162,25 +146,6 @@ def _open_group(root: Any, location: str, arrays: list[str], hop_axis: int | Non
             "Give one id for each row."
         )
     return store
-
-
-def _open_own_remote(root: Any, location: str) -> Store:
-    description = root.attrs["hopstream"]
-    durable.require_format(description["format"], FORMAT, location)
-    system, folder = fsspec.url_to_fs(location)
-
-    def member(name: str) -> Matrix:
-        checked = _CheckedStore(root.store)
-        try:
-            checked.blocks = json.loads(system.cat_file(f"{folder}/{name}/{MANIFEST}"))["blocks"]
-        except FileNotFoundError:
-            raise unfinished(location, f"{name}/{MANIFEST} is missing") from None
-        checked.prefix, checked.url = f"{name}/", f"{location}/{name}/"
-        matrix = ZarrMatrix(zarr.open_array(checked, path=name, mode="r"), f"{location}/{name}")
-        matrix.identity = fingerprint({block: fields[1] for block, fields in checked.blocks.items()})
-        return matrix
-
-    return from_members(location, description, member)
 
 
 def _hop_names(root: Any, location: str) -> list[str]:

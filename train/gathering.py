@@ -35,17 +35,22 @@ class Draft:
             self.path.write_bytes(b"")
 
     def _resume(self) -> None:
-        record, digest = durable.read_json(self.record), xxhash.xxh3_64()
+        with durable.parsing_json(self.record) as record:
+            done, checksum, digest = (
+                min(record["rows"], len(self.positions)),
+                record["checksum"],
+                xxhash.xxh3_64(),
+            )
         with self.path.open("rb", buffering=0) as file:
-            for piece in spans(record["rows"], max(1, PIECE_BYTES // self.row_bytes)):
+            for piece in spans(done, max(1, PIECE_BYTES // self.row_bytes)):
                 values = np.empty((len(piece), self.row_bytes), np.uint8)
                 for rows in self._stretches(file, self.positions[piece]):
                     stretch = np.zeros((len(rows), self.row_bytes), np.uint8)
                     file.readinto(stretch.data)
                     values[rows] = stretch
                 digest.update(values.data)
-        if digest.hexdigest() == record["checksum"]:
-            self.done, self.digest = record["rows"], digest
+        if digest.hexdigest() == checksum:
+            self.done, self.digest = done, digest
 
     def fill(self, pieces: Iterable[np.ndarray]) -> None:
         """Write the rows from `done` on."""

@@ -15,17 +15,13 @@ from hopstream.training.defaults import END_TO_END
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.inputs import Inputs, piece_rows
 from hopstream.training.matrices import RowFunction, spans
-from hopstream.training.problem import how_made, require_graph
+from hopstream.training.problem import require_graph
+from hopstream.training.provenance import require_current, require_made_alike
 from hopstream.training.settings import TrainSettings
 from hopstream.training.stores import Store, locate, open_store, require_outside
 
 # A batch of results on its way into a file, and the library that writes it.
 WRITING_BYTES = 64 << 20
-# Of these a store records only a fingerprint, which would tell the user nothing.
-DIGESTS = {
-    "columns": "feature columns of other names or in another order (see source.features.columns)",
-    "scaling": "features scaled or filled in by other figures",
-}
 
 
 def how_trained(workdir: Workdir, model: str | None = None) -> tuple[TrainSettings, str]:
@@ -104,7 +100,7 @@ def _open_stores(
     workdir: Workdir, trained: saved.Trained, store: str | Path | None, extra_stores: Sequence[str]
 ) -> list[Store]:
     settings = trained.design.settings
-    locations = [_location(record, workdir) for record in trained.stores]
+    locations = trained_on = [_location(record, workdir) for record in trained.stores]
     if extra_stores or (store is not None and locate(store) != locations[0]):
         if len(extra_stores) != len(locations) - 1:
             raise InputError(
@@ -113,23 +109,8 @@ def _open_stores(
             )
         locations = [str(store or locations[0]), *extra_stores]
     stores = [open_store(location, settings.arrays, settings.hop_axis) for location in locations]
-    for opened, record in zip(stores, trained.stores, strict=True):
-        now, before = how_made(opened), record["propagation"]
-        differences = [f"{opened.width} columns, not {record['width']}"] * (opened.width != record["width"])
-        if now is not None and before is not None:
-            changed = [key for key in before | now if before.get(key) != now.get(key)]
-            differences += [
-                DIGESTS.get(key) or f"{key} {now.get(key)}, not {before.get(key)}" for key in changed
-            ]
-        elif now != before:
-            differences.append("only one of the two was made by hopstream")
-        if differences:
-            home = Path(_location(record, workdir)).parent
-            remedy = "Make it in the same way" if before is None else f"Make it with propagate.like={home}"
-            raise InputError(
-                f"{opened.location} was not made like the store that the model was trained on: "
-                f"{'; '.join(differences)}. {remedy}, or train again."
-            )
+    for opened, record, location in zip(stores, trained.stores, trained_on, strict=True):
+        require_made_alike(opened, record, location)
         last = record["hops"] if settings.hops is None else settings.hops
         if settings.model not in ("mlp", "mlp_ppr", *END_TO_END) and len(opened.hops) <= last:
             raise InputError(
@@ -137,6 +118,8 @@ def _open_stores(
                 f"Make it with propagate.hops={last}."
             )
         del opened.hops[last + 1 :]
+    if store is None:
+        require_current(trained, stores)
     return stores
 
 
@@ -148,10 +131,13 @@ def _classifier(
     design = trained.design
     require_graph(design.settings, stores[0], graph)
     inputs = Inputs(stores, design.settings)
+    working = needs.working_bytes(
+        design.settings, design.tuning, design.shape, needs.SCORING_ROWS, runtime.threads
+    )
+    libraries = needs.libraries(design.settings, evaluator=False)
+    runtime.working_memory("predicting", working + inputs.reader_memory + WRITING_BYTES, libraries)
     from hopstream.training.device import torch_session
     from hopstream.training.replay import Replay
 
-    working = needs.working_bytes(design.settings, design.tuning, design.shape, needs.SCORING_ROWS)
-    runtime.working_memory("predicting", working + inputs.reader_memory + WRITING_BYTES)
     with torch_session(runtime) as device:
         yield Replay(trained, stores[0], inputs, graph, workdir, runtime, device).functions()

@@ -2,6 +2,7 @@
 
 import io
 import json
+import zipfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from hopstream.training.scaling import Scaling
 from hopstream.training.settings import TrainSettings
 
 FORMAT = 1
+CHECKPOINT_FILE = "state.pt"
 
 
 @dataclass(frozen=True)
@@ -37,23 +39,17 @@ class Trained:
     stages: list[dict[str, np.ndarray]]  # the weights of each stage; the last one classifies
     class_names: list[str] | None
     stores: list[dict[str, Any]]  # `location`, `hops`, `width` and `propagation` of each store read
+    recipe: dict[str, Any]  # the settings, and a fingerprint of each other thing that it depends on
     # If the labels that were propagated are not the store's: the rows of each split, `train_labels`, and
     # the fingerprint of the `nodes` that those rows stand for.
     seeding: dict[str, np.ndarray] | None = None
 
 
-def save_model(
-    workdir: Workdir,
-    trained: Trained,
-    recipe: dict[str, Any],
-    metrics: dict[str, Any],
-    history: dict[str, Any],
-) -> None:
+def save_model(workdir: Workdir, trained: Trained, metrics: dict[str, Any], history: dict[str, Any]) -> None:
     design = trained.design
     final = workdir.models / design.settings.model
     if final.exists() and not any((final / name).exists() for name in (MANIFEST, "model.json")):
         raise InputError(f"{final} was not written by hopstream. Move it, or choose another workdir.")
-    durable.remove_partials(workdir.models)
     folder = Artefact(durable.temporary_name(final))
     description = {
         "format": FORMAT,
@@ -64,7 +60,7 @@ def save_model(
         "stages": len(trained.stages),
         "class_names": trained.class_names,
         "stores": trained.stores,
-        "recipe": recipe,
+        "recipe": trained.recipe,
     }
     for name, value in (("model", description), ("metrics", metrics), ("history", history)):
         folder.write(f"{name}.json", json.dumps(value, indent=None if name == "history" else 2).encode())
@@ -97,10 +93,28 @@ def intact_model(path: Path) -> Artefact | None:
     return folder if folder.finished and not folder.damage(thorough=True) else None
 
 
+def label_hops_read(workdir: Workdir) -> set[int]:
+    """The depths of the propagated labels that the workdir's models read from its own store."""
+    models = filter(None, map(intact_model, workdir.models.glob("[!.]*")))
+    return {each["label_hops"] for each in map(describe, models) if not each["stores"][0]["location"]} - {0}
+
+
+def check_checkpoint(path: Path) -> None:
+    """torch saves a ZIP archive with a CRC for each member, but does not test them when it loads."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            intact = archive.testzip() is None
+    except Exception:  # zipfile trusts its headers, so a damaged one can raise nearly anything
+        intact = False
+    if not intact:
+        raise DamageError(path, "does not match its checksums")
+
+
 def find_model(workdir: Workdir, model: str | None) -> Artefact:
     """The named model's folder, or else that of the latest training."""
     if model is None and workdir.metrics.exists():
-        model = durable.read_json(workdir.metrics)["model"]
+        with durable.parsing_json(workdir.metrics) as latest:
+            model = latest["model"]
     found = sorted(path.name for path in workdir.models.glob("[!.]*") if path.is_dir())
     if model not in found:
         advice = f"Choose one of {', '.join(found)}" if found else "Train one with `hopstream run` first"
@@ -125,4 +139,6 @@ def load_model(workdir: Workdir, model: str | None = None) -> Trained:
     )
     stages = [arrays(f"weights-{stage}.npz") for stage in range(description["stages"])]
     seeding = arrays("seeding.npz") if "seeding.npz" in folder.blocks else None
-    return Trained(design, stages, description["class_names"], description["stores"], seeding)
+    return Trained(
+        design, stages, description["class_names"], description["stores"], description["recipe"], seeding
+    )

@@ -124,7 +124,7 @@ def _placed(
     """One pass over the store, after `done` rows: pieces of rows, each with their positions in the table."""
     positions = layout.store_order[done:]
     with runtime.progress("Gathering rows", len(layout.rows), "rows") as advance:
-        advance(done)
+        advance(skipped=done)
         for place, values in pieces(matrix, layout.rows[positions], spare):
             yield positions[place], values
             advance(len(values))

@@ -10,13 +10,14 @@ import numpy as np
 from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.storage.runtime import Runtime, too_little_memory
+from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
-from hopstream.training import metrics, needs, saved
+from hopstream.training import metrics, saved
 from hopstream.training.graph_access import GraphAccess
-from hopstream.training.problem import Problem, Sources, how_made
+from hopstream.training.problem import Problem, Sources
+from hopstream.training.provenance import store_record
 from hopstream.training.settings import TrainSettings
-from hopstream.training.targets import Targets, replaces_any
+from hopstream.training.targets import Labels, Targets, replaces_any
 
 log = logging.getLogger("hopstream")
 
@@ -35,7 +36,6 @@ def train_store(
     The caller holds the workdir's lock.
     """
     sources = Sources(store, settings, targets)
-    durable.finish_swap(workdir.models / settings.model)
     recipe = sources.recipe()
     result, change = _saved_result(sources, recipe, workdir)
     if result is None:
@@ -59,7 +59,8 @@ def is_trained(
     except (InputError, DamageError):
         return False
     result, _ = _saved_result(sources, sources.recipe(), workdir)
-    return result is not None and result == _latest_metrics(workdir)
+    # A workdir that has moved still names the store's old place.
+    return result is not None and result == (_latest_metrics(workdir) or {}) | {"store": result["store"]}
 
 
 def evaluate_on_validation(
@@ -74,7 +75,7 @@ def evaluate_on_validation(
 ) -> dict[str, Any]:
     """The scores that `train_store` would give, saving nothing. `test` is None unless `on_test`."""
     problem = Problem(Sources(store, settings, targets), graph, on_test)
-    _require_memory(problem, runtime)
+    problem.spare_memory(runtime)  # refuses before torch is loaded
     from hopstream.training.checkpoint import Checkpoint
     from hopstream.training.device import torch_session
     from hopstream.training.job import Job
@@ -87,7 +88,7 @@ def evaluate_on_validation(
 
 
 def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: Runtime) -> dict[str, Any]:
-    _require_memory(problem, runtime)
+    problem.spare_memory(runtime)  # refuses before torch is loaded
     from hopstream.training.checkpoint import Checkpoint
     from hopstream.training.device import torch_session
     from hopstream.training.job import Job
@@ -97,18 +98,14 @@ def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: 
         job = Job(problem, workdir, runtime, device)
         for store in problem.sources.stores:
             store.require_unchanged()
-        checkpoint = Checkpoint(folder / "state.pt")
+        checkpoint = Checkpoint(folder / saved.CHECKPOINT_FILE)
         job.train(checkpoint, curves=True)
-    stores = [
-        {"location": s.location, "hops": len(s.hops) - 1, "width": s.width, "propagation": how_made(s)}
-        | ({"location": None} if s.location == str(workdir.store_path) else {})  # so that a workdir can move
-        for s in problem.sources.stores
-    ]
+    stores = [store_record(store, workdir.store_path) for store in problem.sources.stores]
     weights = [{name: value.numpy() for name, value in stage.items()} for stage in checkpoint.best]
-    trained = saved.Trained(job.design, weights, problem.labels.class_names, stores, _seeding(problem))
-    result = _result(problem, checkpoint.runs)
     marks = {key: value if key == "settings" else fingerprint(value) for key, value in recipe.items()}
-    saved.save_model(workdir, trained, marks, result, _history(problem, checkpoint.runs))
+    trained = saved.Trained(job.design, weights, problem.labels.class_names, stores, marks, _seeding(problem))
+    result = _result(problem, checkpoint.runs)
+    saved.save_model(workdir, trained, result, _history(problem, checkpoint.runs))
     return result
 
 
@@ -117,13 +114,6 @@ def _seeding(problem: Problem) -> dict[str, np.ndarray] | None:
         return None
     labels, nodes = problem.labels.take(problem.splits["train"]), problem.sources.store.nodes_identity()
     return problem.splits | {"train_labels": labels, "nodes": np.array(nodes)}
-
-
-def _require_memory(problem: Problem, runtime: Runtime) -> None:
-    least = needs.TORCH_BYTES + bool(problem.evaluator) * needs.EVALUATOR_BYTES + problem.working_bytes()
-    if runtime.memory < least:
-        task = f"training {problem.settings.model} with batches of {problem.tuning.batch_size:,}"
-        raise too_little_memory(task, least, runtime.memory)
 
 
 def _result(problem: Problem, runs: list[dict[str, Any]]) -> dict[str, Any]:
@@ -163,9 +153,23 @@ def _saved_result(
     changed = changed or [
         f"the {key}" for key in recipe if key != "settings" and before.get(key) != fingerprint(recipe[key])
     ]
+    if not changed and _has_other_classes(sources, description):
+        changed = ["the classes"]
     if changed:
         return None, f"{' and '.join(changed)} changed"
     return saved.read_part(folder, "metrics.json") | {"store": sources.store.location}, None
+
+
+def _has_other_classes(sources: Sources, description: dict[str, Any]) -> bool:
+    """Version 0.1.0 took the text labels of a store made elsewhere as spelled, with NA as a class."""
+    stored, given = sources.store.labels, sources.targets and sources.targets.labels is not None
+    if given or stored is None or stored.dtype.kind not in "OSTU":
+        return False
+    labels = Labels(sources.store)
+    numbers = map(str, range(labels.classes))
+    return description["class_names"] is not None and set(description["class_names"]) != set(
+        labels.class_names or numbers
+    )
 
 
 def _latest_metrics(workdir: Workdir) -> dict[str, Any] | None:

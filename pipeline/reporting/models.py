@@ -115,6 +115,11 @@ def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
     rows, values = rows[known(values)], values[known(values)]
     graph = lend_graph(model.store, model.settings, workdir, runtime)
     predicted = predicted_classes(workdir, rows, runtime, graph=graph)
+    if (theirs := model.description["class_names"]) and not labels.multilabel:  # perhaps in another order
+        ours = {
+            name: index for index, name in enumerate(labels.class_names or map(str, range(labels.classes)))
+        }
+        predicted = np.array([ours.get(name, -1) for name in theirs])[predicted]
     return Scored(split, total, total > most, rows, values, predicted, labels.class_names)
 
 

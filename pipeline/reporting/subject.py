@@ -81,7 +81,7 @@ class Subject:
         recipe, nodes = self.description["inputs"]["rows"], self.description["graph"]["nodes"]
         if recipe is None or len(self.hops[0]) == nodes:
             return KeptRows(None)
-        if self.home and (selection := Selection.find(recipe, self.home)):
+        if self.home and (selection := Selection.open(recipe, self.home)):
             return KeptRows(selection.mask())
         # `clean` removes the selection, but ids that are plain node numbers say the same.
         if self.store and self.store.members["node_id"] == fingerprint({"node_id": nodes, "rows": recipe}):

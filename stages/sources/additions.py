@@ -1,4 +1,4 @@
-"""Users' files that add to a named data set or a finished store."""
+"""Users' files that add to a named data set."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,21 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.sources.annotated import Annotated
-from hopstream.stages.sources.arrays import MemoryRows, read_whole
 from hopstream.stages.sources.base import MAX_NODES, Dataset, Rows, Sizes
-from hopstream.stages.sources.blocks import BlockRows, BlockWriter, Cache, NotConvertedError
+from hopstream.stages.sources.blocks import BlockWriter, Cache, NotConvertedError
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.derived import prepared, select_columns
-from hopstream.stages.sources.inputs import Inputs, open_members
+from hopstream.stages.sources.inputs import open_members
 from hopstream.stages.sources.matrices import is_array, open_matrix
 from hopstream.stages.sources.nodes import Nodes
 from hopstream.stages.sources.settings import FeatureFile, NodeFile, SourceSettings
 from hopstream.stages.sources.tables.columns import Chosen
-from hopstream.stages.targets import node_numbers
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
-from hopstream.storage.targets import class_indices
 from hopstream.storage.workdir import Workdir
 
 
@@ -28,7 +24,7 @@ class AmendedSource:
     """A named data set with the user's features, or list of nodes to keep."""
 
     def __init__(self, settings: SourceSettings, keep: Path | None, scaling: dict[str, Any] | None) -> None:
-        self.file, self.keep, self.scaling = settings.features, keep, scaling
+        self.settings, self.file, self.keep, self.scaling = settings, settings.features, keep, scaling
         self.features = None if self.file is None else _replacement_features(self.file)
         self.named = named_source(settings, self.features)
 
@@ -37,25 +33,27 @@ class AmendedSource:
         return replace(sizes, reader_memory=sizes.reader_memory + getattr(self.features, "reader_memory", 0))
 
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
-        cache = Cache(workdir, True)
+        cache = Cache(workdir, True, self.settings, self.keep)
         # Before the data set, so that a mistake in the list shows before a long download.
         kept = self._kept(cache, runtime)
         return self._amended(self.named.open(workdir, runtime), kept, cache)
 
     def peek(self, workdir: Workdir) -> Dataset | None:
-        cache, dataset = Cache(workdir, False), self.named.peek(workdir)
+        cache, dataset = Cache(workdir, False, self.settings, self.keep), self.named.peek(workdir)
         try:
             return None if dataset is None else self._amended(dataset, self._kept(cache, Runtime(0)), cache)
         except NotConvertedError:
             return None
 
     def _kept(self, cache: Cache, runtime: Runtime) -> Rows | None:
-        return None if self.keep is None else _node_list(self.keep, cache, runtime)
+        return None if self.keep is None else cache.revised("kept", _node_list(self.keep, cache, runtime))
 
     def _amended(self, dataset: Dataset, kept: Rows | None, cache: Cache) -> Dataset:
         if self.file is None:
             return replace(dataset, kept=kept)
-        features, about = prepared(dataset.features, self.file, self.scaling, cache)
+        features, about = prepared(
+            cache.revised("features", dataset.features), self.file, self.scaling, cache
+        )
         return replace(dataset, kept=kept, features=features, description=dataset.description | about)
 
 
@@ -88,30 +86,4 @@ def _node_list(path: Path, cache: Cache, runtime: Runtime) -> Rows:
         for _, (numbers,) in numbering.number(listing):
             writer.add("nodes", numbers)
 
-    recipe = {"keep": opened.identity}
-    return BlockRows(cache.converted("source-keep", recipe, convert), "nodes", str(path), recipe)
-
-
-def targets_for_store(
-    settings: SourceSettings, rows: int, node_ids: np.ndarray | None, workdir: Workdir, runtime: Runtime
-) -> tuple[np.ndarray | None, dict[str, np.ndarray] | None, list[str] | None]:
-    """Labels, the rows of each split and class names for a store. Arrays without ids follow its rows."""
-    counted = node_ids is None or (node_ids.dtype.kind in "iu" and np.array_equal(node_ids, np.arange(rows)))
-    ids = None if counted else MemoryRows("the store's node_id", node_ids)
-    if settings.missing_nodes == "zeros":
-        raise InputError("Nodes cannot be added to a store. Set source.missing_nodes to drop or error.")
-    inputs = Inputs(settings.model_copy(update={"features": None}), None, workdir.scratch)
-    nodes, cache = Nodes(rows, ids, "the store", can_grow=False), Cache(workdir, True)
-    annotated = Annotated(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
-    (labels, class_names), splits = annotated.labels(), annotated.splits()
-    positions = {name: _positions(listed, rows) for name, listed in splits.items()} if splits else None
-    return _whole_labels(labels) if labels else None, positions, class_names
-
-
-def _positions(listed: Rows, rows: int) -> np.ndarray:
-    return np.unique(np.concatenate([np.empty(0, np.int64), *node_numbers(listed, rows)]))
-
-
-def _whole_labels(labels: Rows) -> np.ndarray:
-    values = read_whole(labels)
-    return class_indices(values[:, 0] if values.shape[1:] == (1,) else values, labels.name)
+    return cache.rows("source-keep", {"keep": opened.identity}, convert, "nodes", str(path))

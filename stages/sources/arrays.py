@@ -167,10 +167,6 @@ def row_place(name: str, first: int, row: int) -> str:
     return f"{name}, row {first + row:,} (counting from 0)"
 
 
-def read_whole(rows: Rows) -> np.ndarray:
-    return np.concatenate([np.empty((0, *rows.shape[1:]), rows.dtype), *modest_batches(rows)])
-
-
 @dataclass(frozen=True)
 class PairEdges:
     """Edges from rows of (source, target), with optional weights in the same order."""

@@ -1,18 +1,22 @@
 """Converted input in the workdir's cache: arrays whose length is known only once they have been written."""
 
+import json
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hopstream.storage.artefact import Artefact
+from hopstream.stages.sources import revisions
+from hopstream.stages.sources.settings import SourceSettings
+from hopstream.storage.artefact import Artefact, fingerprint
 from hopstream.storage.rows import RowArray, rebatch
 from hopstream.storage.workdir import Workdir
 
 BLOCK_BYTES = 8 << 20
-# Part of every recipe. Raise it when the same files would be converted differently.
+# Raise it when some files would be converted differently. Only their results are then redone.
 CONVERSION = 1
 
 
@@ -52,6 +56,9 @@ class BlockWriter:
             if held:
                 self._write(name, block, buffer[:held])
         self.artefact.seal(info | {"arrays": self.arrays})
+
+
+Convert = Callable[[BlockWriter], dict[str, Any] | None]
 
 
 class BlockRows:
@@ -99,27 +106,56 @@ class StoredIds:
         return rebatch((self.array.read_chunk(i)[skipped if i == first else 0 :] for i in chunks), size)
 
 
-@dataclass(frozen=True)
 class Cache:
-    """The workdir's artefacts. Unless `writable`, only the finished ones, and nothing is changed."""
+    """Conversions of the user's files. Unless `writable`, only finished ones, and nothing is changed."""
 
-    workdir: Workdir
-    writable: bool
+    def __init__(self, workdir: Workdir, writable: bool, settings: SourceSettings, keep: Path | None) -> None:
+        self.workdir, self.writable = workdir, writable
+        self._replaced = revisions.replaced_inputs(settings, keep, workdir, writable)
 
     def artefact(self, kind: str, recipe: dict[str, Any]) -> Artefact:
-        recipe = recipe | {"conversion": CONVERSION}
+        recipe = self._full_recipe(recipe, CONVERSION)
         if self.writable:
             return self.workdir.artefact(kind, recipe)
-        if not self.workdir.has(kind, recipe):
+        if (found := self.workdir.find(kind, recipe)) is None:
             raise NotConvertedError
-        return Artefact(self.workdir.locate(kind, recipe))
+        return found
 
-    def converted(
-        self, kind: str, recipe: dict[str, Any], convert: Callable[[BlockWriter], dict[str, Any] | None]
-    ) -> Artefact:
+    def _full_recipe(self, recipe: dict[str, Any], conversion: int) -> dict[str, Any]:
+        return recipe | {"conversion": conversion} | ({"samples": self._replaced} if self._replaced else {})
+
+    def converted(self, kind: str, recipe: dict[str, Any], convert: Convert) -> Artefact:
         """The artefact, which `convert` fills if need be. What that returns becomes its info."""
         artefact = self.artefact(kind, recipe)
         if not artefact.finished:
             writer = BlockWriter(artefact)
             writer.seal(convert(writer) or {})
         return artefact
+
+    def rows(self, kind: str, recipe: dict[str, Any], convert: Convert, array: str, name: str) -> BlockRows:
+        """One array of `converted`. Its identity changes if the same files now convert to something else."""
+        artefact = self.converted(kind, recipe, convert)
+        digest = _digest(artefact)
+        first = revisions.first_contents(self.workdir, [kind, recipe])
+        first = first or self._unrecorded_contents(kind, recipe) or digest
+        if self.writable:
+            revisions.record_contents(self.workdir, [kind, recipe], first)
+        identity = recipe if digest == first else revisions.revised_identity(recipe, contents=digest)
+        return BlockRows(artefact, array, name, identity)
+
+    def _unrecorded_contents(self, kind: str, recipe: dict[str, Any]) -> str | None:
+        """What version 0.1.0, which recorded no contents, converted these files to, if it did."""
+        if earlier := self.workdir.find(kind, recipe | {"conversion": 1}):
+            return _digest(earlier)
+        results = json.dumps(self.workdir.state().get("recipes"), sort_keys=True)
+        return "unknown" if CONVERSION > 1 and json.dumps(recipe, sort_keys=True) in results else None
+
+    def revised(self, part: str, stream: Any) -> Any:
+        """One part of a `Dataset`, under another identity if its files were replaced."""
+        return (
+            revisions.Revised(stream, self._replaced[part]) if stream and part in self._replaced else stream
+        )
+
+
+def _digest(artefact: Artefact) -> str:
+    return fingerprint([artefact.info, {name: block.checksum for name, block in artefact.blocks.items()}])

@@ -63,7 +63,8 @@ class FileSource:
 
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
         self._inputs.unpack_in(workdir.scratch)
-        self._known = _Assembly(self._inputs, Cache(workdir, True), runtime).dataset(self.scaling)
+        cache = Cache(workdir, True, self.settings, self.keep)
+        self._known = _Assembly(self._inputs, cache, runtime).dataset(self.scaling)
         if getattr(self._inputs.edges, "count", 0) == 2:
             log.warning("%s has shape (2, 2). Each row is read as one edge.", self._known.edges.name)
         features, labels = self._inputs.features, self._inputs.labels
@@ -73,8 +74,9 @@ class FileSource:
         return self._known
 
     def peek(self, workdir: Workdir) -> Dataset | None:
+        cache = Cache(workdir, False, self.settings, self.keep)
         try:
-            self._known = _Assembly(self._inputs, Cache(workdir, False), Runtime(0)).dataset(self.scaling)
+            self._known = _Assembly(self._inputs, cache, Runtime(0)).dataset(self.scaling)
         except NotConvertedError:
             return None
         return self._known
@@ -139,10 +141,18 @@ class _Assembly:
         # The small files first, so that a mistake in one shows before the edges are read.
         annotated = Annotated(inputs, nodes, rows, self.cache, self.runtime)
         (labels, class_names), splits, kept = annotated.labels(), annotated.splits(), annotated.kept()
-        features, description = self._prepared(self._features(nodes, by_row), scaling)
-        edges = self._edges(listed, nodes)
+        revised = self.cache.revised
+        features, description = self._prepared(revised("features", self._features(nodes, by_row)), scaling)
         return Dataset(
-            nodes.count, edges, features, labels, splits, nodes.ids, kept, class_names, description
+            nodes.count,
+            revised("edges", self._edges(listed, nodes)),
+            features,
+            revised("labels", labels),
+            splits and {name: revised("splits", rows) for name, rows in splits.items()},
+            nodes.ids,
+            revised("kept", kept),
+            class_names,
+            description,
         )
 
     def _listed_edges(self) -> Edges | Chosen:
@@ -170,11 +180,11 @@ class _Assembly:
 
         recipe = {"edges": listed.identity, "nodes": nodes.identity, "ids": settings.ids}
         recipe["dropping"] = settings.missing_nodes == "drop"
-        artefact, name = self.cache.converted("source-edges", recipe, convert), name_of(listed)
-        weights = (
-            BlockRows(artefact, "weights", name, "weights") if "weights" in artefact.info["arrays"] else None
+        pairs = self.cache.rows("source-edges", recipe, convert, "pairs", name_of(listed))
+        weighted = "weights" in pairs.artefact.info["arrays"]
+        return PairEdges(
+            pairs, BlockRows(pairs.artefact, "weights", pairs.name, "weights") if weighted else None
         )
-        return PairEdges(BlockRows(artefact, "pairs", name, recipe), weights)
 
     def _feature_listing(self, features: Chosen) -> Any:
         from hopstream.stages.sources.tables.features import feature_listing
@@ -200,9 +210,8 @@ class _Assembly:
             for batch in self._feature_listing(features).batches(self.runtime):
                 writer.add("features", batch.values)
 
-        recipe = self._feature_recipe(features)
-        return BlockRows(
-            self.cache.converted("source-rows", recipe, convert), "features", name_of(features), recipe
+        return self.cache.rows(
+            "source-rows", self._feature_recipe(features), convert, "features", name_of(features)
         )
 
     def _features(self, nodes: Nodes, by_row: Rows | None) -> Rows:
@@ -237,8 +246,7 @@ class _Assembly:
             "nodes": nodes.identity,
             "row_ids": row_ids and row_ids.identity,
         }
-        artefact = self.cache.converted("source-features", recipe, convert)
-        return BlockRows(artefact, "features", name_of(features), recipe)
+        return self.cache.rows("source-features", recipe, convert, "features", name_of(features))
 
     def _prepared(self, rows: Rows, scaling: dict[str, Any] | None) -> tuple[Rows, dict[str, Any]]:
         """The features as the settings ask, and the data set's description."""

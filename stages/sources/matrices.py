@@ -16,6 +16,7 @@ from hopstream.storage.artefact import fingerprint
 from hopstream.storage.codecs import require_plain_codecs
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
+from hopstream.storage.store import require_intact
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
@@ -144,6 +145,7 @@ class ZarrRows:
         return array
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        require_intact(self.path)
         yield from rebatch(self._bands(start, max(1, size // self.band_rows) * self.band_rows), size)
         if self._listing() != self.identity:
             raise InputError(f"{self.path} changed while it was being read. Run again once it is complete.")

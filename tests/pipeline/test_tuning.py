@@ -8,7 +8,7 @@ import yaml
 import hopstream
 from hopstream import tuning_trials
 from hopstream.stages.propagation import hop as hop_module
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import DivergedError, InputError
 from support.communities import community_source
 
 
@@ -153,7 +153,7 @@ def test_a_failed_trial_is_recorded_and_the_search_goes_on(job, monkeypatch):
 
     def scoring(*arguments, **keywords):
         if (score := next(scores)) is None:
-            raise InputError("Training diverged.")
+            raise DivergedError("Training diverged.")
         return {"metric": "accuracy", "valid": {"mean": score}}
 
     monkeypatch.setattr(tuning_trials, "evaluate_on_validation", scoring)

@@ -1,0 +1,108 @@
+"""What a saved model records of its stores, and whether it may score a store as that is now."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.store import HopStore, has_weights
+from hopstream.training import needs
+from hopstream.training.inputs import Inputs
+from hopstream.training.problem import how_made
+from hopstream.training.saved import Trained
+from hopstream.training.stores import Store
+
+log = logging.getLogger("hopstream")
+
+# Of these a store records only a fingerprint, which would tell the user nothing.
+DIGESTS = {
+    "columns": "feature columns of other names or in another order (see source.features.columns)",
+    "scaling": "features scaled or filled in by other figures",
+}
+INPUT_NAMES = {"features": "features", "graph": "edges", "targets": "labels or splits"}
+
+
+def store_record(store: Store, own_location: Path) -> dict[str, Any]:
+    """The workdir's own store is recorded without its location, so that the workdir can move."""
+    return {
+        "location": None if store.location == str(own_location) else store.location,
+        "hops": len(store.hops) - 1,
+        "width": store.width,
+        "propagation": how_made(store),
+        "weighted": has_weights(store.description) if store.description else None,
+        "inputs": _input_marks(store),
+    }
+
+
+def _input_marks(store: Store) -> dict[str, str]:
+    inputs = store.description.get("inputs", {})
+    return {name: fingerprint(inputs[name]) for name in INPUT_NAMES if name in inputs}
+
+
+def require_made_alike(store: Store, record: dict[str, Any], trained_on: str) -> None:
+    """`record` describes the store at `trained_on` as it was in training."""
+    now, before = how_made(store), record["propagation"]
+    differences = [f"{store.width} columns, not {record['width']}"] * (store.width != record["width"])
+    if now is not None and before is not None:
+        changed = [key for key in before | now if before.get(key) != now.get(key)]
+        differences += [DIGESTS.get(key) or f"{key} {now.get(key)}, not {before.get(key)}" for key in changed]
+        weighted = has_weights(store.description)
+        if _was_weighted(record, trained_on) not in (None, weighted):
+            has, had = ("with", "without") if weighted else ("without", "with")
+            differences.append(f"edges {has} weights, not {had} (see source.edges.weight)")
+    elif now != before:
+        differences.append("only one of the two was made by hopstream")
+    if not differences:
+        return
+    remedy = f"Make it with propagate.like={Path(trained_on).parent}"
+    if before is None or store.location == trained_on:
+        remedy = "Make it in the same way"
+    raise InputError(
+        f"{store.location} was not made like the store that the model was trained on: "
+        f"{'; '.join(differences)}. {remedy}, or train again."
+    )
+
+
+def _was_weighted(record: dict[str, Any], trained_on: str) -> bool | None:
+    """Version 0.1.0 did not record it, so its models go by their store, if that is still there."""
+    if "weighted" in record:
+        return record["weighted"]
+    with suppress(DamageError, OSError):
+        return has_weights(HopStore(Path(trained_on)).description)
+    return None
+
+
+def require_current(trained: Trained, stores: list[Store]) -> None:
+    """Refuse the stores that a model was trained on if what it reads there has changed since."""
+    design, store = trained.design, stores[0]
+    changed = {
+        name
+        for each, record in zip(stores, trained.stores, strict=True)
+        for name, mark in _input_marks(each).items()
+        if record.get("inputs", {}).get(name) != mark
+    }
+    recorded = all(record.get("inputs") for record in trained.stores)
+
+    def differs(key: str, value: Any) -> bool:
+        return trained.recipe[key] != fingerprint(value)
+
+    # Other kept rows change the hops' checksums but not their inputs; a touched file does the reverse.
+    stale = differs("hops", Inputs(stores, design.settings).identity) and not (
+        recorded and changed <= {"targets"}
+    )
+    if needs.needs_graph(design.settings):
+        stale |= "graph" in changed if recorded else differs("graph", store.description.get("inputs"))
+    if design.label_hops and not trained.seeding:
+        stored = store.label_hops.get(design.label_hops)
+        relabelled = not (recorded and changed <= {"features"})
+        stale |= relabelled and differs("label hops", stored.identity if stored else None)
+    if stale:
+        names = " and ".join(INPUT_NAMES[name] for name in sorted(changed)) if recorded else "contents"
+        raise InputError(
+            f"The {names} of {store.location} have changed since {design.settings.model} was trained on it. "
+            f"Train it again; or, to score the store as new data, give it as `--store {store.location}`."
+        )
+    if recorded and "targets" in changed:
+        log.warning("The store's labels or splits have changed since %s was trained.", design.settings.model)
