@@ -7,9 +7,9 @@ import scipy.sparse
 import zarr
 
 from hopstream.stages.sources import archives
-from hopstream.stages.sources.additions import targets_for_store
 from hopstream.stages.sources.matrices import open_matrix
 from hopstream.stages.sources.settings import FileSettings, SourceSettings
+from hopstream.stages.sources.store_targets import StoreIds, targets_for_store
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
 from support.user_files import RUNTIME, load, write
@@ -102,7 +102,9 @@ def test_a_label_that_a_store_lacks_is_not_offered_added_nodes(tmp_path):
     labels = write(tmp_path / "y.csv", "id,label\na,cat\nz,dog\n")
     workdir = Workdir(tmp_path / "work")
     with workdir.locked(), pytest.raises(InputError, match=r"not in the store.*drop \(the rows\)\.$"):
-        targets_for_store(SourceSettings(labels=labels), 2, np.array(["a", "b"]), workdir, RUNTIME)
+        targets_for_store(
+            SourceSettings(labels=labels), StoreIds(2, np.array(["a", "b"]).take), [], workdir, RUNTIME
+        )
 
 
 def test_targets_for_a_store(tmp_path, save):
@@ -110,6 +112,8 @@ def test_targets_for_a_store(tmp_path, save):
     splits = {"train": save("t", ["a"]), "valid": save("v", [False, False, True])}
     workdir, settings = Workdir(tmp_path / "work"), SourceSettings(labels=labels, splits=splits)
     with workdir.locked():
-        classes, rows, names = targets_for_store(settings, 3, np.array(["b", "a", "c"]), workdir, RUNTIME)
+        classes, rows, names = targets_for_store(
+            settings, StoreIds(3, np.array(["b", "a", "c"]).take), [], workdir, RUNTIME
+        )
     assert (classes.tolist(), names) == ([-1, 0, 1], ["cat", "dog"])
     assert {name: found.tolist() for name, found in rows.items()} == {"train": [1], "valid": [2]}

@@ -13,7 +13,6 @@ import pytest
 import scipy.sparse
 import zarr
 
-from hopstream.stages.sources.arrays import read_whole
 from hopstream.stages.sources.base import MAX_NODES, MAX_WIDTH
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.matrices import open_matrix
@@ -23,10 +22,9 @@ from hopstream.stages.sources.tables.table import Table
 from hopstream.storage.errors import InputError
 from hopstream.storage.targets import MAX_CLASSES, class_indices
 from hopstream.storage.workdir import Workdir
-from hopstream.training.matrices import read_all
 from hopstream.training.stores import open_store
 from support.ogb_archive import generated_graph, members, write_archive
-from support.user_files import RUNTIME, load, write
+from support.user_files import RUNTIME, load, read_whole, write
 
 
 @pytest.fixture
@@ -106,7 +104,7 @@ def test_no_zarr_codec_unpickles(tmp_path, edges, dtype, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, edges=edges, random_features=1, labels={"path": store, "key": "y"})
     with pytest.raises(InputError, match=message):
-        read_all(open_store(store).labels)
+        open_store(store).labels.take(np.arange(1))
     assert not marker.exists()
 
 

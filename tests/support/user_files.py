@@ -2,7 +2,8 @@
 
 from types import SimpleNamespace
 
-from hopstream.stages.sources.arrays import read_whole
+import numpy as np
+
 from hopstream.stages.sources.files import FileSource
 from hopstream.stages.sources.settings import SourceSettings
 from hopstream.stages.targets import node_numbers
@@ -10,6 +11,10 @@ from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
 RUNTIME = Runtime(16 << 30, threads=2)
+
+
+def read_whole(rows):
+    return np.concatenate([np.empty((0, *rows.shape[1:]), rows.dtype), *rows.batches(0, 1000)])
 
 
 def write(path, contents):

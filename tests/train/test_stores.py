@@ -12,7 +12,6 @@ from torch.utils.data import DataLoader
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.training import HopDataset, Targets
 from hopstream.training.foreign import ZarrMatrix
-from hopstream.training.matrices import read_all
 from hopstream.training.prediction import predict
 from hopstream.training.stores import open_store
 
@@ -126,7 +125,7 @@ def test_our_store_behind_a_url_is_still_checked(data, tmp_path, train):
     assert train(url)["test"] == train(store, epochs=15, seed=0, patience=99)["test"]
     system.rm(f"{url}/node_id/c/0")
     with pytest.raises(DamageError, match="node_id/c/0 is missing"):
-        read_all(open_store(url).node_ids)
+        open_store(url).ids(np.arange(400))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
