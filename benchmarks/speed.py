@@ -28,7 +28,6 @@ from hopstream.stages.kernels import simd
 from hopstream.stages.kernels.interface import MEASURES
 from hopstream.stages.propagation.statistics import summarise_chunk, summarise_hop
 from hopstream.storage.rows import RowArray, chunk_height
-from hopstream.storage.runtime import SLACK_BYTES, STARTUP_BYTES
 
 SIGMA, TEMPERATURE = 4.0, 10.0
 NPA16, PLAIN32 = ["propagate.dtype=float16"], ["propagate.method=plain"]
@@ -129,12 +128,12 @@ def draw(seconds: dict[str, float], path: Path) -> None:
 
 def against_itself(bench: Bench) -> None:
     hop_bytes = bench.nodes * 256
-    tight = f"resources.memory={STARTUP_BYTES + SLACK_BYTES + max(hop_bytes // 4, 160 * MIB)}"
+    tight = f"resources.memory={256 * MIB + max(hop_bytes // 4, 160 * MIB)}"
     free, tiled = bench.hop(*NPA16), bench.hop(*NPA16, tight)
     single = bench.hop(*NPA16, "resources.threads=1", cores=1)
     rerun = timed(lambda: launch(bench.command("propagate.hops=2", *NPA16)), 3)[0]
     usage = timed(lambda: subprocess.run([*HOPSTREAM, "--help"], capture_output=True, check=True), 3)[0]
-    roomy = f"resources.memory={STARTUP_BYTES + SLACK_BYTES + max(hop_bytes, 160 * MIB)}"
+    roomy = f"resources.memory={256 * MIB + max(hop_bytes, 160 * MIB)}"
     warm, cold = bench.hop(*NPA16, roomy, hops=1), bench.hop(*NPA16, roomy, program=EVICTING, hops=1)
     read = state(bench.workdir)["measured"]["hop 1"]["read"]
     reading = read / disk_rate(bench.workdir / "hops.zarr/hop_0")

@@ -1,33 +1,46 @@
 """Memory, disk, reads and rough time of each stage, from sizes alone."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 import psutil
 
+from hopstream.counts import sparse_values
 from hopstream.recipes import derives_sigma, label_hops_of
 from hopstream.settings import Settings
 from hopstream.stages.features import chunk_memory
 from hopstream.stages.graph.layout import SortLayout
-from hopstream.stages.kernels.devices import TORCH_BYTES, expects_gpu
+from hopstream.stages.kernels.devices import expects_gpu
 from hopstream.stages.kernels.gpu_memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import HUB_ENTRIES
 from hopstream.stages.propagation.labels import SLAB_COLUMNS
 from hopstream.stages.propagation.pruning import pruned_bytes, pruning_memory
 from hopstream.stages.propagation.sigma import sigma_memory
 from hopstream.stages.propagation.tiling import HopShape, choose_tiling, tiling_seconds
-from hopstream.stages.sources.base import Dataset, Rows, Sizes
+from hopstream.stages.sources.base import Dataset, Sizes
 from hopstream.stages.targets import targets_memory
+from hopstream.storage.errors import InputError
+from hopstream.storage.libraries import PROPAGATING, SORTING, Libraries, torch_libraries
 from hopstream.storage.rows import MAX_CHUNK_ROWS
-from hopstream.storage.runtime import SLACK_BYTES, STARTUP_BYTES, Runtime
-from hopstream.training import needs
+from hopstream.storage.runtime import (
+    DRIFT_BYTES,
+    GPU_LIBRARY_BYTES,
+    MIB,
+    Runtime,
+    held_bytes,
+    planned_resident_bytes,
+)
+from hopstream.training import defaults, needs
+from hopstream.training.matrices import OwnMatrix
+from hopstream.training.stores import Store, open_store
 
-BASE_BYTES = STARTUP_BYTES + SLACK_BYTES
 INDEX_BYTES_PER_ROW = 64
-COUNTING_ROWS = 1 << 16
+# One thread that reads a table, and the smallest table of ids.
+CONVERTING_BYTES = 80 * MIB
 # Rough rates of one core and an ordinary SSD and connection.
 DOWNLOAD_BYTES_PER_SECOND = 30e6
 WRITE_BYTES_PER_SECOND = 500e6
@@ -48,30 +61,26 @@ class Stage:
     reads: int
     seconds: float | None
     detail: str = ""
-
-
-def with_kept_rows_counted(sizes: Sizes, dataset: Dataset) -> Sizes:
-    """How many nodes a mask or a label file names shows only when it is read."""
-
-    def count(rows: Rows, named: Callable[[np.ndarray], Any]) -> int:
-        return sum(int(np.count_nonzero(named(batch))) for batch in rows.batches(0, COUNTING_ROWS))
-
-    def listed(rows: Rows) -> int:
-        return count(rows, np.asarray) if rows.dtype == np.bool_ else rows.shape[0]
-
-    if dataset.kept and sizes.kept_rows is None:
-        sizes = replace(sizes, kept_rows=listed(dataset.kept))
-    if sizes.split_rows is None and dataset.splits:
-        return replace(sizes, split_rows=sum(map(listed, dataset.splits.values())))
-    if sizes.split_rows is None and dataset.labels:
-        labelled = count(dataset.labels, lambda labels: (labels >= 0).reshape(len(labels), -1).any(axis=1))
-        return replace(sizes, split_rows=labelled)
-    return sizes
+    published: int = 0  # the store, if the stage ends by publishing it
 
 
 class Estimator:
-    def __init__(self, settings: Settings, sizes: Sizes, runtime: Runtime) -> None:
-        self.settings, self.sizes, self.runtime = settings, sizes, runtime
+    """`propagated`: no kernel is left to run before training. `alternating`: hops follow training too."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        sizes: Sizes,
+        dataset: Dataset | None,
+        runtime: Runtime,
+        propagated: bool = False,
+        alternating: bool = False,
+    ) -> None:
+        self.settings, self.sizes, self.dataset, self.runtime = settings, sizes, dataset, runtime
+        self.propagated, self.alternating = propagated, alternating
+        self.resident = planned_resident_bytes()
+        evaluator = (settings.source.dataset or "").lower().startswith("ogbn")
+        self.training_libraries = needs.libraries(settings.train, evaluator)
         self.layout = SortLayout.of(sizes.edges, sizes.weighted, settings.graph)
         self.itemsize = np.dtype(settings.propagate.dtype).itemsize
         self.keeps_all = settings.propagate.keep == "all"
@@ -87,13 +96,28 @@ class Estimator:
             stages += self._hops()
             if self.sizes.labelled and (hops := label_hops_of(self.settings)):
                 stages.append(self._label_hops(hops))
+            stages[-1] = replace(stages[-1], published=self._store_bytes())
         if until == "train" and self.sizes.labelled:
             stages.append(self._training())
         return stages
 
-    def _memory(self, least: int, wanted: float) -> tuple[int, int]:
+    def _store_bytes(self) -> int:
+        sizes = self.sizes
+        row = (self.settings.propagate.hops + 1) * sizes.width * self.itemsize
+        row += 16 + max(4, sizes.tasks)  # id, position in a split, and label
+        row += 4 * max(2, sizes.classes, sizes.tasks) * bool(label_hops_of(self.settings))
+        return self.kept * row
+
+    def _base(self, libraries: Libraries) -> int:
+        """What the process holds when a stage begins, the caller's own memory included."""
+        return held_bytes(self.resident, libraries) + DRIFT_BYTES + self.sizes.reader_memory
+
+    def _hop_libraries(self) -> Libraries:
+        return PROPAGATING | (self.training_libraries if self.alternating else {})
+
+    def _memory(self, libraries: Libraries, least: int, wanted: float) -> tuple[int, int]:
         """The least that the stage can do with, and the most that it will take."""
-        base = BASE_BYTES + self.sizes.reader_memory
+        base = self._base(libraries)
         return base + least, int(max(base + least, min(self.runtime.memory, base + wanted)))
 
     def _source(self) -> Stage:
@@ -112,7 +136,9 @@ class Estimator:
             + 20 * sizes.staged_bytes / WRITE_BYTES_PER_SECOND
         )
         detail = f"downloads {sizes.download_bytes / 1e9:.1f} GB" if sizes.download_bytes > 1e8 else ""
-        memory = self._memory(least, math.inf if sizes.staged_bytes else least)
+        memory = self._memory({}, least, least)
+        if sizes.staged_bytes:
+            memory = self._memory(SORTING, max(least, CONVERTING_BYTES), math.inf)
         return Stage("source", *memory, disk, disk, 0, seconds, detail)
 
     def _graph(self) -> Stage:
@@ -129,7 +155,7 @@ class Estimator:
         )
         return Stage(
             "graph",
-            *self._memory(least, wanted),
+            *self._memory(SORTING, least, wanted),
             peak,
             kept,
             16 * self.sizes.edges + layout.spill_bytes,
@@ -138,9 +164,11 @@ class Estimator:
 
     def _features(self) -> Stage:
         nodes, width = self.sizes.nodes, self.sizes.width
-        each = chunk_memory(nodes, width, self.itemsize)
+        given = self.dataset.features.dtype.itemsize if self.dataset else 8
+        each = chunk_memory(nodes, width, self.itemsize, given)
         sigma = sigma_memory(nodes) if derives_sigma(self.settings) else 0
-        memory = self._memory(max(2 * each, sigma), max((self.runtime.threads + 1) * each, sigma))
+        least, wanted = (max((count + 1) * each, sigma) for count in (1, self.runtime.threads))
+        memory = self._memory(self._hop_libraries() if self.alternating else SORTING, least, wanted)
         disk = (nodes + (0 if self.keeps_all else self.kept)) * width * self.itemsize
         seconds = (
             nodes * width * FEATURE_SECONDS_PER_VALUE / self.runtime.threads + disk / WRITE_BYTES_PER_SECOND
@@ -166,15 +194,20 @@ class Estimator:
             rows = nodes - (nodes - rows) * math.exp(-rows * degree / nodes)
         return [nodes] * (hops - len(pruned)) + pruned[::-1]
 
-    def _hop(self, name: str, rows: int, width: int, itemsize: int) -> Stage:
-        nodes, threads, row_bytes = self.sizes.nodes, self.runtime.threads, width * itemsize
+    def _worst_hop(self, width: int, itemsize: int) -> tuple[HopShape, int]:
+        """A full hop with as many hubs in one chunk as there can be, and the least memory for any hop."""
+        nodes = self.sizes.nodes
         full = HopShape(nodes, nodes, width, itemsize, self.layout.keys, self.layout.weighted)
-        shape = replace(full, rows=rows, entries=full.entries * rows // nodes)
-        # How many hubs share a chunk is not known yet, so the memory figures assume the worst.
         worst = replace(full, chunk_hubs=min(full.height, full.entries // HUB_ENTRIES))
         pruning = 0 if self.keeps_all else pruning_memory(nodes)
-        least = max(worst.least_memory(threads), pruning, min(nodes, MAX_CHUNK_ROWS) * INDEX_BYTES_PER_ROW)
-        room = max(least, self.runtime.memory - BASE_BYTES)
+        return worst, max(worst.least_memory(), pruning, min(nodes, MAX_CHUNK_ROWS) * INDEX_BYTES_PER_ROW)
+
+    def _hop(self, name: str, rows: int, width: int, itemsize: int) -> Stage:
+        nodes, row_bytes, libraries = self.sizes.nodes, width * itemsize, self._hop_libraries()
+        shape = HopShape(rows, nodes, width, itemsize, self.layout.keys * rows // nodes, self.layout.weighted)
+        worst, least = self._worst_hop(width, itemsize)
+        room = max(least, self.runtime.memory - self._base(libraries))
+        threads = shape.threads_within(room, self.runtime.threads)
         unlimited = choose_tiling(worst, 1 << 62, threads).memory
         page_cache = psutil.virtual_memory().available - room
         tiling = choose_tiling(shape, room, threads, page_cache)
@@ -196,9 +229,9 @@ class Estimator:
             # Bands are then cut to the device's free memory, which only the run finds out. `auto` can do
             # without the GPU, so only a named one raises the least.
             detail, unlimited = "on the GPU", self.runtime.memory
-            least += 0 if self.runtime.device == "auto" else TORCH_BYTES + PINNED_BYTES
+            least += 0 if self.runtime.device == "auto" else GPU_LIBRARY_BYTES + PINNED_BYTES
         detail += f", about {rows:,} rows" if rows < nodes else ""
-        return Stage(name, *self._memory(least, max(unlimited, pruning)), peak, kept, reads, seconds, detail)
+        return Stage(name, *self._memory(libraries, least, unlimited), peak, kept, reads, seconds, detail)
 
     def _label_hops(self, hops: int) -> Stage:
         classes = max(2, self.sizes.classes, self.sizes.tasks)
@@ -217,16 +250,40 @@ class Estimator:
         )
 
     def _training(self) -> Stage:
-        train, classes = self.settings.train, max(2, self.sizes.classes, self.sizes.tasks)
-        rows = min(self.kept, self.split_rows)
-        shape = {
-            "rows": rows,
-            "width": self.sizes.width,
-            "hops": self.settings.propagate.hops,
-            "classes": classes,
-        }
-        evaluator = (self.settings.source.dataset or "").lower().startswith("ogbn")
-        least = needs.least_memory(train, **shape, evaluator=evaluator)
-        cache = needs.cache_bytes(train, **shape, itemsize=self.itemsize, memory=self.runtime.memory)
-        reads = self.kept * self.sizes.width * self.itemsize
+        train, sizes = self.settings.train, self.sizes
+        rows, extra = min(self.kept, self.split_rows), self._extra_stores()
+        depths = [self.settings.propagate.hops, *(len(store.hops) - 1 for store in extra)]
+        classes = max(2, sizes.classes, sizes.tasks)
+        shape = needs.expected_shape(train, depths, sizes.width, classes, sizes.tasks > 1)
+        tuning = defaults.tuning(train, train_rows=min(rows, sizes.train_rows or rows), columns=shape.columns)
+        least = self._base(self.training_libraries | ({} if self.propagated else PROPAGATING))
+        least += needs.working_bytes(train, tuning, shape, rows, self.runtime.threads)
+        least += max([OwnMatrix.reader_memory, *(hop.reader_memory for store in extra for hop in store.hops)])
+        if expects_gpu(self.runtime):
+            least += GPU_LIBRARY_BYTES - sum(torch_libraries().values())
+        if train.model in defaults.END_TO_END:
+            least += self._whole_graph(tuning, shape, self.runtime.memory - least)
+        elif needs.needs_graph(train):
+            # Twice, because rows held in memory take up to half of what is spare.
+            hop = max(self._worst_hop(width, 4)[1] for width in (classes, min(classes, SLAB_COLUMNS)))
+            least += 2 * max(0, hop - needs.PROPAGATION_BYTES)
+        cache = needs.cache_bytes(train, shape, rows, self.itemsize, self.runtime.memory - least)
+        reads = self.kept * sizes.width * self.itemsize
         return Stage("train", least, max(least, self.runtime.memory), cache, 0, reads, None, train.model)
+
+    def _extra_stores(self) -> list[Store]:
+        train = self.settings.train
+        with suppress(InputError):  # the plan's refusal says what is wrong
+            return [open_store(store, train.arrays, train.hop_axis) for store in train.extra_stores]
+        return []
+
+    def _whole_graph(self, tuning: defaults.Tuning, shape: needs.Shape, room: int) -> int:
+        nodes, train = self.sizes.nodes, self.settings.train
+        held = partial(
+            needs.whole_graph_bytes, train, tuning, shape, nodes=nodes, entries=self.layout.keys + nodes
+        )
+        if self.dataset is None:  # the run plans again once it has read the source
+            return held(sparse_values=0)
+        # The features are read only where their sparsity decides whether the budget will do.
+        decisive = held(sparse_values=0) <= room < held(sparse_values=None)
+        return held(sparse_values=sparse_values(self.dataset.features) if decisive else None)

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ from hopstream.stages.kernels.devices import require_device
 from hopstream.stages.sources.base import Sizes
 from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import InputError
+from hopstream.storage.file_system import Abilities, abilities, nearest_existing
 from hopstream.storage.runtime import Runtime, too_little_memory
 from hopstream.storage.workdir import Workdir
 from hopstream.training.defaults import END_TO_END
-from hopstream.training.stores import is_url, locate
+from hopstream.training.needs import leaner_models
+from hopstream.training.stores import is_url, locate, open_store
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,20 @@ class Plan:
     finished: set[str]
     workdir: Workdir
 
+    @cached_property
+    def _file_system(self) -> Abilities:
+        return abilities(self.workdir.path)
+
     def disk_by_stage(self, skipping: set[str]) -> dict[str, int]:
         peaks, held = {}, 0
         for stage in self.stages:
             if stage.name not in skipping:
                 peaks[stage.name] = held + stage.peak_disk
                 held += stage.kept_disk
+            if stage.published and "source" not in self.finished and not self._file_system.hard_links:
+                # Publishing then copies the new store's arrays, and those that the old store is to lose.
+                copies = max(stage.published, folder_bytes(self.workdir.store_path))
+                peaks[stage.name] = max(peaks.get(stage.name, 0), held + copies)
         return peaks
 
     def disk_needed(self) -> int:
@@ -75,16 +86,22 @@ class Plan:
         for location in map(locate, self.settings.train.extra_stores):
             if not is_url(location) and not Path(location).exists():
                 raise InputError(f"{location} does not exist. Check train.extra_stores.")
+            open_store(location, self.settings.train.arrays, self.settings.train.hop_axis)
 
     def _require_memory(self) -> None:
         todo = [stage for stage in self.stages if stage.name not in self.finished]
         largest = max(todo, key=lambda stage: stage.least_memory, default=None)
         if largest and largest.least_memory > self.runtime.memory:
-            raise too_little_memory(f"the {largest.name} stage", largest.least_memory, self.runtime.memory)
+            other = leaner_models(self.settings.train) if largest.name == "train" else ""
+            raise too_little_memory(
+                f"the {largest.name} stage", largest.least_memory, self.runtime.memory, other
+            )
 
     def _require_disk(self) -> None:
-        root, download = _nearest(self.settings.source.root), self.sizes.download_bytes
-        here = _nearest(self.workdir.path)
+        if self._file_system.no_locks:
+            raise self._file_system.no_locks
+        root, download = nearest_existing(self.settings.source.root), self.sizes.download_bytes
+        here = nearest_existing(self.workdir.path)
         apart = download if root.stat().st_dev != here.stat().st_dev else 0
         propagate = self.settings.propagate
         remedies = [
@@ -117,10 +134,6 @@ class Plan:
             "peak_memory": max(stage.memory for stage in self.stages),
             "peak_disk": max(disk.values()),
             "disk_needed": self.disk_needed(),
-            "disk_free": shutil.disk_usage(_nearest(self.workdir.path)).free,
+            "disk_free": shutil.disk_usage(nearest_existing(self.workdir.path)).free,
             "refusal": refusal and str(refusal),
         }
-
-
-def _nearest(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if folder.exists())

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hopstream.config import as_overrides
-from hopstream.estimates import Estimator, with_kept_rows_counted
+from hopstream.counts import counted
+from hopstream.estimates import Estimator
 from hopstream.job import Job
 from hopstream.likeness import adopt_like
 from hopstream.meter import Meter
@@ -19,7 +20,7 @@ from hopstream.stages.sources.choose import choose_source
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime
-from hopstream.storage.store import HopStore
+from hopstream.storage.store import HopStore, has_weights
 from hopstream.storage.workdir import Workdir
 from hopstream.training.needs import label_hops_needed, needs_graph
 from hopstream.training.trainer import is_trained, train_store
@@ -36,20 +37,28 @@ def source_of(settings: Settings) -> tuple[Settings, Source]:
 
 
 def make_plan(
-    settings: Settings, source: Source, dataset: Dataset | None, runtime: Runtime, until: str = "train"
+    settings: Settings,
+    source: Source,
+    dataset: Dataset | None,
+    runtime: Runtime,
+    until: str = "train",
+    alternating: bool = False,
 ) -> Plan:
+    """`alternating` is for a search, which propagates again after it has trained."""
     workdir, sizes = Workdir(settings.workdir), source.sizes()
-    if dataset is not None and settings.propagate.keep != "all":
-        sizes = with_kept_rows_counted(sizes, dataset)
-    stages = Estimator(settings, sizes, runtime).stages(until)
-    finished = set()
+    finished, propagated = set(), False
     if dataset is not None:
+        sizes = counted(sizes, dataset)
         recipes = Recipes(settings, dataset, workdir)
         finished = recipes.finished()
         if finished == recipes.by_stage().keys() and recipes.is_published():
             finished |= {"source"}
             finished |= {"train"} if is_trained(workdir.store_path, settings.train, workdir) else set()
         finished -= recipes.recomputed()
+        if alternating:
+            finished &= {"source", "graph"}
+        propagated = finished >= recipes.by_stage().keys()
+    stages = Estimator(settings, sizes, dataset, runtime, propagated, alternating).stages(until)
     return Plan(settings, sizes, runtime, stages, finished, workdir)
 
 
@@ -93,9 +102,11 @@ def _run_stages(
     meter = Meter(workdir)
     known = source.peek(workdir)
     if known is None:
-        # Before the source is read, neither earlier work nor an unknown number of kept rows can be counted.
-        uncounted = settings.propagate.keep == "splits" and source.sizes().split_rows is None
-        sure_until = "graph" if uncounted or workdir.artefact_folders() else until
+        # Before the source is read, neither earlier work nor the labelled rows can be counted.
+        uncounted = source.sizes().split_rows is None
+        sure_until = "propagate" if uncounted and until == "train" else until
+        if (uncounted and settings.propagate.keep == "splits") or workdir.artefact_folders():
+            sure_until = "graph"
         if refusal := make_plan(settings, source, None, runtime, sure_until).refusal():
             raise refusal
     with meter.stage("source") if known is None else nullcontext():
@@ -105,6 +116,8 @@ def _run_stages(
         raise refusal
     job = Job(settings, dataset, workdir, runtime, meter)
     workdir.update_state(settings=as_overrides(settings), plan=plan.as_dict())
+    workdir.discard_unused_inputs()
+    _warn_unless_weighted_alike(settings, dataset)
     job.graph  # noqa: B018
     if until == "features" and "features" not in plan.finished:
         job.features()
@@ -120,6 +133,15 @@ def _run_stages(
     workdir.discard_unused()
     durable.remove_folder(workdir.scratch)
     return metrics
+
+
+def _warn_unless_weighted_alike(settings: Settings, dataset: Dataset) -> None:
+    theirs = settings.propagate.like and Workdir(settings.propagate.like).store()
+    if theirs and has_weights(theirs.description) != dataset.edges.weighted:
+        log.warning(
+            "Only one of this graph and that of propagate.like has edge weights, so that workdir's models "
+            "will refuse to score it. See source.edges.weight."
+        )
 
 
 def _is_trainable(store: HopStore) -> bool:

@@ -31,8 +31,9 @@ def features_recipe(features: Rows, settings: PropagateSettings) -> dict[str, An
 
 
 def chunk_memory(nodes: int, width: int, itemsize: int, source_itemsize: int = 8) -> int:
-    """What one thread holds: a chunk as read and as stored. The reader holds as much again."""
-    return chunk_height(nodes, width * itemsize) * width * (source_itemsize + itemsize)
+    """What one thread holds: a chunk as read and as stored, and float64 slices. The reader holds as much."""
+    values = chunk_height(nodes, width * itemsize) * width
+    return values * (source_itemsize + itemsize) + 32 * min(values, max(SLICE_VALUES, width))
 
 
 def store_features(

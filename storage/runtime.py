@@ -7,24 +7,38 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import psutil
 
 from hopstream.storage.errors import BudgetError
+from hopstream.storage.libraries import Libraries, still_to_load
 
 MIB = 1 << 20
-# The interpreter with NumPy and Numba loaded, while a kernel compiles.
-STARTUP_BYTES = 232 * MIB
+# The interpreter with NumPy and hopstream loaded.
+INTERPRETER_BYTES = 72 * MIB
 # Python objects, thread stacks and the allocator's slack, which no stage counts.
 SLACK_BYTES = 24 * MIB
+# A plan allows for this much growth, so that a later step does not refuse a budget that the plan accepted.
+DRIFT_BYTES = 8 * MIB
+# An allowance for CUDA torch, its context and Triton's compiler. Once they are loaded, they are measured.
+GPU_LIBRARY_BYTES = 1536 * MIB
+M_ARENA_MAX = -8
 
-Advance = Callable[[int], None]
+_planned_resident = 0
+
+
+class Advance(Protocol):
+    def __call__(self, done: int = 0, *, skipped: int = 0) -> None:
+        """Count work as `done`, or take it off the total: it was done earlier, or is not needed."""
+
+
 Progress = Callable[[str, int, str], AbstractContextManager[Advance]]
 
 
 @contextmanager
 def no_progress(title: str, total: int, unit: str) -> Iterator[Advance]:
-    yield lambda done: None
+    yield lambda done=0, skipped=0: None
 
 
 @dataclass(frozen=True)
@@ -38,19 +52,30 @@ class Runtime:
     scheduler: str | None = None
     progress: Progress = no_progress
 
-    def working_memory(self, task: str = "this step", least: int = 0) -> int:
-        """Bytes that may still be allocated. Refuses a budget that leaves less than `least`."""
-        release_freed_memory()
-        held = max(STARTUP_BYTES, resident_bytes()) + SLACK_BYTES
+    @property
+    def may_use_gpu(self) -> bool:
+        """A GPU's libraries stay loaded, so `auto` takes them on only if as much again is left."""
+        return self.memory >= 2 * GPU_LIBRARY_BYTES if self.device == "auto" else self.device != "cpu"
+
+    def working_memory(
+        self, task: str = "this step", least: int = 0, libraries: Libraries | None = None
+    ) -> int:
+        """Bytes that may still be allocated beside `libraries`. Refuses to give less than `least`."""
+        held = held_bytes(settled_bytes(), libraries or {})
         if self.memory - held < least:
             raise too_little_memory(task, held + least, self.memory)
         return self.memory - held
 
 
-def too_little_memory(task: str, needed: int, budget: int) -> BudgetError:
+def held_bytes(resident: int, libraries: Libraries) -> int:
+    """What a process that is now of `resident` bytes holds with `libraries`, before a step allocates."""
+    return SLACK_BYTES + max(INTERPRETER_BYTES + sum(libraries.values()), resident + still_to_load(libraries))
+
+
+def too_little_memory(task: str, needed: int, budget: int, alternative: str = "") -> BudgetError:
     error = BudgetError(
         f"resources.memory is {show_bytes(budget)}, but {task} needs {show_bytes(needed)}. "
-        f"Set resources.memory={enough_mib(needed)}MiB or more."
+        f"Set resources.memory={enough_mib(needed)}MiB or more. {alternative}".rstrip()
     )
     error.needed = needed
     return error
@@ -71,10 +96,23 @@ def peak_resident_bytes() -> int | None:
     return None
 
 
-def release_freed_memory() -> None:
+def planned_resident_bytes() -> int:
+    """Resident memory, rounded up and kept while it holds, so that `plan` and the `run` after it agree."""
+    global _planned_resident
+    if not 0 <= _planned_resident - (resident := settled_bytes()) < 2 * DRIFT_BYTES:
+        _planned_resident = math.ceil(resident / DRIFT_BYTES + 0.5) * DRIFT_BYTES
+    return _planned_resident
+
+
+def settled_bytes() -> int:
+    """Resident memory, once what has been freed is given back to the system."""
     gc.collect(1)
-    with suppress(AttributeError):  # only glibc keeps freed pages, and only it has the call
-        ctypes.CDLL(None).malloc_trim(0)
+    with suppress(AttributeError):  # only glibc keeps freed pages, and only it has these calls
+        libc = ctypes.CDLL(None)
+        # Each new thread would get an arena of its own, whose end `malloc_trim` never gives back.
+        libc.mallopt(M_ARENA_MAX, 1)
+        libc.malloc_trim(0)
+    return resident_bytes()
 
 
 def show_bytes(count: float) -> str:

@@ -64,9 +64,9 @@ class Job:
 
     def _plan_memory(self) -> None:
         problem = self.problem
-        torch.optim.Adam([torch.zeros(1)]).step()  # loads what the optimiser loads, so that it is counted
-        least = problem.working_bytes()
-        spare = self.runtime.working_memory("training", least) - least
+        # Loads what the optimiser and the device load, so that it is measured.
+        torch.optim.Adam([torch.zeros(1, device=self.device)]).step()
+        spare = problem.spare_memory(self.runtime)
         size = needs.table_bytes(self.settings, problem.shape, problem.rows, self.inputs.dtype.itemsize)
         self.in_memory = needs.fits_in_memory(size, spare)
         # Only a compressed store gains from being read in larger pieces.
@@ -91,7 +91,7 @@ class Job:
         with self.runtime.progress(
             f"Training {settings.model}", settings.runs * sum(epochs), "epochs"
         ) as advance:
-            advance(len(checkpoint.runs) * sum(epochs) + sum(epochs[: len(checkpoint.stages)]))
+            advance(skipped=len(checkpoint.runs) * sum(epochs) + sum(epochs[: len(checkpoint.stages)]))
             for run in range(len(checkpoint.runs), settings.runs):
                 scores = self._run(settings.seed + run, epochs, checkpoint, curves, advance)
                 stages, checkpoint.stages = checkpoint.stages, []

@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+from hopstream.storage.libraries import EVALUATOR, PROPAGATING, Libraries, torch_libraries
 from hopstream.storage.runtime import MIB
 from hopstream.training import defaults
 from hopstream.training.defaults import END_TO_END, HOP_BY_HOP, Tuning
 from hopstream.training.settings import TrainSettings
 
-# The interpreter with NumPy, Numba and CPU torch, once Adam has stepped.
-TORCH_BYTES = 480 * MIB
-# pandas and scikit-learn, which OGB's Evaluator loads.
-EVALUATOR_BYTES = 96 * MIB
+# What torch's first step sets up, and the stack and matrix buffers of each of its threads.
+FIRST_STEP_BYTES, THREAD_BYTES = 16 * MIB, MIB
 # What is left to propagation when a model calls for it between stages.
 PROPAGATION_BYTES = 96 * MIB
 # Rows are shuffled, and copied to the device, a window at a time.
@@ -21,6 +20,8 @@ PIECE_BYTES = 8 * MIB
 PIECE_COPIES = 5
 # A row's place in the store and in the table, its label, and the sorting of these.
 ROW_BYTES = 64
+# appnp and ppnp hold the features as a sparse matrix if less than this share of them is non-zero.
+SPARSE_BELOW = 0.15
 SCORING_ROWS = 1024
 RANKING_METRICS = ("roc_auc", "average_precision")
 
@@ -55,25 +56,19 @@ def needs_graph(settings: TrainSettings) -> bool:
     return relabels or settings.model in (*END_TO_END, "mlp_ppr")
 
 
-def least_memory(
-    settings: TrainSettings, *, rows: int, width: int, hops: int, classes: int, evaluator: bool = False
-) -> int:
-    """Peak of the whole process for `rows` rows in the splits. appnp and ppnp also need the graph to fit."""
-    shape = _shape(settings, width, hops, classes)
-    tuning = defaults.tuning(settings, train_rows=rows, columns=shape.columns)
-    return TORCH_BYTES + evaluator * EVALUATOR_BYTES + working_bytes(settings, tuning, shape, rows)
+def libraries(settings: TrainSettings, evaluator: bool) -> Libraries:
+    """What the process holds beside `working_bytes`."""
+    return (
+        torch_libraries() | (EVALUATOR if evaluator else {}) | (PROPAGATING if needs_graph(settings) else {})
+    )
 
 
-def cache_bytes(
-    settings: TrainSettings, *, rows: int, width: int, hops: int, itemsize: int, memory: int, classes: int = 2
-) -> int:
+def cache_bytes(settings: TrainSettings, shape: Shape, rows: int, itemsize: int, spare: int) -> int:
     """Disk for the shuffled copy of the `rows` in the splits; 0 if they are held in memory."""
     if settings.model in END_TO_END:
         return 0
-    shape = _shape(settings, width, hops, classes)
     size = table_bytes(settings, shape, rows, 4 if settings.model in ("s2gc", "gbp", "nafs") else itemsize)
-    least = least_memory(settings, rows=rows, width=width, hops=hops, classes=classes)
-    return 0 if fits_in_memory(size, memory - least) else size
+    return 0 if fits_in_memory(size, spare) else size
 
 
 def fits_in_memory(size: int, spare: int) -> bool:
@@ -91,31 +86,56 @@ def window_rows(settings: TrainSettings, tuning: Tuning, shape: Shape) -> int:
     return tuning.batch_size * max(1, WINDOW_BYTES // batch_bytes)
 
 
-def working_bytes(settings: TrainSettings, tuning: Tuning, shape: Shape, rows: int) -> int:
-    """What training allocates when its rows are streamed from disk."""
+def working_bytes(settings: TrainSettings, tuning: Tuning, shape: Shape, rows: int, threads: int) -> int:
+    """What training allocates when its rows are streamed from disk, for the plan and the trainer alike.
+
+    It never falls as `rows` or the batch grows, so the plan may count too many.
+    """
     # Weights, gradients, Adam's two moments, the best epoch, a checkpoint, and two runs' stages.
     weights = 4 * parameter_count(settings, tuning, shape) * (6 + 2 * stage_count(settings))
     ranked = shape.multilabel or settings.metric in RANKING_METRICS
     per_row = ROW_BYTES + (12 * shape.classes if ranked else 0)
+    fixed = FIRST_STEP_BYTES + threads * THREAD_BYTES + weights + rows * per_row
     if settings.model in END_TO_END:
-        return weights + rows * per_row + PIECE_COPIES * PIECE_BYTES
-    window = table_bytes(settings, shape, min(rows, window_rows(settings, tuning, shape)), 4)
+        return fixed + PIECE_COPIES * PIECE_BYTES
+    row_bytes = table_bytes(settings, shape, 1, 4)
+    window = min(rows * row_bytes, max(WINDOW_BYTES, tuning.batch_size * row_bytes))
     # Scoring keeps nothing for a backward pass, so it can take more rows at once.
     batch = max(tuning.batch_size, min(rows, SCORING_ROWS) // 2)
     step = 4 * batch * _activations(settings, tuning, shape)
     moving = max(PIECE_COPIES * PIECE_BYTES, 5 * window + step)
-    return weights + rows * per_row + moving + needs_graph(settings) * PROPAGATION_BYTES
+    return fixed + moving + needs_graph(settings) * PROPAGATION_BYTES
 
 
 def whole_graph_bytes(
-    settings: TrainSettings, tuning: Tuning, shape: Shape, *, nodes: int, entries: int, feature_bytes: int
+    settings: TrainSettings,
+    tuning: Tuning,
+    shape: Shape,
+    *,
+    nodes: int,
+    entries: int,
+    sparse_values: int | None,
 ) -> int:
-    """What appnp and ppnp hold beside `working_bytes`."""
+    """What appnp and ppnp hold beside `working_bytes`. `sparse_values` is None for dense features."""
+    # The values, and dropout's mask and result.
+    feature_bytes = 16 * nodes * shape.width if sparse_values is None else 64 * sparse_values
     per_node = 6 * tuning.hidden * (tuning.layers - 1) + 2 * shape.classes * (settings.steps + 4)
     if settings.model == "ppnp":
         return feature_bytes + 4 * nodes * per_node + 64 * entries + 16 * nodes * nodes
     dropped = 8 * settings.steps if settings.edge_dropout else 0
     return feature_bytes + 4 * nodes * per_node + (64 + dropped) * entries
+
+
+def leaner_models(settings: TrainSettings) -> str:
+    """What to say when a model that holds the whole graph does not fit."""
+    if settings.model not in END_TO_END:
+        return ""
+    smaller = "train.model=appnp, which needs no dense inverse, or " if settings.model == "ppnp" else ""
+    return (
+        f"{settings.model} holds the whole graph in memory. In its place, use {smaller}train.model=mlp_ppr, "
+        "which trains on the features alone and then propagates its predictions with personalised PageRank, "
+        "out of core."
+    )
 
 
 def parameter_count(settings: TrainSettings, tuning: Tuning, shape: Shape) -> int:
@@ -153,12 +173,13 @@ def _label_columns(settings: TrainSettings, shape: Shape) -> int:
     return shape.label_width + (shape.classes if stage_count(settings) > 1 else 0)
 
 
-def _shape(settings: TrainSettings, width: int, hops: int, classes: int) -> Shape:
-    hops = hops if settings.hops is None else min(hops, settings.hops)
-    stores = 1 + len(settings.extra_stores)
+def expected_shape(
+    settings: TrainSettings, depths: list[int], width: int, classes: int, multilabel: bool
+) -> Shape:
+    """`depths` gives each store's last hop."""
     blocks = 1
     if settings.model in HOP_BY_HOP:
-        blocks = (hops + 1) * stores
+        blocks = sum(1 + (depth if settings.hops is None else min(depth, settings.hops)) for depth in depths)
     elif settings.model == "nafs" and settings.ensemble == "concat":
-        blocks = stores
-    return Shape(blocks, width, classes, classes if label_hops_needed(settings) else 0)
+        blocks = len(depths)
+    return Shape(blocks, width, classes, classes if label_hops_needed(settings) else 0, multilabel)

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime
 from hopstream.storage.targets import known
 from hopstream.training import defaults, needs
 from hopstream.training.graph_access import GraphAccess
@@ -110,11 +111,15 @@ class Problem:
         self.metric = self._metric()
         self.evaluator: str | None = sources.dataset.get("evaluator")
 
-    def working_bytes(self) -> int:
+    def spare_memory(self, runtime: Runtime) -> int:
+        """What the budget leaves beyond the least that training needs. Refuses one that is too small."""
         scored = self.settings.model_copy(update={"metric": self.metric})
+        least = needs.working_bytes(scored, self.tuning, self.shape, self.rows, runtime.threads)
+        # The splits are among the bytes counted for each row, and are in memory already.
+        least += self.sources.inputs.reader_memory - sum(rows.nbytes for rows in self.splits.values())
+        task = f"training {self.settings.model} with batches of {self.tuning.batch_size:,}"
         return (
-            needs.working_bytes(scored, self.tuning, self.shape, self.rows)
-            + self.sources.inputs.reader_memory
+            runtime.working_memory(task, least, needs.libraries(self.settings, bool(self.evaluator))) - least
         )
 
     def _metric(self) -> str:

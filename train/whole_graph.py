@@ -6,8 +6,7 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime, show_bytes
+from hopstream.storage.runtime import Runtime, too_little_memory
 from hopstream.training import needs
 from hopstream.training.defaults import Tuning
 from hopstream.training.graph_access import GraphAccess
@@ -17,8 +16,6 @@ from hopstream.training.models.ppnp import Sparse, WholeGraph
 from hopstream.training.scaling import Scaling, standardising
 from hopstream.training.settings import TrainSettings
 from hopstream.training.table import Layout
-
-SPARSE_BELOW = 0.15
 
 
 def unit_sum_scaling(inputs: Inputs, train: np.ndarray) -> Scaling:
@@ -32,7 +29,7 @@ def unit_sum_scaling(inputs: Inputs, train: np.ndarray) -> Scaling:
 
     width = inputs.shape[1]
     scaling = Scaling(np.zeros(width, np.float32), np.ones(width, np.float32))
-    if sum(map(np.count_nonzero, read())) >= SPARSE_BELOW * len(train) * width:
+    if sum(map(np.count_nonzero, read())) >= needs.SPARSE_BELOW * len(train) * width:
         scaling = standardising(read, 1)
     total = sum(np.abs((values - scaling.shift) * scaling.factor).sum(dtype=np.float64) for values in read())
     return Scaling(scaling.shift, (scaling.factor * (len(train) / total if total else 1)).astype(np.float32))
@@ -50,20 +47,15 @@ def load_whole_graph(
 ) -> WholeGraph:
     nodes, width = inputs.shape
 
-    def require_room(feature_bytes: int) -> None:
-        needed = needs.working_bytes(settings, tuning, shape, nodes) + needs.whole_graph_bytes(
-            settings, tuning, shape, nodes=nodes, entries=graph.entries, feature_bytes=feature_bytes
+    def require_room(sparse_values: int | None) -> None:
+        # No rows, because what is held for each is in memory by now.
+        needed = needs.working_bytes(settings, tuning, shape, 0, runtime.threads) + needs.whole_graph_bytes(
+            settings, tuning, shape, nodes=nodes, entries=graph.entries, sparse_values=sparse_values
         )
         if (short := needed - runtime.working_memory()) > 0:
-            smaller = (
-                "train.model=appnp, which needs no dense inverse, or " if settings.model == "ppnp" else ""
-            )
-            raise InputError(
-                f"{settings.model} holds the whole graph in memory: {nodes:,} nodes need at least "
-                f"{show_bytes(runtime.memory + short)}, but resources.memory is "
-                f"{show_bytes(runtime.memory)}. "
-                f"Use {smaller}train.model=mlp_ppr, which trains on the features alone and then propagates "
-                "its predictions with personalised PageRank, out of core."
+            task = f"{settings.model} on {nodes:,} nodes"
+            raise too_little_memory(
+                task, runtime.memory + short, runtime.memory, needs.leaner_models(settings)
             )
 
     def read() -> Iterator[tuple[slice, np.ndarray]]:
@@ -74,12 +66,12 @@ def load_whole_graph(
     require_room(0)
     filled = sum(np.count_nonzero(values) for _, values in read())
     features: Sparse | torch.Tensor
-    if filled < SPARSE_BELOW * nodes * width:
-        require_room(64 * int(filled))
+    if filled < needs.SPARSE_BELOW * nodes * width:
+        require_room(int(filled))
         parts = [scipy.sparse.csr_array(values) for _, values in read()]
         features = Sparse(scipy.sparse.vstack(parts, format="csr"), device)
     else:
-        require_room(16 * nodes * width)  # the values, and dropout's mask and result
+        require_room(None)
         features = torch.empty((nodes, width), device=device)
         for place, values in read():
             features[place] = torch.from_numpy(values)

@@ -11,6 +11,7 @@ from hopstream.stages.settings import GraphSettings
 from hopstream.stages.sources.base import Edges
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.csr import Csr
+from hopstream.storage.libraries import SORTING
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
@@ -55,8 +56,9 @@ def build_graph(
 
 
 def open_graph(recipe: dict[str, Any], workdir: Workdir) -> Graph | None:
-    parts, offsets, degrees = (workdir.artefact("graph", piece) for piece in graph_pieces(recipe))
-    if not (parts.finished and offsets.finished and degrees.finished):
+    """The graph if it is finished. Only reads `workdir`."""
+    parts, offsets, degrees = (workdir.find("graph", piece) for piece in graph_pieces(recipe))
+    if not (parts and offsets and degrees):
         return None
     return Graph(recipe, Csr(parts, RowArray(offsets.path)), RowArray(degrees.path))
 
@@ -64,10 +66,10 @@ def open_graph(recipe: dict[str, Any], workdir: Workdir) -> Graph | None:
 def _sort_edges(
     edges: Edges, nodes: int, settings: GraphSettings, parts: Artefact, workdir: Workdir, runtime: Runtime
 ) -> None:
-    from hopstream.stages.graph.sort import ExternalSort
-
     layout = SortLayout.of(edges.count, edges.weighted, settings)
-    room = runtime.working_memory("building the graph", layout.shared_memory + layout.thread_memory)
+    room = runtime.working_memory("building the graph", layout.shared_memory + layout.thread_memory, SORTING)
+    from hopstream.stages.graph.sort import ExternalSort  # only now, so that its kernels were counted
+
     threads = min(runtime.threads, (room - layout.shared_memory) // max(1, layout.thread_memory))
     spill = workdir.artefact("spill", graph_recipe(edges, nodes, settings))
     ExternalSort(layout, settings, spill, max(1, threads), runtime).run(edges, nodes, parts)

@@ -1,13 +1,13 @@
 """Runs the fused kernel over a band on a pool of threads."""
 
-from concurrent.futures import Executor
-from functools import cache
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
 from numba.core.registry import cpu_target
 
-from hopstream.stages.kernels.interface import HUB_ENTRIES, Band, Entries, Panel, Rule
+from hopstream.stages.kernels.interface import HUB_ENTRIES, MEASURES, Band, Entries, Panel, Rule
 from hopstream.stages.kernels.sweep import Addresses, Sums, sweep
 
 PIECES_PER_THREAD = 8
@@ -28,6 +28,16 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype | type) -> np.ndarray:
     raw = np.empty(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def load_kernel(rule: Rule, itemsize: int) -> None:
+    """Compute one row, so that what compiling leaves behind is measured before a tiling is chosen."""
+    row, floats = np.zeros((1, 1), f"f{itemsize}"), partial(np.ones, dtype=np.float32)
+    with ThreadPoolExecutor(1) as pool:
+        kernel = CpuKernel(rule, pool, 1)
+        kernel.begin(Band(row, floats((1, 2)), np.zeros(2, np.int64), row, floats((1, MEASURES))))
+        kernel.load(Entries(0, np.empty(0, np.uint32), floats(0)))
+        kernel.gather(Panel(0, 1, [row], floats(1)), last=True)
 
 
 class CpuKernel:

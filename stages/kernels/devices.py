@@ -2,27 +2,21 @@
 
 import ctypes
 import logging
-import runpy
 from concurrent.futures import Executor
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hopstream.stages.kernels.gpu_memory import PINNED_BYTES, Buffers
 from hopstream.stages.kernels.interface import Kernel, Rule
 from hopstream.storage.errors import HopstreamError, InputError
-from hopstream.storage.runtime import MIB, Runtime, show_bytes
+from hopstream.storage.libraries import torch_has_cuda
+from hopstream.storage.runtime import GPU_LIBRARY_BYTES, MIB, Runtime, show_bytes
 
 if TYPE_CHECKING:
     from hopstream.stages.kernels.gpu_cuda import Device
 
 log = logging.getLogger("hopstream")
-
-# An allowance for CUDA torch, its context and Triton's compiler. Once they are loaded, they are measured.
-TORCH_BYTES = 1536 * MIB
-# torch stays loaded, so `auto` takes it on only if as much again is left for the steps that follow.
-AUTO_LEAST_MEMORY = 2 * TORCH_BYTES
 
 _opened: dict[int, "Device"] = {}
 
@@ -37,9 +31,7 @@ def require_device(runtime: Runtime) -> None:
 
 def expects_gpu(runtime: Runtime) -> bool:
     """Whether this process will try a GPU, as far as can be told without loading torch."""
-    if runtime.scheduler or runtime.device == "cpu":
-        return False
-    return _is_named(runtime) or (runtime.memory >= AUTO_LEAST_MEMORY and not _absence(0))
+    return not runtime.scheduler and runtime.may_use_gpu and (_is_named(runtime) or not _absence(0))
 
 
 def device_memory_for(runtime: Runtime, rule: Rule, least: Buffers, least_host: int, task: str) -> int | None:
@@ -48,9 +40,9 @@ def device_memory_for(runtime: Runtime, rule: Rule, least: Buffers, least_host: 
     index, named = _index(runtime), _is_named(runtime)
     if runtime.device == "cpu" or _absence(index):
         return None
-    least_host += PINNED_BYTES + (0 if index in _opened else TORCH_BYTES)
+    least_host += PINNED_BYTES + (0 if index in _opened else GPU_LIBRARY_BYTES)
     spare = runtime.working_memory(f"{task} on a GPU", least_host) if named else runtime.working_memory(task)
-    if not named and (runtime.memory < AUTO_LEAST_MEMORY or spare < least_host):
+    if not runtime.may_use_gpu or spare < least_host:
         _say_once(logging.INFO, "resources.memory leaves too little room for torch, so the GPU is not used.")
         return None
     if failure := _self_check(index, rule, least.width, least.itemsize, least.weighted):
@@ -94,7 +86,7 @@ def _index(runtime: Runtime) -> int:
 
 def _absence(index: int) -> str | None:
     """Why that GPU cannot be used, with the remedy."""
-    if not _torch_has_cuda():
+    if not torch_has_cuda():
         return "this torch was built without CUDA. Install a CUDA build"
     if not (count := _device_count()):
         return "no NVIDIA driver reports a device. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
@@ -103,12 +95,6 @@ def _absence(index: int) -> str | None:
     if not find_spec("triton"):
         return "Triton is not installed. Install the version that your torch requires"
     return None
-
-
-@cache
-def _torch_has_cuda() -> bool:
-    spec = find_spec("torch")
-    return bool(spec and runpy.run_path(str(Path(str(spec.origin)).with_name("version.py"))).get("cuda"))
 
 
 @cache
@@ -124,8 +110,10 @@ def _device_count() -> int:
 
 
 def _open(index: int) -> "Device":
+    from hopstream.stages.compiling import provide_triton_cache
     from hopstream.stages.kernels.gpu_cuda import Device
 
+    provide_triton_cache()
     return Device(index)
 
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future, KilledWorker, Worker, get_worker, wait
 
+from hopstream.stages.kernels.cpu import load_kernel
 from hopstream.stages.kernels.devices import device_memory_for
 from hopstream.stages.kernels.gpu_memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import Rule
@@ -23,6 +24,7 @@ from hopstream.stages.propagation.bands import Hop, compute_bands
 from hopstream.stages.propagation.tiling import HopShape, Tiling, choose_gpu_tiling, choose_tiling, cut_bands
 from hopstream.storage import durable
 from hopstream.storage.errors import BudgetError, HopstreamError, InputError
+from hopstream.storage.libraries import PROPAGATING
 from hopstream.storage.runtime import Runtime, enough_mib, no_progress, show_bytes
 
 log = logging.getLogger("hopstream")
@@ -175,7 +177,11 @@ def _working_memory(token: Path, runtime: Runtime, rule: Rule, shape: HopShape, 
     _require_visible(token, dask_worker.address)
     task, least = f"the Dask worker at {dask_worker.address}", shape.least_memory(runtime.threads)
     on_device = device_memory_for(runtime, rule, shape.least_buffers(), least, task)
-    return runtime.working_memory(task, least + (PINNED_BYTES if on_device else 0)), on_device
+    if on_device:
+        return runtime.working_memory(task, least + PINNED_BYTES), on_device
+    runtime.working_memory(task, least, PROPAGATING)  # compiling alone may exceed a small limit
+    load_kernel(rule, shape.itemsize)
+    return runtime.working_memory(task, least, PROPAGATING), None
 
 
 @lru_cache(maxsize=1)
@@ -192,4 +198,6 @@ def _compute_band(chunks: range, pickled_hop: bytes, tiling: Tiling, runtime: Ru
             smallest = tiling.buffers._replace(rows=1, entries=1, hubs=0, slab_rows=1)
             if not device_memory_for(runtime, hop.rule, smallest, 0, hop.title):
                 tiling = tiling._replace(buffers=None)
-        compute_bands(hop, [chunks], tiling, runtime, lambda rows: None)
+        if not tiling.buffers:
+            load_kernel(hop.rule, hop.out.dtype.itemsize)
+        compute_bands(hop, [chunks], tiling, runtime, lambda done=0, skipped=0: None)

@@ -1,11 +1,13 @@
 """One hop from start to seal, on whichever executor the run uses."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import psutil
 
 from hopstream.stages.features import warn_if_flushed
+from hopstream.stages.kernels.cpu import load_kernel
 from hopstream.stages.kernels.devices import device_memory_for
 from hopstream.stages.kernels.gpu_memory import PINNED_BYTES
 from hopstream.stages.propagation.bands import Hop, compute_bands
@@ -45,12 +47,15 @@ def compute_hop(hop: Hop, runtime: Runtime) -> None:
 def _compute_here(
     hop: Hop, shape: HopShape, entries: np.ndarray, missing: list[int], runtime: Runtime
 ) -> None:
-    least = shape.least_memory(runtime.threads)
+    least = shape.least_memory()
     if on_device := device_memory_for(runtime, hop.rule, shape.least_buffers(), least, hop.title):
         memory = runtime.working_memory(hop.title, least + PINNED_BYTES)
+        runtime = replace(runtime, threads=shape.threads_within(memory - PINNED_BYTES, runtime.threads))
         tiling = choose_gpu_tiling(shape, memory, on_device, runtime.threads)
     else:
+        load_kernel(hop.rule, shape.itemsize)
         memory = runtime.working_memory(hop.title, least)
+        runtime = replace(runtime, threads=shape.threads_within(memory, runtime.threads))
         tiling = choose_tiling(shape, memory, runtime.threads, psutil.virtual_memory().available - memory)
     bands = cut_bands(missing, entries, tiling)
     if len(missing) < hop.out.chunks:

@@ -15,6 +15,8 @@ from hopstream.storage.rows import chunk_height
 # Offsets, cursors, scales, measures, hub slots, mass and the temporaries that cut a band into pieces.
 ROW_OVERHEAD_BYTES = 88
 THREAD_BYTES = 1 << 20
+# Of the memory beyond the least, the most that further threads may take.
+THREAD_SHARE = 1 / 4
 FEWEST_ENTRIES = 1 << 20
 ENTRY_HEADROOM = 1.15
 RESIDENT_CHUNKS_PER_THREAD = 2
@@ -62,6 +64,14 @@ class HopShape:
     def entry_bytes(self) -> int:
         return 8 if self.weighted else 4
 
+    @property
+    def thread_bytes(self) -> int:
+        """A stack, the kernel's queue, and two rows of float32."""
+        return THREAD_BYTES + 8 * self.width
+
+    def threads_within(self, memory: int, wanted: int) -> int:
+        return min(wanted, 1 + int(THREAD_SHARE * (memory - self.least_memory()) / self.thread_bytes))
+
     def panel_bytes(self, chunks: int) -> int:
         return min(self.source_rows, chunks * self.source_height) * (self.row_bytes + 4)
 
@@ -79,11 +89,11 @@ class HopShape:
             self.entries, max(FEWEST_ENTRIES, int(ENTRY_HEADROOM * self.entries * chunks / self.chunks))
         )
 
-    def least_memory(self, threads: int) -> int:
+    def least_memory(self, threads: int = 1) -> int:
         return (
             self.panel_bytes(1)
             + self.band_bytes(1, min(self.entries, FEWEST_ENTRIES))
-            + threads * THREAD_BYTES
+            + threads * self.thread_bytes
         )
 
     def buffers(self, chunks: int, entries: int, slab_rows: int) -> Buffers:
@@ -125,7 +135,7 @@ def choose_tiling(
 
     def widest(panel_chunks: int) -> Tiling | None:
         resident = panel_chunks == shape.source_chunks
-        fixed = shape.panel_bytes(panel_chunks) + threads * THREAD_BYTES
+        fixed = shape.panel_bytes(panel_chunks) + threads * shape.thread_bytes
         # With the hop in memory, short bands cost no reads, and each is written while the next is computed.
         limit = min(tallest, RESIDENT_CHUNKS_PER_THREAD * threads) if resident else tallest
         low, high = 1, limit
@@ -152,7 +162,7 @@ def choose_gpu_tiling(
     `memory` is at least `shape.least_memory` plus the pinned buffers, and `device_memory` holds
     `shape.least_buffers`. `most_band_chunks` is for a cluster, where a worker with no GPU may take a band.
     """
-    least, fixed = shape.least_buffers(), PINNED_BYTES + threads * THREAD_BYTES
+    least, fixed = shape.least_buffers(), PINNED_BYTES + threads * shape.thread_bytes
     limit = min(shape.chunks, most_band_chunks or shape.chunks, MOST_BAND_ROWS // shape.height)
     slab_rows = shape.source_rows
     if holds_hop := least._replace(slab_rows=slab_rows).device_bytes() <= device_memory:

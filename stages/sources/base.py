@@ -98,6 +98,7 @@ class Sizes:
     classes: int = 0
     tasks: int = 1
     split_rows: int | None = None  # None: unknown, perhaps every node
+    train_rows: int | None = None  # None: unknown, perhaps all of those
     kept_rows: int | None = None  # of `propagate.keep: FILE`
     labelled: bool = True
     download_bytes: int = 0  # still to be fetched into `source.root`

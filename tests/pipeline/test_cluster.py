@@ -11,6 +11,7 @@ import pytest
 
 import hopstream
 from hopstream.stages.propagation import cluster
+from hopstream.storage.runtime import peak_resident_bytes
 from support.jobs import propagate, same_bits, small_blocks, write_graph
 
 DASK = Path(sys.executable).with_name("dask")
@@ -77,7 +78,13 @@ def test_a_worker_that_cannot_see_the_workdir_is_named(tmp_path, source, dask, m
         propagate(Path("/proc/self/cwd/run"), source, None, {"scheduler": dask[0]})
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_each_worker_keeps_to_its_own_limit(tmp_path, source, dask, monkeypatch):
+    monkeypatch.setattr(cluster, "USABLE_SHARE_OF_LIMIT", 0.375)
+    large = write_graph(tmp_path / "large", nodes=100_000, edges=100_000, width=512)
+    propagate(tmp_path / "large" / "run", large, None, {"scheduler": dask[0]}, hops=1)
+    with cluster.connect(dask[0]) as client:
+        assert 256 << 20 < max(client.run(peak_resident_bytes).values()) <= 384 << 20
     monkeypatch.setattr(cluster, "USABLE_SHARE_OF_LIMIT", 0.125)
     with pytest.raises(hopstream.InputError, match=r"may use 128 MiB.* --memory-limit of \d+MiB"):
         propagate(tmp_path / "run", source, None, {"scheduler": dask[0]})

@@ -310,7 +310,7 @@ def test_auto_stays_on_the_cpu_when_a_budget_is_too_small(job, unchecked, monkey
     assert job(device="auto", device_memory=1024) == [["cpu"]]
     monkeypatch.setattr(devices, "_open", None)
     monkeypatch.setattr(devices, "_opened", {})
-    monkeypatch.setattr(devices, "TORCH_BYTES", 8 << 30)
+    monkeypatch.setattr(devices, "GPU_LIBRARY_BYTES", 8 << 30)
     with pytest.raises(InputError, match="hop 2 on a GPU needs"):
         job(hops=2, device="cuda")
     assert job(hops=2, device="auto") == [["cpu"], ["cpu"]]

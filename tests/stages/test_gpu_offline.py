@@ -94,7 +94,7 @@ def test_a_28_gb_hop_streams_through_a_24_gb_card_in_few_passes():
 
 
 def machine(monkeypatch, cuda_torch=True, count=1, triton=True):
-    monkeypatch.setattr(devices, "_torch_has_cuda", lambda: cuda_torch)
+    monkeypatch.setattr(devices, "torch_has_cuda", lambda: cuda_torch)
     monkeypatch.setattr(devices, "_device_count", lambda: count)
     monkeypatch.setattr(devices, "find_spec", lambda name: triton)
 
@@ -130,9 +130,9 @@ def test_the_plan_counts_torch_against_the_budget(tmp_path, monkeypatch):
     assert first_hop("auto", "1GiB") == on_cpu
     assert (
         first_hop("cuda", "1GiB")["least_memory"]
-        == on_cpu["least_memory"] + devices.TORCH_BYTES + PINNED_BYTES
+        == on_cpu["least_memory"] + devices.GPU_LIBRARY_BYTES + PINNED_BYTES
     )
-    assert first_hop("auto", "8GiB")["memory"] > devices.TORCH_BYTES
+    assert first_hop("auto", "8GiB")["memory"] > devices.GPU_LIBRARY_BYTES
 
 
 def test_auto_loads_no_torch_where_there_is_no_gpu(tmp_path):

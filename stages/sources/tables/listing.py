@@ -14,6 +14,7 @@ from hopstream.stages.sources.base import Edges, Rows
 from hopstream.stages.sources.tables.cells import Cells, Place, id_reader, read_cells
 from hopstream.stages.sources.tables.table import Table
 from hopstream.storage.errors import InputError
+from hopstream.storage.libraries import TABLES
 from hopstream.storage.runtime import MIB, Runtime
 
 Result = TypeVar("Result")
@@ -60,7 +61,8 @@ class Listing:
 
 
 def reader_threads(runtime: Runtime) -> int:
-    return max(1, min(runtime.threads, 8, runtime.memory // (6 * THREAD_BYTES)))
+    fitting = runtime.working_memory("reading tables", 0, TABLES) // THREAD_BYTES - 1
+    return max(1, min(runtime.threads, 8, runtime.memory // (6 * THREAD_BYTES), fitting))
 
 
 def table_listing(

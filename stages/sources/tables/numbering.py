@@ -16,6 +16,7 @@ from hopstream.stages.sources.tables.cells import as_text, read_cells
 from hopstream.stages.sources.tables.keys import ABSENT, NATURAL, keys_of, new_table, probe, table_capacity
 from hopstream.stages.sources.tables.listing import THREAD_BYTES, Batch, Listing, arrow_ids, reader_threads
 from hopstream.storage.errors import InputError
+from hopstream.storage.libraries import TABLES
 from hopstream.storage.runtime import MIB, Runtime
 
 log = logging.getLogger("hopstream")
@@ -26,7 +27,7 @@ EXAMPLES = 5
 
 def join_memory(runtime: Runtime) -> int:
     readers = reader_threads(runtime) * THREAD_BYTES
-    return runtime.working_memory("reading tables", readers + LEAST_JOIN_BYTES) - readers
+    return runtime.working_memory("reading tables", readers + LEAST_JOIN_BYTES, TABLES) - readers
 
 
 @dataclass

@@ -1,0 +1,55 @@
+"""The sizes that a plan needs and that no header gives, counted from an opened source."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from hopstream.stages.sources.base import Dataset, Rows, Sizes
+from hopstream.storage.targets import DEFAULT_SHARES, class_indices, known
+from hopstream.training.needs import SPARSE_BELOW
+
+BATCH_VALUES = 1 << 17
+
+
+def counted(sizes: Sizes, dataset: Dataset) -> Sizes:
+    """`sizes` with the classes, and the rows that are kept, in any split and in the training split."""
+    if dataset.kept and sizes.kept_rows is None:
+        sizes = replace(sizes, kept_rows=_listed(dataset.kept))
+    if dataset.splits:
+        listed = {name: _listed(rows) for name, rows in dataset.splits.items()}
+        sizes = replace(sizes, split_rows=sum(listed.values()), train_rows=listed.get("train"))
+    if dataset.labels and not (dataset.splits and max(sizes.classes, sizes.tasks) > 1):
+        labelled, classes = _labelled_and_classes(dataset.labels)
+        sizes = replace(sizes, classes=max(classes, sizes.classes))
+        if not dataset.splits:  # the default split rounds each class's share
+            train_rows = math.ceil(DEFAULT_SHARES[0] * labelled + classes / 2)
+            sizes = replace(sizes, split_rows=labelled, train_rows=train_rows)
+    return sizes
+
+
+def sparse_values(features: Rows) -> int | None:
+    """How many are non-zero; None unless so few that the training rows, which decide, are sparse too."""
+    filled = sum(int(np.count_nonzero(batch)) for _, batch in _batches(features))
+    return filled if filled < SPARSE_BELOW / 2 * math.prod(features.shape) else None
+
+
+def _listed(rows: Rows) -> int:
+    if rows.dtype != np.bool_:
+        return rows.shape[0]
+    return sum(int(np.count_nonzero(batch)) for _, batch in _batches(rows))
+
+
+def _labelled_and_classes(labels: Rows) -> tuple[int, int]:
+    labelled = classes = 0
+    for first, batch in _batches(labels):
+        values = class_indices(batch.ravel() if batch.size == len(batch) else batch, labels.name, first)
+        labelled, classes = labelled + int(known(values).sum()), max(classes, int(values.max()) + 1)
+    return labelled, classes
+
+
+def _batches(rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
+    height = max(1, BATCH_VALUES // math.prod(rows.shape[1:]))
+    for number, batch in enumerate(rows.batches(0, height)):
+        yield number * height, batch

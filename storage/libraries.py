@@ -1,0 +1,37 @@
+"""What loading each library adds to resident memory for good, so that it can be counted beforehand."""
+
+import runpy
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+MIB = 1 << 20
+
+# Bytes by module. Once the module is imported, they are part of the memory that is measured.
+Libraries = dict[str, int]
+
+# The figures for kernels are those of compiling. Numba imports `arraymath` at a kernel's first call.
+NUMBA: Libraries = {"numba": 56 * MIB, "numba.np.arraymath": 66 * MIB}
+# Arrow imports pandas if it is installed.
+TABLES: Libraries = NUMBA | {"pyarrow": 46 * MIB, "pandas": 36 * MIB}
+SORTING: Libraries = NUMBA | {"hopstream.stages.graph.sort": 18 * MIB}
+PROPAGATING: Libraries = SORTING | {"hopstream.stages.kernels.sweep": 40 * MIB}
+# OGB's Evaluator loads pandas and scikit-learn.
+EVALUATOR: Libraries = {"ogb.nodeproppred": 96 * MIB}
+
+
+def torch_libraries() -> Libraries:
+    """Adam's first step imports `_dynamo`."""
+    return {"torch": (560 if torch_has_cuda() else 192) * MIB, "torch._dynamo": 144 * MIB}
+
+
+@cache
+def torch_has_cuda() -> bool:
+    """Without importing torch."""
+    spec = find_spec("torch")
+    return bool(spec and runpy.run_path(str(Path(str(spec.origin)).with_name("version.py"))).get("cuda"))
+
+
+def still_to_load(libraries: Libraries) -> int:
+    return sum(size for module, size in libraries.items() if module not in sys.modules)
