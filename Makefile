@@ -29,7 +29,7 @@ test-lowest:
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable .
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --editable '.[dev]'
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --compile-bytecode --editable '.[dev]'
 	$(MAKE) test BIN=$(LOWEST)/bin
 
 test-gpu: $(call needs,dev)

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import triton
@@ -19,15 +20,15 @@ from hopstream.stages.kernels.gpu_memory import Buffers
 from hopstream.stages.kernels.interface import Rule
 from support.gpu import InterpretedDevice
 
+CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
+
 
 def stack_bytes(binary):
     """What a thread spills to memory."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(binary)
         file.flush()
-        usage = subprocess.check_output(
-            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
-        )
+        usage = subprocess.check_output([CUOBJDUMP, "-res-usage", file.name], text=True)
     return {name.lower(): int(count) for name, count in re.findall(r"(REG|STACK):(\d+)", usage)}
 
 

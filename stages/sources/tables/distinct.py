@@ -89,7 +89,8 @@ def collect_ids(
         merged = Path(folder, "merged")
         count = _write(merged, _merge(runs)) if runs else 0
         require_within_limits(listings[0].name, count, 1)
-        array, digest = RowArray.create(path, (count,), dtype), xxhash.xxh3_64(dtype.str.encode())
+        kind = "StringDType()" if dtype.kind == "T" else dtype.str  # which older NumPy spells |T16
+        array, digest = RowArray.create(path, (count,), dtype), xxhash.xxh3_64(kind.encode())
 
         def batches() -> Iterator[np.ndarray]:
             for ids in _read(merged):
