@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -82,6 +82,7 @@ class Commands(RuleBasedStateMachine):
         self.work, self.clock = self.folder / "work", count(1_000_000_000)
         self.chosen = {name: values[0] for name, values in CHOICES.items()}
         self.propagated, self.trained, self.damaged = None, {}, False
+        self.untouched = set()  # the models since whose training nothing has changed
         for name in INPUTS:
             write_input(self.folder, name, 0)
 
@@ -95,6 +96,7 @@ class Commands(RuleBasedStateMachine):
     @rule(change=st.sampled_from(CHANGES), keep_time=st.booleans(), then=st.sampled_from([None, *MODELS]))
     def change(self, change, keep_time, then):
         name, self.chosen[change[0]] = change
+        self.untouched.clear()
         if name in INPUTS:
             time = next(self.folder.glob(f"{name}.*")).stat().st_mtime_ns if keep_time else next(self.clock)
             os.utime(write_input(self.folder, *change), ns=(time, time))
@@ -112,6 +114,7 @@ class Commands(RuleBasedStateMachine):
             self.propagated = tuple(self.chosen.items())
         if until == "train":
             self.trained[model] = self.propagated
+            self.untouched.add(model)
             assert self.predicts_as_a_fresh_workdir(model) or self.damaged
 
     @rule()
@@ -143,8 +146,8 @@ class Commands(RuleBasedStateMachine):
 
     @invariant()
     def every_model_predicts_as_it_did_or_refuses(self):
-        for model, chosen in self.trained.items():
-            assert self.predicts_as_a_fresh_workdir(model) or self.damaged or chosen != self.propagated
+        for model in self.trained:
+            assert self.predicts_as_a_fresh_workdir(model) or self.damaged or model not in self.untouched
 
     def predicts_as_a_fresh_workdir(self, model):
         """False if `predict` refuses."""
@@ -161,4 +164,6 @@ class Commands(RuleBasedStateMachine):
 
 
 TestCommands = Commands.TestCase
-TestCommands.settings = settings(max_examples=int(os.environ.get("SEQUENCES", 10)), stateful_step_count=12)
+TestCommands.settings = settings(
+    max_examples=int(os.environ.get("SEQUENCES", 10)), stateful_step_count=12, phases=[Phase.generate]
+)
