@@ -166,7 +166,7 @@ class Estimator:
         nodes, width = self.sizes.nodes, self.sizes.width
         given = self.dataset.features.dtype.itemsize if self.dataset else 8
         each = chunk_memory(nodes, width, self.itemsize, given)
-        sigma = sigma_memory(nodes) if derives_sigma(self.settings) else 0
+        sigma = sigma_memory(nodes, width) if self.alternating or derives_sigma(self.settings) else 0
         least, wanted = (max((count + 1) * each, sigma) for count in (1, self.runtime.threads))
         memory = self._memory(self._hop_libraries() if self.alternating else SORTING, least, wanted)
         disk = (nodes + (0 if self.keeps_all else self.kept)) * width * self.itemsize

@@ -109,7 +109,7 @@ class Job:
     def _derive_sigma(self) -> dict[str, Any]:
         def features() -> RowArray:
             hop = self.features()
-            self.runtime.working_memory("deriving σ", sigma_memory(self.dataset.nodes))
+            self.runtime.working_memory("deriving σ", sigma_memory(self.dataset.nodes, hop.shape[1]))
             return hop
 
         found = derive_sigma(self.recipes.sigma, self.graph, features, self.targets, self.workdir)

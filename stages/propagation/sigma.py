@@ -40,8 +40,9 @@ def sigma_for(median_distance: float, sharpness: float) -> float:
     return math.sqrt(median_distance / 2 / sharpness)
 
 
-def sigma_memory(nodes: int) -> int:
-    return 2 * nodes + min(72 * MIB, 30_000 * nodes)
+def sigma_memory(nodes: int, width: int) -> int:
+    """The sample has at least 16 edges, however wide the rows."""
+    return 2 * nodes + max(min(72 * MIB, 30_000 * nodes), 320 * width)
 
 
 def sigma_recipe(features: dict[str, Any], graph: dict[str, Any], targets: Any) -> dict[str, Any]:
