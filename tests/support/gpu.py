@@ -60,6 +60,8 @@ def hasten_interpreter(patch):
     """It patches all of triton.language at every inner call. Once a launch and module takes half the time."""
     from triton.runtime.interpreter import InterpretedFunction
 
+    if not hasattr(InterpretedFunction, "run"):  # Triton 3.3 has no such method to wrap
+        return
     launch, call, patched = InterpretedFunction.run, InterpretedFunction.__call__, set()
 
     def run(self, *arguments, **named):
