@@ -17,7 +17,7 @@ from hopstream.stages.propagation.panels import MappedPanels, ResidentPanel, Reu
 from hopstream.stages.propagation.statistics import summarise_chunk
 from hopstream.stages.propagation.tiling import Tiling
 from hopstream.storage.durable import Commit
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import DivergedError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Advance, Runtime
 
@@ -117,7 +117,7 @@ class BandWorker:
             wider = "Set propagate.dtype=float32, set" if band.out.dtype == np.float16 else "Set"
             # A pruned hop numbers its rows in its own way, which would point to the wrong node.
             row = f"Row {start + int(too_large.argmax()):,}" if self.hop.own is self.hop.source else "A row"
-            raise InputError(
+            raise DivergedError(
                 f"{row} of {self.hop.title} grows too large for "
                 f"{band.out.dtype}. {wider} propagate.normalize=l2, or scale the features down."
             )
