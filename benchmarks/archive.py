@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.datasets.catalogue import named_source
-from hopstream.stages.sources.settings import SourceSettings
 from hopstream.storage.runtime import Runtime, peak_resident_bytes, show_bytes
 from hopstream.storage.workdir import Workdir
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from hopstream.stages.sources.base import Dataset, Rows, Sizes
-from hopstream.storage.targets import DEFAULT_SHARES, class_indices, known
+from hopstream.stages.dataset import Dataset, Rows, Sizes
+from hopstream.storage.labels import DEFAULT_SHARES, class_indices, known
 from hopstream.training.needs import SPARSE_BELOW
 
 BATCH_VALUES = 1 << 17

@@ -12,6 +12,7 @@ import psutil
 from hopstream.counts import sparse_values
 from hopstream.recipes import derives_sigma, label_hops_of
 from hopstream.settings import Settings
+from hopstream.stages.dataset import Dataset, Sizes
 from hopstream.stages.features import chunk_memory
 from hopstream.stages.graph.layout import SortLayout
 from hopstream.stages.kernels.devices import expects_gpu
@@ -21,7 +22,6 @@ from hopstream.stages.propagation.labels import SLAB_COLUMNS
 from hopstream.stages.propagation.pruning import pruned_bytes, pruning_memory
 from hopstream.stages.propagation.sigma import sigma_memory
 from hopstream.stages.propagation.tiling import HopShape, choose_tiling, tiling_seconds
-from hopstream.stages.sources.base import Dataset, Sizes
 from hopstream.stages.targets import targets_memory
 from hopstream.storage.errors import InputError
 from hopstream.storage.libraries import PROPAGATING, SORTING, Libraries, torch_libraries

@@ -5,7 +5,7 @@ from typing import Any
 
 from hopstream.settings import Settings
 from hopstream.stages.settings import GraphSettings, PropagateSettings
-from hopstream.stages.sources.settings import SourceSettings
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
 

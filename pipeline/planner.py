@@ -9,8 +9,8 @@ from typing import Any
 from hopstream.estimates import Stage
 from hopstream.meter import folder_bytes
 from hopstream.settings import Settings
+from hopstream.stages.dataset import Sizes
 from hopstream.stages.kernels.devices import require_device
-from hopstream.stages.sources.base import Sizes
 from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import InputError
 from hopstream.storage.file_system import Abilities, abilities, nearest_existing

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from hopstream.settings import Settings
+from hopstream.stages.dataset import Dataset
 from hopstream.stages.features import features_recipe
 from hopstream.stages.graph.build import graph_pieces, graph_recipe
 from hopstream.stages.node_members import kept_recipe
@@ -12,7 +13,6 @@ from hopstream.stages.propagation.chain import ChainRecipe
 from hopstream.stages.propagation.labels import label_hop_recipe
 from hopstream.stages.propagation.operator import step_recipe, uses_sigma
 from hopstream.stages.propagation.sigma import known_sigma, sigma_recipe
-from hopstream.stages.sources.base import Dataset
 from hopstream.stages.targets import targets_recipe
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.workdir import Workdir

@@ -15,7 +15,7 @@ from hopstream.meter import Meter
 from hopstream.planner import Plan
 from hopstream.recipes import Recipes, label_hops_of
 from hopstream.settings import Settings
-from hopstream.stages.sources.base import Dataset, Source
+from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.sources.choose import choose_source
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import ByteSize, Field, field_validator
 
 from hopstream.stages.settings import MAX_HOPS, GraphSettings, PropagateSettings
-from hopstream.stages.sources.settings import Section, SourceSettings
+from hopstream.stages.source_settings import Section, SourceSettings
 from hopstream.training.settings import TrainSettings
 
 Size = Annotated[ByteSize, Field(gt=0)]

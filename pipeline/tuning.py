@@ -11,8 +11,8 @@ from hopstream.config import as_overrides
 from hopstream.recipes import Recipes
 from hopstream.runner import make_plan, repairing, source_of
 from hopstream.settings import Settings
+from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.kernels.devices import require_device
-from hopstream.stages.sources.base import Dataset, Source
 from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, DivergedError, InputError

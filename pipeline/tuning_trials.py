@@ -11,8 +11,8 @@ from hopstream.lent_graph import LentGraph
 from hopstream.likeness import adopt_like
 from hopstream.recipes import Recipes
 from hopstream.settings import Settings
+from hopstream.stages.dataset import Dataset
 from hopstream.stages.propagation.sigma import derive_sigma
-from hopstream.stages.sources.base import Dataset
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime

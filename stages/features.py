@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.stages.dataset import Rows
 from hopstream.stages.parallel import Committer, in_order
 from hopstream.stages.settings import PropagateSettings
-from hopstream.stages.sources.base import Rows
 from hopstream.storage.durable import Commit
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray, chunk_height

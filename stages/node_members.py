@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.stages.dataset import Dataset
 from hopstream.stages.selection import Selection, filtered
 from hopstream.stages.settings import PropagateSettings
-from hopstream.stages.sources.base import Dataset
 from hopstream.stages.targets import BATCH_VALUES, NO_SPLIT, NodeTargets, labels_recipe, node_numbers
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray

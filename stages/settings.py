@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from hopstream.stages.sources.settings import Section
+from hopstream.stages.source_settings import Section
 
 MAX_HOPS = 1000
 Sigma = Annotated[float, Field(ge=1e-15, le=1e15)]

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.sources.base import Dataset, Rows
+from hopstream.stages.dataset import Dataset, Rows
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import NO_SPLIT, class_indices, known, stratified_roles
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.store import SPLITS
-from hopstream.storage.targets import NO_SPLIT, class_indices, known, stratified_roles
 from hopstream.storage.workdir import Workdir
 
 BATCH_VALUES = 1 << 19

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.targets import MAX_CLASSES
+from hopstream.storage.labels import MAX_CLASSES
 
 log = logging.getLogger("hopstream")
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from hopstream.storage.classes import spellings_of
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import NO_SPLIT
 from hopstream.storage.store import SPLITS
-from hopstream.storage.targets import NO_SPLIT
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -7,8 +7,8 @@ from typing import Any, get_args
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import known
 from hopstream.storage.runtime import Runtime
-from hopstream.storage.targets import known
 from hopstream.training import defaults, needs
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.inputs import Inputs

@@ -11,9 +11,9 @@ import xxhash
 
 from hopstream.storage.classes import Classes, spellings_of
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import class_indices, stratified_roles
 from hopstream.storage.splits import is_numeric_mask, roles_of_words
 from hopstream.storage.store import SPLITS
-from hopstream.storage.targets import class_indices, stratified_roles
 from hopstream.training.matrices import Matrix, MemoryMatrix, spans
 from hopstream.training.stores import SPLIT_COLUMN, Store
 

@@ -10,8 +10,8 @@ from hopstream.reporting.subject import Subject, UnavailableError
 from hopstream.stages.sampling import SEED
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import HopstreamError
+from hopstream.storage.labels import known
 from hopstream.storage.runtime import Runtime
-from hopstream.storage.targets import known
 from hopstream.storage.workdir import Workdir
 from hopstream.training import saved
 from hopstream.training.prediction import predicted_classes

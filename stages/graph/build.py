@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.stages.dataset import Edges
 from hopstream.stages.graph.layout import SortLayout
 from hopstream.stages.settings import GraphSettings
-from hopstream.stages.sources.base import Edges
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.csr import Csr
 from hopstream.storage.libraries import SORTING

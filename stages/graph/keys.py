@@ -3,9 +3,9 @@
 import numpy as np
 
 from hopstream.stages.compiling import compiled
+from hopstream.stages.dataset import EdgeBatch
 from hopstream.stages.graph.radix import sort_keys
 from hopstream.stages.settings import GraphSettings
-from hopstream.stages.sources.base import EdgeBatch
 from hopstream.storage.errors import InputError
 
 SHIFT = np.uint64(32)

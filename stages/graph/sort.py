@@ -5,12 +5,12 @@ from itertools import takewhile
 
 import numpy as np
 
+from hopstream.stages.dataset import EdgeBatch, Edges
 from hopstream.stages.graph import keys as edge_keys
 from hopstream.stages.graph.layout import SortLayout
 from hopstream.stages.graph.spill import Spill
 from hopstream.stages.parallel import Committer, in_order
 from hopstream.stages.settings import GraphSettings
-from hopstream.stages.sources.base import EdgeBatch, Edges
 from hopstream.storage import durable
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.durable import Commit

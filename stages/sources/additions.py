@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.sources.base import MAX_NODES, Dataset, Rows, Sizes
+from hopstream.stages.dataset import MAX_NODES, Dataset, Rows, Sizes
+from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
 from hopstream.stages.sources.blocks import BlockWriter, Cache, NotConvertedError
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.derived import prepared, select_columns
 from hopstream.stages.sources.inputs import open_members
 from hopstream.stages.sources.matrices import is_array, open_matrix
 from hopstream.stages.sources.nodes import Nodes
-from hopstream.stages.sources.settings import FeatureFile, NodeFile, SourceSettings
 from hopstream.stages.sources.tables.columns import Chosen
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.arrays import MappedRows, modest_batches, row_place
-from hopstream.stages.sources.base import Rows
 from hopstream.stages.sources.blocks import BlockWriter, Cache
 from hopstream.stages.sources.inputs import Inputs, Opened, name_of
 from hopstream.stages.sources.nodes import Nodes, id_listing

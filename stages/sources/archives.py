@@ -13,8 +13,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from hopstream.stages.dataset import EdgeBatch, file_identity, require_unchanged
 from hopstream.stages.sources.arrays import FileRows, read_npy_header
-from hopstream.stages.sources.base import EdgeBatch, file_identity, require_unchanged
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 import xxhash
 
-from hopstream.stages.sources.base import EdgeBatch, Rows, file_identity, require_unchanged
+from hopstream.stages.dataset import EdgeBatch, Rows, file_identity, require_unchanged
 from hopstream.storage.errors import InputError
 
 

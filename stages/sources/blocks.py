@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources import revisions
-from hopstream.stages.sources.settings import SourceSettings
 from hopstream.storage.artefact import Artefact, fingerprint
 from hopstream.storage.rows import RowArray, rebatch
 from hopstream.storage.workdir import Workdir

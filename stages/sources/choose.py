@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from hopstream.stages.sources.base import Source
-from hopstream.stages.sources.settings import SourceSettings
+from hopstream.stages.dataset import Source
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.storage.errors import InputError
 
 

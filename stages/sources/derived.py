@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.stages.dataset import Rows
+from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.arrays import MappedRows, modest_batches
-from hopstream.stages.sources.base import Rows
 from hopstream.stages.sources.blocks import Cache
-from hopstream.stages.sources.settings import FeatureFile
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.stages.dataset import EdgeBatch, Edges, Rows
+from hopstream.stages.source_settings import EdgeFile, FileSettings
 from hopstream.stages.sources.archives import SparseRows
 from hopstream.stages.sources.arrays import PairEdges, modest_batches
-from hopstream.stages.sources.base import EdgeBatch, Edges, Rows
 from hopstream.stages.sources.matrices import open_array
-from hopstream.stages.sources.settings import EdgeFile, FileSettings
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 

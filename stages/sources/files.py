@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.stages.dataset import Dataset, Edges, Rows, Sizes
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources import derived
 from hopstream.stages.sources.annotated import Annotated
 from hopstream.stages.sources.archives import SparseRows
 from hopstream.stages.sources.arrays import PairEdges
-from hopstream.stages.sources.base import Dataset, Edges, Rows, Sizes
 from hopstream.stages.sources.blocks import BlockRows, BlockWriter, Cache, NotConvertedError
 from hopstream.stages.sources.edge_arrays import Adjacency, count_entries
 from hopstream.stages.sources.inputs import Inputs, JsonLists, name_of
 from hopstream.stages.sources.matrices import require_within_limits
 from hopstream.stages.sources.nodes import Nodes, find_nodes, id_listing
-from hopstream.stages.sources.settings import SourceSettings
 from hopstream.stages.sources.tables.columns import Chosen
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import MIB, Runtime

@@ -5,12 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from hopstream.stages.dataset import Edges, Rows, file_identity
+from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
 from hopstream.stages.sources.archives import SparseRows
-from hopstream.stages.sources.base import Edges, Rows, file_identity
 from hopstream.stages.sources.derived import select_columns
 from hopstream.stages.sources.edge_arrays import open_edge_array
 from hopstream.stages.sources.matrices import is_array, open_array, open_matrix, require_within_limits
-from hopstream.stages.sources.settings import FeatureFile, NodeFile, SourceSettings
 from hopstream.stages.sources.splits import arrays_of_splits
 from hopstream.stages.sources.tables import columns, words
 from hopstream.stages.sources.tables.columns import Chosen

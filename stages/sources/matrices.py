@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH, Rows, file_identity
+from hopstream.stages.source_settings import FileSettings
 from hopstream.stages.sources.archives import MemberRows, SparseRows, array_names, is_sparse
 from hopstream.stages.sources.arrays import FileRows, MappedRows
-from hopstream.stages.sources.base import MAX_NODES, MAX_WIDTH, Rows, file_identity
-from hopstream.stages.sources.settings import FileSettings
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.codecs import require_plain_codecs
 from hopstream.storage.errors import InputError

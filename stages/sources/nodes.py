@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hopstream.stages.dataset import Edges, Rows
 from hopstream.stages.sources.archives import SparseRows
-from hopstream.stages.sources.base import Edges, Rows
 from hopstream.stages.sources.blocks import Cache, StoredIds
 from hopstream.stages.sources.inputs import Inputs, JsonLists, name_of
 from hopstream.stages.sources.matrices import require_within_limits

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from hopstream.stages.sources.base import file_identity
-from hopstream.stages.sources.settings import FileSettings, SourceSettings
+from hopstream.stages.dataset import file_identity
+from hopstream.stages.source_settings import FileSettings, SourceSettings
 from hopstream.stages.sources.tables.table import find_parts
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.workdir import Workdir

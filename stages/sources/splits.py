@@ -1,10 +1,10 @@
 """Splits given as arrays."""
 
+from hopstream.stages.dataset import Rows
+from hopstream.stages.source_settings import NodeFile
 from hopstream.stages.sources.archives import array_names
 from hopstream.stages.sources.arrays import MappedRows, modest_batches
-from hopstream.stages.sources.base import Rows
 from hopstream.stages.sources.matrices import open_array
-from hopstream.stages.sources.settings import NodeFile
 from hopstream.storage.errors import InputError
 from hopstream.storage.splits import is_numeric_mask, roles_of_words, split_of
 from hopstream.storage.store import SPLITS

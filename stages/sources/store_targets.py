@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from hopstream.stages.dataset import Rows
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.annotated import Annotated
 from hopstream.stages.sources.arrays import modest_batches
-from hopstream.stages.sources.base import Rows
 from hopstream.stages.sources.blocks import Cache
 from hopstream.stages.sources.inputs import Inputs
 from hopstream.stages.sources.nodes import Nodes
-from hopstream.stages.sources.settings import SourceSettings
 from hopstream.stages.sources.tables import words
 from hopstream.stages.sources.tables.columns import Chosen
 from hopstream.stages.targets import node_numbers
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import class_indices
 from hopstream.storage.runtime import Runtime
-from hopstream.storage.targets import class_indices
 from hopstream.storage.workdir import Workdir
 
 

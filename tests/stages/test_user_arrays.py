@@ -6,9 +6,9 @@ import pytest
 import scipy.sparse
 import zarr
 
+from hopstream.stages.source_settings import FileSettings, SourceSettings
 from hopstream.stages.sources import archives
 from hopstream.stages.sources.matrices import open_matrix
-from hopstream.stages.sources.settings import FileSettings, SourceSettings
 from hopstream.stages.sources.store_targets import StoreIds, targets_for_store
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir

@@ -13,14 +13,14 @@ import pytest
 import scipy.sparse
 import zarr
 
-from hopstream.stages.sources.base import MAX_NODES, MAX_WIDTH
+from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH
+from hopstream.stages.source_settings import FileSettings, SourceSettings
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.matrices import open_matrix
-from hopstream.stages.sources.settings import FileSettings, SourceSettings
 from hopstream.stages.sources.tables import parquet, text
 from hopstream.stages.sources.tables.table import Table
 from hopstream.storage.errors import InputError
-from hopstream.storage.targets import MAX_CLASSES, class_indices
+from hopstream.storage.labels import MAX_CLASSES, class_indices
 from hopstream.storage.workdir import Workdir
 from hopstream.training.stores import open_store
 from support.ogb_archive import generated_graph, members, write_archive

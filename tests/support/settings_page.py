@@ -9,7 +9,7 @@ from pydantic import BaseModel, ByteSize
 from pydantic.fields import FieldInfo
 
 from hopstream.config import all_fields
-from hopstream.stages.sources.settings import FileSettings, NodeFile
+from hopstream.stages.source_settings import FileSettings, NodeFile
 
 COMMAND = "python tests/support/settings_page.py"
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "settings.md"

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.files import FileSource
-from hopstream.stages.sources.settings import SourceSettings
 from hopstream.stages.targets import node_numbers
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir

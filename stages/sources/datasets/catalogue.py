@@ -2,9 +2,9 @@
 
 import difflib
 
-from hopstream.stages.sources.base import Rows, Source
+from hopstream.stages.dataset import Rows, Source
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.datasets import geom_gcn, ogb, planetoid, ppnp
-from hopstream.stages.sources.settings import SourceSettings
 from hopstream.storage.errors import InputError
 
 READERS: dict[str, type] = {

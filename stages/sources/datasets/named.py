@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from hopstream.stages.sources.base import Rows, Sizes
+from hopstream.stages.dataset import Rows, Sizes
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.download import DownloadError
-from hopstream.stages.sources.settings import SourceSettings
 from hopstream.storage.errors import InputError
 
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from hopstream.stages.dataset import file_identity
 from hopstream.stages.sources import zipstream
 from hopstream.stages.sources.arrays import read_npy_header
-from hopstream.stages.sources.base import file_identity
 from hopstream.stages.sources.zipstream import ArchiveError
 from hopstream.storage.runtime import Runtime
 

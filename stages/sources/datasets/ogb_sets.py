@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hopstream.stages.sources.base import Sizes
+from hopstream.stages.dataset import Sizes
 
 ORIGIN = "https://snap.stanford.edu/ogb/data/nodeproppred"
 SPLITS = ("train", "valid", "test")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from hopstream.stages.sources.base import Sizes
+from hopstream.stages.dataset import Sizes
 from hopstream.stages.sources.datasets.small import GITHUB, Graph, PublishedFile, SmallSource
 from hopstream.stages.sources.pickles import load_pickle
 

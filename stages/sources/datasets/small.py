@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.stages.dataset import Dataset, Rows, Sizes
 from hopstream.stages.sources.arrays import MemoryRows, PairEdges
-from hopstream.stages.sources.base import Dataset, Rows, Sizes
 from hopstream.stages.sources.datasets.named import NamedSource
 from hopstream.stages.sources.download import download
 from hopstream.storage.errors import InputError

@@ -13,9 +13,9 @@ from hopstream.stages.sources.tables.listing import Batch, Listing, table_listin
 from hopstream.stages.sources.tables.numbering import Numbering
 from hopstream.storage.classes import Classes
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import NO_SPLIT
 from hopstream.storage.splits import role_of_word, split_of
 from hopstream.storage.store import SPLITS
-from hopstream.storage.targets import NO_SPLIT
 
 
 def _coded(cells: Cells) -> tuple[list[str], np.ndarray]:

@@ -4,7 +4,7 @@ import logging
 import re
 from dataclasses import dataclass
 
-from hopstream.stages.sources.settings import Column, LabelFile, NodeFile
+from hopstream.stages.source_settings import Column, LabelFile, NodeFile
 from hopstream.stages.sources.tables import words
 from hopstream.stages.sources.tables.table import Table
 from hopstream.storage.errors import InputError

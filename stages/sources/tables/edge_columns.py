@@ -2,7 +2,7 @@
 
 import logging
 
-from hopstream.stages.sources.settings import EdgeFile
+from hopstream.stages.source_settings import EdgeFile
 from hopstream.stages.sources.tables import words
 from hopstream.stages.sources.tables.columns import Chosen, index_columns, require_data
 from hopstream.stages.sources.tables.table import Table

@@ -2,7 +2,7 @@
 
 import logging
 
-from hopstream.stages.sources.settings import FeatureFile
+from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.tables import words
 from hopstream.stages.sources.tables.columns import (
     Chosen,

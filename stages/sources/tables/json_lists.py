@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hopstream.stages.sources.base import MAX_WIDTH
-from hopstream.stages.sources.settings import FileSettings
+from hopstream.stages.dataset import MAX_WIDTH
+from hopstream.stages.source_settings import FileSettings
 from hopstream.stages.sources.tables import text, words
 from hopstream.stages.sources.tables.listing import Batch, Listing
 from hopstream.storage.errors import InputError

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from hopstream.stages.sources.settings import TextFormat
+from hopstream.stages.source_settings import TextFormat
 from hopstream.stages.sources.tables import text, words
 from hopstream.stages.sources.tables.words import is_number, is_value, plain
 from hopstream.storage.errors import InputError

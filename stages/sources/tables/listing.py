@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from hopstream.stages.dataset import Edges, Rows
 from hopstream.stages.parallel import in_order
 from hopstream.stages.sources.arrays import modest_batches, row_place
-from hopstream.stages.sources.base import Edges, Rows
 from hopstream.stages.sources.tables.cells import Cells, Place, id_reader, read_cells
 from hopstream.stages.sources.tables.table import Table
 from hopstream.storage.errors import InputError

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hopstream.stages.sources.base import Rows
+from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.tables import words
 from hopstream.stages.sources.tables.cells import as_text, read_cells
 from hopstream.stages.sources.tables.keys import ABSENT, NATURAL, keys_of, new_table, probe, table_capacity

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hopstream.stages.sources.base import file_identity, require_unchanged
+from hopstream.stages.dataset import file_identity, require_unchanged
 from hopstream.storage.errors import InputError
 
 BATCH_CELLS = 1 << 18

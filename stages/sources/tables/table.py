@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hopstream.stages.sources.base import file_identity
-from hopstream.stages.sources.settings import Column, FileSettings, TextFormat
+from hopstream.stages.dataset import file_identity
+from hopstream.stages.source_settings import Column, FileSettings, TextFormat
 from hopstream.stages.sources.tables import words
 from hopstream.stages.sources.tables.layout import SAMPLE_ROWS, Layout, find_layout
 from hopstream.storage.errors import InputError

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from hopstream.stages.sources.base import file_identity, require_unchanged
+from hopstream.stages.dataset import file_identity, require_unchanged
 from hopstream.storage.errors import InputError
 
 BLOCK_CHARACTERS = 1 << 20

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from hopstream.stages.sources.base import MAX_WIDTH
+from hopstream.stages.dataset import MAX_WIDTH
 
 Column = int | str
 
