@@ -50,7 +50,7 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
 
     if settings.source.labels is None and settings.source.splits is None:
         return Targets(seed=settings.source.seed)
-    from hopstream.stages.sources.store_targets import StoreIds, targets_for_store
+    from hopstream.stages.sources.user.store_targets import StoreIds, targets_for_store
 
     train = settings.train
     stores = [open_store(each, train.arrays, train.hop_axis) for each in (store, *train.extra_stores)]

@@ -16,7 +16,7 @@ from hopstream.planner import Plan
 from hopstream.recipes import Recipes, label_hops_of
 from hopstream.settings import Settings
 from hopstream.stages.dataset import Dataset, Source
-from hopstream.stages.sources.choose import choose_source
+from hopstream.stages.sources.user.choose import choose_source
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime

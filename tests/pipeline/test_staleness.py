@@ -11,8 +11,8 @@ import zarr
 
 import hopstream
 from hopstream import DamageError, InputError, tuning_trials
-from hopstream.stages.sources import blocks
-from hopstream.stages.sources.tables import features as table_features
+from hopstream.stages.sources.join import blocks
+from hopstream.stages.sources.join import features as table_features
 from hopstream.storage.runtime import too_little_memory
 from hopstream.training import HopDataset, Targets, checkpoint, fitting
 from support.command_line import cli, predictions

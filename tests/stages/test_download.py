@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hopstream.stages.sources import download as downloads
+from hopstream.stages.sources.datasets import download as downloads
 from hopstream.stages.sources.datasets import ogb_sets, small
-from hopstream.stages.sources.download import DownloadError, bytes_fetched, download, remote_length
+from hopstream.stages.sources.datasets.download import DownloadError, bytes_fetched, download, remote_length
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from support.http_server import serving

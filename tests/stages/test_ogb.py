@@ -10,11 +10,10 @@ import numpy as np
 import pytest
 
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources import download, zipstream
-from hopstream.stages.sources.arrays import MemoryRows
-from hopstream.stages.sources.datasets import ogb_layouts
+from hopstream.stages.sources.datasets import download, ogb_layouts, zipstream
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.datasets.ogb_sets import PUBLISHED
+from hopstream.stages.sources.formats.arrays import MemoryRows
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir

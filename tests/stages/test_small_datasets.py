@@ -10,8 +10,8 @@ import scipy.sparse
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.datasets import small
 from hopstream.stages.sources.datasets.catalogue import named_source
+from hopstream.stages.sources.datasets.pickles import load_pickle
 from hopstream.stages.sources.datasets.ppnp import draw_splits
-from hopstream.stages.sources.pickles import load_pickle
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from support.http_server import serving

@@ -7,9 +7,9 @@ import scipy.sparse
 import zarr
 
 from hopstream.stages.source_settings import FileSettings, SourceSettings
-from hopstream.stages.sources import archives
-from hopstream.stages.sources.matrices import open_matrix
-from hopstream.stages.sources.store_targets import StoreIds, targets_for_store
+from hopstream.stages.sources.formats import npz as archives
+from hopstream.stages.sources.formats.matrices import open_matrix
+from hopstream.stages.sources.user.store_targets import StoreIds, targets_for_store
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
 from support.user_files import RUNTIME, load, write
@@ -90,7 +90,7 @@ def test_arrays_and_reruns_load_no_table_library(tmp_path, save):
     arrays = table | {"edges": str(save("e", PAIRS)), "labels": str(save("y", list("abab")))}
     program = f"""
 import pathlib, sys
-from hopstream.stages.sources.files import FileSource, Runtime, SourceSettings, Workdir
+from hopstream.stages.sources.user.files import FileSource, Runtime, SourceSettings, Workdir
 for settings in {[table, arrays]!r}:
     FileSource(SourceSettings(**settings)).open(Workdir(pathlib.Path("work")), Runtime(1 << 30))
 print(sorted({{"pyarrow", "zarr", "duckdb", "torch"}} & set(sys.modules)))

@@ -16,9 +16,9 @@ import zarr
 from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH
 from hopstream.stages.source_settings import FileSettings, SourceSettings
 from hopstream.stages.sources.datasets.catalogue import named_source
-from hopstream.stages.sources.matrices import open_matrix
-from hopstream.stages.sources.tables import parquet, text
-from hopstream.stages.sources.tables.table import Table
+from hopstream.stages.sources.formats import parquet, text
+from hopstream.stages.sources.formats.matrices import open_matrix
+from hopstream.stages.sources.formats.table import Table
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import MAX_CLASSES, class_indices
 from hopstream.storage.workdir import Workdir

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hopstream.stages.sources.tables import distinct, numbering, text
+from hopstream.stages.sources.formats import text
+from hopstream.stages.sources.join import distinct, numbering
 from hopstream.storage.errors import InputError
 from support.user_files import load, write
 

@@ -10,7 +10,7 @@ import pytest
 
 import hopstream
 from hopstream.meter import folder_bytes
-from hopstream.stages.sources.download import download
+from hopstream.stages.sources.datasets.download import download
 from hopstream.storage import durable, locking
 from hopstream.storage.runtime import Runtime
 from support.http_server import serving

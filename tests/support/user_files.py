@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.files import FileSource
+from hopstream.stages.sources.user.files import FileSource
 from hopstream.stages.targets import node_numbers
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir

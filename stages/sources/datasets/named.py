@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hopstream.stages.dataset import Rows, Sizes
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.download import DownloadError
+from hopstream.stages.sources.datasets.download import DownloadError
 from hopstream.storage.errors import InputError
 
 

@@ -11,15 +11,15 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources import download
-from hopstream.stages.sources.arrays import MemoryRows, PairEdges
+from hopstream.stages.sources.datasets import download
 from hopstream.stages.sources.datasets.named import NamedSource
 from hopstream.stages.sources.datasets.ogb_csv import CsvMember
 from hopstream.stages.sources.datasets.ogb_files import Archive, Files, Folder
 from hopstream.stages.sources.datasets.ogb_layouts import CsvLayout, NpzLayout, Table
 from hopstream.stages.sources.datasets.ogb_reads import Reads
 from hopstream.stages.sources.datasets.ogb_sets import ORIGIN, PUBLISHED, SPLITS
-from hopstream.stages.sources.zipstream import STREAM_MEMORY
+from hopstream.stages.sources.datasets.zipstream import STREAM_MEMORY
+from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 from hopstream.storage.runtime import Runtime

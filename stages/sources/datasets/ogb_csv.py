@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.sources import zipstream
+from hopstream.stages.sources.datasets import zipstream
 from hopstream.stages.sources.datasets.ogb_files import Files
 from hopstream.stages.sources.datasets.ogb_reads import suspecting_damage
 from hopstream.storage.errors import InputError

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from hopstream.stages.sources import zipstream
+from hopstream.stages.sources.datasets import zipstream
 from hopstream.stages.sources.datasets.ogb_csv import REMEDY, CsvMember
 from hopstream.stages.sources.datasets.ogb_files import Files, Header
 from hopstream.stages.sources.datasets.ogb_npz import SPOOLED_ID, NpzArray

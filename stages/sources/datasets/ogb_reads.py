@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from hopstream.stages.sources.datasets.ogb_files import Files
-from hopstream.stages.sources.zipstream import ArchiveError
+from hopstream.stages.sources.datasets.zipstream import ArchiveError
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
 

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from hopstream.stages.dataset import Sizes
+from hopstream.stages.sources.datasets.pickles import load_pickle
 from hopstream.stages.sources.datasets.small import GITHUB, Graph, PublishedFile, SmallSource
-from hopstream.stages.sources.pickles import load_pickle
 
 ORIGIN = f"{GITHUB}/kimiyoung/planetoid/master/data"
 PUBLISHED = {

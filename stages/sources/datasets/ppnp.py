@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from hopstream.stages.dataset import Sizes
+from hopstream.stages.sources.datasets.pickles import checked_csr, load_pickle
 from hopstream.stages.sources.datasets.small import GITHUB, Graph, PublishedFile, SmallSource
-from hopstream.stages.sources.pickles import checked_csr, load_pickle
 
 PPNP = f"{GITHUB}/gasteigerjo/ppnp/8514e4dc2c5f/ppnp/data"
 GRAPHDATA = f"{GITHUB}/EdisonLeeeee/GraphData/f8022c26b917/datasets"

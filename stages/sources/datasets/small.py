@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes
-from hopstream.stages.sources.arrays import MemoryRows, PairEdges
+from hopstream.stages.sources.datasets.download import download
 from hopstream.stages.sources.datasets.named import NamedSource
-from hopstream.stages.sources.download import download
+from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.workdir import Workdir

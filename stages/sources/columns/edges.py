@@ -1,0 +1,73 @@
+"""Which columns of a table hold the ends and the weights of edges."""
+
+import logging
+
+from hopstream.stages.source_settings import EdgeFile
+from hopstream.stages.sources.columns.selection import Chosen, index_columns, require_data
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.text import SPACES
+from hopstream.storage.errors import InputError
+
+log = logging.getLogger("hopstream")
+
+
+def edge_columns(table: Table, file: EdgeFile) -> Chosen:
+    require_data(table, (*sum(words.ENDPOINTS, ()), *words.WEIGHTS))
+    ignored = file.weight == "none" and not table.called(["none"])
+    if file.weight is not None and not ignored:
+        weights = [table.find(file.weight, "weight")]
+    else:
+        weights = table.called(words.WEIGHTS)[:1]
+    given = {
+        key: table.find(name, key) for key in ("source", "target") if (name := getattr(file, key)) is not None
+    }
+    free = [i for i in table.columns if i not in (*weights, *given.values(), *index_columns(table))]
+    free = _without_attributes(table, free, file)
+    if len(free) == 2:  # Parquet stores last the index that a frame shows first
+        free.sort(key=lambda column: column not in table.named_index)
+    named = _named_endpoints(table, free if not given else [])
+    ends = [given.get(key, named[side] if named else None) for side, key in enumerate(("source", "target"))]
+    spare = len(free) > ends.count(None)
+    numbered = spare and free[0] in table.called(["id"])  # perhaps the edge's own id
+    if None in ends and spare and (file.weight is None or numbered or given):
+        raise InputError(
+            f"{table.name} has the columns {table.listed()}, and it is unclear what they hold. Set "
+            "source.edges.weight to the column of weights or to none; set source.edges.source and "
+            "source.edges.target too unless those come first and neither is called id."
+        )
+    ids = [end if end is not None else free.pop(0) for end in ends if end is not None or free]
+    if len(set(ids)) < 2:
+        raise InputError(
+            f"{table.name} needs a source and a target column, but has {table.listed()}. "
+            "Check the file, and source.edges.delimiter."
+        )
+    if (unread := [i for i in free if i not in ids]) and not (weights or ignored):
+        log.info("%s: ignoring %s. For weights, set source.edges.weight.", table.name, table.listed(unread))
+    layout = table.first.layout
+    if table.sample[0] == ["0", "1"] and layout and layout.delimiter != SPACES and table.header_advice:
+        log.info("%s: pandas calls columns 0 and 1.%s", table.name, table.header_advice)
+    return Chosen(table, ids, [] if ignored else weights)
+
+
+def _without_attributes(table: Table, free: list[int], file: EdgeFile) -> list[int]:
+    """NetworkX ends each line with the edge's attributes: `{}` if it has none."""
+    if table.has_header or table.width < 3 or not all(cell.startswith("{") for cell in table.cells(2)):
+        return free
+    if file.weight != "none" and set(table.cells(2)) != {"{}"}:
+        raise InputError(
+            f"{table.name} has NetworkX's attributes after each edge. Save it with write_weighted_edgelist "
+            "and set source.edges.weight=2, or with write_edgelist(data=False)."
+        )
+    return [column for column in free if column < 2]
+
+
+def _named_endpoints(table: Table, free: list[int]) -> list[int] | None:
+    """The source and the target. Of only two columns, one name is enough."""
+    for pair in words.ENDPOINTS:
+        if len(found := table.called(pair)) == 2:
+            return found
+    sources, targets = (table.called(names) for names in zip(*words.DIRECTED, strict=True))
+    if len(free) != 2 or free[0] in sources or free[1] in targets:
+        return None
+    return free[::-1] if free[0] in targets or free[1] in sources else None

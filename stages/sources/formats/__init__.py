@@ -1,0 +1,1 @@
+"""File formats: arrays and tables, each read a batch at a time."""

@@ -1,0 +1,197 @@
+"""Streams over the arrays in an .npz file, dense or saved by SciPy."""
+
+import math
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from hopstream.stages.dataset import EdgeBatch, file_identity, require_unchanged
+from hopstream.stages.sources.formats.arrays import FileRows, read_npy_header
+from hopstream.storage.errors import InputError
+from hopstream.storage.rows import rebatch
+
+PIECE_BYTES = 1 << 22
+ENTRIES_AT_ONCE = 1 << 18
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise InputError(f"{path} is truncated or corrupt ({error}). Copy or save it again.") from None
+
+
+def array_names(path: Path) -> list[str]:
+    with _opened(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+
+def is_sparse(path: Path) -> bool:
+    return {"format", "shape", "data"} <= set(array_names(path))
+
+
+@dataclass(frozen=True)
+class MemberRows:
+    """One array of an .npz. One that is stored by column is first unpacked into `scratch`."""
+
+    path: Path
+    key: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fortran: bool
+    file: dict[str, Any]
+    scratch: Path | None = None
+
+    @classmethod
+    def open(cls, path: Path, key: str, scratch: Path | None = None) -> "MemberRows":
+        identity = file_identity(path)
+        if key not in (names := array_names(path)):
+            raise InputError(f"{path} has no array {key!r}. Set `key` to one of: {', '.join(names)}.")
+        with _opened(path) as archive, archive.open(f"{key}.npy") as member:
+            shape, fortran, dtype = read_npy_header(member, f"{path} ({key})")
+            if member.tell() + math.prod(shape) * dtype.itemsize != archive.getinfo(f"{key}.npy").file_size:
+                raise InputError(f"{path} ({key}) is not as long as its header says. Save it again.")
+        return cls(path, key, shape, dtype, fortran, identity, scratch)
+
+    @property
+    def name(self) -> str:
+        return f"{self.path} ({self.key})"
+
+    @property
+    def identity(self) -> Any:
+        return self.file | {"key": self.key, "shape": list(self.shape)}
+
+    def transposed(self) -> "MemberRows":
+        return replace(self, shape=self.shape[::-1], fortran=not self.fortran)
+
+    @contextmanager
+    def values(self) -> Iterator[IO[bytes]]:
+        """The member, at its first value. Reading to its end checks its CRC."""
+        with _opened(self.path) as archive, archive.open(f"{self.key}.npy") as member:
+            read_npy_header(member, self.name)
+            yield member
+        require_unchanged(self.path, self.file)
+
+    def take(self, member: IO[bytes], *shape: int) -> np.ndarray:
+        out = np.empty(shape, self.dtype)
+        raw = out.reshape(-1).view(np.uint8)
+        for start in range(0, len(raw), PIECE_BYTES):
+            piece = raw[start : start + PIECE_BYTES]
+            if len(data := member.read(len(piece))) < len(piece):
+                raise InputError(f"{self.name} ends early. Save it again.")
+            piece[:] = np.frombuffer(data, np.uint8)
+        return out.astype(self.dtype.newbyteorder("="), copy=False)
+
+    def small(self) -> Any:
+        if math.prod(self.shape) * self.dtype.itemsize > 1024:
+            raise InputError(f"{self.path} was not written by scipy.sparse.save_npz. Save it with that.")
+        with self.values() as member:
+            return self.take(member, *self.shape).tolist()
+
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        if self.fortran and len(self.shape) == 2:
+            yield from self._unpacked_batches(start, size)
+            return
+        with self.values() as member:
+            for first in range(0, start, size):
+                self.take(member, min(size, start - first), *self.shape[1:])
+            for first in range(start, self.shape[0], size):
+                yield self.take(member, min(size, self.shape[0] - first), *self.shape[1:])
+
+    def _unpacked_batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        if self.scratch:
+            self.scratch.mkdir(exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self.scratch) as copy:
+            with self.values() as member:
+                shutil.copyfileobj(member, copy, PIECE_BYTES)
+            copy.flush()
+            path = Path(copy.name)
+            rows = FileRows(path, self.shape, self.dtype, True, 0, file_identity(path))
+            yield from rows.batches(start, size)
+
+
+class SparseRows:
+    """A matrix written by `scipy.sparse.save_npz`. Any of CSR, CSC and COO gives entries; CSR gives rows."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = str(path)
+        self.identity = file_identity(path)
+        layout = MemberRows.open(path, "format").small()
+        self.format = layout.decode(errors="replace") if isinstance(layout, bytes) else str(layout)
+        self.shape: tuple[int, ...] = tuple(np.ravel(MemberRows.open(path, "shape").small()).tolist())
+        if self.format not in ("csr", "csc", "coo") or len(self.shape) != 2:
+            raise self.wrong_format()
+        self.data = MemberRows.open(path, "data")
+        self.dtype = self.data.dtype
+        keys = ("row", "col") if self.format == "coo" else ("indptr", "indices")
+        self.major, self.minor = (MemberRows.open(path, key) for key in keys)
+        lines = self.shape[self.format == "csc"]
+        expected = self.data.shape if self.format == "coo" else (lines + 1,)
+        integers = self.major.dtype.kind in "iu" and self.minor.dtype.kind in "iu"
+        if not integers or (self.major.shape, self.minor.shape) != (expected, self.data.shape):
+            raise self._inconsistent()
+
+    def wrong_format(self) -> InputError:
+        return InputError(
+            f"{self.path} is a sparse {self.format} array of shape {self.shape}. "
+            "Save a matrix with scipy.sparse.save_npz(path, matrix.tocsr())."
+        )
+
+    def _inconsistent(self) -> InputError:
+        return InputError(f"{self.path} has indices that do not fit its shape {self.shape}. Save it again.")
+
+    def entries(self) -> Iterator[EdgeBatch]:
+        """Rows, columns and values as stored."""
+        streams = self._majors(), *(part.batches(0, ENTRIES_AT_ONCE) for part in (self.minor, self.data))
+        for major, minor, values in zip(*streams, strict=True):
+            rows, columns = (minor, major) if self.format == "csc" else (major, minor)
+            for indices, limit in zip((rows, columns), self.shape, strict=True):
+                if indices.min() < 0 or indices.max() >= limit:
+                    raise self._inconsistent()
+            yield EdgeBatch(rows, columns, values)
+
+    def _majors(self) -> Iterator[np.ndarray]:
+        if self.format == "coo":
+            return self.major.batches(0, ENTRIES_AT_ONCE)
+        return rebatch(self._expanded_offsets(), ENTRIES_AT_ONCE)
+
+    def _expanded_offsets(self) -> Iterator[np.ndarray]:
+        line, done = -1, 0
+        for ends in self.major.batches(0, ENTRIES_AT_ONCE):
+            ends = ends.astype(np.int64)
+            if (np.diff(ends, prepend=done) < 0).any() or ends[-1] > self.data.shape[0]:
+                raise self._inconsistent()
+            for first in range(done, ends[-1], ENTRIES_AT_ONCE):
+                bounds = np.clip(ends, first, min(ends[-1], first + ENTRIES_AT_ONCE))
+                yield np.repeat(np.arange(line, line + len(ends)), np.diff(bounds, prepend=first))
+            line, done = line + len(ends), int(ends[-1])
+        if done != self.data.shape[0]:
+            raise self._inconsistent()
+
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        if self.format != "csr":
+            raise self.wrong_format()
+        entries = self.entries()
+        held = next(entries, None)
+        for first in range(start, self.shape[0], size):
+            batch = np.zeros((min(size, self.shape[0] - first), self.shape[1]), self.dtype.newbyteorder("="))
+            while held is not None:
+                rows, columns, values = held
+                assert values is not None
+                low, high = np.searchsorted(rows, [first, first + len(batch)])
+                np.add.at(batch, (rows[low:high] - first, columns[low:high]), values[low:high])
+                if high < len(rows):
+                    break
+                held = next(entries, None)
+            yield batch

@@ -1,0 +1,161 @@
+"""Converted input in the workdir's cache: arrays whose length is known only once they have been written."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.sources.join import revisions
+from hopstream.storage.artefact import Artefact, fingerprint
+from hopstream.storage.rows import RowArray, rebatch
+from hopstream.storage.workdir import Workdir
+
+BLOCK_BYTES = 8 << 20
+# Raise it when some files would be converted differently. Only their results are then redone.
+CONVERSION = 1
+
+
+class NotConvertedError(Exception):
+    """Raised to a caller that only peeks."""
+
+
+class BlockWriter:
+    """Appends to named arrays. Blocks that an interrupted run finished are not written again."""
+
+    def __init__(self, artefact: Artefact) -> None:
+        self.artefact = artefact
+        self.arrays: dict[str, dict[str, Any]] = {}
+        self._buffers: dict[str, np.ndarray] = {}
+
+    def add(self, name: str, rows: np.ndarray) -> None:
+        if name not in self.arrays:
+            height = max(1, BLOCK_BYTES // (math.prod(rows.shape[1:]) * rows.dtype.itemsize))
+            self.arrays[name] = {"shape": [0, *rows.shape[1:]], "dtype": rows.dtype.str, "height": height}
+            self._buffers[name] = np.empty((height, *rows.shape[1:]), rows.dtype)
+        shape, buffer = self.arrays[name]["shape"], self._buffers[name]
+        while len(rows):
+            block, held = divmod(shape[0], len(buffer))
+            head, rows = rows[: len(buffer) - held], rows[len(buffer) - held :]
+            buffer[held : held + len(head)] = head
+            shape[0] += len(head)
+            if held + len(head) == len(buffer):
+                self._write(name, block, buffer)
+
+    def _write(self, name: str, block: int, rows: np.ndarray) -> None:
+        if f"{name}/{block}" not in self.artefact.blocks:
+            self.artefact.write(f"{name}/{block}", rows)
+
+    def seal(self, info: dict[str, Any]) -> None:
+        for name, buffer in self._buffers.items():
+            block, held = divmod(self.arrays[name]["shape"][0], len(buffer))
+            if held:
+                self._write(name, block, buffer[:held])
+        self.artefact.seal(info | {"arrays": self.arrays})
+
+
+Convert = Callable[[BlockWriter], dict[str, Any] | None]
+
+
+class BlockRows:
+    def __init__(self, artefact: Artefact, array: str, name: str, identity: Any) -> None:
+        self.artefact, self.array, self.name, self.identity = artefact, array, name, identity
+        described = artefact.info["arrays"][array]
+        self.shape: tuple[int, ...] = tuple(described["shape"])
+        self.dtype: np.dtype = np.dtype(described["dtype"])
+        self.height: int = described["height"]
+
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        for first in range(start, self.shape[0], size):
+            batch = np.empty((min(size, self.shape[0] - first), *self.shape[1:]), self.dtype)
+            done = 0
+            while done < len(batch):
+                block, offset = divmod(first + done, self.height)
+                piece = batch[done : done + self.height - offset]
+                self.artefact.read_into(f"{self.array}/{block}", piece, offset * row_bytes)
+                done += len(piece)
+            yield batch
+
+
+@dataclass(frozen=True)
+class StoredIds:
+    array: RowArray
+    name: str
+
+    @property
+    def identity(self) -> Any:
+        return {"ids": self.array.info["digest"]}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        # By whole chunks, as one of text is decoded whole.
+        first, skipped = divmod(start, self.array.height)
+        chunks = range(first, self.array.chunks)
+        return rebatch((self.array.read_chunk(i)[skipped if i == first else 0 :] for i in chunks), size)
+
+
+class Cache:
+    """Conversions of the user's files. Unless `writable`, only finished ones, and nothing is changed."""
+
+    def __init__(self, workdir: Workdir, writable: bool, settings: SourceSettings, keep: Path | None) -> None:
+        self.workdir, self.writable = workdir, writable
+        self._replaced = revisions.replaced_inputs(settings, keep, workdir, writable)
+
+    def artefact(self, kind: str, recipe: dict[str, Any]) -> Artefact:
+        recipe = self._full_recipe(recipe, CONVERSION)
+        if self.writable:
+            return self.workdir.artefact(kind, recipe)
+        if (found := self.workdir.find(kind, recipe)) is None:
+            raise NotConvertedError
+        return found
+
+    def _full_recipe(self, recipe: dict[str, Any], conversion: int) -> dict[str, Any]:
+        return recipe | {"conversion": conversion} | ({"samples": self._replaced} if self._replaced else {})
+
+    def converted(self, kind: str, recipe: dict[str, Any], convert: Convert) -> Artefact:
+        """The artefact, which `convert` fills if need be. What that returns becomes its info."""
+        artefact = self.artefact(kind, recipe)
+        if not artefact.finished:
+            writer = BlockWriter(artefact)
+            writer.seal(convert(writer) or {})
+        return artefact
+
+    def rows(self, kind: str, recipe: dict[str, Any], convert: Convert, array: str, name: str) -> BlockRows:
+        """One array of `converted`. Its identity changes if the same files now convert to something else."""
+        artefact = self.converted(kind, recipe, convert)
+        digest = _digest(artefact)
+        first = revisions.first_contents(self.workdir, [kind, recipe])
+        first = first or self._unrecorded_contents(kind, recipe) or digest
+        if self.writable:
+            revisions.record_contents(self.workdir, [kind, recipe], first)
+        identity = recipe if digest == first else revisions.revised_identity(recipe, contents=digest)
+        return BlockRows(artefact, array, name, identity)
+
+    def _unrecorded_contents(self, kind: str, recipe: dict[str, Any]) -> str | None:
+        """What version 0.1.0, which recorded no contents, converted these files to, if it did."""
+        if earlier := self.workdir.find(kind, recipe | {"conversion": 1}):
+            return _digest(earlier)
+        results = json.dumps(self.workdir.state().get("recipes"), sort_keys=True)
+        return "unknown" if CONVERSION > 1 and json.dumps(recipe, sort_keys=True) in results else None
+
+    def revised(self, part: str, stream: Any) -> Any:
+        """One part of a `Dataset`, under another identity if its files were replaced."""
+        return (
+            revisions.Revised(stream, self._replaced[part]) if stream and part in self._replaced else stream
+        )
+
+
+def _digest(artefact: Artefact) -> str:
+    return fingerprint([artefact.info, {name: block.checksum for name, block in artefact.blocks.items()}])

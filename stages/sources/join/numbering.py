@@ -1,0 +1,148 @@
+"""Turns users' ids into node numbers. Ids that do not fit in memory at once take a pass for each share."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from hopstream.stages.dataset import Rows
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.cells import as_text, read_cells
+from hopstream.stages.sources.join.keys import ABSENT, NATURAL, keys_of, new_table, probe, table_capacity
+from hopstream.stages.sources.join.listing import THREAD_BYTES, Batch, Listing, arrow_ids, reader_threads
+from hopstream.storage.errors import InputError
+from hopstream.storage.libraries import TABLES
+from hopstream.storage.runtime import MIB, Runtime
+
+log = logging.getLogger("hopstream")
+
+LEAST_JOIN_BYTES = 16 * MIB
+EXAMPLES = 5
+
+
+def join_memory(runtime: Runtime) -> int:
+    readers = reader_threads(runtime) * THREAD_BYTES
+    return runtime.working_memory("reading tables", readers + LEAST_JOIN_BYTES, TABLES) - readers
+
+
+@dataclass
+class Numbering:
+    """Node i has id `ids[i]`, or i itself without `ids`. `origin` says in a message where nodes come from."""
+
+    nodes: int
+    ids: Rows | None
+    origin: str
+    drop_missing: bool
+    scratch: Path
+    runtime: Runtime
+    advice: str = ""
+    can_grow: bool = True
+
+    def number(self, listing: Listing) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Each batch with its (id columns, rows) node numbers: `ABSENT` for ids to be dropped."""
+        rows = lacking = 0
+        examples: dict[str, None] = {}
+        first = advice = ""
+        for batch, numbers in self._look_up(listing):
+            rows += numbers.shape[1]
+            if numbers.size and numbers.min() == ABSENT:
+                absent = np.argwhere(numbers.T == ABSENT)
+                lacking += int((numbers == ABSENT).any(axis=0).sum())
+                if listing.table and rows == numbers.shape[1] and absent[-1, 0] == 0:
+                    advice = listing.table.header_advice
+                first = first or batch.place(absent[0, 0])
+                for row, side in absent[: 100 if len(examples) < EXAMPLES else 0]:
+                    examples[words.show(batch.ids[side][row])] = None
+            if self.drop_missing or not lacking:
+                yield batch, numbers
+        if not lacking:
+            return
+        problem = (
+            f"{listing.name}: {lacking:,} of {rows:,} rows name a node that is not in {self.origin}, such as "
+            f"{', '.join(islice(examples, EXAMPLES))} (first at {first}).{advice}"
+        )
+        if not all(map(str.isascii, examples)):
+            problem += " Ids match byte for byte, so write accents in one Unicode form in every file."
+        hint = self.better_column(listing)
+        if not self.drop_missing or lacking == rows:
+            adding = " or zeros (to add the nodes)" if self.can_grow else ""
+            remedy = f"Correct them, or set source.missing_nodes to drop (the rows){adding}."
+            raise InputError(f"{problem} {hint or self.advice + remedy}")
+        log.warning("%s They are dropped. %s", problem, hint)
+
+    def _look_up(self, listing: Listing) -> Iterator[tuple[Batch, np.ndarray]]:
+        share = table_capacity(join_memory(self.runtime)) if self.ids else self.nodes
+        starts = range(0, self.nodes, share)
+        if len(starts) == 1:
+            yield from listing.each(partial(self._find, self._table(0, share)), self.runtime)
+            return
+        self.scratch.mkdir(exist_ok=True)
+        with tempfile.TemporaryFile(dir=self.scratch) as found:
+            for start in starts:
+                find, offset = partial(self._find, self._table(start, share)), 0
+                for batch, numbers in listing.each(find, self.runtime):
+                    found.seek(offset)
+                    if start:
+                        earlier = np.frombuffer(found.read(numbers.nbytes), np.int64)
+                        np.maximum(numbers, earlier.reshape(numbers.shape), out=numbers)
+                        found.seek(offset)
+                    offset += numbers.nbytes
+                    if start == starts[-1]:
+                        yield batch, numbers
+                    else:
+                        found.write(numbers.tobytes())
+                del find
+
+    def _table(self, start: int, share: int) -> np.ndarray | None:
+        if self.ids is None:
+            return None
+        stop = min(self.nodes, start + share)
+        table = new_table(stop - start)
+        for ids in self.ids.batches(start, 1 << 16):
+            keys = keys_of(arrow_ids(ids[: stop - start], self.ids.name))
+            probe(table, keys, np.empty(len(keys), np.int64), start)
+            if (start := start + len(keys)) == stop:
+                break
+        return table
+
+    def _find(self, table: np.ndarray | None, batch: Batch) -> np.ndarray:
+        numbers = np.full((len(batch.ids), len(batch.ids[0])), ABSENT, np.int64)
+        for ids, out in zip(batch.ids, numbers, strict=True):
+            keys = keys_of(ids)
+            if table is None:
+                np.copyto(
+                    out, keys[:, 0], "unsafe", where=(keys[:, 1] == NATURAL) & (keys[:, 0] < self.nodes)
+                )
+            else:
+                probe(table, keys, out, ABSENT)
+        return numbers
+
+    def better_column(self, listing: Listing) -> str:
+        """Advice, if another column of the listing's first rows names more distinct nodes than its ids do."""
+        table = listing.table
+        if table is None or not listing.id_columns:
+            return ""
+        columns = [i for i in table.columns[:50] if not table.sample[0][i].startswith("[")]
+        cells, place = next(read_cells(table, columns))()
+        sample = Batch([as_text(column, place) for column in cells], None, place)
+        _, numbers = next(self._look_up(Listing(listing.name, lambda: iter([lambda: sample]), 1)))
+        matched = dict(zip(columns, (numbers != ABSENT).mean(axis=1), strict=True))
+        spread = {
+            i: len(np.unique(found[found != ABSENT])) for i, found in zip(columns, numbers, strict=True)
+        }
+        chosen = min(listing.id_columns, key=lambda column: matched.get(column, 0))
+        best = max(set(columns) - set(listing.id_columns), key=spread.__getitem__, default=None)
+        unique = len(listing.id_columns) == 2 or (best is not None and spread[best] >= 0.9 * numbers.shape[1])
+        if best is None or not unique or matched[best] < 0.95 or matched.get(chosen, 0) > 0.5:
+            return ""
+        key = "id" if len(listing.id_columns) == 1 else ("source", "target")[listing.id_columns.index(chosen)]
+        return (
+            f"Column {words.show(table.title(best))} matches {matched[best]:.0%} of the time and "
+            f"{words.show(table.title(chosen))} {matched.get(chosen, 0):.0%}: "
+            f"set {table.setting}.{key}={table.title(best)} if it holds the ids."
+        )

@@ -1,0 +1,103 @@
+"""Notices contents that changed while their identity stayed the same.
+
+Recipes know a file by its name, size and time, and a converted table by the file that it came from. For
+each identity, the workdir records the first contents that it saw. Those keep the plain identity, and any
+other contents add their digest to it, so that whatever is made from them gets another name.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from hopstream.stages.dataset import file_identity
+from hopstream.stages.source_settings import FileSettings, SourceSettings
+from hopstream.stages.sources.formats.table import find_parts
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.workdir import Workdir
+
+STATE_KEY = "first_contents"
+SAMPLE_PIECES, PIECE_BYTES = 256, 16 << 10
+
+
+def first_contents(workdir: Workdir, identity: Any) -> str | None:
+    return workdir.state().get(STATE_KEY, {}).get(fingerprint(identity))
+
+
+def record_contents(workdir: Workdir, identity: Any, digest: str) -> None:
+    recorded = workdir.state().get(STATE_KEY, {})
+    if fingerprint(identity) not in recorded:
+        workdir.update_state(**{STATE_KEY: recorded | {fingerprint(identity): digest}})
+
+
+def revised_identity(identity: Any, **digests: str) -> Any:
+    """`identity` with the digests added. A list stays a list, as `has_weights` relies on."""
+    if isinstance(identity, list):
+        return [revised_identity(identity[0], **digests), *identity[1:]]
+    return identity | digests
+
+
+class Revised:
+    """Rows or edges whose identity includes a sample of their files."""
+
+    def __init__(self, stream: Any, sample: str) -> None:
+        self._stream, self.identity = stream, revised_identity(stream.identity, sample=sample)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def replaced_inputs(
+    settings: SourceSettings, keep: Path | None, workdir: Workdir, record: bool
+) -> dict[str, str]:
+    """The sample of each input whose files only share their name, size and time with those first seen."""
+    replaced = {}
+    for part, files in _files_by_part(settings, keep):
+        identity, sample = [part, [file_identity(file) for file in files]], _sample(files)
+        if record:
+            record_contents(workdir, identity, sample)
+        if first_contents(workdir, identity) not in (None, sample):
+            replaced[part] = sample
+    return replaced
+
+
+def _files_by_part(settings: SourceSettings, keep: Path | None) -> Iterator[tuple[str, list[Path]]]:
+    """Every file that is read, under the name of the part of a `Dataset` that it goes into."""
+    edges, features, splits = settings.edges, settings.features, settings.splits
+    given: dict[str, list[FileSettings | Path | None]] = {
+        "edges": [edges, edges and edges.weight_file],
+        "features": [features, features and features.id_file],
+        "labels": [settings.labels],
+        "splits": [splits.combined(), *splits.separate().values()] if splits else [],
+        "kept": [keep],
+    }
+    for part, files in given.items():
+        if paths := [_location(file) for file in files if file]:
+            yield part, [found for path in paths for found in find_parts(path)]
+
+
+def _location(file: FileSettings | Path) -> Path:
+    if isinstance(file, Path):
+        return file
+    return file.path / file.key if file.key and (file.path / file.key).is_dir() else file.path
+
+
+def _sample(files: list[Path]) -> str:
+    """A digest of evenly spaced pieces of the files laid end to end: of every byte, up to 4 MiB."""
+    ends = np.cumsum([file.stat().st_size for file in files])
+    total, digest = int(ends[-1]), xxhash.xxh3_64()
+    if total <= SAMPLE_PIECES * PIECE_BYTES:
+        for file in files:
+            digest.update(file.read_bytes())
+        return digest.hexdigest()
+    for piece in range(SAMPLE_PIECES):
+        start = piece * (total - PIECE_BYTES) // (SAMPLE_PIECES - 1)
+        index = int(np.searchsorted(ends, start, side="right"))
+        with files[index].open("rb") as opened:
+            digest.update(
+                os.pread(opened.fileno(), PIECE_BYTES, start - int(ends[index - 1] if index else 0))
+            )
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""A graph, or additions to one, in the user's own files."""

@@ -1,0 +1,89 @@
+"""Users' files that add to a named data set."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.dataset import MAX_NODES, Dataset, Rows, Sizes
+from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
+from hopstream.stages.sources.columns.selection import Chosen
+from hopstream.stages.sources.datasets.catalogue import named_source
+from hopstream.stages.sources.formats.matrices import is_array, open_matrix
+from hopstream.stages.sources.join.blocks import BlockWriter, Cache, NotConvertedError
+from hopstream.stages.sources.user.derived import prepared, select_columns
+from hopstream.stages.sources.user.inputs import open_members
+from hopstream.stages.sources.user.nodes import Nodes
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+
+
+class AmendedSource:
+    """A named data set with the user's features, or list of nodes to keep."""
+
+    def __init__(self, settings: SourceSettings, keep: Path | None, scaling: dict[str, Any] | None) -> None:
+        self.settings, self.file, self.keep, self.scaling = settings, settings.features, keep, scaling
+        self.features = None if self.file is None else _replacement_features(self.file)
+        self.named = named_source(settings, self.features)
+
+    def sizes(self) -> Sizes:
+        sizes = self.named.sizes()
+        return replace(sizes, reader_memory=sizes.reader_memory + getattr(self.features, "reader_memory", 0))
+
+    def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
+        cache = Cache(workdir, True, self.settings, self.keep)
+        # Before the data set, so that a mistake in the list shows before a long download.
+        kept = self._kept(cache, runtime)
+        return self._amended(self.named.open(workdir, runtime), kept, cache)
+
+    def peek(self, workdir: Workdir) -> Dataset | None:
+        cache, dataset = Cache(workdir, False, self.settings, self.keep), self.named.peek(workdir)
+        try:
+            return None if dataset is None else self._amended(dataset, self._kept(cache, Runtime(0)), cache)
+        except NotConvertedError:
+            return None
+
+    def _kept(self, cache: Cache, runtime: Runtime) -> Rows | None:
+        return None if self.keep is None else cache.revised("kept", _node_list(self.keep, cache, runtime))
+
+    def _amended(self, dataset: Dataset, kept: Rows | None, cache: Cache) -> Dataset:
+        if self.file is None:
+            return replace(dataset, kept=kept)
+        features, about = prepared(
+            cache.revised("features", dataset.features), self.file, self.scaling, cache
+        )
+        return replace(dataset, kept=kept, features=features, description=dataset.description | about)
+
+
+def _replacement_features(file: FeatureFile) -> Rows:
+    if file.id_file or file.id not in (None, "row") or file.column is not None or not is_array(file):
+        raise InputError(
+            f"{file.path} replaces a named data set's features, so it must be an array whose row i is "
+            "node i: .npy, .npz, Zarr, or headerless with source.features.shape and dtype. Leave out "
+            "source.features.id, id_file and column."
+        )
+    return select_columns(open_matrix(file), file)
+
+
+def _node_list(path: Path, cache: Cache, runtime: Runtime) -> Rows:
+    """A list of node numbers, or a mask, for a named data set. The stages check their range."""
+    opened = open_members(NodeFile(path=path), "propagate.keep", [])
+    if not isinstance(opened, Chosen):
+        return opened
+
+    def convert(writer: BlockWriter) -> None:
+        from hopstream.stages.sources.join.annotations import flag_listing
+
+        listing = flag_listing(opened, False)
+        writer.add("nodes", np.empty(0, np.int64 if opened.ids else bool))
+        if not opened.ids:
+            for batch in listing.batches(runtime):
+                writer.add("nodes", batch.values[:, 0] > 0)
+            return
+        numbering = Nodes(MAX_NODES, None, "the data set").numbering("error", cache, runtime)
+        for _, (numbers,) in numbering.number(listing):
+            writer.add("nodes", numbers)
+
+    return cache.rows("source-keep", {"keep": opened.identity}, convert, "nodes", str(path))

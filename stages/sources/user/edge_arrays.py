@@ -1,0 +1,92 @@
+"""Edges given as an array of pairs or as a SciPy adjacency matrix."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.dataset import EdgeBatch, Edges, Rows
+from hopstream.stages.source_settings import EdgeFile, FileSettings
+from hopstream.stages.sources.formats.arrays import PairEdges, modest_batches
+from hopstream.stages.sources.formats.matrices import open_array
+from hopstream.stages.sources.formats.npz import SparseRows
+from hopstream.storage.errors import InputError
+from hopstream.storage.rows import rebatch
+
+
+@dataclass(frozen=True)
+class Adjacency:
+    """Entry (i, j) is an edge from i to j. A stored 0 is no edge; the rest are weights unless all 1."""
+
+    matrix: SparseRows
+    count: int
+    weighted: bool
+
+    @property
+    def name(self) -> str:
+        return self.matrix.name
+
+    @property
+    def identity(self) -> Any:
+        return self.matrix.identity | {"weighted": self.weighted}
+
+    def batches(self, start: int, size: int) -> Iterator[EdgeBatch]:
+        for batch in rebatch(self._records(start), size):
+            yield EdgeBatch(batch["source"], batch["target"], batch["weight"] if self.weighted else None)
+
+    def _records(self, skip: int) -> Iterator[np.ndarray]:
+        for sources, targets, weights in self.matrix.entries():
+            records = np.empty(
+                len(sources), [("source", np.int64), ("target", np.int64), ("weight", np.float64)]
+            )
+            records["source"], records["target"], records["weight"] = sources, targets, weights
+            records = records[records["weight"] != 0]
+            yield records[skip:]
+            skip = max(0, skip - len(records))
+
+
+def count_entries(matrix: SparseRows) -> dict[str, Any]:
+    count, weighted = 0, False
+    for values in modest_batches(matrix.data):
+        count += int(np.count_nonzero(values))
+        weighted |= bool(((values != 0) & (values != 1)).any())
+    return {"count": count, "weighted": weighted}
+
+
+def open_edge_array(file: EdgeFile, scratch: Path | None) -> Edges | SparseRows:
+    rows: Any = open_array(file, scratch)
+    if file.source is not None or file.target is not None or file.weight not in (None, "none"):
+        raise InputError(
+            f"{rows.name} is an array, which has no columns to choose. Leave out source.edges.source, target "
+            "and weight; give weights as source.edges.weight_file."
+        )
+    if isinstance(rows, SparseRows):
+        if rows.shape[0] != rows.shape[1] or rows.dtype.kind not in "fiub" or file.weight_file:
+            raise InputError(
+                f"{rows.name} is a {rows.dtype} matrix of shape {rows.shape}. An adjacency matrix must be "
+                "square and real, and holds its own weights."
+            )
+        return rows
+    if (
+        len(rows.shape) != 2
+        or 2 not in rows.shape
+        or (rows.shape[1] != 2 and not hasattr(rows, "transposed"))
+    ):
+        raise InputError(
+            f"{rows.name} has shape {rows.shape}. Save edges as an .npy of shape (E, 2) or (2, E), or an "
+            "adjacency matrix with scipy.sparse.save_npz. Weights go in source.edges.weight_file."
+        )
+    if rows.dtype.kind not in "iuUS" and 0 not in rows.shape:
+        raise InputError(f"{rows.name} holds {rows.dtype} values. Save the node ids as integers.")
+    pairs: Rows = rows if rows.shape[1] == 2 else rows.transposed()
+    if file.weight_file is None:
+        return PairEdges(pairs)
+    weights = open_array(FileSettings(path=file.weight_file), scratch)
+    if weights.shape not in ((pairs.shape[0],), (pairs.shape[0], 1)) or weights.dtype.kind not in "fiub":
+        raise InputError(
+            f"{weights.name} holds {weights.dtype} values of shape {weights.shape}, but {pairs.name} has "
+            f"{pairs.shape[0]:,} edges. Give one number for each edge."
+        )
+    return PairEdges(pairs, weights)

@@ -1,0 +1,269 @@
+"""A graph given as the user's own files. Numbered arrays are read in place; the rest is converted once."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.dataset import Dataset, Edges, Rows, Sizes
+from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.sources.columns.selection import Chosen
+from hopstream.stages.sources.formats.arrays import PairEdges
+from hopstream.stages.sources.formats.matrices import require_within_limits
+from hopstream.stages.sources.formats.npz import SparseRows
+from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Cache, NotConvertedError
+from hopstream.stages.sources.user import derived
+from hopstream.stages.sources.user.edge_arrays import Adjacency, count_entries
+from hopstream.stages.sources.user.inputs import Inputs, JsonLists, name_of
+from hopstream.stages.sources.user.labels_and_splits import Annotated
+from hopstream.stages.sources.user.nodes import Nodes, find_nodes, id_listing
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import MIB, Runtime
+from hopstream.storage.workdir import Workdir
+
+log = logging.getLogger("hopstream")
+
+# Arrow's libraries, one reading thread and the smallest table of ids.
+TABLE_READER_BYTES = 96 * MIB
+# Guesses at what only reading can tell. They are low, so that they refuse no run.
+EDGES_A_NODE, JSON_BYTES_A_NODE = 100, 1000
+
+
+class FileSource:
+    def __init__(
+        self, settings: SourceSettings, keep: Path | None = None, scaling: dict[str, Any] | None = None
+    ) -> None:
+        self.settings, self.keep, self.scaling = settings, keep, scaling
+        self._inputs = Inputs(settings, keep, None)
+        self._known: Dataset | None = None
+
+    def sizes(self) -> Sizes:
+        """Exact once `open` or `peek` has given the data set."""
+        inputs, data = self._inputs, self._known
+        sizes = _estimate(inputs)
+        if data is None:
+            return sizes
+        tasks = data.labels.shape[1] if data.labels and len(data.labels.shape) == 2 else 1
+        return replace(
+            sizes,
+            nodes=data.nodes,
+            edges=data.edges.count,
+            width=data.features.shape[1],
+            weighted=data.edges.weighted,
+            classes=len(data.class_names or ()),
+            tasks=tasks,
+            split_rows=_listed_rows(list((data.splits or {}).values())),
+            kept_rows=_listed_rows([data.kept] if data.kept else []),
+            staged_bytes=0,
+            reader_memory=getattr(inputs.features, "reader_memory", 0),
+            exact=True,
+        )
+
+    def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
+        self._inputs.unpack_in(workdir.scratch)
+        cache = Cache(workdir, True, self.settings, self.keep)
+        self._known = _Assembly(self._inputs, cache, runtime).dataset(self.scaling)
+        if getattr(self._inputs.edges, "count", 0) == 2:
+            log.warning("%s has shape (2, 2). Each row is read as one edge.", self._known.edges.name)
+        features, labels = self._inputs.features, self._inputs.labels
+        if labels and _has_ids(features) and not _has_ids(labels):
+            message = "%s has no ids, so its row i labels node i, whatever the order of the rows in %s."
+            log.warning(message, name_of(labels), name_of(features))
+        return self._known
+
+    def peek(self, workdir: Workdir) -> Dataset | None:
+        cache = Cache(workdir, False, self.settings, self.keep)
+        try:
+            self._known = _Assembly(self._inputs, cache, Runtime(0)).dataset(self.scaling)
+        except NotConvertedError:
+            return None
+        return self._known
+
+
+def _has_ids(opened: Any) -> bool:
+    return isinstance(opened, JsonLists) or (isinstance(opened, Chosen) and bool(opened.ids))
+
+
+def _listed_rows(lists: list[Any]) -> int | None:
+    countable = lists and not any(isinstance(rows, Chosen) or rows.dtype == np.bool_ for rows in lists)
+    return sum(rows.shape[0] for rows in lists) if countable else None
+
+
+def _estimate(inputs: Inputs) -> Sizes:
+    edges, features = inputs.edges, inputs.features
+    if isinstance(edges, Chosen):
+        count, weighted = edges.table.estimated_rows, bool(edges.values)
+    elif isinstance(edges, SparseRows):
+        count, weighted = edges.data.shape[0], False
+    else:
+        count, weighted = edges.count, edges.weighted
+    if features is None:
+        nodes, width = max(1, count // EDGES_A_NODE), inputs.settings.random_features or 1
+    elif isinstance(features, JsonLists):
+        nodes, width = 1 + features.identity["bytes"] // JSON_BYTES_A_NODE, 1
+    elif isinstance(features, Chosen):
+        nodes, width = features.table.estimated_rows, sum(inputs.feature_widths)
+    else:
+        nodes, width = features.shape
+    copied = isinstance(features, Chosen | JsonLists) or inputs.row_ids is not None
+    joined = copied or isinstance(edges, Chosen) or inputs.settings.missing_nodes != "error"
+    return Sizes(
+        nodes,
+        count,
+        width,
+        weighted,
+        split_rows=_listed_rows(list(inputs.splits.values())),
+        kept_rows=_listed_rows([inputs.kept] if inputs.kept else []),
+        labelled=inputs.labels is not None,
+        staged_bytes=joined * count * (8 + 4 * weighted) + copied * nodes * (8 + 4 * width),
+        reader_memory=max(joined * TABLE_READER_BYTES, getattr(features, "reader_memory", 0)),
+        exact=not (joined or features is None or isinstance(edges, SparseRows)),
+    )
+
+
+@dataclass(frozen=True)
+class _Assembly:
+    inputs: Inputs
+    cache: Cache
+    runtime: Runtime
+
+    @property
+    def _always_text(self) -> bool:
+        return self.inputs.settings.ids == "text"
+
+    def dataset(self, scaling: dict[str, Any] | None) -> Dataset:
+        inputs = self.inputs
+        listed, by_row = self._listed_edges(), self._features_by_row()
+        rows = by_row.shape[0] if by_row else None
+        nodes = find_nodes(inputs, listed, None if inputs.row_ids else rows, self.cache, self.runtime)
+        # The small files first, so that a mistake in one shows before the edges are read.
+        annotated = Annotated(inputs, nodes, rows, self.cache, self.runtime)
+        (labels, class_names), splits, kept = annotated.labels(), annotated.splits(), annotated.kept()
+        revised = self.cache.revised
+        features, description = self._prepared(revised("features", self._features(nodes, by_row)), scaling)
+        return Dataset(
+            nodes.count,
+            revised("edges", self._edges(listed, nodes)),
+            features,
+            revised("labels", labels),
+            splits and {name: revised("splits", rows) for name, rows in splits.items()},
+            nodes.ids,
+            revised("kept", kept),
+            class_names,
+            description,
+        )
+
+    def _listed_edges(self) -> Edges | Chosen:
+        edges, file = self.inputs.edges, self.inputs.settings.edges
+        if not isinstance(edges, SparseRows):
+            return edges
+        info = self.cache.converted(
+            "adjacency", {"matrix": edges.identity}, lambda _: count_entries(edges)
+        ).info
+        return Adjacency(edges, info["count"], info["weighted"] and not (file and file.weight == "none"))
+
+    def _edges(self, listed: Edges | Chosen, nodes: Nodes) -> Edges:
+        settings = self.inputs.settings
+        numbers = not isinstance(listed, PairEdges) or listed.pairs.dtype.kind not in "US"
+        if not isinstance(listed, Chosen) and numbers and not nodes.ids and settings.missing_nodes != "drop":
+            return listed
+
+        def convert(writer: BlockWriter) -> None:
+            from hopstream.stages.sources.join.edges import edge_table_listing, write_edges
+
+            read: Any = edge_table_listing if isinstance(listed, Chosen) else id_listing
+            writer.add("pairs", np.empty((0, 2), np.uint32))
+            numbering = nodes.numbering(settings.missing_nodes, self.cache, self.runtime)
+            write_edges(read(listed, self._always_text), numbering, writer)
+
+        recipe = {"edges": listed.identity, "nodes": nodes.identity, "ids": settings.ids}
+        recipe["dropping"] = settings.missing_nodes == "drop"
+        pairs = self.cache.rows("source-edges", recipe, convert, "pairs", name_of(listed))
+        weighted = "weights" in pairs.artefact.info["arrays"]
+        return PairEdges(
+            pairs, BlockRows(pairs.artefact, "weights", pairs.name, "weights") if weighted else None
+        )
+
+    def _feature_listing(self, features: Chosen) -> Any:
+        from hopstream.stages.sources.join.features import feature_listing
+
+        file = self.inputs.settings.features
+        return feature_listing(
+            features, self.inputs.feature_widths, file.empty if file else "", self._always_text
+        )
+
+    def _feature_recipe(self, features: Any) -> dict[str, Any]:
+        file = self.inputs.settings.features
+        return {"features": features.identity, "empty_cells": bool(file and file.empty != "error")}
+
+    def _features_by_row(self) -> Rows | None:
+        """The features, if their file has no ids."""
+        features = self.inputs.features
+        if not isinstance(features, Chosen):
+            return None if isinstance(features, JsonLists) else features
+        if features.ids:
+            return None
+
+        def convert(writer: BlockWriter) -> None:
+            for batch in self._feature_listing(features).batches(self.runtime):
+                writer.add("features", batch.values)
+
+        return self.cache.rows(
+            "source-rows", self._feature_recipe(features), convert, "features", name_of(features)
+        )
+
+    def _features(self, nodes: Nodes, by_row: Rows | None) -> Rows:
+        settings, features, row_ids = self.inputs.settings, self.inputs.features, self.inputs.row_ids
+        if features is None:
+            return derived.RandomRows((nodes.count, settings.random_features or 1), settings.seed)
+        if by_row and not row_ids and not nodes.ids and by_row.shape[0] == nodes.count:
+            return by_row
+
+        def convert(writer: BlockWriter) -> None:
+            from hopstream.stages.sources.join import json_lists, listing
+            from hopstream.stages.sources.join.features import write_in_node_order
+
+            dtype: Any = np.float32
+            if by_row:
+                ids = id_listing(row_ids, self._always_text) if row_ids else None
+                rows = listing.with_rows(ids or listing.range_listing(by_row.name, by_row.shape[0]), by_row)
+                width, dtype = by_row.shape[1], by_row.dtype.newbyteorder("=")
+            elif isinstance(features, JsonLists):
+                width, dtype = json_lists.json_width(features.file), np.uint8
+                width = _declared_width(features, width)
+                rows = json_lists.json_listing(features.file, width)
+            else:
+                assert isinstance(features, Chosen)
+                rows, width = self._feature_listing(features), sum(self.inputs.feature_widths)
+            require_within_limits(rows.name, nodes.count, width)
+            write_in_node_order(
+                rows, nodes.numbering("error", self.cache, self.runtime), writer, width, dtype
+            )
+
+        recipe = self._feature_recipe(features) | {
+            "nodes": nodes.identity,
+            "row_ids": row_ids and row_ids.identity,
+        }
+        return self.cache.rows("source-features", recipe, convert, "features", name_of(features))
+
+    def _prepared(self, rows: Rows, scaling: dict[str, Any] | None) -> tuple[Rows, dict[str, Any]]:
+        """The features as the settings ask, and the data set's description."""
+        file, opened = self.inputs.settings.features, self.inputs.features
+        description: dict[str, Any] = {}
+        if file is None:
+            return rows, description
+        if isinstance(opened, JsonLists):
+            rows = derived.select_columns(rows, file)
+        if isinstance(opened, Chosen) and opened.table.has_header:
+            description["columns"] = [opened.table.title(column) for column in opened.values]
+        rows, about = derived.prepared(rows, file, scaling, self.cache)
+        return rows, description | about
+
+
+def _declared_width(features: JsonLists, width: int) -> int:
+    shape = features.file.shape
+    if shape and shape[-1] < width:
+        raise InputError(f"{features.file.path} has the index {width - 1:,}. Raise source.features.shape.")
+    return shape[-1] if shape else width

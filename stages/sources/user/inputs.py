@@ -1,0 +1,155 @@
+"""The user's files, each opened as far as its header: what it is, and which of its columns hold what."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hopstream.stages.dataset import Edges, Rows, file_identity
+from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
+from hopstream.stages.sources.columns import selection as columns
+from hopstream.stages.sources.columns.edges import edge_columns
+from hopstream.stages.sources.columns.features import feature_columns
+from hopstream.stages.sources.columns.selection import Chosen
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.matrices import is_array, open_array, open_matrix, require_within_limits
+from hopstream.stages.sources.formats.npz import SparseRows
+from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.user.derived import select_columns
+from hopstream.stages.sources.user.edge_arrays import open_edge_array
+from hopstream.stages.sources.user.split_arrays import arrays_of_splits
+from hopstream.storage.errors import InputError
+
+Opened = Rows | Chosen
+
+
+@dataclass(frozen=True)
+class JsonLists:
+    file: FeatureFile
+
+    @property
+    def identity(self) -> Any:
+        return file_identity(self.file.path) | {"encoding": self.file.encoding, "shape": str(self.file.shape)}
+
+
+def name_of(opened: Any) -> str:
+    if isinstance(opened, JsonLists):
+        return str(opened.file.path)
+    return opened.table.name if isinstance(opened, Chosen) else opened.name
+
+
+def open_members(file: NodeFile, setting: str, hints: list[str]) -> Opened:
+    """A list of ids, or a mask."""
+    return open_array(file) if is_array(file) else columns.member_columns(Table(file, setting), file, hints)
+
+
+class Inputs:
+    def __init__(self, settings: SourceSettings, keep: Path | None, scratch: Path | None) -> None:
+        self.settings, self.keep, self.scratch = settings, keep, scratch
+        given = settings.features and settings.features.id
+        self._hints = [words.plain(given)] if isinstance(given, str) and given != "row" else []
+
+    def unpack_in(self, scratch: Path) -> None:
+        """Reopen the arrays that may need unpacking, now that there is a place for it."""
+        self.scratch = scratch
+        for name in ("edges", "features", "labels"):
+            if (file := getattr(self.settings, name)) and file.path.suffix.lower() == ".npz":
+                vars(self).pop(name, None)
+
+    @cached_property
+    def edges(self) -> Edges | SparseRows | Chosen:
+        file = self.settings.edges
+        if file is None:
+            raise InputError("No graph is given. Set source.edges.")
+        if is_array(file):
+            return open_edge_array(file, self.scratch)
+        if file.weight_file:
+            raise InputError(f"{file.path} is a table. Name its column of weights with source.edges.weight.")
+        return edge_columns(Table(file, "source.edges"), file)
+
+    @cached_property
+    def features(self) -> Opened | JsonLists | None:
+        """None for random features."""
+        file = self.settings.features
+        if (file is None) == (self.settings.random_features is None):
+            raise InputError(
+                "Set either source.features or, for a graph that has none, source.random_features to the "
+                "width of seeded random ones, such as 64."
+            )
+        if file is None:
+            return None
+        if file.path.name.lower().endswith((".json", ".json.gz")) and not file.id_file:
+            return JsonLists(file)
+        if is_array(file):
+            if file.id not in (None, "row") or file.column is not None:
+                raise InputError(
+                    f"{file.path} is an array, which has no named columns. Give its rows' ids as "
+                    "source.features.id_file, and choose columns by position with source.features.columns."
+                )
+            return select_columns(open_matrix(file, self.scratch), file)
+        if file.id_file:
+            raise InputError(f"{file.path} is not an array. Name its column of ids with source.features.id.")
+        others = [self.labels, self.split_table, *self.splits.values()]
+        table = Table(file, "source.features")
+        require_within_limits(table.name, 1, max(1, table.width - 1))
+        return feature_columns(table, file, [other for other in others if isinstance(other, Chosen)])
+
+    @cached_property
+    def feature_widths(self) -> list[int]:
+        """Of each chosen column of a feature table: more than 1 for a list."""
+        assert isinstance(self.features, Chosen)
+        table = self.features.table
+        return [
+            len(columns.list_items(next(filter(None, table.cells(column)))))
+            if columns.is_list_column(table, column)
+            else 1
+            for column in self.features.values
+        ]
+
+    @cached_property
+    def row_ids(self) -> Opened | None:
+        """The ids of the rows of a feature array."""
+        path = self.settings.features.id_file if self.settings.features else None
+        opened = open_members(NodeFile(path=path), "source.features.id_file", []) if path else None
+        if isinstance(opened, Chosen) and opened.values:
+            raise InputError(f"{path} holds only 0 and 1. Give the id of each row of the features.")
+        return opened
+
+    @cached_property
+    def labels(self) -> Opened | None:
+        file = self.settings.labels
+        if file is None:
+            return None
+        if is_array(file):
+            return open_array(file, self.scratch)
+        return columns.label_columns(Table(file, "source.labels"), file, self._hints)
+
+    @cached_property
+    def split_table(self) -> Chosen | None:
+        file = self.settings.splits.combined() if self.settings.splits else None
+        if file is None or is_array(file):
+            return None
+        return columns.split_columns(Table(file, "source.splits"), file, self._node_hints)
+
+    @cached_property
+    def splits(self) -> dict[str, Opened]:
+        """The splits that are not in `split_table`."""
+        if self.settings.splits is None or self.split_table:
+            return {}
+        if file := self.settings.splits.combined():
+            return dict(arrays_of_splits(file))
+        separate = self.settings.splits.separate().items()
+        return {
+            name: open_members(file, f"source.splits.{name}", self._node_hints) for name, file in separate
+        }
+
+    @cached_property
+    def kept(self) -> Opened | None:
+        if self.keep is None:
+            return None
+        return open_members(NodeFile(path=self.keep), "propagate.keep", self._node_hints)
+
+    @property
+    def _node_hints(self) -> list[str]:
+        given = self.settings.labels and self.settings.labels.id
+        return self._hints + ([words.plain(given)] if isinstance(given, str) and given != "row" else [])

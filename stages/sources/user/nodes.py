@@ -1,0 +1,124 @@
+"""Which nodes a user's graph has, and in what order."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hopstream.stages.dataset import Edges, Rows
+from hopstream.stages.sources.columns.selection import Chosen, called_like_ids
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.matrices import require_within_limits
+from hopstream.stages.sources.formats.npz import SparseRows
+from hopstream.stages.sources.join.blocks import Cache, StoredIds
+from hopstream.stages.sources.user.inputs import Inputs, JsonLists, name_of
+from hopstream.storage.errors import InputError
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import Runtime
+
+if TYPE_CHECKING:
+    from hopstream.stages.sources.join.listing import Listing
+    from hopstream.stages.sources.join.numbering import Numbering
+
+
+@dataclass(frozen=True)
+class Nodes:
+    count: int
+    ids: Rows | None  # None: the numbers from 0
+    origin: str
+    advice: str = ""
+    can_grow: bool = True
+
+    @property
+    def identity(self) -> Any:
+        """Of the ids themselves, so that a changed file that names the same nodes changes nothing else."""
+        return self.ids.identity if self.ids else self.count
+
+    def numbering(self, missing: str, cache: Cache, runtime: Runtime) -> "Numbering":
+        from hopstream.stages.sources.join.numbering import Numbering
+
+        drop, scratch = missing == "drop", cache.workdir.scratch
+        return Numbering(
+            self.count, self.ids, self.origin, drop, scratch, runtime, self.advice, self.can_grow
+        )
+
+
+def id_listing(opened: Any, always_text: bool) -> "Listing":
+    """Only the ids of an opened file."""
+    from hopstream.stages.sources.join import json_lists, listing
+
+    if isinstance(opened, JsonLists):
+        return json_lists.json_listing(opened.file, None)
+    if isinstance(opened, Chosen):
+        return listing.table_listing(opened.table, opened.ids, [], None, always_text)
+    return listing.edge_listing(opened) if hasattr(opened, "weighted") else listing.array_listing(opened)
+
+
+def find_nodes(
+    inputs: Inputs, edges: Edges | Chosen, rows: int | None, cache: Cache, runtime: Runtime
+) -> Nodes:
+    """`rows` is the number of rows of features that have no ids."""
+    settings, features = inputs.settings, inputs.features
+    defining: Any = None
+    if features is None:
+        origin, rows = name_of(edges), _rows_without_features(inputs)
+        defining = edges if rows is None else None
+    else:
+        origin = name_of(features)
+        defining = (inputs.row_ids or features) if rows is None else None
+    matrix, strict = inputs.edges, settings.missing_nodes == "error"
+    if strict and isinstance(matrix, SparseRows) and rows not in (None, matrix.shape[0]):
+        raise InputError(
+            f"{matrix.name} has {matrix.shape[0]:,} rows, but {origin} has {rows:,}. Give one for each node."
+        )
+    named = [defining] if defining else []
+    if settings.missing_nodes == "zeros":
+        annotations = [inputs.labels, inputs.split_table, *inputs.splits.values()]
+        named += [edges] * (defining is not edges) + [
+            f for f in annotations if isinstance(f, Chosen) and f.ids
+        ]
+    advice = "" if rows is None else f"The rows have no ids, so the nodes are 0 to {rows - 1:,}. "
+    if isinstance(features, Chosen) and features.ids:
+        advice = _id_advice(features)
+    if rows is not None:
+        require_within_limits(origin, rows, 1)
+        if not named:
+            return Nodes(rows, None, origin, advice)
+    recipe = {"files": [_ids_identity(opened) for opened in named], "rows": rows, "ids": settings.ids}
+    artefact = cache.artefact("ids", recipe)
+    if not artefact.finished:
+        from hopstream.stages.sources.join.distinct import collect_ids
+        from hopstream.stages.sources.join.listing import range_listing
+
+        always_text = settings.ids == "text"
+        listings = [range_listing(origin, rows)] if rows else []
+        listings += [id_listing(opened, always_text) for opened in named]
+        collect_ids(listings, always_text, artefact.path, cache.workdir.scratch, runtime)
+    array = RowArray(artefact.path)
+    return Nodes(len(array), None if array.info["counts"] else StoredIds(array, origin), origin, advice)
+
+
+def _id_advice(features: Chosen) -> str:
+    """For ids that the features lack, which the wrong id column there would explain."""
+    table = features.table
+    likely = {*called_like_ids(table, table.columns), *table.called(words.IDS)}
+    rivals = sorted(likely - set(features.ids))
+    hint = f", but {table.listed(rivals)} may hold them" if rivals else ""
+    return (
+        f"The features' ids were taken from column {table.listed(features.ids)}{hint} (source.features.id). "
+    )
+
+
+def _ids_identity(opened: Any) -> Any:
+    return opened.identity | {"values": None} if isinstance(opened, Chosen) else opened.identity
+
+
+def _rows_without_features(inputs: Inputs) -> int | None:
+    """An adjacency matrix, or an array with a row for each node, says how many there are."""
+    if isinstance(inputs.edges, SparseRows):
+        return inputs.edges.shape[0]
+    masks = [
+        rows for rows in inputs.splits.values() if not isinstance(rows, Chosen) and rows.dtype == np.bool_
+    ]
+    arrays = [rows for rows in (inputs.labels, *masks) if rows is not None and not isinstance(rows, Chosen)]
+    return arrays[0].shape[0] if arrays else None
