@@ -17,7 +17,7 @@ import scipy.sparse
 
 from benchmarks.graphs import generate
 from hopstream.stages.kernels import devices, interface
-from hopstream.stages.kernels.cpu import CpuKernel
+from hopstream.stages.kernels.cpu.kernel import CpuKernel
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
 from hopstream.stages.propagation.tiling import HopShape, choose_gpu_tiling
 from hopstream.storage.errors import HopstreamError
@@ -135,7 +135,7 @@ def copy_rate(device, size):
 
 def measure(problem, device, device_memory, threads, dtypes=tuple(TOLERANCE), repeats=REPEATS):
     """Yields the report, line by line."""
-    from hopstream.stages.kernels.gpu import GpuKernel
+    from hopstream.stages.kernels.gpu.kernel import GpuKernel
 
     peer, plain = cusparse_hop(problem, device, repeats)
     rate = copy_rate(device, min(problem.features.nbytes, 256 << 20))
@@ -192,7 +192,7 @@ def main():
         sys.exit(f"There is no CUDA device to measure, so nothing was measured. {error}")
     import torch
 
-    from hopstream.stages.kernels.gpu_cuda import Device
+    from hopstream.stages.kernels.gpu.cuda import Device
 
     device, problem = Device(options.index), Problem(options.nodes, options.edges, options.width)
     print(

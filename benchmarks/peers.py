@@ -13,8 +13,8 @@ import scipy.sparse
 import torch
 from numba import njit
 
-from hopstream.stages.kernels import simd
-from hopstream.stages.kernels.cpu import aligned_empty
+from hopstream.stages.kernels.cpu import simd
+from hopstream.stages.kernels.cpu.kernel import aligned_empty
 
 warnings.filterwarnings("ignore", "Sparse (invariant|CS[RC] tensor)")
 

@@ -24,7 +24,7 @@ from benchmarks.harness import (
     state,
     timed,
 )
-from hopstream.stages.kernels import simd
+from hopstream.stages.kernels.cpu import simd
 from hopstream.stages.kernels.interface import MEASURES
 from hopstream.stages.propagation.statistics import summarise_chunk, summarise_hop
 from hopstream.storage.rows import RowArray, chunk_height

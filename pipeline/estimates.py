@@ -16,7 +16,7 @@ from hopstream.stages.dataset import Dataset, Sizes
 from hopstream.stages.features import chunk_memory
 from hopstream.stages.graph.layout import SortLayout
 from hopstream.stages.kernels.devices import expects_gpu
-from hopstream.stages.kernels.gpu_memory import PINNED_BYTES
+from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import HUB_ENTRIES
 from hopstream.stages.propagation.labels import SLAB_COLUMNS
 from hopstream.stages.propagation.pruning import pruned_bytes, pruning_memory

@@ -16,7 +16,7 @@ NUMBA: Libraries = {"numba": 56 * MIB, "numba.np.arraymath": 66 * MIB}
 # Arrow imports pandas if it is installed.
 TABLES: Libraries = NUMBA | {"pyarrow": 46 * MIB, "pandas": 36 * MIB}
 SORTING: Libraries = NUMBA | {"hopstream.stages.graph.sort": 18 * MIB}
-PROPAGATING: Libraries = SORTING | {"hopstream.stages.kernels.sweep": 40 * MIB}
+PROPAGATING: Libraries = SORTING | {"hopstream.stages.kernels.cpu.sweep": 40 * MIB}
 # OGB's Evaluator loads pandas and scikit-learn.
 EVALUATOR: Libraries = {"ogb.nodeproppred": 96 * MIB}
 

@@ -7,14 +7,14 @@ from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from hopstream.stages.kernels.gpu_memory import PINNED_BYTES, Buffers
+from hopstream.stages.kernels.gpu.memory import PINNED_BYTES, Buffers
 from hopstream.stages.kernels.interface import Kernel, Rule
 from hopstream.storage.errors import HopstreamError, InputError
 from hopstream.storage.libraries import torch_has_cuda
 from hopstream.storage.runtime import GPU_LIBRARY_BYTES, MIB, Runtime, show_bytes
 
 if TYPE_CHECKING:
-    from hopstream.stages.kernels.gpu_cuda import Device
+    from hopstream.stages.kernels.gpu.cuda import Device
 
 log = logging.getLogger("hopstream")
 
@@ -67,10 +67,10 @@ def make_kernel(
 ) -> tuple[Kernel, str]:
     """The kernel, and the name of its device for the store's record. `buffers` puts it on the GPU."""
     if buffers is None:
-        from hopstream.stages.kernels.cpu import CpuKernel
+        from hopstream.stages.kernels.cpu.kernel import CpuKernel
 
         return CpuKernel(rule, pool, runtime.threads), "cpu"
-    from hopstream.stages.kernels.gpu import GpuKernel
+    from hopstream.stages.kernels.gpu.kernel import GpuKernel
 
     device = _opened[_index(runtime)]
     return GpuKernel(rule, buffers, device, pool, runtime.threads), device.name
@@ -111,7 +111,7 @@ def _device_count() -> int:
 
 def _open(index: int) -> "Device":
     from hopstream.stages.compiling import provide_triton_cache
-    from hopstream.stages.kernels.gpu_cuda import Device
+    from hopstream.stages.kernels.gpu.cuda import Device
 
     provide_triton_cache()
     return Device(index)
@@ -121,7 +121,7 @@ def _open(index: int) -> "Device":
 def _self_check(index: int, rule: Rule, width: int, itemsize: int, weighted: bool) -> str | None:
     """What went wrong, if anything."""
     try:
-        from hopstream.stages.kernels.gpu_check import check_device
+        from hopstream.stages.kernels.gpu.self_check import check_device
 
         if index not in _opened:
             _opened[index] = _open(index)

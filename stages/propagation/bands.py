@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from hopstream.stages.kernels import interface
-from hopstream.stages.kernels.cpu import aligned_empty
+from hopstream.stages.kernels.cpu.kernel import aligned_empty
 from hopstream.stages.kernels.devices import make_kernel
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
 from hopstream.stages.parallel import Committer

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future, KilledWorker, Worker, get_worker, wait
 
-from hopstream.stages.kernels.cpu import load_kernel
+from hopstream.stages.kernels.cpu.kernel import load_kernel
 from hopstream.stages.kernels.devices import device_memory_for
-from hopstream.stages.kernels.gpu_memory import PINNED_BYTES
+from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.bands import Hop, compute_bands
 from hopstream.stages.propagation.tiling import HopShape, Tiling, choose_gpu_tiling, choose_tiling, cut_bands

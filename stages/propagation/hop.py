@@ -7,9 +7,9 @@ import numpy as np
 import psutil
 
 from hopstream.stages.features import warn_if_flushed
-from hopstream.stages.kernels.cpu import load_kernel
+from hopstream.stages.kernels.cpu.kernel import load_kernel
 from hopstream.stages.kernels.devices import device_memory_for
-from hopstream.stages.kernels.gpu_memory import PINNED_BYTES
+from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.propagation.bands import Hop, compute_bands
 from hopstream.stages.propagation.statistics import summarise_hop
 from hopstream.stages.propagation.tiling import (

@@ -29,7 +29,9 @@ class ReusedArray:
         self._array: np.ndarray | None = None
 
     def fitting(self, source: RowArray) -> np.ndarray:
-        from hopstream.stages.kernels.cpu import aligned_empty  # loads Numba, which `plan` does without
+        from hopstream.stages.kernels.cpu.kernel import (
+            aligned_empty,  # loads Numba, which `plan` does without
+        )
 
         if self._array is None:
             self._array = aligned_empty(source.shape, source.dtype)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hopstream.stages.kernels.gpu_memory import MOST_BAND_ROWS, PINNED_BYTES, Buffers
+from hopstream.stages.kernels.gpu.memory import MOST_BAND_ROWS, PINNED_BYTES, Buffers
 from hopstream.stages.kernels.interface import HUB_ENTRIES
 from hopstream.storage.csr import Csr
 from hopstream.storage.rows import chunk_height

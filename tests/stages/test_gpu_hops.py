@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from hopstream.stages.kernels import devices, interface
-from hopstream.stages.kernels.gpu_memory import Buffers
+from hopstream.stages.kernels.gpu.memory import Buffers
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
 from hopstream.stages.propagation import bands
 from hopstream.stages.propagation.operator import rule_of
@@ -50,7 +50,7 @@ def device(monkeypatch):
 
 def run_band(device, rule, source, own, scales, offsets, columns, weights, column_scales, first=0, **tiles):
     """Drive the kernel as the engine does. Each panel is overwritten as soon as `gather` returns."""
-    from hopstream.stages.kernels.gpu import GpuKernel
+    from hopstream.stages.kernels.gpu.kernel import GpuKernel
 
     held, panel_rows = tiles.get("entries", max(1, len(columns))), tiles.get("panel_rows", len(source))
     hubs, stop = int((np.diff(offsets) > interface.HUB_ENTRIES).sum()), first + len(source)
@@ -226,13 +226,13 @@ def job(device, tmp_path, monkeypatch):
 def unchecked(monkeypatch):
     """The self-check takes the interpreter a second, so only the tests about it run it."""
     if INTERPRETED:
-        monkeypatch.setattr("hopstream.stages.kernels.gpu_check.check_device", lambda *_: None)
+        monkeypatch.setattr("hopstream.stages.kernels.gpu.self_check.check_device", lambda *_: None)
 
 
 @pytest.fixture
 def kernels(monkeypatch):
     """The buffers of each GPU kernel that is made, and the rows of the previous hop that it copies."""
-    from hopstream.stages.kernels.gpu import GpuKernel
+    from hopstream.stages.kernels.gpu.kernel import GpuKernel
 
     made, pack = {}, GpuKernel._pack
 
@@ -292,7 +292,7 @@ def test_after_a_failed_self_check_cuda_stops_and_auto_uses_the_cpu(job, monkeyp
             raise RuntimeError("Failed to find C compiler.")
         return []
 
-    monkeypatch.setattr("hopstream.stages.kernels.gpu.GpuKernel.launches", launches)
+    monkeypatch.setattr("hopstream.stages.kernels.gpu.kernel.GpuKernel.launches", launches)
     cause = "C compiler" if fault == "no compiler" else "differ from the CPU's"
     with pytest.raises(HopstreamError, match=f"self-check of cuda:0 failed.*{cause}.*resources.device=cpu"):
         job(device="cuda")

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import hopstream
 from hopstream.stages.kernels import devices, interface
-from hopstream.stages.kernels.gpu_memory import PINNED_BYTES
+from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.tiling import FEWEST_ENTRIES, HopShape, choose_gpu_tiling
 from hopstream.storage.errors import InputError

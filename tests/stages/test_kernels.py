@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from numba import njit
 
-from hopstream.stages.kernels import cpu, interface, simd, sweep
+from hopstream.stages.kernels import interface
+from hopstream.stages.kernels.cpu import kernel as cpu
+from hopstream.stages.kernels.cpu import simd, sweep
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
 from support.jobs import arguments, command, propagate, read_hops, write_graph
 from support.reference import relative_error

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 import triton
 from triton.backends.compiler import GPUTarget
 
-from hopstream.stages.kernels.gpu import GpuKernel
-from hopstream.stages.kernels.gpu_check import DEGREES, SLAB_ROWS, SOURCE_ROWS, small_hop
-from hopstream.stages.kernels.gpu_memory import Buffers
+from hopstream.stages.kernels.gpu.kernel import GpuKernel
+from hopstream.stages.kernels.gpu.memory import Buffers
+from hopstream.stages.kernels.gpu.self_check import DEGREES, SLAB_ROWS, SOURCE_ROWS, small_hop
 from hopstream.stages.kernels.interface import Rule
 from support.gpu import InterpretedDevice
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from hopstream.stages.kernels import triton_sweep
-from hopstream.stages.kernels.gpu_cuda import Device
-from hopstream.stages.kernels.gpu_link import Link
-from hopstream.stages.kernels.gpu_memory import Arrays, Buffers
+from hopstream.stages.kernels.gpu import triton_sweep
+from hopstream.stages.kernels.gpu.cuda import Device
+from hopstream.stages.kernels.gpu.memory import Arrays, Buffers
+from hopstream.stages.kernels.gpu.transfers import Link
 from hopstream.stages.kernels.interface import HUB_ENTRIES, Band, Entries, Panel, Rule
 
 WIDEST_BLOCK = 4096

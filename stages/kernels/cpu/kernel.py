@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 from numba.core.registry import cpu_target
 
+from hopstream.stages.kernels.cpu.sweep import Addresses, Sums, sweep
 from hopstream.stages.kernels.interface import HUB_ENTRIES, MEASURES, Band, Entries, Panel, Rule
-from hopstream.stages.kernels.sweep import Addresses, Sums, sweep
 
 PIECES_PER_THREAD = 8
 SMALLEST_PIECE_VALUES = 1 << 20

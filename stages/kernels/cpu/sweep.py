@@ -8,7 +8,8 @@ import numpy as np
 from numba import njit
 
 from hopstream.stages import compiling
-from hopstream.stages.kernels import simd
+from hopstream.stages.kernels.cpu import simd
+from hopstream.stages.kernels.cpu.simd import GROUP, SPREAD_PREFETCH
 from hopstream.stages.kernels.interface import (
     COSINE,
     GATE,
@@ -21,7 +22,6 @@ from hopstream.stages.kernels.interface import (
     Entries,
     Rule,
 )
-from hopstream.stages.kernels.simd import GROUP, SPREAD_PREFETCH
 
 # Numba's cache watches this file alone. A test keeps this digest of simd.py and interface.py current.
 INLINED_SOURCES = "a2a9986c5a03"

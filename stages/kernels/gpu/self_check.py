@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from hopstream.stages.kernels import interface
-from hopstream.stages.kernels.cpu import CpuKernel
-from hopstream.stages.kernels.gpu import GpuKernel
-from hopstream.stages.kernels.gpu_cuda import Device
-from hopstream.stages.kernels.gpu_memory import Buffers
+from hopstream.stages.kernels.cpu.kernel import CpuKernel
+from hopstream.stages.kernels.gpu.cuda import Device
+from hopstream.stages.kernels.gpu.kernel import GpuKernel
+from hopstream.stages.kernels.gpu.memory import Buffers
 from hopstream.stages.kernels.interface import Band, Entries, Kernel, Panel, Rule
 from hopstream.storage.errors import HopstreamError
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from hopstream.stages.kernels.gpu_cuda import Device
-from hopstream.stages.kernels.gpu_memory import PINNED_BUFFER_BYTES
+from hopstream.stages.kernels.gpu.cuda import Device
+from hopstream.stages.kernels.gpu.memory import PINNED_BUFFER_BYTES
 
 SMALLEST_THREAD_SHARE = 1 << 20
 

@@ -1,0 +1,1 @@
+"""The Triton kernel, and its device's memory and transfers."""
