@@ -6,7 +6,7 @@ from typing import Any
 
 from hopstream.cli import main
 from hopstream.stages.kernels.interface import Panel
-from hopstream.stages.propagation import hop, panels, tiling
+from hopstream.stages.propagation.engine import hop, panels, tiling
 from hopstream.storage.rows import RowArray
 
 cached_sweep, cached_load = panels.MappedPanels.sweep, panels.ResidentPanel.__init__

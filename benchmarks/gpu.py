@@ -19,7 +19,7 @@ from benchmarks.graphs import generate
 from hopstream.stages.kernels import devices, interface
 from hopstream.stages.kernels.cpu.kernel import CpuKernel
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
-from hopstream.stages.propagation.tiling import HopShape, choose_gpu_tiling
+from hopstream.stages.propagation.engine.tiling import HopShape, choose_gpu_tiling
 from hopstream.storage.errors import HopstreamError
 from hopstream.storage.runtime import Runtime, show_bytes
 

@@ -26,7 +26,7 @@ from benchmarks.harness import (
 )
 from hopstream.stages.kernels.cpu import simd
 from hopstream.stages.kernels.interface import MEASURES
-from hopstream.stages.propagation.statistics import summarise_chunk, summarise_hop
+from hopstream.stages.propagation.engine.statistics import summarise_chunk, summarise_hop
 from hopstream.storage.rows import RowArray, chunk_height
 
 SIGMA, TEMPERATURE = 4.0, 10.0

@@ -18,10 +18,10 @@ from hopstream.stages.graph.layout import SortLayout
 from hopstream.stages.kernels.devices import expects_gpu
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import HUB_ENTRIES
+from hopstream.stages.propagation.engine.tiling import HopShape, choose_tiling, tiling_seconds
 from hopstream.stages.propagation.labels import SLAB_COLUMNS
 from hopstream.stages.propagation.pruning import pruned_bytes, pruning_memory
 from hopstream.stages.propagation.sigma import sigma_memory
-from hopstream.stages.propagation.tiling import HopShape, choose_tiling, tiling_seconds
 from hopstream.stages.targets import targets_memory
 from hopstream.storage.errors import InputError
 from hopstream.storage.libraries import PROPAGATING, SORTING, Libraries, torch_libraries

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from hopstream.stages.graph.build import Graph, open_graph
+from hopstream.stages.propagation.engine.operator import Operator, build_operator
 from hopstream.stages.propagation.labels import LabelPropagation, scattered_seeds
-from hopstream.stages.propagation.operator import Operator, build_operator
 from hopstream.stages.selection import Selection
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError

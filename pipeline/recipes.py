@@ -10,8 +10,8 @@ from hopstream.stages.features import features_recipe
 from hopstream.stages.graph.build import graph_pieces, graph_recipe
 from hopstream.stages.node_members import kept_recipe
 from hopstream.stages.propagation.chain import ChainRecipe
+from hopstream.stages.propagation.engine.operator import step_recipe, uses_sigma
 from hopstream.stages.propagation.labels import label_hop_recipe
-from hopstream.stages.propagation.operator import step_recipe, uses_sigma
 from hopstream.stages.propagation.sigma import known_sigma, sigma_recipe
 from hopstream.stages.targets import targets_recipe
 from hopstream.storage.artefact import fingerprint

@@ -8,7 +8,7 @@ import optuna
 from optuna.distributions import FloatDistribution, IntDistribution
 
 from hopstream.settings import Settings
-from hopstream.stages.propagation.operator import step_recipe, uses_sigma
+from hopstream.stages.propagation.engine.operator import step_recipe, uses_sigma
 from hopstream.stages.propagation.sigma import TRUSTING_SHARPNESS, WARY_SHARPNESS, sigma_for
 from hopstream.training.defaults import END_TO_END, Tuning
 

@@ -7,7 +7,7 @@ import numpy as np
 from hopstream.reporting.subject import KeptRows, Subject
 from hopstream.stages.graph.build import Graph
 from hopstream.stages.propagation import margin
-from hopstream.stages.propagation.operator import rule_of
+from hopstream.stages.propagation.engine.operator import rule_of
 from hopstream.stages.sampling import SEED, sample_edges
 from hopstream.storage.csr import Window
 from hopstream.storage.rows import RowArray

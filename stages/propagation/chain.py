@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from hopstream.stages.graph.build import Graph
 from hopstream.stages.propagation import pruning
-from hopstream.stages.propagation.operator import build_operator, operator_recipe, rule_of
-from hopstream.stages.propagation.panels import ReusedArray
+from hopstream.stages.propagation.engine.operator import build_operator, operator_recipe, rule_of
+from hopstream.stages.propagation.engine.panels import ReusedArray
 from hopstream.stages.selection import Selection, selected_batches
 from hopstream.storage import durable
 from hopstream.storage.rows import RowArray
@@ -123,8 +123,8 @@ class Chain:
         return Level(0, self.first(), None)
 
     def _next(self, level: Level, last: int, rows: Selection | None) -> Level:
-        from hopstream.stages.propagation.bands import Hop
-        from hopstream.stages.propagation.hop import compute_hop
+        from hopstream.stages.propagation.engine.bands import Hop
+        from hopstream.stages.propagation.engine.hop import compute_hop
 
         source, hop = level.values, level.hop + 1
         path = self.workdir.artefact("hop", self._level_recipe(hop, last, rows)).path

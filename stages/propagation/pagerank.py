@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.kernels.interface import Rule
-from hopstream.stages.propagation.bands import Hop
-from hopstream.stages.propagation.hop import compute_hop
-from hopstream.stages.propagation.operator import Operator
+from hopstream.stages.propagation.engine.bands import Hop
+from hopstream.stages.propagation.engine.hop import compute_hop
+from hopstream.stages.propagation.engine.operator import Operator
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir

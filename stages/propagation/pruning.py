@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.propagation.operator import Operator
+from hopstream.stages.propagation.engine.operator import Operator
 from hopstream.stages.selection import Selection, selected_batches
 from hopstream.storage import durable
 from hopstream.storage.artefact import Artefact

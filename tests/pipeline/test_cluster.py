@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import hopstream
-from hopstream.stages.propagation import cluster
+from hopstream.stages.propagation.engine import cluster
 from hopstream.storage.runtime import peak_resident_bytes
 from support.jobs import propagate, same_bits, small_blocks, write_graph
 

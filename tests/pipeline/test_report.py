@@ -13,7 +13,7 @@ import hopstream
 from hopstream.reporting import charts, edges, findings, models, page
 from hopstream.reporting.hops import hop_statistics
 from hopstream.reporting.subject import find_subject
-from hopstream.stages.propagation import hop as hop_module
+from hopstream.stages.propagation.engine import hop as hop_module
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
 

@@ -7,7 +7,7 @@ import yaml
 
 import hopstream
 from hopstream import tuning_trials
-from hopstream.stages.propagation import hop as hop_module
+from hopstream.stages.propagation.engine import hop as hop_module
 from hopstream.storage.errors import DivergedError, InputError
 from support.communities import community_source
 

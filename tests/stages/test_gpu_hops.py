@@ -12,8 +12,8 @@ import pytest
 from hopstream.stages.kernels import devices, interface
 from hopstream.stages.kernels.gpu.memory import Buffers
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
-from hopstream.stages.propagation import bands
-from hopstream.stages.propagation.operator import rule_of
+from hopstream.stages.propagation.engine import bands
+from hopstream.stages.propagation.engine.operator import rule_of
 from hopstream.storage.errors import HopstreamError, InputError
 from hopstream.storage.rows import RowArray
 from support import reference

@@ -15,7 +15,7 @@ import hopstream
 from hopstream.stages.kernels import devices, interface
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import Rule
-from hopstream.stages.propagation.tiling import FEWEST_ENTRIES, HopShape, choose_gpu_tiling
+from hopstream.stages.propagation.engine.tiling import FEWEST_ENTRIES, HopShape, choose_gpu_tiling
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from support.jobs import propagate, write_graph

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hopstream
-from hopstream.stages.propagation import hop as hop_module
-from hopstream.stages.propagation import panels, pruning
+from hopstream.stages.propagation import pruning
+from hopstream.stages.propagation.engine import hop as hop_module
+from hopstream.stages.propagation.engine import panels
 from support import reference
 from support.jobs import propagate, same_bits, save, small_blocks, write_graph
 

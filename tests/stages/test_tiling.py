@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hopstream.stages.propagation.tiling import HopShape, Tiling, choose_tiling, cut_bands
+from hopstream.stages.propagation.engine.tiling import HopShape, Tiling, choose_tiling, cut_bands
 
 
 @settings(max_examples=60)

@@ -12,7 +12,7 @@ import zarr
 
 import hopstream
 from hopstream.stages.graph import layout
-from hopstream.stages.propagation import hop, tiling
+from hopstream.stages.propagation.engine import hop, tiling
 from hopstream.storage import csr, rows
 
 

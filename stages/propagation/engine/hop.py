@@ -10,9 +10,9 @@ from hopstream.stages.features import warn_if_flushed
 from hopstream.stages.kernels.cpu.kernel import load_kernel
 from hopstream.stages.kernels.devices import device_memory_for
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
-from hopstream.stages.propagation.bands import Hop, compute_bands
-from hopstream.stages.propagation.statistics import summarise_hop
-from hopstream.stages.propagation.tiling import (
+from hopstream.stages.propagation.engine.bands import Hop, compute_bands
+from hopstream.stages.propagation.engine.statistics import summarise_hop
+from hopstream.stages.propagation.engine.tiling import (
     HopShape,
     choose_gpu_tiling,
     choose_tiling,
@@ -33,7 +33,7 @@ def compute_hop(hop: Hop, runtime: Runtime) -> None:
             len(out), len(hop.source), out.shape[1], out.dtype.itemsize, csr.entries, csr.weighted, hubs
         )
         if runtime.scheduler:
-            from hopstream.stages.propagation.cluster import compute_on_cluster
+            from hopstream.stages.propagation.engine.cluster import compute_on_cluster
 
             compute_on_cluster(hop, shape, entries, runtime)
         else:

@@ -12,10 +12,15 @@ from hopstream.stages.kernels.cpu.kernel import aligned_empty
 from hopstream.stages.kernels.devices import make_kernel
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
 from hopstream.stages.parallel import Committer
-from hopstream.stages.propagation.operator import Operator
-from hopstream.stages.propagation.panels import MappedPanels, ResidentPanel, ReusedArray, read_in_parallel
-from hopstream.stages.propagation.statistics import summarise_chunk
-from hopstream.stages.propagation.tiling import Tiling
+from hopstream.stages.propagation.engine.operator import Operator
+from hopstream.stages.propagation.engine.panels import (
+    MappedPanels,
+    ResidentPanel,
+    ReusedArray,
+    read_in_parallel,
+)
+from hopstream.stages.propagation.engine.statistics import summarise_chunk
+from hopstream.stages.propagation.engine.tiling import Tiling
 from hopstream.storage.durable import Commit
 from hopstream.storage.errors import DivergedError
 from hopstream.storage.rows import RowArray

@@ -20,8 +20,14 @@ from hopstream.stages.kernels.cpu.kernel import load_kernel
 from hopstream.stages.kernels.devices import device_memory_for
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import Rule
-from hopstream.stages.propagation.bands import Hop, compute_bands
-from hopstream.stages.propagation.tiling import HopShape, Tiling, choose_gpu_tiling, choose_tiling, cut_bands
+from hopstream.stages.propagation.engine.bands import Hop, compute_bands
+from hopstream.stages.propagation.engine.tiling import (
+    HopShape,
+    Tiling,
+    choose_gpu_tiling,
+    choose_tiling,
+    cut_bands,
+)
 from hopstream.storage import durable
 from hopstream.storage.errors import BudgetError, HopstreamError, InputError
 from hopstream.storage.libraries import PROPAGATING

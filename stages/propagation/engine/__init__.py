@@ -1,0 +1,1 @@
+"""One hop, computed tile by tile within the budget."""
