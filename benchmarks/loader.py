@@ -17,10 +17,10 @@ from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB, Runtime, peak_resident_bytes, show_bytes
 from hopstream.storage.store import publish
 from hopstream.storage.workdir import Workdir
+from hopstream.training.data.store import open_store
+from hopstream.training.data.table import DiskTable, Layout
+from hopstream.training.fitting.trainer import train_store
 from hopstream.training.settings import TrainSettings
-from hopstream.training.stores import open_store
-from hopstream.training.table import DiskTable, Layout
-from hopstream.training.trainer import train_store
 
 CLASSES = 16
 BATCH = 1024
@@ -58,9 +58,9 @@ def loading_rates(store: Path, folder: Path, zarr_batches: int) -> tuple[float, 
     import torch
     import zarr
 
-    from hopstream.training.device import Uploader
-    from hopstream.training.loader import Loader
-    from hopstream.training.needs import WINDOW_BYTES
+    from hopstream.training.fitting.device import Uploader
+    from hopstream.training.fitting.loader import Loader
+    from hopstream.training.models.needs import WINDOW_BYTES
 
     hop = open_store(store).hops[0]
     layout = Layout(

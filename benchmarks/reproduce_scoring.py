@@ -17,8 +17,8 @@ from hopstream.resources import make_runtime
 from hopstream.runner import source_of
 from hopstream.stages.sources.datasets.catalogue import READERS
 from hopstream.storage.workdir import Workdir
-from hopstream.training.needs import needs_graph
-from hopstream.training.trainer import evaluate_on_validation
+from hopstream.training.fitting.trainer import evaluate_on_validation
+from hopstream.training.models.needs import needs_graph
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 Dotted = Mapping[str, Any]

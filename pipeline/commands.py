@@ -10,13 +10,13 @@ from hopstream.settings import Settings
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import STATE, Workdir
-from hopstream.training.needs import needs_graph
+from hopstream.training.data.store import locate, open_store, require_outside
+from hopstream.training.models.needs import needs_graph
 from hopstream.training.settings import TrainSettings
-from hopstream.training.stores import locate, open_store, require_outside
 
 if TYPE_CHECKING:
+    from hopstream.training.data.targets import Targets
     from hopstream.training.graph_access import GraphAccess
-    from hopstream.training.targets import Targets
 
 
 def plan_job(settings: Settings) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def store_name(store: str) -> str:
 
 
 def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str, Any]:
-    from hopstream.training.trainer import train_store
+    from hopstream.training.fitting.trainer import train_store
 
     store = locate(store)
     workdir = Workdir(settings.workdir)
@@ -46,7 +46,7 @@ def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str
 
 
 def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Runtime) -> "Targets":
-    from hopstream.training.targets import Targets
+    from hopstream.training.data.targets import Targets
 
     if settings.source.labels is None and settings.source.splits is None:
         return Targets(seed=settings.source.seed)
@@ -80,7 +80,7 @@ def predict_classes(
     runtime: Runtime,
 ) -> None:
     """Without `stores`, those that the model was trained on."""
-    from hopstream.training.prediction import how_trained, predict
+    from hopstream.training.predicting.prediction import how_trained, predict
 
     with workdir.locked():
         settings, trained_on = how_trained(workdir, model)

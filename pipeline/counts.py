@@ -8,7 +8,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes
 from hopstream.storage.labels import DEFAULT_SHARES, class_indices, known
-from hopstream.training.needs import SPARSE_BELOW
+from hopstream.training.models.needs import SPARSE_BELOW
 
 BATCH_VALUES = 1 << 17
 

@@ -34,9 +34,10 @@ from hopstream.storage.runtime import (
     held_bytes,
     planned_resident_bytes,
 )
-from hopstream.training import defaults, needs
-from hopstream.training.matrices import OwnMatrix
-from hopstream.training.stores import Store, open_store
+from hopstream.training.data.matrices import OwnMatrix
+from hopstream.training.data.store import Store, open_store
+from hopstream.training.models import hyperparameters as defaults
+from hopstream.training.models import needs
 
 INDEX_BYTES_PER_ROW = 64
 # One thread that reads a table, and the smallest table of ids.

@@ -16,8 +16,8 @@ from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Progress
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import STATE, Workdir
-from hopstream.training.saved import CHECKPOINT_FILE, check_checkpoint
-from hopstream.training.trainer import is_trained
+from hopstream.training.fitting.saved import CHECKPOINT_FILE, check_checkpoint
+from hopstream.training.fitting.trainer import is_trained
 
 
 def workdir_status(workdir: Workdir) -> dict[str, Any]:

@@ -25,8 +25,8 @@ from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore, publish
 from hopstream.storage.workdir import Workdir
-from hopstream.training.needs import label_hops_needed
-from hopstream.training.saved import label_hops_read
+from hopstream.training.fitting.saved import label_hops_read
+from hopstream.training.models.needs import label_hops_needed
 
 log = logging.getLogger("hopstream")
 

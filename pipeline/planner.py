@@ -16,9 +16,9 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.file_system import Abilities, abilities, nearest_existing
 from hopstream.storage.runtime import Runtime, too_little_memory
 from hopstream.storage.workdir import Workdir
-from hopstream.training.defaults import END_TO_END
-from hopstream.training.needs import leaner_models
-from hopstream.training.stores import is_url, locate, open_store
+from hopstream.training.data.store import is_url, locate, open_store
+from hopstream.training.models.hyperparameters import END_TO_END
+from hopstream.training.models.needs import leaner_models
 
 
 @dataclass(frozen=True)

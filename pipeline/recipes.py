@@ -16,7 +16,7 @@ from hopstream.stages.propagation.sigma import known_sigma, sigma_recipe
 from hopstream.stages.targets import targets_recipe
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.workdir import Workdir
-from hopstream.training.needs import label_hops_needed
+from hopstream.training.models.needs import label_hops_needed
 
 
 def label_hops_of(settings: Settings) -> int:

@@ -22,8 +22,8 @@ from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore, has_weights
 from hopstream.storage.workdir import Workdir
-from hopstream.training.needs import label_hops_needed, needs_graph
-from hopstream.training.trainer import is_trained, train_store
+from hopstream.training.fitting.trainer import is_trained, train_store
+from hopstream.training.models.needs import label_hops_needed, needs_graph
 
 log = logging.getLogger("hopstream")
 Result = TypeVar("Result")

@@ -18,8 +18,8 @@ from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, DivergedError, InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
-from hopstream.training.problem import RECIPE_VERSION
-from hopstream.training.stores import open_store
+from hopstream.training.data.store import open_store
+from hopstream.training.fitting.problem import RECIPE_VERSION
 from hopstream.tuning_space import Point, Trial, best_trial, next_point, search_space, searches
 from hopstream.tuning_trials import Trials, TrialWorkdir, settings_at
 

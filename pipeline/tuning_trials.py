@@ -18,9 +18,9 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
-from hopstream.training.needs import needs_graph
-from hopstream.training.problem import Problem, Sources
-from hopstream.training.trainer import evaluate_on_validation
+from hopstream.training.fitting.problem import Problem, Sources
+from hopstream.training.fitting.trainer import evaluate_on_validation
+from hopstream.training.models.needs import needs_graph
 from hopstream.tuning_space import Point, reads_hops, searches, starting_point
 
 TRIAL_PREFIX = "trial-"

@@ -13,12 +13,12 @@ from hopstream.storage.errors import HopstreamError
 from hopstream.storage.labels import known
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
-from hopstream.training import saved
-from hopstream.training.prediction import predicted_classes
-from hopstream.training.problem import Sources
+from hopstream.training.data.store import is_url
+from hopstream.training.data.targets import Labels, read_splits
+from hopstream.training.fitting import saved
+from hopstream.training.fitting.problem import Sources
+from hopstream.training.predicting.prediction import predicted_classes
 from hopstream.training.settings import TrainSettings
-from hopstream.training.stores import is_url
-from hopstream.training.targets import Labels, read_splits
 
 MOST_SCORED_ROWS = 250_000
 MOST_SCORED_VALUES = 1 << 23

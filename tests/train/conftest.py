@@ -2,8 +2,8 @@ import pytest
 
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.training.fitting.trainer import train_store
 from hopstream.training.settings import TrainSettings
-from hopstream.training.trainer import train_store
 from support.stores import communities
 
 

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from hopstream.training.exports import Predictions, export
+from hopstream.training.predicting.exports import Predictions, export
 
 
 def unescaped(cell):

@@ -5,13 +5,14 @@ import sklearn.metrics
 import torch
 from scipy.special import softmax
 
-from hopstream.training import defaults, metrics, needs
-from hopstream.training.fitting import Stopping
-from hopstream.training.inputs import Inputs
-from hopstream.training.models import build_model
-from hopstream.training.models.ppnp import Sparse, WholeGraph
+from hopstream.training.data.store import open_store
+from hopstream.training.fitting.epochs import Stopping
+from hopstream.training.models import build_model, needs
+from hopstream.training.models import hyperparameters as defaults
+from hopstream.training.models.inputs import Inputs
+from hopstream.training.models.layers.ppnp import Sparse, WholeGraph
 from hopstream.training.settings import TrainSettings
-from hopstream.training.stores import open_store
+from hopstream.training.tasks import metrics
 
 
 def built(shape, **given):

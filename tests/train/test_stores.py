@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader
 
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.training import HopDataset, Targets
-from hopstream.training.foreign import ZarrMatrix
-from hopstream.training.prediction import predict
-from hopstream.training.stores import open_store
+from hopstream.training.data.foreign import ZarrMatrix
+from hopstream.training.data.store import open_store
+from hopstream.training.predicting.prediction import predict
 
 
 def foreign_group(path, data, zarr_format=3, **layout):

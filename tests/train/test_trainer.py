@@ -10,13 +10,15 @@ import zarr
 
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.training import checkpoint, gathering, inputs, needs, table
-from hopstream.training.prediction import predict, predicted_classes
-from hopstream.training.saved import load_model
+from hopstream.training.data import gathering, table
+from hopstream.training.data.store import open_store
+from hopstream.training.data.targets import Targets
+from hopstream.training.fitting import checkpoint
+from hopstream.training.fitting.saved import load_model
+from hopstream.training.fitting.trainer import evaluate_on_validation, is_trained
+from hopstream.training.models import inputs, needs
+from hopstream.training.predicting.prediction import predict, predicted_classes
 from hopstream.training.settings import TrainSettings
-from hopstream.training.stores import open_store
-from hopstream.training.targets import Targets
-from hopstream.training.trainer import evaluate_on_validation, is_trained
 
 RLU = {
     "model": "gamlp",
@@ -119,7 +121,7 @@ def test_a_rerun_loads_no_torch_and_a_change_is_noticed(data, tmp_path, workdir,
     store = data.write(tmp_path / "s")
     train(store, epochs=2, hidden=None, lr=None)
     script = (
-        "import sys, pathlib; from hopstream.training.trainer import *;"
+        "import sys, pathlib; from hopstream.training.fitting.trainer import *;"
         "train_store(sys.argv[1], TrainSettings(epochs=2), Workdir(Path(sys.argv[2])), Runtime(1));"
         "assert 'torch' not in sys.modules"
     )

@@ -2,11 +2,11 @@
 
 from torch import nn
 
-from hopstream.training.defaults import END_TO_END, Tuning
-from hopstream.training.models.gamlp import GAMLP
-from hopstream.training.models.heads import MLP, SIGN, GBPHead
-from hopstream.training.models.ppnp import PPNP
-from hopstream.training.needs import Shape
+from hopstream.training.models.hyperparameters import END_TO_END, Tuning
+from hopstream.training.models.layers.gamlp import GAMLP
+from hopstream.training.models.layers.heads import MLP, SIGN, GBPHead
+from hopstream.training.models.layers.ppnp import PPNP
+from hopstream.training.models.needs import Shape
 from hopstream.training.settings import TrainSettings
 
 

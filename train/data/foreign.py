@@ -18,9 +18,9 @@ from hopstream.storage.codecs import require_plain_codecs
 from hopstream.storage.errors import HopstreamError, InputError
 from hopstream.storage.splits import SPLIT_WORDS
 from hopstream.storage.store import SPLITS, require_intact
-from hopstream.training.matrices import Matrix
-from hopstream.training.remote import open_remote
-from hopstream.training.stores import SPLIT_COLUMN, Store, is_url
+from hopstream.training.data.matrices import Matrix
+from hopstream.training.data.remote import open_remote
+from hopstream.training.data.store import SPLIT_COLUMN, Store, is_url
 
 log = logging.getLogger("hopstream")
 

@@ -10,14 +10,14 @@ from torch import nn
 
 from hopstream.storage.errors import DivergedError
 from hopstream.storage.runtime import Advance
-from hopstream.training import metrics
-from hopstream.training.checkpoint import Checkpoint
-from hopstream.training.defaults import END_TO_END, Tuning
-from hopstream.training.device import autocast, half_type, random_state, set_random_state
-from hopstream.training.loader import Feed
-from hopstream.training.models.ppnp import PPNP
-from hopstream.training.objective import Objective
+from hopstream.training.fitting.checkpoint import Checkpoint
+from hopstream.training.fitting.device import autocast, half_type, random_state, set_random_state
+from hopstream.training.fitting.loader import Feed
+from hopstream.training.fitting.objective import Objective
+from hopstream.training.models.hyperparameters import END_TO_END, Tuning
+from hopstream.training.models.layers.ppnp import PPNP
 from hopstream.training.settings import TrainSettings
+from hopstream.training.tasks import metrics
 
 
 @dataclass

@@ -17,9 +17,9 @@ from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime, show_bytes
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
-from hopstream.training.gathering import Draft
-from hopstream.training.inputs import pieces
-from hopstream.training.matrices import Matrix
+from hopstream.training.data.gathering import Draft
+from hopstream.training.data.matrices import Matrix
+from hopstream.training.models.inputs import pieces
 
 BLOCKS_IN_WINDOW = 32
 CACHE_FORMAT = 1

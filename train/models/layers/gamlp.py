@@ -8,9 +8,9 @@ perceptron of all the hops (JK). A perceptron of the propagated training labels 
 import torch
 from torch import Tensor, nn
 
-from hopstream.training.defaults import Tuning
-from hopstream.training.models.heads import MLP, layer_sizes, norm
-from hopstream.training.needs import Shape
+from hopstream.training.models.hyperparameters import Tuning
+from hopstream.training.models.layers.heads import MLP, layer_sizes, norm
+from hopstream.training.models.needs import Shape
 from hopstream.training.settings import TrainSettings
 
 LABEL_LAYERS = 4

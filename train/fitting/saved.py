@@ -13,9 +13,9 @@ from hopstream.storage import durable
 from hopstream.storage.artefact import MANIFEST, Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.workdir import Workdir
-from hopstream.training.defaults import Tuning
-from hopstream.training.needs import Shape
-from hopstream.training.scaling import Scaling
+from hopstream.training.data.scaling import Scaling
+from hopstream.training.models.hyperparameters import Tuning
+from hopstream.training.models.needs import Shape
 from hopstream.training.settings import TrainSettings
 
 FORMAT = 1

@@ -11,15 +11,21 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
-from hopstream.training.defaults import END_TO_END
+from hopstream.training.data.matrices import Matrix, OwnMatrix, RowFunction
+from hopstream.training.data.store import Store
+from hopstream.training.data.targets import Labels, read_splits
+from hopstream.training.fitting.inference import (
+    Scorer,
+    computed_array,
+    label_seeds,
+    restore_model,
+    smoothed_logits,
+)
+from hopstream.training.fitting.saved import Trained
+from hopstream.training.fitting.whole_graph import load_whole_graph
 from hopstream.training.graph_access import GraphAccess
-from hopstream.training.inference import Scorer, computed_array, label_seeds, restore_model, smoothed_logits
-from hopstream.training.inputs import Inputs
-from hopstream.training.matrices import Matrix, OwnMatrix, RowFunction
-from hopstream.training.saved import Trained
-from hopstream.training.stores import Store
-from hopstream.training.targets import Labels, read_splits
-from hopstream.training.whole_graph import load_whole_graph
+from hopstream.training.models.hyperparameters import END_TO_END
+from hopstream.training.models.inputs import Inputs
 
 log = logging.getLogger("hopstream")
 

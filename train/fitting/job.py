@@ -11,22 +11,22 @@ import torch
 
 from hopstream.storage.runtime import Advance, Runtime
 from hopstream.storage.workdir import Workdir
-from hopstream.training import metrics, needs
-from hopstream.training.checkpoint import Checkpoint
-from hopstream.training.defaults import END_TO_END
-from hopstream.training.device import Uploader
-from hopstream.training.fitting import Fit
-from hopstream.training.inference import Scorer, computed_array, label_seeds, smoothed_logits
-from hopstream.training.inputs import pieces
-from hopstream.training.loader import Feed, Loader
-from hopstream.training.matrices import Matrix, OwnMatrix
-from hopstream.training.models import build_model
-from hopstream.training.objective import Objective
-from hopstream.training.problem import Problem
-from hopstream.training.saved import Design
-from hopstream.training.scaling import standardising
-from hopstream.training.table import DiskTable, Layout, MemoryTable, Table
-from hopstream.training.whole_graph import WholeGraphFeed, load_whole_graph, unit_sum_scaling
+from hopstream.training.data.matrices import Matrix, OwnMatrix
+from hopstream.training.data.scaling import standardising
+from hopstream.training.data.table import DiskTable, Layout, MemoryTable, Table
+from hopstream.training.fitting.checkpoint import Checkpoint
+from hopstream.training.fitting.device import Uploader
+from hopstream.training.fitting.epochs import Fit
+from hopstream.training.fitting.inference import Scorer, computed_array, label_seeds, smoothed_logits
+from hopstream.training.fitting.loader import Feed, Loader
+from hopstream.training.fitting.objective import Objective
+from hopstream.training.fitting.problem import Problem
+from hopstream.training.fitting.saved import Design
+from hopstream.training.fitting.whole_graph import WholeGraphFeed, load_whole_graph, unit_sum_scaling
+from hopstream.training.models import build_model, needs
+from hopstream.training.models.hyperparameters import END_TO_END
+from hopstream.training.models.inputs import pieces
+from hopstream.training.tasks import metrics
 
 log = logging.getLogger("hopstream")
 

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding_bag
 
-from hopstream.training.defaults import Tuning
-from hopstream.training.models.heads import layer_sizes
-from hopstream.training.needs import Shape
+from hopstream.training.models.hyperparameters import Tuning
+from hopstream.training.models.layers.heads import layer_sizes
+from hopstream.training.models.needs import Shape
 from hopstream.training.settings import TrainSettings
 
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.training import defaults
-from hopstream.training.matrices import Matrix
-from hopstream.training.needs import PIECE_BYTES, PIECE_COPIES
+from hopstream.training.data.matrices import Matrix
+from hopstream.training.data.store import Store, require_same_rows
+from hopstream.training.models import hyperparameters as defaults
+from hopstream.training.models.needs import PIECE_BYTES, PIECE_COPIES
 from hopstream.training.settings import TrainSettings
-from hopstream.training.stores import Store, require_same_rows
 
 MOST_PIECE_BYTES = 256 << 20
 

@@ -13,8 +13,8 @@ from hopstream.storage.artefact import MANIFEST, require_checksum
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.rows import METADATA, RowArray
 from hopstream.storage.store import FORMAT
-from hopstream.training.matrices import OwnMatrix
-from hopstream.training.stores import Store, from_members, unfinished
+from hopstream.training.data.matrices import OwnMatrix
+from hopstream.training.data.store import Store, from_members, unfinished
 
 
 def open_remote(location: str, description: Any) -> Store:

@@ -11,10 +11,10 @@ from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.store import SPLITS, HopStore
 from hopstream.storage.workdir import STATE, Workdir
-from hopstream.training.matrices import Matrix, OwnMatrix, spans
+from hopstream.training.data.matrices import Matrix, OwnMatrix, spans
 
 if TYPE_CHECKING:
-    from hopstream.training.foreign import ZarrMatrix
+    from hopstream.training.data.foreign import ZarrMatrix
 
 # In `Store.splits`, one array that names each row's split.
 SPLIT_COLUMN = "column"
@@ -84,7 +84,7 @@ def open_store(store: str | Path, arrays: Iterable[str] = (), hop_axis: int | No
             return _open_own(path)
         if (path / STATE).is_file():
             raise InputError(f"{path} is a workdir. Give its store, {Workdir(path).store_path}.")
-    from hopstream.training.foreign import open_foreign
+    from hopstream.training.data.foreign import open_foreign
 
     return open_foreign(location, list(arrays), hop_axis)
 

@@ -15,15 +15,15 @@ from hopstream.storage import durable
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
-from hopstream.training.device import Uploader
+from hopstream.training.data.matrices import Matrix, OwnMatrix, RowFunction, spans
+from hopstream.training.fitting.device import Uploader
+from hopstream.training.fitting.saved import Design
 from hopstream.training.graph_access import GraphAccess
-from hopstream.training.inputs import Inputs, piece_rows
-from hopstream.training.matrices import Matrix, OwnMatrix, RowFunction, spans
 from hopstream.training.models import build_model
-from hopstream.training.models.gamlp import GAMLP
-from hopstream.training.models.heads import SIGN
-from hopstream.training.needs import SCORING_ROWS
-from hopstream.training.saved import Design
+from hopstream.training.models.inputs import Inputs, piece_rows
+from hopstream.training.models.layers.gamlp import GAMLP
+from hopstream.training.models.layers.heads import SIGN
+from hopstream.training.models.needs import SCORING_ROWS
 
 
 def restore_model(design: Design, weights: Mapping[str, Any], device: torch.device) -> nn.Module:

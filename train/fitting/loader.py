@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 import torch
 
-from hopstream.training.device import Uploader
-from hopstream.training.needs import SCORING_ROWS
-from hopstream.training.table import Layout, Span, Table
+from hopstream.training.data.table import Layout, Span, Table
+from hopstream.training.fitting.device import Uploader
+from hopstream.training.models.needs import SCORING_ROWS
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

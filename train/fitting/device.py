@@ -10,7 +10,7 @@ import torch
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
-from hopstream.training.scaling import Scaling
+from hopstream.training.data.scaling import Scaling
 
 log = logging.getLogger("hopstream")
 

@@ -7,15 +7,15 @@ import scipy.sparse
 import torch
 
 from hopstream.storage.runtime import Runtime, too_little_memory
-from hopstream.training import needs
-from hopstream.training.defaults import Tuning
+from hopstream.training.data.scaling import Scaling, standardising
+from hopstream.training.data.table import Layout
+from hopstream.training.fitting.loader import Batch
 from hopstream.training.graph_access import GraphAccess
-from hopstream.training.inputs import Inputs, pieces
-from hopstream.training.loader import Batch
-from hopstream.training.models.ppnp import Sparse, WholeGraph
-from hopstream.training.scaling import Scaling, standardising
+from hopstream.training.models import needs
+from hopstream.training.models.hyperparameters import Tuning
+from hopstream.training.models.inputs import Inputs, pieces
+from hopstream.training.models.layers.ppnp import Sparse, WholeGraph
 from hopstream.training.settings import TrainSettings
-from hopstream.training.table import Layout
 
 
 def unit_sum_scaling(inputs: Inputs, train: np.ndarray) -> Scaling:

@@ -6,11 +6,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from hopstream.storage.errors import InputError
-from hopstream.training import defaults
-from hopstream.training.loader import Batch
-from hopstream.training.needs import Shape
+from hopstream.training.data.table import Layout
+from hopstream.training.fitting.loader import Batch
+from hopstream.training.models import hyperparameters as defaults
+from hopstream.training.models.needs import Shape
 from hopstream.training.settings import TrainSettings
-from hopstream.training.table import Layout
 
 
 class Objective:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.training.needs import RANKING_METRICS
+from hopstream.training.models.needs import RANKING_METRICS
 
 OGB_METRICS = {"acc": "accuracy", "rocauc": "roc_auc"}
 

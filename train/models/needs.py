@@ -5,8 +5,8 @@ from itertools import pairwise
 
 from hopstream.storage.libraries import EVALUATOR, PROPAGATING, Libraries, torch_libraries
 from hopstream.storage.runtime import MIB
-from hopstream.training import defaults
-from hopstream.training.defaults import END_TO_END, HOP_BY_HOP, Tuning
+from hopstream.training.models import hyperparameters as defaults
+from hopstream.training.models.hyperparameters import END_TO_END, HOP_BY_HOP, Tuning
 from hopstream.training.settings import TrainSettings
 
 # What torch's first step sets up, and the stack and matrix buffers of each of its threads.

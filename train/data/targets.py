@@ -14,8 +14,8 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.labels import class_indices, stratified_roles
 from hopstream.storage.splits import is_numeric_mask, roles_of_words
 from hopstream.storage.store import SPLITS
-from hopstream.training.matrices import Matrix, MemoryMatrix, spans
-from hopstream.training.stores import SPLIT_COLUMN, Store
+from hopstream.training.data.matrices import Matrix, MemoryMatrix, spans
+from hopstream.training.data.store import SPLIT_COLUMN, Store
 
 log = logging.getLogger("hopstream")
 

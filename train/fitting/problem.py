@@ -9,14 +9,15 @@ import numpy as np
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import known
 from hopstream.storage.runtime import Runtime
-from hopstream.training import defaults, needs
+from hopstream.training.data.matrices import Matrix
+from hopstream.training.data.store import Store, open_store
+from hopstream.training.data.targets import Labels, Targets, read_splits, replaces_any, targets_identity
 from hopstream.training.graph_access import GraphAccess
-from hopstream.training.inputs import Inputs
-from hopstream.training.matrices import Matrix
-from hopstream.training.metrics import OGB_METRICS
+from hopstream.training.models import hyperparameters as defaults
+from hopstream.training.models import needs
+from hopstream.training.models.inputs import Inputs
 from hopstream.training.settings import Metric, TrainSettings
-from hopstream.training.stores import Store, open_store
-from hopstream.training.targets import Labels, Targets, read_splits, replaces_any, targets_identity
+from hopstream.training.tasks.metrics import OGB_METRICS
 
 log = logging.getLogger("hopstream")
 

@@ -12,12 +12,13 @@ from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
-from hopstream.training import metrics, saved
+from hopstream.training.data.targets import Labels, Targets, replaces_any
+from hopstream.training.fitting import saved
+from hopstream.training.fitting.problem import Problem, Sources
+from hopstream.training.fitting.provenance import store_record
 from hopstream.training.graph_access import GraphAccess
-from hopstream.training.problem import Problem, Sources
-from hopstream.training.provenance import store_record
 from hopstream.training.settings import TrainSettings
-from hopstream.training.targets import Labels, Targets, replaces_any
+from hopstream.training.tasks import metrics
 
 log = logging.getLogger("hopstream")
 
@@ -76,9 +77,9 @@ def evaluate_on_validation(
     """The scores that `train_store` would give, saving nothing. `test` is None unless `on_test`."""
     problem = Problem(Sources(store, settings, targets), graph, on_test)
     problem.spare_memory(runtime)  # refuses before torch is loaded
-    from hopstream.training.checkpoint import Checkpoint
-    from hopstream.training.device import torch_session
-    from hopstream.training.job import Job
+    from hopstream.training.fitting.checkpoint import Checkpoint
+    from hopstream.training.fitting.device import torch_session
+    from hopstream.training.fitting.job import Job
 
     with torch_session(runtime) as device:
         job, checkpoint = Job(problem, workdir, runtime, device), Checkpoint(None)
@@ -89,9 +90,9 @@ def evaluate_on_validation(
 
 def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: Runtime) -> dict[str, Any]:
     problem.spare_memory(runtime)  # refuses before torch is loaded
-    from hopstream.training.checkpoint import Checkpoint
-    from hopstream.training.device import torch_session
-    from hopstream.training.job import Job
+    from hopstream.training.fitting.checkpoint import Checkpoint
+    from hopstream.training.fitting.device import torch_session
+    from hopstream.training.fitting.job import Job
 
     folder = workdir.artefact(f"checkpoint-{problem.settings.model}", recipe).path
     with torch_session(runtime) as device:

@@ -5,8 +5,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from hopstream.training.defaults import Tuning
-from hopstream.training.needs import Shape
+from hopstream.training.models.hyperparameters import Tuning
+from hopstream.training.models.needs import Shape
 
 
 def layer_sizes(inputs: int, hidden: int, outputs: int, layers: int) -> list[tuple[int, int]]:

@@ -11,7 +11,7 @@ import torch
 
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError
-from hopstream.training.saved import check_checkpoint
+from hopstream.training.fitting.saved import check_checkpoint
 
 log = logging.getLogger("hopstream")
 

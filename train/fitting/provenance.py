@@ -8,11 +8,11 @@ from typing import Any
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.store import HopStore, has_weights
-from hopstream.training import needs
-from hopstream.training.inputs import Inputs
-from hopstream.training.problem import how_made
-from hopstream.training.saved import Trained
-from hopstream.training.stores import Store
+from hopstream.training.data.store import Store
+from hopstream.training.fitting.problem import how_made
+from hopstream.training.fitting.saved import Trained
+from hopstream.training.models import needs
+from hopstream.training.models.inputs import Inputs
 
 log = logging.getLogger("hopstream")
 

@@ -10,15 +10,17 @@ import numpy as np
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
-from hopstream.training import exports, needs, saved
-from hopstream.training.defaults import END_TO_END
+from hopstream.training.data.matrices import RowFunction, spans
+from hopstream.training.data.store import Store, locate, open_store, require_outside
+from hopstream.training.fitting import saved
+from hopstream.training.fitting.problem import require_graph
+from hopstream.training.fitting.provenance import require_current, require_made_alike
 from hopstream.training.graph_access import GraphAccess
-from hopstream.training.inputs import Inputs, piece_rows
-from hopstream.training.matrices import RowFunction, spans
-from hopstream.training.problem import require_graph
-from hopstream.training.provenance import require_current, require_made_alike
+from hopstream.training.models import needs
+from hopstream.training.models.hyperparameters import END_TO_END
+from hopstream.training.models.inputs import Inputs, piece_rows
+from hopstream.training.predicting import exports
 from hopstream.training.settings import TrainSettings
-from hopstream.training.stores import Store, locate, open_store, require_outside
 
 # A batch of results on its way into a file, and the library that writes it.
 WRITING_BYTES = 64 << 20
@@ -136,8 +138,8 @@ def _classifier(
     )
     libraries = needs.libraries(design.settings, evaluator=False)
     runtime.working_memory("predicting", working + inputs.reader_memory + WRITING_BYTES, libraries)
-    from hopstream.training.device import torch_session
-    from hopstream.training.replay import Replay
+    from hopstream.training.fitting.device import torch_session
+    from hopstream.training.predicting.replay import Replay
 
     with torch_session(runtime) as device:
         yield Replay(trained, stores[0], inputs, graph, workdir, runtime, device).functions()

@@ -1,0 +1,1 @@
+"""Stores, labels and splits, read a few rows at a time."""

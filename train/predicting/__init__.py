@@ -1,0 +1,1 @@
+"""Scoring a store with a saved model."""
