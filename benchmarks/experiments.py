@@ -16,9 +16,9 @@ import numpy as np
 from benchmarks.experiments_plots import Curves, draw
 from benchmarks.reproduce_scoring import Scorer, add_arguments, markdown_table, mean_and_std, open_scorer
 from benchmarks.reproduce_search import PLAIN, Axes, Search, published_sgc, published_sgc_npa
-from hopstream.config import load_settings
-from hopstream.resources import make_runtime
-from hopstream.runner import source_of
+from hopstream.config.loading import load_settings
+from hopstream.execution.resources import make_runtime
+from hopstream.execution.runner import source_of
 from hopstream.storage.workdir import Workdir
 
 GRAPHS = ("cora", "citeseer")

@@ -15,7 +15,7 @@ import yaml
 
 from benchmarks.reproduce_scoring import Scorer, add_arguments, markdown_table, mean_and_std, open_scorer
 from benchmarks.reproduce_search import CHOSEN
-from hopstream.config import PRESETS
+from hopstream.config.loading import PRESETS
 from hopstream.stages.propagation.sigma import RULE_VERSION
 
 # Plain and with NPA, as the NPA paper lists them.

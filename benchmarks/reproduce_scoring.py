@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hopstream.config import load_settings
-from hopstream.job import Job
-from hopstream.lent_graph import LentGraph
-from hopstream.resources import make_runtime
-from hopstream.runner import source_of
+from hopstream.config.loading import load_settings
+from hopstream.execution.resources import make_runtime
+from hopstream.execution.runner import source_of
 from hopstream.stages.sources.datasets.catalogue import READERS
+from hopstream.steps.job import Job
+from hopstream.steps.store_graph import LentGraph
 from hopstream.storage.workdir import Workdir
 from hopstream.training.fitting.trainer import evaluate_on_validation
 from hopstream.training.models.needs import needs_graph

@@ -11,8 +11,8 @@ from hopstream.storage.errors import DamageError, HopstreamError, InputError
 
 if TYPE_CHECKING:
     from hopstream.api import Result, clean, plan, predict, report, run, status, train, tune, verify
-    from hopstream.transform import SIGN
-    from hopstream.views import open_hop, open_xarray
+    from hopstream.interop.transform import SIGN
+    from hopstream.interop.views import open_hop, open_xarray
 
 __all__ = [
     "SIGN",
@@ -32,7 +32,7 @@ __all__ = [
     "tune",
     "verify",
 ]
-_HOMES = {"SIGN": "transform", "open_hop": "views", "open_xarray": "views"}
+_HOMES = {"SIGN": "interop.transform", "open_hop": "interop.views", "open_xarray": "interop.views"}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack, get_args
 
-from hopstream import commands, inspection
-from hopstream.config import load_settings
-from hopstream.display import progress_bar, showing_messages
-from hopstream.in_memory import Arrays
-from hopstream.resources import make_runtime
-from hopstream.runner import run_job
-from hopstream.settings import Settings
+from hopstream import commands
+from hopstream.config.in_memory import Arrays
+from hopstream.config.loading import load_settings
+from hopstream.config.settings import Settings
+from hopstream.execution import inspection
+from hopstream.execution.display import progress_bar, showing_messages
+from hopstream.execution.resources import make_runtime
+from hopstream.execution.runner import run_job
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime, no_progress
 from hopstream.storage.workdir import Workdir
@@ -118,7 +119,7 @@ def predict(
 
 def tune(config: Location | None = None, *, progress: bool = True, **settings: Unpack[Overrides]) -> Path:
     """Search settings on validation data. Returns the config file of the best."""
-    from hopstream.tuning import tune_job
+    from hopstream.tuning.search import tune_job
 
     with _prepared(config, settings, progress) as (resolved, runtime):
         return tune_job(resolved, runtime)

@@ -12,7 +12,7 @@ from hopstream.failures import check_address_space, explained
 from hopstream.storage.errors import HopstreamError, InputError
 
 if TYPE_CHECKING:
-    from hopstream.settings import Settings
+    from hopstream.config.settings import Settings
 
 app = typer.Typer(
     help="Multi-hop node features for graphs larger than memory, and classifiers trained on them.",
@@ -38,14 +38,14 @@ class Until(StrEnum):
 
 
 def _settings(arguments: list[str] | None, name: str | None = None) -> "Settings":
-    from hopstream.config import load_settings, split_arguments
+    from hopstream.config.loading import load_settings, split_arguments
 
     return load_settings(*split_arguments(arguments or []), name=name)
 
 
 @app.callback()
 def _show_messages(context: typer.Context) -> None:
-    from hopstream.display import showing_messages
+    from hopstream.execution.display import showing_messages
 
     context.with_resource(showing_messages())
 
@@ -56,9 +56,9 @@ def run(
     until: Annotated[Until, typer.Option(help="Stop after this stage.")] = Until.train,
 ) -> None:
     """Do what is out of date, resuming an interrupted run."""
-    from hopstream.display import print_metrics, progress_bar
-    from hopstream.resources import make_runtime
-    from hopstream.runner import run_job
+    from hopstream.execution.display import print_metrics, progress_bar
+    from hopstream.execution.resources import make_runtime
+    from hopstream.execution.runner import run_job
 
     settings = _settings(arguments)
     if metrics := run_job(settings, make_runtime(settings.resources, progress_bar), until.value):
@@ -69,7 +69,7 @@ def run(
 def plan(arguments: Arguments = None, as_json: AsJson = False) -> None:
     """Show each stage's memory, disk, reads and rough time."""
     from hopstream.commands import plan_job
-    from hopstream.display import print_plan
+    from hopstream.execution.display import print_plan
 
     figures = plan_job(_settings(arguments))
     print(json.dumps(figures, indent=2)) if as_json else print_plan(figures)
@@ -78,8 +78,8 @@ def plan(arguments: Arguments = None, as_json: AsJson = False) -> None:
 @app.command()
 def status(workdir: Path, as_json: AsJson = False) -> None:
     """Show what is finished, running or out of date."""
-    from hopstream.display import print_status
-    from hopstream.inspection import workdir_status
+    from hopstream.execution.display import print_status
+    from hopstream.execution.inspection import workdir_status
     from hopstream.storage.workdir import Workdir
 
     found = workdir_status(Workdir.existing(workdir))
@@ -89,8 +89,8 @@ def status(workdir: Path, as_json: AsJson = False) -> None:
 @app.command()
 def verify(path: Annotated[Path, typer.Argument(metavar="WORKDIR|STORE")]) -> None:
     """Check every checksum. The next run redoes what is damaged."""
-    from hopstream.display import progress_bar
-    from hopstream.inspection import find_damage
+    from hopstream.execution.display import progress_bar
+    from hopstream.execution.inspection import find_damage
 
     if damage := find_damage(path, progress_bar):
         listing = "".join(f"\n  {error.path} {error.problem}" for error in damage)
@@ -104,7 +104,7 @@ def verify(path: Annotated[Path, typer.Argument(metavar="WORKDIR|STORE")]) -> No
 @app.command()
 def clean(workdir: Path) -> None:
     """Remove scratch and cache, never results."""
-    from hopstream.inspection import clean_workdir
+    from hopstream.execution.inspection import clean_workdir
     from hopstream.storage.runtime import show_bytes
     from hopstream.storage.workdir import Workdir
 
@@ -115,8 +115,8 @@ def clean(workdir: Path) -> None:
 def train(store: str, arguments: Arguments = None) -> None:
     """Train on any Zarr hop store."""
     from hopstream.commands import store_name, train_on_store
-    from hopstream.display import print_metrics, progress_bar
-    from hopstream.resources import make_runtime
+    from hopstream.execution.display import print_metrics, progress_bar
+    from hopstream.execution.resources import make_runtime
 
     settings = _settings(arguments, store_name(store))
     print_metrics(train_on_store(store, settings, make_runtime(settings.resources, progress_bar)))
@@ -136,8 +136,8 @@ def predict(
 ) -> None:
     """Write classes and probabilities by your own node ids."""
     from hopstream.commands import predict_classes
-    from hopstream.display import progress_bar
-    from hopstream.resources import make_runtime
+    from hopstream.execution.display import progress_bar
+    from hopstream.execution.resources import make_runtime
     from hopstream.storage.workdir import Workdir
 
     if other := next((word for word in resources or () if not word.startswith("resources")), None):
@@ -149,9 +149,9 @@ def predict(
 @app.command()
 def tune(arguments: Arguments = None) -> None:
     """Search settings on validation data, and write a config to run."""
-    from hopstream.display import progress_bar
-    from hopstream.resources import make_runtime
-    from hopstream.tuning import tune_job
+    from hopstream.execution.display import progress_bar
+    from hopstream.execution.resources import make_runtime
+    from hopstream.tuning.search import tune_job
 
     settings = _settings(arguments)
     print(tune_job(settings, make_runtime(settings.resources, progress_bar)))

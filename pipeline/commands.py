@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hopstream.resources import make_runtime
-from hopstream.runner import make_plan, source_of
-from hopstream.settings import Settings
+from hopstream.config.settings import Settings
+from hopstream.execution.resources import make_runtime
+from hopstream.execution.runner import make_plan, source_of
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import STATE, Workdir
@@ -66,7 +66,7 @@ def lend_graph(
     home = Workdir(Path(store).parent)
     if not needs_graph(settings) or not (home.path / STATE).is_file() or not HopStore.is_ours(Path(store)):
         return None
-    from hopstream.lent_graph import LentGraph
+    from hopstream.steps.store_graph import LentGraph
 
     return LentGraph(HopStore(Path(store)), home, workdir, runtime)
 

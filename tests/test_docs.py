@@ -26,8 +26,8 @@ import typer.main
 
 import hopstream
 from hopstream import cli
-from hopstream.config import all_fields, load_settings, split_arguments
-from hopstream.settings import Settings
+from hopstream.config.loading import all_fields, load_settings, split_arguments
+from hopstream.config.settings import Settings
 from support import settings_page
 from support.jobs import write_graph
 from support.pages import PAGES, ROOT, anchors, blocks, links, prose

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from hopstream.display import show_seconds
+from hopstream.execution.display import show_seconds
 from hopstream.storage.runtime import show_bytes
 
 # Measured and planned names of each figure.

@@ -13,15 +13,15 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from hopstream.config import load_settings
-from hopstream.inspection import workdir_status
+from hopstream.config.loading import load_settings
+from hopstream.config.settings import ResourceSettings
+from hopstream.execution.inspection import workdir_status
+from hopstream.execution.resources import make_runtime
 from hopstream.reporting import charts, findings, models
 from hopstream.reporting.costs import stage_costs
 from hopstream.reporting.edges import study_edges
 from hopstream.reporting.hops import hop_statistics
 from hopstream.reporting.subject import Subject, UnavailableError, find_subject
-from hopstream.resources import make_runtime
-from hopstream.settings import ResourceSettings
 from hopstream.storage import durable
 from hopstream.storage.errors import HopstreamError
 from hopstream.storage.runtime import show_bytes

@@ -13,7 +13,7 @@ sys.path.append(str(Path(__file__).parents[2]))  # the benchmarks are not instal
 from benchmarks import experiments, reproduce
 from benchmarks.reproduce_scoring import Scorer
 from benchmarks.reproduce_search import CHOSEN
-from hopstream.config import load_settings
+from hopstream.config.loading import load_settings
 
 
 @pytest.mark.parametrize("graph", reproduce.GRAPHS)

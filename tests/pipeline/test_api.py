@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse
 
 import hopstream
-from hopstream.lent_graph import LentGraph
+from hopstream.steps.store_graph import LentGraph
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from hopstream.config import as_overrides, load_settings, preset_names, split_arguments
+from hopstream.config.loading import as_overrides, load_settings, preset_names, split_arguments
 from hopstream.storage.errors import InputError
 
 

@@ -10,7 +10,7 @@ import pytest
 import zarr
 
 import hopstream
-from hopstream.config import load_settings
+from hopstream.config.loading import load_settings
 from hopstream.storage.errors import InputError
 from support.http_server import serving
 from support.ogb_archive import flipped, generated_graph, members, write_archive, zipped

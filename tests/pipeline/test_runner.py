@@ -10,7 +10,7 @@ import pytest
 import zarr
 
 import hopstream
-from hopstream import planner
+from hopstream.execution import planner
 from hopstream.storage.workdir import Workdir
 from support.jobs import (
     arguments,

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 import hopstream
-from hopstream import tuning_trials
 from hopstream.stages.propagation.engine import hop as hop_module
 from hopstream.storage.errors import DivergedError, InputError
+from hopstream.tuning import trials as tuning_trials
 from support.communities import community_source
 
 

@@ -9,7 +9,7 @@ import stat
 import pytest
 
 import hopstream
-from hopstream.meter import folder_bytes
+from hopstream.execution.meter import folder_bytes
 from hopstream.stages.sources.datasets.download import download
 from hopstream.storage import durable, locking
 from hopstream.storage.runtime import Runtime

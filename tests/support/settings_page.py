@@ -8,7 +8,7 @@ from typing import Annotated, Literal, get_args, get_origin
 from pydantic import BaseModel, ByteSize
 from pydantic.fields import FieldInfo
 
-from hopstream.config import all_fields
+from hopstream.config.loading import all_fields
 from hopstream.stages.source_settings import FileSettings, NodeFile
 
 COMMAND = "python tests/support/settings_page.py"

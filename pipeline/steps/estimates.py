@@ -9,9 +9,7 @@ from functools import partial
 import numpy as np
 import psutil
 
-from hopstream.counts import sparse_values
-from hopstream.recipes import derives_sigma, label_hops_of
-from hopstream.settings import Settings
+from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset, Sizes
 from hopstream.stages.features import chunk_memory
 from hopstream.stages.graph.layout import SortLayout
@@ -23,6 +21,8 @@ from hopstream.stages.propagation.labels import SLAB_COLUMNS
 from hopstream.stages.propagation.pruning import pruned_bytes, pruning_memory
 from hopstream.stages.propagation.sigma import sigma_memory
 from hopstream.stages.targets import targets_memory
+from hopstream.steps.counts import sparse_values
+from hopstream.steps.recipes import derives_sigma, label_hops_of
 from hopstream.storage.errors import InputError
 from hopstream.storage.libraries import PROPAGATING, SORTING, Libraries, torch_libraries
 from hopstream.storage.rows import MAX_CHUNK_ROWS

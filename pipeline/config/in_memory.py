@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse
 import xxhash
 
-from hopstream.config import as_overrides, load_settings
-from hopstream.settings import Settings
+from hopstream.config.loading import as_overrides, load_settings
+from hopstream.config.settings import Settings
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir

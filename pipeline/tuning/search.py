@@ -7,12 +7,12 @@ from typing import Any
 
 import yaml
 
-from hopstream.config import as_overrides
-from hopstream.recipes import Recipes
-from hopstream.runner import make_plan, repairing, source_of
-from hopstream.settings import Settings
+from hopstream.config.loading import as_overrides
+from hopstream.config.settings import Settings
+from hopstream.execution.runner import make_plan, repairing, source_of
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.kernels.devices import require_device
+from hopstream.steps.recipes import Recipes
 from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, DivergedError, InputError
@@ -20,8 +20,8 @@ from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.store import open_store
 from hopstream.training.fitting.problem import RECIPE_VERSION
-from hopstream.tuning_space import Point, Trial, best_trial, next_point, search_space, searches
-from hopstream.tuning_trials import Trials, TrialWorkdir, settings_at
+from hopstream.tuning.space import Point, Trial, best_trial, next_point, search_space, searches
+from hopstream.tuning.trials import Trials, TrialWorkdir, settings_at
 
 log = logging.getLogger("hopstream")
 

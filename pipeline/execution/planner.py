@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hopstream.estimates import Stage
-from hopstream.meter import folder_bytes
-from hopstream.settings import Settings
+from hopstream.config.settings import Settings
+from hopstream.execution.meter import folder_bytes
 from hopstream.stages.dataset import Sizes
 from hopstream.stages.kernels.devices import require_device
+from hopstream.steps.estimates import Stage
 from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import InputError
 from hopstream.storage.file_system import Abilities, abilities, nearest_existing

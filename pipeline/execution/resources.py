@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from hopstream.config.settings import ResourceSettings
 from hopstream.failures import address_space_limit
-from hopstream.settings import ResourceSettings
 from hopstream.storage.runtime import MIB, Progress, Runtime, no_progress, resident_bytes
 
 # The rest is left to the page cache, which reading ahead and writing need, and to other programs.

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.meter import Meter
-from hopstream.recipes import Recipes, derives_sigma, describe_change, label_hops_of
-from hopstream.settings import Settings
+from hopstream.config.settings import Settings
+from hopstream.execution.meter import Meter
 from hopstream.stages.dataset import Dataset
 from hopstream.stages.features import store_features
 from hopstream.stages.graph.build import Graph, build_graph
@@ -20,6 +19,7 @@ from hopstream.stages.propagation.chain import Chain
 from hopstream.stages.propagation.labels import LabelPropagation, label_hop_recipe, training_seeds
 from hopstream.stages.propagation.sigma import derive_sigma, sigma_memory
 from hopstream.stages.targets import read_targets
+from hopstream.steps.recipes import Recipes, derives_sigma, describe_change, label_hops_of
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from hopstream.settings import Settings
+from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset
 from hopstream.stages.features import features_recipe
 from hopstream.stages.graph.build import graph_pieces, graph_recipe

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hopstream.config import load_settings
-from hopstream.meter import folder_bytes
-from hopstream.recipes import Recipes, describe_change
-from hopstream.runner import source_of
+from hopstream.config.loading import load_settings
+from hopstream.execution.meter import folder_bytes
+from hopstream.execution.runner import source_of
 from hopstream.stages.graph.build import graph_pieces
+from hopstream.steps.recipes import Recipes, describe_change
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Progress

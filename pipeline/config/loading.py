@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from hopstream.settings import Settings
+from hopstream.config.settings import Settings
+from hopstream.config.yaml_text import MAX_BYTES, Unquoted, parse_yaml
 from hopstream.storage.errors import InputError
-from hopstream.yaml_text import MAX_BYTES, Unquoted, parse_yaml
 
 PRESETS = Path(__file__).parent / "presets"
 

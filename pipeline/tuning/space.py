@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 import optuna
 from optuna.distributions import FloatDistribution, IntDistribution
 
-from hopstream.settings import Settings
+from hopstream.config.settings import Settings
 from hopstream.stages.propagation.engine.operator import step_recipe, uses_sigma
 from hopstream.stages.propagation.sigma import TRUSTING_SHARPNESS, WARY_SHARPNESS, sigma_for
 from hopstream.training.models.hyperparameters import END_TO_END, Tuning

@@ -6,17 +6,17 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hopstream.config import as_overrides
-from hopstream.counts import counted
-from hopstream.estimates import Estimator
-from hopstream.job import Job
-from hopstream.likeness import adopt_like
-from hopstream.meter import Meter
-from hopstream.planner import Plan
-from hopstream.recipes import Recipes, label_hops_of
-from hopstream.settings import Settings
+from hopstream.config.loading import as_overrides
+from hopstream.config.reuse import adopt_like
+from hopstream.config.settings import Settings
+from hopstream.execution.meter import Meter
+from hopstream.execution.planner import Plan
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.sources.user.choose import choose_source
+from hopstream.steps.counts import counted
+from hopstream.steps.estimates import Estimator
+from hopstream.steps.job import Job
+from hopstream.steps.recipes import Recipes, label_hops_of
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime
@@ -158,7 +158,7 @@ def _train(store: HopStore, job: Job) -> dict[str, Any]:
     settings, workdir = job.settings.train, job.workdir
     graph = None
     if needs_graph(settings):
-        from hopstream.lent_graph import LentGraph
+        from hopstream.steps.store_graph import LentGraph
 
         graph = LentGraph(store, workdir, workdir, job.runtime)
     with job.stage("train", not is_trained(store.path, settings, workdir)):

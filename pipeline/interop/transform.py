@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.api import run
-from hopstream.in_memory import source_of_data
+from hopstream.config.in_memory import source_of_data
 from hopstream.storage.store import HopStore
 
 

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hopstream.config import as_overrides, load_settings
-from hopstream.job import Job
-from hopstream.lent_graph import LentGraph
-from hopstream.likeness import adopt_like
-from hopstream.recipes import Recipes
-from hopstream.settings import Settings
+from hopstream.config.loading import as_overrides, load_settings
+from hopstream.config.reuse import adopt_like
+from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset
 from hopstream.stages.propagation.sigma import derive_sigma
+from hopstream.steps.job import Job
+from hopstream.steps.recipes import Recipes
+from hopstream.steps.store_graph import LentGraph
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
@@ -21,7 +21,7 @@ from hopstream.storage.workdir import Workdir
 from hopstream.training.fitting.problem import Problem, Sources
 from hopstream.training.fitting.trainer import evaluate_on_validation
 from hopstream.training.models.needs import needs_graph
-from hopstream.tuning_space import Point, reads_hops, searches, starting_point
+from hopstream.tuning.space import Point, reads_hops, searches, starting_point
 
 TRIAL_PREFIX = "trial-"
 

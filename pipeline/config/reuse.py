@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from hopstream.settings import Settings
+from hopstream.config.settings import Settings
 from hopstream.stages.settings import GraphSettings, PropagateSettings
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.storage.errors import InputError

@@ -1,0 +1,1 @@
+"""Adapters for PyTorch Geometric, dask and xarray."""

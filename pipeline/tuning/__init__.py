@@ -1,0 +1,1 @@
+"""`hopstream tune`."""
