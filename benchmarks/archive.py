@@ -95,7 +95,7 @@ def main():
         archive = write_archive(Path(folder), nodes)
         print(f"generated {show_bytes(archive.stat().st_size)} in {time.perf_counter() - began:.0f} s")
         workdir = Workdir(Path(folder) / "run")
-        with workdir.locked():
+        with Workdir.locked(workdir.path):
             source = named_source(SourceSettings(dataset="ogbn-papers100M", root=archive))
             seconds = stream(source.open(workdir, Runtime(1 << 30)), nodes)
     size = nodes * WIDTH * 4

@@ -48,7 +48,7 @@ def generate(folder: Path, rows: int, width: int) -> Path:
 def train(store: Path, folder: Path, memory: int, options: argparse.Namespace) -> tuple[float, int, float]:
     start, workdir = time.perf_counter(), Workdir(folder)
     settings = TrainSettings(model=options.model, epochs=options.epochs, batch_size=BATCH)
-    with workdir.locked():
+    with Workdir.locked(workdir.path):
         result = train_store(store, settings, workdir, Runtime(memory, options.threads))
     return result["test"]["mean"], peak_resident_bytes() or 0, time.perf_counter() - start
 

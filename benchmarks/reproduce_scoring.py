@@ -66,7 +66,7 @@ class Scorer:
         resources = {"resources.threads": self.threads, "resources.device": "cpu"}
         settings, source = source_of(load_settings(None, [place, resources, job]))
         workdir, runtime = Workdir(settings.workdir), make_runtime(settings.resources)
-        with workdir.locked():
+        with Workdir.locked(workdir.path):
             shutil.rmtree(workdir.store_path, ignore_errors=True)  # links only: the cache holds the hops
             store = Job(settings, source.open(workdir, runtime), workdir, runtime).store(workdir.store_path)
             workdir.discard_unused()

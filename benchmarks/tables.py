@@ -54,7 +54,7 @@ def load(folder: Path, edges: int, nodes: int, memory: int, threads: int) -> tup
     from hopstream.storage.workdir import Workdir
 
     workdir, began = Workdir(folder / "work"), time.perf_counter()
-    with workdir.locked():
+    with Workdir.locked(workdir.path):
         source = FileSource(SourceSettings(edges=folder / "edges.csv", random_features=1))
         data = source.open(workdir, Runtime(memory, threads))
     seconds, peak = time.perf_counter() - began, peak_resident_bytes()

@@ -21,7 +21,7 @@ from hopstream.execution.resources import make_runtime
 from hopstream.execution.runner import run_job
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime, no_progress
-from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 Location = str | os.PathLike[str]
 Until = Literal["graph", "features", "propagate", "train"]
@@ -60,7 +60,7 @@ def run(
         raise InputError(f"until cannot be {until!r}. Expected one of {', '.join(get_args(Until))}.")
     with _prepared(config, settings, progress) as (resolved, runtime):
         metrics = run_job(resolved, runtime, until)
-    store = None if until in ("graph", "features") else Workdir(resolved.workdir).store_path
+    store = None if until in ("graph", "features") else WorkdirView(resolved.workdir).store_path
     return Result(resolved.workdir, store, metrics)
 
 
@@ -73,7 +73,7 @@ def plan(config: Location | None = None, **settings: Unpack[Overrides]) -> dict[
 
 def status(workdir: Location) -> dict[str, Any]:
     """What is finished, running or out of date, as `hopstream status --json` gives it."""
-    return inspection.workdir_status(Workdir.existing(Path(workdir)))
+    return inspection.workdir_status(WorkdirView.existing(Path(workdir)))
 
 
 def verify(path: Location) -> list[Path]:
@@ -83,7 +83,7 @@ def verify(path: Location) -> list[Path]:
 
 def clean(workdir: Location) -> int:
     """Remove scratch and cache, never results. Returns the bytes freed."""
-    return inspection.clean_workdir(Workdir.existing(Path(workdir)))
+    return inspection.clean_workdir(WorkdirView.existing(Path(workdir)))
 
 
 def train(
@@ -112,7 +112,7 @@ def predict(
     stores = [os.fspath(each) for each in ([store] if isinstance(store, str | os.PathLike) else store or ())]
     with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
         commands.predict_classes(
-            Workdir.existing(Path(workdir)), Path(output), stores, model, embeddings, runtime
+            WorkdirView.existing(Path(workdir)), Path(output), stores, model, embeddings, runtime
         )
     return Path(output)
 
@@ -129,7 +129,7 @@ def report(workdir: Location) -> Path:
     """Write one self-contained HTML page about a run."""
     from hopstream.reporting.page import write_report
 
-    return write_report(Workdir.existing(Path(workdir)))
+    return write_report(WorkdirView.existing(Path(workdir)))
 
 
 def _settings(

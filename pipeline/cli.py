@@ -80,9 +80,9 @@ def status(workdir: Path, as_json: AsJson = False) -> None:
     """Show what is finished, running or out of date."""
     from hopstream.execution.display import print_status
     from hopstream.execution.inspection import workdir_status
-    from hopstream.storage.workdir import Workdir
+    from hopstream.storage.workdir_view import WorkdirView
 
-    found = workdir_status(Workdir.existing(workdir))
+    found = workdir_status(WorkdirView.existing(workdir))
     print(json.dumps(found, indent=2)) if as_json else print_status(found)
 
 
@@ -106,9 +106,9 @@ def clean(workdir: Path) -> None:
     """Remove scratch and cache, never results."""
     from hopstream.execution.inspection import clean_workdir
     from hopstream.storage.runtime import show_bytes
-    from hopstream.storage.workdir import Workdir
+    from hopstream.storage.workdir_view import WorkdirView
 
-    print(f"Freed {show_bytes(clean_workdir(Workdir.existing(workdir)))}.")
+    print(f"Freed {show_bytes(clean_workdir(WorkdirView.existing(workdir)))}.")
 
 
 @app.command()
@@ -138,12 +138,12 @@ def predict(
     from hopstream.commands import predict_classes
     from hopstream.execution.display import progress_bar
     from hopstream.execution.resources import make_runtime
-    from hopstream.storage.workdir import Workdir
+    from hopstream.storage.workdir_view import WorkdirView
 
     if other := next((word for word in resources or () if not word.startswith("resources")), None):
         raise InputError(f"predict takes only resources.KEY=VALUE settings. Leave out `{other}`.")
     runtime = make_runtime(_settings(resources).resources, progress_bar)
-    predict_classes(Workdir.existing(workdir), output, store or [], model, embeddings, runtime)
+    predict_classes(WorkdirView.existing(workdir), output, store or [], model, embeddings, runtime)
 
 
 @app.command()
@@ -161,9 +161,9 @@ def tune(arguments: Arguments = None) -> None:
 def report(workdir: Path) -> None:
     """Write one self-contained HTML page about a run."""
     from hopstream.reporting.page import write_report
-    from hopstream.storage.workdir import Workdir
+    from hopstream.storage.workdir_view import WorkdirView
 
-    print(write_report(Workdir.existing(workdir)))
+    print(write_report(WorkdirView.existing(workdir)))
 
 
 def main() -> None:

@@ -9,7 +9,8 @@ from hopstream.execution.resources import make_runtime
 from hopstream.execution.runner import make_plan, source_of
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore
-from hopstream.storage.workdir import STATE, Workdir
+from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import locate, open_store, require_outside
 from hopstream.training.models.needs import needs_graph
 from hopstream.training.settings import TrainSettings
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 def plan_job(settings: Settings) -> dict[str, Any]:
     settings, source = source_of(settings)
-    dataset = source.peek(Workdir(settings.workdir))
+    dataset = source.peek(WorkdirView(settings.workdir))
     return make_plan(settings, source, dataset, make_runtime(settings.resources)).as_dict()
 
 
@@ -35,9 +36,8 @@ def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str
     from hopstream.training.fitting.trainer import train_store
 
     store = locate(store)
-    workdir = Workdir(settings.workdir)
-    require_outside(workdir.path, [store, *settings.train.extra_stores], "Set workdir to another folder.")
-    with workdir.locked():
+    require_outside(settings.workdir, [store, *settings.train.extra_stores], "Set workdir to another folder.")
+    with Workdir.locked(settings.workdir) as workdir:
         targets = _given_targets(store, settings, workdir, runtime)
         graph = lend_graph(store, settings.train, workdir, runtime)
         metrics = train_store(store, settings.train, workdir, runtime, targets=targets, graph=graph)
@@ -63,8 +63,7 @@ def lend_graph(
     store: str | Path, settings: TrainSettings, workdir: Workdir, runtime: Runtime
 ) -> "GraphAccess | None":
     """The graph, if the model needs it and the store still lies in the workdir that built it."""
-    home = Workdir(Path(store).parent)
-    if not needs_graph(settings) or not (home.path / STATE).is_file() or not HopStore.is_ours(Path(store)):
+    if not needs_graph(settings) or not (home := WorkdirView.holding(store)):
         return None
     from hopstream.steps.store_graph import LentGraph
 
@@ -72,7 +71,7 @@ def lend_graph(
 
 
 def predict_classes(
-    workdir: Workdir,
+    view: WorkdirView,
     output: Path,
     stores: Sequence[str],
     model: str | None,
@@ -82,7 +81,7 @@ def predict_classes(
     """Without `stores`, those that the model was trained on."""
     from hopstream.training.predicting.prediction import how_trained, predict
 
-    with workdir.locked():
+    with Workdir.locked(view.path) as workdir:
         settings, trained_on = how_trained(workdir, model)
         store, *extra_stores = map(locate, stores or [trained_on])
         graph = lend_graph(store, settings, workdir, runtime)

@@ -10,6 +10,7 @@ import numpy as np
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 MAX_NODES = 2**32 - 1
 MAX_WIDTH = 1 << 20
@@ -115,7 +116,7 @@ class Source(Protocol):
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
         """Download or convert whatever is not there yet, durably. Quick when everything is."""
 
-    def peek(self, workdir: Workdir) -> Dataset | None:
+    def peek(self, workdir: WorkdirView) -> Dataset | None:
         """What `open` would give, if that takes no downloading, converting or writing."""
 
 

@@ -35,7 +35,7 @@ def kept_rows(
     if dataset.kept is None and targets is None:
         raise InputError("propagate.keep=splits needs source.labels or source.splits. Give one, or keep all.")
     recipe = kept_recipe(dataset, targets.recipe if targets else {}, settings)
-    if found := Selection.find(recipe, workdir):
+    if found := Selection.reuse(recipe, workdir):
         return found
     mask = np.zeros(dataset.nodes, np.bool_)
     if dataset.kept is not None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hopstream.storage.rows import RowArray
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 
 @dataclass(frozen=True)
@@ -16,15 +17,14 @@ class Selection:
     flags: RowArray  # (node,) uint8
 
     @classmethod
-    def find(cls, recipe: Any, workdir: Workdir) -> "Selection | None":
-        artefact = workdir.artefact("selection", recipe)
-        return cls(recipe, RowArray(artefact.path)) if artefact.finished else None
-
-    @classmethod
-    def open(cls, recipe: Any, workdir: Workdir) -> "Selection | None":
-        """As `find`, but only reads `workdir`."""
+    def find(cls, recipe: Any, workdir: WorkdirView) -> "Selection | None":
         artefact = workdir.find("selection", recipe)
         return artefact and cls(recipe, RowArray(artefact.path))
+
+    @classmethod
+    def reuse(cls, recipe: Any, workdir: Workdir) -> "Selection | None":
+        """As `find`, but a damaged one counts as missing, and the run keeps it."""
+        return cls.find(recipe, workdir) if workdir.artefact("selection", recipe).finished else None
 
     @classmethod
     def save(cls, recipe: Any, mask: np.ndarray, workdir: Workdir, **facts: int) -> "Selection":

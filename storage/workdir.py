@@ -1,4 +1,4 @@
-"""The folder of one job: its lock, its results and its cache of artefacts named by fingerprint."""
+"""A workdir under its lock: making, repairing and deleting its artefacts."""
 
 import json
 import logging
@@ -7,63 +7,52 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hopstream.storage import durable, locking
-from hopstream.storage.artefact import MANIFEST, Artefact, fingerprint
+from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.store import HopStore
+from hopstream.storage.workdir_view import LOCK, STATE, WorkdirView
 
 log = logging.getLogger("hopstream")
 
-FORMAT = 1
-STATE = "workdir.json"
-LOCK = ".lock"
 OUR_NAMES = ("hops.zarr", "graph", "cache", "scratch", "arrays", "models", "metrics.json", "report.html")
-ARTEFACT_NAME = re.compile(r".+-[0-9a-f]{16}")
 INPUT_NAME = re.compile(r".+-[0-9a-f]{16}\.(npy|npz|parquet)")
 
 
-class Workdir:
+class Workdir(WorkdirView):
+    """Get one from `locked`."""
+
     def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
-        self.store_path = self.path / "hops.zarr"
-        self.graphs = self.path / "graph"
-        self.cache = self.path / "cache"
-        self.scratch = self.path / "scratch"
-        self.inputs = self.path / "arrays"  # given to the Python API
-        self.models = self.path / "models"
-        self.metrics = self.path / "metrics.json"
-        self.tuning = self.path / "tune"
-        self.tuned_config = self.path / "tuned.yaml"
+        super().__init__(path)
         self.used: set[Path] = set()
 
     @classmethod
-    def existing(cls, path: Path) -> "Workdir":
-        if not (path / STATE).is_file():
-            raise InputError(f"{path} is not a hopstream workdir: it has no {STATE}. Check the path.")
-        return cls(path)
-
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Claim the folder, creating it if need be, and tidy up after an interrupted run."""
+    def locked(cls, path: Path) -> Iterator[Self]:
+        """Claim the folder, creating it if need be, and tidy up after an interrupted command."""
+        workdir = cls(path)
+        workdir._require_usable()
+        durable.make_folder(workdir.path)
+        with locking.exclusive(workdir.path / LOCK):
+            workdir._tidy()
+            if not (workdir.path / STATE).exists():
+                workdir.update_state()
+            yield workdir
+
+    def _require_usable(self) -> None:
         self.state()  # refuses a stranger's or a newer workdir.json before anything is tidied away
-        if not (self.path / STATE).exists() and (objection := self._objection()):
-            raise InputError(f"{self.path} {objection}. Set workdir to another folder.")
+        if not (self.path / STATE).exists() and (reason := self._why_unusable()):
+            raise InputError(f"{self.path} {reason}. Set workdir to another folder.")
         if self.scratch.is_symlink():
             raise InputError(
                 f"{self.scratch} is a link, but each run deletes that folder. Remove the link; "
                 "to use another disk, move the whole workdir."
             )
-        durable.make_folder(self.path)
-        with locking.exclusive(self.path / LOCK):
-            self._tidy()
-            if not (self.path / STATE).exists():
-                self.update_state()
-            yield
 
     def _tidy(self) -> None:
         """Complete the swaps, and delete the files, that interrupted commands left."""
@@ -75,8 +64,7 @@ class Workdir:
                 durable.remove_partials(Path(folder))
         durable.remove_folder(self.scratch)
 
-    def _objection(self) -> str | None:
-        """Why the path cannot become a workdir."""
+    def _why_unusable(self) -> str | None:
         if self.path.is_file():
             return "is a file"
         if HopStore.is_ours(self.path):
@@ -84,52 +72,12 @@ class Workdir:
         taken = next((name for name in OUR_NAMES if (self.path / name).exists()), None)
         return taken and f"is not a hopstream workdir, and its {taken} would be overwritten"
 
-    def busy(self) -> bool:
-        """Writes nothing, so that someone else's workdir can be looked at."""
-        return locking.is_locked(self.path / LOCK)
-
-    def state(self) -> dict[str, Any]:
-        if not (self.path / STATE).exists():
-            return {"format": FORMAT}
-        try:
-            with durable.parsing_json(self.path / STATE) as state:
-                durable.require_format(state["format"], FORMAT, self.path)
-                return state
-        except DamageError as error:  # no run can make it again: it records which reads are to be trusted
-            raise InputError(
-                f"{error.path} {error.problem}. Restore it from a copy, or set workdir to another folder."
-            ) from None
-
     def update_state(self, **changes: Any) -> None:
         durable.write_json(self.path / STATE, self.state() | changes)
 
-    def store(self) -> HopStore | None:
-        """The published store, unless there is none or its description is unreadable."""
-        with suppress(DamageError):
-            if self.store_path.exists() and HopStore.is_ours(self.store_path):
-                return HopStore(self.store_path)
-        return None
-
-    def locate(self, kind: str, recipe: Any) -> Path:
-        """Where the artefact made from `recipe` is or will be. Changes nothing."""
-        mark = fingerprint(recipe)
-        own = self._own_path(kind, recipe)
-        if not own.exists() and (store := self.store()):
-            for name, member in store.members.items():
-                if member == mark and (store.path / name / MANIFEST).exists():
-                    return store.path / name
-        return own
-
-    def _own_path(self, kind: str, recipe: Any) -> Path:
-        return (self.graphs if kind == "graph" else self.cache) / f"{kind}-{fingerprint(recipe)}"
-
-    def has(self, kind: str, recipe: Any) -> bool:
-        """Whether the artefact is finished, without looking for damage."""
-        return (self.locate(kind, recipe) / MANIFEST).exists()
-
-    def find(self, kind: str, recipe: Any) -> Artefact | None:
-        """The artefact if it is finished. Changes nothing, so damage shows only when it is read."""
-        return Artefact(self.locate(kind, recipe)) if self.has(kind, recipe) else None
+    def remember(self, section: str, key: str, value: Any) -> None:
+        if self.recall(section, key) != value:
+            self.update_state(**{section: self.state().get(section, {}) | {key: value}})
 
     def artefact(self, kind: str, recipe: Any) -> Artefact:
         """The artefact made from `recipe`: new, begun or finished. Damaged blocks are forgotten.
@@ -190,14 +138,11 @@ class Workdir:
             if any(folder in file.parents for file in flagged):
                 self._without_damage(folder, folder)
 
-    def artefact_folders(self) -> list[Path]:
-        found = [*self.graphs.glob("*"), *self.cache.glob("*")]
-        return sorted(path for path in found if path.is_dir() and ARTEFACT_NAME.fullmatch(path.name))
-
-    def discard(self, path: Path) -> None:
-        """Delete an artefact, unless it is a member of the published store."""
-        if path.parent in (self.cache, self.graphs):
-            durable.remove_folder(path)
+    def discard(self, *paths: Path) -> None:
+        """Delete artefacts, but for members of the published store."""
+        for path in paths:
+            if path.parent in (self.cache, self.graphs):
+                durable.remove_folder(path)
 
     def retain(self, kind: str, recipe: Any) -> bool:
         """Keep a finished artefact in the cache, even if the store is to lose it. False: there is none."""
@@ -209,8 +154,7 @@ class Workdir:
         return True
 
     def discard_unused(self) -> None:
-        for path in set(self.artefact_folders()) - self.used:
-            self.discard(path)
+        self.discard(*set(self.artefact_folders()) - self.used)
 
     def discard_unused_inputs(self) -> None:
         """Delete the API's arrays, but for those that the latest run's settings or the tuned config name."""
@@ -225,9 +169,7 @@ class Workdir:
         """Delete the cached twins of the store's members."""
         store = self.store()
         published = set(store.members.values()) if store else set()
-        for path in self.artefact_folders():
-            if path.name.rpartition("-")[2] in published:
-                self.discard(path)
+        self.discard(*(path for path in self.artefact_folders() if path.name.rpartition("-")[2] in published))
 
 
 def _recheck(artefact: Artefact, name: str) -> dict[Path, str]:

@@ -17,6 +17,7 @@ from hopstream.config.settings import Settings
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 # Stands for the folder of saved arrays until the workdir is known.
 UNPLACED = Path("/<in memory>")
@@ -59,15 +60,14 @@ class Arrays:
         """Save the arrays in the workdir, where a later run with equal arrays finds them and resumes."""
         if not self._files:
             return settings
-        workdir = Workdir(settings.workdir)
-        with workdir.locked():
+        with Workdir.locked(settings.workdir) as workdir:
             self._write(workdir.inputs)
         return _placed(settings, workdir.inputs)
 
     @contextmanager
     def borrowed(self, settings: Settings) -> Iterator[Settings]:
         """As `saved`, but leaving the workdir as it is."""
-        inputs = Workdir(settings.workdir).inputs
+        inputs = WorkdirView(settings.workdir).inputs
         if all((inputs / name).exists() for name in self._files):
             yield _placed(settings, inputs)
             return

@@ -7,14 +7,14 @@ from hopstream.config.settings import Settings
 from hopstream.stages.settings import GraphSettings, PropagateSettings
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.storage.errors import InputError
-from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 
 def adopt_like(settings: Settings) -> tuple[Settings, dict[str, Any] | None]:
     """The settings with the other workdir's filled in, and its scaling of the feature columns."""
     if (like := settings.propagate.like) is None:
         return settings, None
-    store = Workdir.existing(like).store()
+    store = WorkdirView.existing(like).store()
     if store is None:
         raise InputError(f"propagate.like: {like} has no finished hops. Finish that run first.")
     theirs = store.description["propagation"]

@@ -15,12 +15,13 @@ from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Progress
 from hopstream.storage.store import HopStore
-from hopstream.storage.workdir import STATE, Workdir
+from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import STATE, WorkdirView
 from hopstream.training.fitting.saved import CHECKPOINT_FILE, check_checkpoint
 from hopstream.training.fitting.trainer import is_trained
 
 
-def workdir_status(workdir: Workdir) -> dict[str, Any]:
+def workdir_status(workdir: WorkdirView) -> dict[str, Any]:
     state, busy = workdir.state(), workdir.busy()
     stages = _stages(workdir, state) if "settings" in state else []
     for stage in stages:
@@ -34,7 +35,7 @@ def workdir_status(workdir: Workdir) -> dict[str, Any]:
         "stages": stages,
         "damaged": sorted(damaged | {str(workdir.path / name) for name in state.get("damaged", [])}),
         "store": store and str(store.path),
-        "models": sorted(path.name for path in workdir.models.glob("[!.]*")),
+        "models": [path.name for path in workdir.model_folders()],
     }
 
 
@@ -45,7 +46,7 @@ def _evident_damage(store_path: Path) -> list[DamageError]:
         return [error]
 
 
-def _stages(workdir: Workdir, state: dict[str, Any]) -> list[dict[str, str]]:
+def _stages(workdir: WorkdirView, state: dict[str, Any]) -> list[dict[str, str]]:
     def entry(name: str, condition: str, detail: str = "") -> dict[str, str]:
         return {"name": name, "state": condition, "detail": detail}
 
@@ -88,17 +89,16 @@ def find_damage(path: Path, progress: Progress) -> list[DamageError]:
         raise InputError(f"{path} is neither a workdir nor a store written by hopstream. Check the path.")
     if not is_workdir and not (path.parent / STATE).is_file():
         return _check(path, [], progress)
-    workdir = Workdir(path if is_workdir else path.parent)
-    writable = os.access(workdir.path, os.W_OK)
-    with workdir.locked() if writable else nullcontext():
-        others = [*workdir.artefact_folders(), *workdir.models.glob("[!.]*")] if is_workdir else []
+    home = path if is_workdir else path.parent
+    with Workdir.locked(home) if os.access(home, os.W_OK) else nullcontext(WorkdirView(home)) as workdir:
+        others = [*workdir.artefact_folders(), *workdir.model_folders()] if is_workdir else []
         damage = _check(workdir.store_path if is_workdir else path, others, progress)
         for checkpoint in workdir.cache.glob(f"*/{CHECKPOINT_FILE}") if is_workdir else ():
             try:
                 check_checkpoint(checkpoint)
             except DamageError as error:
                 damage.append(error)
-        if damage and writable:
+        if damage and isinstance(workdir, Workdir):
             workdir.flag_damage(damage)
     return damage
 
@@ -123,16 +123,14 @@ def _check(store_path: Path, folders: list[Path], progress: Progress) -> list[Da
     return damage
 
 
-def clean_workdir(workdir: Workdir) -> int:
+def clean_workdir(view: WorkdirView) -> int:
     """Returns the bytes freed. The current graph stays, and so does a derived σ, which names the hops."""
-    with workdir.locked():
+    with Workdir.locked(view.path) as workdir:
         before = folder_bytes(workdir.path)
         store = workdir.store()
         graphs = [workdir.state().get("recipes", {}).get("graph")]
         graphs += [store.description["inputs"]["graph"]] if store else []
         current = {workdir.locate("graph", piece) for graph in graphs for piece in graph_pieces(graph)}
-        for folder in workdir.artefact_folders():
-            if folder not in current and not folder.name.startswith("sigma-"):
-                workdir.discard(folder)
+        workdir.discard(*set(workdir.artefact_folders()) - current - set(workdir.artefact_folders("sigma")))
         workdir.discard_unused_inputs()
         return max(0, before - folder_bytes(workdir.path))

@@ -15,7 +15,7 @@ from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import InputError
 from hopstream.storage.file_system import Abilities, abilities, nearest_existing
 from hopstream.storage.runtime import Runtime, too_little_memory
-from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import is_url, locate, open_store
 from hopstream.training.models.hyperparameters import END_TO_END
 from hopstream.training.models.needs import leaner_models
@@ -28,7 +28,7 @@ class Plan:
     runtime: Runtime
     stages: list[Stage]
     finished: set[str]
-    workdir: Workdir
+    workdir: WorkdirView
 
     @cached_property
     def _file_system(self) -> Abilities:
@@ -48,11 +48,8 @@ class Plan:
 
     def disk_needed(self) -> int:
         """Free space that finishing takes, given what is done or begun."""
-        begun = [
-            folder
-            for folder in self.workdir.artefact_folders()
-            if folder.name.startswith("spill-") or not (folder / MANIFEST).exists()
-        ]
+        begun = [folder for folder in self.workdir.artefact_folders() if not (folder / MANIFEST).exists()]
+        begun += self.workdir.artefact_folders("spill")
         skipping = self.finished | (
             {"source"} if self.sizes.exact and not self.sizes.download_bytes else set()
         )

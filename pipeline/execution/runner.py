@@ -22,6 +22,7 @@ from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore, has_weights
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.trainer import is_trained, train_store
 from hopstream.training.models.needs import label_hops_needed, needs_graph
 
@@ -45,7 +46,7 @@ def make_plan(
     alternating: bool = False,
 ) -> Plan:
     """`alternating` is for a search, which propagates again after it has trained."""
-    workdir, sizes = Workdir(settings.workdir), source.sizes()
+    workdir, sizes = WorkdirView(settings.workdir), source.sizes()
     finished, propagated = set(), False
     if dataset is not None:
         sizes = counted(sizes, dataset)
@@ -67,8 +68,7 @@ def run_job(settings: Settings, runtime: Runtime, until: str = "train") -> dict[
     settings, source = source_of(settings)
     if until == "train":
         _require_label_hops_agree(settings)
-    workdir = Workdir(settings.workdir)
-    with workdir.locked():
+    with Workdir.locked(settings.workdir) as workdir:
         return repairing(workdir, lambda: _run_stages(settings, source, workdir, runtime, until))
 
 
@@ -136,7 +136,7 @@ def _run_stages(
 
 
 def _warn_unless_weighted_alike(settings: Settings, dataset: Dataset) -> None:
-    theirs = settings.propagate.like and Workdir(settings.propagate.like).store()
+    theirs = settings.propagate.like and WorkdirView(settings.propagate.like).store()
     if theirs and has_weights(theirs.description) != dataset.edges.weighted:
         log.warning(
             "Only one of this graph and that of propagate.like has edge weights, so that workdir's models "

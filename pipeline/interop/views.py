@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.store import HopStore
-from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 if TYPE_CHECKING:
     import dask.array
@@ -32,7 +32,7 @@ def open_xarray(path: str | os.PathLike[str]) -> "xarray.Dataset":
 
 def _whole_store(path: Path) -> HopStore:
     """Zarr would read a missing chunk as NaN without a word, so that is looked for first."""
-    path = path if HopStore.is_ours(path) else Workdir(path).store_path
+    path = path if HopStore.is_ours(path) else WorkdirView(path).store_path
     if not HopStore.is_ours(path):
         raise InputError(
             f"{path.parent} is neither a hop store nor a workdir with one. Finish the run first."

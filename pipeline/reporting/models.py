@@ -13,6 +13,7 @@ from hopstream.storage.errors import HopstreamError
 from hopstream.storage.labels import known
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import is_url
 from hopstream.training.data.targets import Labels, read_splits
 from hopstream.training.fitting import saved
@@ -61,10 +62,10 @@ class Scored:
         return self.labels.ndim == 2
 
 
-def read_models(workdir: Workdir) -> tuple[list[Model], list[str]]:
+def read_models(workdir: WorkdirView) -> tuple[list[Model], list[str]]:
     """The intact models, the latest first, and the names of the other folders."""
     models, damaged = [], []
-    for path in sorted(path for path in workdir.models.glob("[!.]*") if path.is_dir()):
+    for path in workdir.model_folders():
         if (folder := saved.intact_model(path)) is None:
             damaged.append(path.name)
             continue
@@ -76,7 +77,7 @@ def read_models(workdir: Workdir) -> tuple[list[Model], list[str]]:
     return sorted(models, key=lambda model: model.name != latest), damaged
 
 
-def latest_name(workdir: Workdir) -> str | None:
+def latest_name(workdir: WorkdirView) -> str | None:
     try:
         return saved.find_model(workdir, None).path.name
     except HopstreamError:

@@ -26,6 +26,7 @@ from hopstream.storage import durable
 from hopstream.storage.errors import HopstreamError
 from hopstream.storage.runtime import show_bytes
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 log = logging.getLogger("hopstream")
 
@@ -33,10 +34,10 @@ COMMAND = re.compile(r"`((?:hopstream |propagate\.|train\.)[\w=]+)`")
 URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^\s?]*)(?:\?\S*)?")
 
 
-def write_report(workdir: Workdir) -> Path:
+def write_report(view: WorkdirView) -> Path:
     """Write `report.html`. Refuses a busy workdir, whose hops could be replaced while they are read."""
-    stages = [] if workdir.busy() else workdir_status(workdir)["stages"]
-    with workdir.locked():
+    stages = [] if view.busy() else workdir_status(view)["stages"]
+    with Workdir.locked(view.path) as workdir:
         page = _environment().get_template("page.html").render(Contents(workdir, stages).gather())
         path = workdir.path / "report.html"
         with durable.replacing(path) as file:

@@ -13,7 +13,7 @@ from hopstream.stages.selection import Selection
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.rows import RowArray
 from hopstream.storage.store import HopStore
-from hopstream.storage.workdir import STATE, Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 BLOCK_NODES = 1 << 20
 
@@ -59,7 +59,7 @@ class Subject:
     description: dict[str, Any] = field(default_factory=dict)
     hops: list[RowArray] = field(default_factory=list)
     store: HopStore | None = None
-    home: Workdir | None = None
+    home: WorkdirView | None = None
 
     @property
     def propagation(self) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class Subject:
         recipe, nodes = self.description["inputs"]["rows"], self.description["graph"]["nodes"]
         if recipe is None or len(self.hops[0]) == nodes:
             return KeptRows(None)
-        if self.home and (selection := Selection.open(recipe, self.home)):
+        if self.home and (selection := Selection.find(recipe, self.home)):
             return KeptRows(selection.mask())
         # `clean` removes the selection, but ids that are plain node numbers say the same.
         if self.store and self.store.members["node_id"] == fingerprint({"node_id": nodes, "rows": recipe}):
@@ -94,23 +94,23 @@ class Subject:
         )
 
 
-def find_subject(workdir: Workdir, trained_on: str | None) -> Subject:
+def find_subject(workdir: WorkdirView, trained_on: str | None) -> Subject:
     """The workdir's store; failing that, what an unfinished run left, or the store that a model read."""
     if store := workdir.store():
         return _published(store, workdir)
     if recipes := workdir.state().get("recipes"):
         return _unfinished(workdir, recipes)
     if trained_on and (path := Path(trained_on)).is_dir() and HopStore.is_ours(path):
-        return _published(HopStore(path), Workdir(path.parent) if (path.parent / STATE).is_file() else None)
+        return _published(HopStore(path), WorkdirView.holding(path))
     return Subject()
 
 
-def _published(store: HopStore, home: Workdir | None) -> Subject:
+def _published(store: HopStore, home: WorkdirView | None) -> Subject:
     hops = [store.array(f"hop_{hop}") for hop in range(store.description["hops"] + 1)]
     return Subject(store.description, hops, store, home)
 
 
-def _unfinished(workdir: Workdir, recipes: dict[str, Any]) -> Subject:
+def _unfinished(workdir: WorkdirView, recipes: dict[str, Any]) -> Subject:
     graph = open_graph(recipes["graph"], workdir) if "graph" in recipes else None
     if graph is None:
         return Subject()

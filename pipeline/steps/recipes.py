@@ -15,7 +15,7 @@ from hopstream.stages.propagation.labels import label_hop_recipe
 from hopstream.stages.propagation.sigma import known_sigma, sigma_recipe
 from hopstream.stages.targets import targets_recipe
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.models.needs import label_hops_needed
 
 
@@ -38,7 +38,7 @@ def _hop_stage(hop: int) -> str:
 class Recipes:
     settings: Settings
     dataset: Dataset
-    workdir: Workdir
+    workdir: WorkdirView
 
     @cached_property
     def graph(self) -> dict[str, Any]:

@@ -16,12 +16,13 @@ from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 
 class LentGraph:
     """`home` is the workdir that built the store; what is computed here is cached in `workdir`."""
 
-    def __init__(self, store: HopStore, home: Workdir, workdir: Workdir, runtime: Runtime) -> None:
+    def __init__(self, store: HopStore, home: WorkdirView, workdir: Workdir, runtime: Runtime) -> None:
         self.description, self.home, self.workdir, self.runtime = store.description, home, workdir, runtime
         self.nodes: int = store.description["nodes"]
         self.entries: int = store.description["graph"]["entries"] + self.nodes
@@ -33,7 +34,7 @@ class LentGraph:
     @cached_property
     def _kept(self) -> Selection | None:
         recipe = self.description["inputs"]["rows"]
-        return recipe and self._present(Selection.open(recipe, self.home))
+        return recipe and self._present(Selection.find(recipe, self.home))
 
     def _present(self, found: Any) -> Any:
         if found is None:

@@ -37,9 +37,8 @@ def tune_job(settings: Settings, runtime: Runtime) -> Path:
             f"tune.search is [{', '.join(settings.tune.search)}], which leaves nothing to search with "
             "these settings. Add `head` to it."
         )
-    workdir = TrialWorkdir(settings.workdir)
-    config = workdir.tuned_config
-    with workdir.locked():
+    with TrialWorkdir.locked(settings.workdir) as workdir:
+        config = workdir.tuned_config
         if config.exists() and not config.read_bytes().startswith(HEADER.rstrip()):
             raise InputError(f"{config} was not written by hopstream. Move it, or choose another workdir.")
         require_device(runtime)

@@ -33,12 +33,11 @@ class TrialWorkdir(Workdir):
         path = super()._own_path(kind, recipe)
         return path if kind != "hop" or path.exists() else path.with_name(TRIAL_PREFIX + path.name)
 
-    def discard(self, path: Path) -> None:
-        if not path.name.startswith("hop-"):
-            super().discard(path)
+    def discard(self, *paths: Path) -> None:
+        super().discard(*set(paths).difference(self.artefact_folders("hop")))
 
     def trial_hops(self) -> set[Path]:
-        return {path for path in self.artefact_folders() if path.name.startswith(TRIAL_PREFIX)}
+        return set(self.artefact_folders(TRIAL_PREFIX + "hop"))
 
 
 def settings_at(given: Settings, point: Point) -> Settings:
@@ -79,8 +78,9 @@ class Trials:
     def keep_only(self, *points: Point) -> None:
         """Delete the trials' hops, but for those that share σ and T with one of `points`."""
         depth = max(self.given.tune.max_hops, self._settings({}).propagate.hops)
-        for path in self.workdir.trial_hops().difference(*(self._hops_of(point, depth) for point in points)):
-            self.workdir.discard(path)
+        self.workdir.discard(
+            *self.workdir.trial_hops().difference(*(self._hops_of(p, depth) for p in points))
+        )
 
     def hand_over(self, point: Point) -> None:
         """Leave the hops of `point` where a run finds them, and no others."""

@@ -15,6 +15,7 @@ from hopstream.storage.libraries import SORTING
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def build_graph(
     return Graph(recipe, Csr(parts, RowArray(offsets.path)), RowArray(degrees.path))
 
 
-def open_graph(recipe: dict[str, Any], workdir: Workdir) -> Graph | None:
+def open_graph(recipe: dict[str, Any], workdir: WorkdirView) -> Graph | None:
     """The graph if it is finished. Only reads `workdir`."""
     parts, offsets, degrees = (workdir.find("graph", piece) for piece in graph_pieces(recipe))
     if not (parts and offsets and degrees):

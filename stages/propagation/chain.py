@@ -79,8 +79,7 @@ class Chain:
         spare = [hop for hop in range(max(wanted) + 1) if self._is_cache(hop, wanted) and self._has_full(hop)]
         if spare and keep_last_full:
             self.workdir.artefact("hop", self.recipe.full(spare.pop()))
-        for hop in spare:
-            self.workdir.discard(self.workdir.locate("hop", self.recipe.full(hop)))
+        self.workdir.discard(*(self.workdir.locate("hop", self.recipe.full(hop)) for hop in spare))
         return {hop: RowArray(self.workdir.locate("hop", self.recipe.result(hop))) for hop in wanted}
 
     def _is_cache(self, hop: int, wanted: Sequence[int]) -> bool:

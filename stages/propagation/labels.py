@@ -70,8 +70,7 @@ class LabelPropagation:
         array = self.workdir.array(
             "label-hop", recipe, shape, np.float32, joined, dimensions=("node", "class")
         )
-        for slab in slabs:
-            self.workdir.discard(slab.path)
+        self.workdir.discard(*(slab.path for slab in slabs))
         return recipe, array
 
     def _slab(self, name: Any, seeds: Seeds, columns: range, hops: int) -> RowArray:

@@ -38,7 +38,7 @@ def frontiers(
     room = float(csr.rows * row_bytes)
     for depth in range(hops):
         recipe = frontier_recipe(graph, kept.recipe, depth)
-        frontier = Selection.find(recipe, workdir)
+        frontier = Selection.reuse(recipe, workdir)
         if frontier is None:
             mask = _with_neighbours(csr, found[-1].mask()) if found else kept.mask()
             entries = sum(int(counts.sum()) for counts in _row_lengths(csr, mask))

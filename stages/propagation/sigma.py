@@ -14,6 +14,7 @@ from hopstream.storage.errors import DamageError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 RULE_VERSION = 2
 SAMPLE_VALUES = 1 << 21
@@ -49,7 +50,7 @@ def sigma_recipe(features: dict[str, Any], graph: dict[str, Any], targets: Any) 
     return features | graph | {"rule": RULE_VERSION, "training labels": targets}
 
 
-def known_sigma(recipe: dict[str, Any], workdir: Workdir) -> dict[str, Any]:
+def known_sigma(recipe: dict[str, Any], workdir: WorkdirView) -> dict[str, Any]:
     try:
         return Artefact(workdir.locate("sigma", recipe)).info
     except DamageError:  # `derive_sigma` names the file and redoes it

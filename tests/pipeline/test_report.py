@@ -265,7 +265,7 @@ def test_damage_is_named_and_the_rest_is_shown(trained, tmp_path):
 
 
 def test_a_busy_workdir_is_refused_and_an_empty_one_is_not(tmp_path):
-    with Workdir(tmp_path).locked(), pytest.raises(InputError, match="is busy"):
+    with Workdir.locked(tmp_path), pytest.raises(InputError, match="is busy"):
         hopstream.report(tmp_path)
     assert not (tmp_path / "report.html").exists()
     assert "no finished graph" in Page(tmp_path)

@@ -175,7 +175,7 @@ def test_a_moved_workdir_is_still_finished(tmp_path, source, workdir):
 
 
 def test_a_busy_workdir_is_refused(source, workdir):
-    with Workdir(workdir).locked():
+    with Workdir.locked(workdir):
         refused = command("run", *arguments(source, workdir=workdir))
         assert hopstream.status(workdir)["running"]
     assert refused.returncode == 2 and "is busy" in refused.stderr

@@ -49,7 +49,7 @@ def small_pieces_and_no_default_address(monkeypatch):
 @pytest.fixture
 def workdir(tmp_path):
     workdir = Workdir(tmp_path / "run")
-    with workdir.locked():
+    with Workdir.locked(workdir.path):
         yield workdir
 
 

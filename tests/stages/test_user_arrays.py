@@ -101,7 +101,10 @@ print(sorted({{"pyarrow", "zarr", "duckdb", "torch"}} & set(sys.modules)))
 def test_a_label_that_a_store_lacks_is_not_offered_added_nodes(tmp_path):
     labels = write(tmp_path / "y.csv", "id,label\na,cat\nz,dog\n")
     workdir = Workdir(tmp_path / "work")
-    with workdir.locked(), pytest.raises(InputError, match=r"not in the store.*drop \(the rows\)\.$"):
+    with (
+        Workdir.locked(workdir.path),
+        pytest.raises(InputError, match=r"not in the store.*drop \(the rows\)\.$"),
+    ):
         targets_for_store(
             SourceSettings(labels=labels), StoreIds(2, np.array(["a", "b"]).take), [], workdir, RUNTIME
         )
@@ -111,7 +114,7 @@ def test_targets_for_a_store(tmp_path, save):
     labels = write(tmp_path / "y.csv", "id,label\nc,dog\na,cat\n")
     splits = {"train": save("t", ["a"]), "valid": save("v", [False, False, True])}
     workdir, settings = Workdir(tmp_path / "work"), SourceSettings(labels=labels, splits=splits)
-    with workdir.locked():
+    with Workdir.locked(workdir.path):
         classes, rows, names = targets_for_store(
             settings, StoreIds(3, np.array(["b", "a", "c"]).take), [], workdir, RUNTIME
         )

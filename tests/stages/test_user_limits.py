@@ -113,7 +113,7 @@ def test_names_in_archives_never_become_paths(tmp_path, edges):
     strays = ["../../stray", f"{tmp_path}/stray"]
     write_archive(folder, members(graph) | dict.fromkeys(strays, b"stray"))
     source, workdir = named_source(SourceSettings(dataset="papers100M", root=folder)), Workdir(folder / "ogb")
-    with workdir.locked():
+    with Workdir.locked(workdir.path):
         assert np.array_equal(read_whole(source.open(workdir, RUNTIME).features), graph.features)
     by_column = io.BytesIO()
     np.save(by_column, np.eye(4, 2, order="F"))  # the one kind of member that is unpacked

@@ -26,7 +26,7 @@ def load(folder, keep=None, scaling=None, **settings):
     """Edges, labels and splits by the user's ids."""
     source, workdir = FileSource(SourceSettings(**settings), keep, scaling), Workdir(folder / "work")
     source.sizes()
-    with workdir.locked():
+    with Workdir.locked(workdir.path):
         data = source.open(workdir, RUNTIME)
         ids = read_whole(data.node_ids).tolist() if data.node_ids else list(range(data.nodes))
         edges = []

@@ -20,7 +20,7 @@ def data(tmp_path):
 @pytest.fixture
 def workdir(tmp_path):
     folder = Workdir(tmp_path / "work")
-    with folder.locked():
+    with Workdir.locked(folder.path):
         yield folder
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.store import SPLITS, HopStore
-from hopstream.storage.workdir import STATE, Workdir
+from hopstream.storage.workdir_view import STATE, WorkdirView
 from hopstream.training.data.matrices import Matrix, OwnMatrix, spans
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def open_store(store: str | Path, arrays: Iterable[str] = (), hop_axis: int | No
         if path.is_dir() and HopStore.is_ours(path):
             return _open_own(path)
         if (path / STATE).is_file():
-            raise InputError(f"{path} is a workdir. Give its store, {Workdir(path).store_path}.")
+            raise InputError(f"{path} is a workdir. Give its store, {WorkdirView(path).store_path}.")
     from hopstream.training.data.foreign import open_foreign
 
     return open_foreign(location, list(arrays), hop_axis)

@@ -13,6 +13,7 @@ from hopstream.storage import durable
 from hopstream.storage.artefact import MANIFEST, Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.scaling import Scaling
 from hopstream.training.models.hyperparameters import Tuning
 from hopstream.training.models.needs import Shape
@@ -93,9 +94,9 @@ def intact_model(path: Path) -> Artefact | None:
     return folder if folder.finished and not folder.damage(thorough=True) else None
 
 
-def label_hops_read(workdir: Workdir) -> set[int]:
+def label_hops_read(workdir: WorkdirView) -> set[int]:
     """The depths of the propagated labels that the workdir's models read from its own store."""
-    models = filter(None, map(intact_model, workdir.models.glob("[!.]*")))
+    models = filter(None, map(intact_model, workdir.model_folders()))
     return {each["label_hops"] for each in map(describe, models) if not each["stores"][0]["location"]} - {0}
 
 
@@ -110,19 +111,19 @@ def check_checkpoint(path: Path) -> None:
         raise DamageError(path, "does not match its checksums")
 
 
-def find_model(workdir: Workdir, model: str | None) -> Artefact:
+def find_model(workdir: WorkdirView, model: str | None) -> Artefact:
     """The named model's folder, or else that of the latest training."""
     if model is None and workdir.metrics.exists():
         with durable.parsing_json(workdir.metrics) as latest:
             model = latest["model"]
-    found = sorted(path.name for path in workdir.models.glob("[!.]*") if path.is_dir())
+    found = [path.name for path in workdir.model_folders()]
     if model not in found:
         advice = f"Choose one of {', '.join(found)}" if found else "Train one with `hopstream run` first"
         raise InputError(f"{workdir.path} has no trained {model + ' ' if model else ''}model. {advice}.")
     return Artefact(workdir.models / str(model))
 
 
-def load_model(workdir: Workdir, model: str | None = None) -> Trained:
+def load_model(workdir: WorkdirView, model: str | None = None) -> Trained:
     folder = find_model(workdir, model)
     description = describe(folder)
 

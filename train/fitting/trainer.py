@@ -12,6 +12,7 @@ from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.targets import Labels, Targets, replaces_any
 from hopstream.training.fitting import saved
 from hopstream.training.fitting.problem import Problem, Sources
@@ -45,14 +46,12 @@ def train_store(
         result = _train(Problem(sources, graph, on_test=True), recipe, workdir, runtime)
     if _latest_metrics(workdir) != result:
         durable.write_json(workdir.metrics, result)
-    for path in workdir.artefact_folders():
-        if path.name.startswith((f"checkpoint-{settings.model}-", "shuffled-")):
-            workdir.discard(path)
+    workdir.discard(*workdir.artefact_folders(f"checkpoint-{settings.model}", "shuffled"))
     return result
 
 
 def is_trained(
-    store: str | Path, settings: TrainSettings, workdir: Workdir, *, targets: Targets | None = None
+    store: str | Path, settings: TrainSettings, workdir: WorkdirView, *, targets: Targets | None = None
 ) -> bool:
     """Whether `train_store` would have nothing to do."""
     try:
@@ -141,7 +140,7 @@ def _history(problem: Problem, runs: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _saved_result(
-    sources: Sources, recipe: dict[str, Any], workdir: Workdir
+    sources: Sources, recipe: dict[str, Any], workdir: WorkdirView
 ) -> tuple[dict[str, Any] | None, str | None]:
     """The saved model's scores if it is current, or else what has changed."""
     path = workdir.models / sources.settings.model
@@ -173,7 +172,7 @@ def _has_other_classes(sources: Sources, description: dict[str, Any]) -> bool:
     )
 
 
-def _latest_metrics(workdir: Workdir) -> dict[str, Any] | None:
+def _latest_metrics(workdir: WorkdirView) -> dict[str, Any] | None:
     with suppress(DamageError):
         return durable.read_json(workdir.metrics)
     return None

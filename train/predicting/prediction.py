@@ -10,6 +10,7 @@ import numpy as np
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import RowFunction, spans
 from hopstream.training.data.store import Store, locate, open_store, require_outside
 from hopstream.training.fitting import saved
@@ -26,13 +27,13 @@ from hopstream.training.settings import TrainSettings
 WRITING_BYTES = 64 << 20
 
 
-def how_trained(workdir: Workdir, model: str | None = None) -> tuple[TrainSettings, str]:
+def how_trained(workdir: WorkdirView, model: str | None = None) -> tuple[TrainSettings, str]:
     """A saved model's settings, and the first store that it was trained on."""
     description = saved.describe(saved.find_model(workdir, model))
     return TrainSettings(**description["settings"]), _location(description["stores"][0], workdir)
 
 
-def _location(record: dict[str, Any], workdir: Workdir) -> str:
+def _location(record: dict[str, Any], workdir: WorkdirView) -> str:
     return record["location"] or str(workdir.store_path)
 
 
@@ -99,7 +100,7 @@ def _chosen(logits: np.ndarray, shape: needs.Shape) -> np.ndarray:
 
 
 def _open_stores(
-    workdir: Workdir, trained: saved.Trained, store: str | Path | None, extra_stores: Sequence[str]
+    workdir: WorkdirView, trained: saved.Trained, store: str | Path | None, extra_stores: Sequence[str]
 ) -> list[Store]:
     settings = trained.design.settings
     locations = trained_on = [_location(record, workdir) for record in trained.stores]

@@ -24,6 +24,7 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 log = logging.getLogger("hopstream")
 
@@ -71,7 +72,7 @@ class Ogb(NamedSource):
         self._warn_unless_published(opened)
         return dataset
 
-    def peek(self, workdir: Workdir) -> Dataset | None:
+    def peek(self, workdir: WorkdirView) -> Dataset | None:
         opened = self._open_if_present()
         if opened and opened.layout.settle(workdir, patient=False):
             return self._dataset(opened, workdir)
@@ -153,7 +154,7 @@ class Ogb(NamedSource):
             exact=opened.layout.exact,
         )
 
-    def _dataset(self, opened: "_Opened", workdir: Workdir) -> Dataset:
+    def _dataset(self, opened: "_Opened", workdir: WorkdirView) -> Dataset:
         nodes = opened.layout.headers["labels"].shape[0]
 
         def rows(part: str, plausible: Callable[[np.ndarray], bool]) -> Rows:

@@ -16,7 +16,7 @@ from hopstream.stages.sources.datasets.ogb_reads import suspecting_damage
 from hopstream.stages.sources.datasets.ogb_sets import OgbSet
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import MIB
-from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 log = logging.getLogger("hopstream")
 
@@ -48,10 +48,10 @@ class CsvLayout:
         self.headers = {part: Header((nodes, csv.width()), False, "f4") for part, csv in self._csv.items()}
         self.headers["edges"] = Header((edge_count.count(), 2), False, "i8")
 
-    def settle(self, workdir: Workdir, patient: bool) -> bool:
+    def settle(self, workdir: WorkdirView, patient: bool) -> bool:
         return True
 
-    def table(self, part: str, workdir: Workdir) -> Table:
+    def table(self, part: str, workdir: WorkdirView) -> Table:
         csv, header = self._csv[part], self.headers[part]
         return Table(csv.name, csv.member, partial(csv.batches, header.shape, header.dtype), csv.verify)
 
@@ -86,9 +86,9 @@ class NpzLayout:
         features = self._stored("features")
         return features.bytes if features.fortran else 0
 
-    def settle(self, workdir: Workdir, patient: bool) -> bool:
+    def settle(self, workdir: WorkdirView, patient: bool) -> bool:
         """Whether the headers are known or can be assumed. If `patient`, reads on until they are."""
-        remembered = workdir.state().get(STATE_KEY, {}).get(self._files.contents(self._data), {})
+        remembered = workdir.recall(STATE_KEY, self._files.contents(self._data)) or {}
         self._found |= {key: Header(tuple(shape), *rest) for key, (shape, *rest) in remembered.items()}
         self._check()
         if self.exact or self._is_published_size():
@@ -100,7 +100,7 @@ class NpzLayout:
                 self._remember(workdir, key, self._found[key])
         return patient
 
-    def table(self, part: str, workdir: Workdir) -> Table:
+    def table(self, part: str, workdir: WorkdirView) -> Table:
         member, remember = self._members[part], partial(self._remember, workdir)
         array = NpzArray(self._files, member, KEYS[part], self._stored(part), workdir.scratch, remember)
         batches = partial(array.pairs, self._nodes) if part == "edges" else array.rows
@@ -122,10 +122,9 @@ class NpzLayout:
         ratio = self._files.size(self._data) / self._published.archive_bytes
         return self._nodes == self._published.sizes.nodes and 0.9 < ratio < 1.1
 
-    def _remember(self, workdir: Workdir, key: str, header: Header) -> None:
-        known = workdir.state().get(STATE_KEY, {})
-        known.setdefault(self._files.contents(self._data), {})[key] = header
-        workdir.update_state(**{STATE_KEY: known})
+    def _remember(self, workdir: WorkdirView, key: str, header: Header) -> None:
+        contents = self._files.contents(self._data)
+        workdir.remember(STATE_KEY, contents, (workdir.recall(STATE_KEY, contents) or {}) | {key: header})
 
     def _look(self, member: str, keys: list[str], patience: float) -> None:
         def verify() -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from hopstream.stages.sources.datasets.ogb_files import Files
 from hopstream.stages.sources.datasets.zipstream import ArchiveError
 from hopstream.storage.errors import InputError
-from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 STATE_KEY = "archive_reads"
 
@@ -34,12 +34,12 @@ def suspecting_damage(verify: Callable[[], None]) -> Iterator[None]:
 class Reads:
     """The record, in the workdir's state, of reading one `part` of a data set from `member`."""
 
-    def __init__(self, workdir: Workdir, files: Files, member: str, part: str) -> None:
+    def __init__(self, workdir: WorkdirView, files: Files, member: str, part: str) -> None:
         self._workdir, self._files, self._member = workdir, files, member
         self._copy = files.copy(member)
         contents = files.contents(member)
         self._key = f"{part} {contents}"
-        last = workdir.state().get(STATE_KEY, {}).get(self._key, {"abandoned": 0, "unfinished": None})
+        last = workdir.recall(STATE_KEY, self._key) or {"abandoned": 0, "unfinished": None}
         self._abandoned = last["abandoned"] + (last["unfinished"] not in (None, self._copy))
         self.identity: Any = {"part": part, "contents": contents, "abandoned_reads": self._abandoned}
 
@@ -65,5 +65,4 @@ class Reads:
         self._record(self._abandoned, None)
 
     def _record(self, abandoned: int, unfinished: list[int] | None) -> None:
-        entry = {self._key: {"abandoned": abandoned, "unfinished": unfinished}}
-        self._workdir.update_state(**{STATE_KEY: self._workdir.state().get(STATE_KEY, {}) | entry})
+        self._workdir.remember(STATE_KEY, self._key, {"abandoned": abandoned, "unfinished": unfinished})

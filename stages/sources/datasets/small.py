@@ -19,6 +19,7 @@ from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 GITHUB = "https://raw.githubusercontent.com"
 READER_MEMORY = 16 * MIB
@@ -80,7 +81,7 @@ class SmallSource(NamedSource, ABC):
                 download(url, folder / file.name, runtime, partial(self._read, part))
         return self._dataset()
 
-    def peek(self, workdir: Workdir) -> Dataset | None:
+    def peek(self, workdir: WorkdirView) -> Dataset | None:
         return None if self._missing() else self._dataset()
 
     def _find(self, file: PublishedFile) -> Path | None:

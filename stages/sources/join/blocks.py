@@ -14,6 +14,7 @@ from hopstream.stages.sources.join import revisions
 from hopstream.storage.artefact import Artefact, fingerprint
 from hopstream.storage.rows import RowArray, rebatch
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 BLOCK_BYTES = 8 << 20
 # Raise it when some files would be converted differently. Only their results are then redone.
@@ -106,23 +107,19 @@ class StoredIds:
         return rebatch((self.array.read_chunk(i)[skipped if i == first else 0 :] for i in chunks), size)
 
 
-class Cache:
-    """Conversions of the user's files. Unless `writable`, only finished ones, and nothing is changed."""
+class Conversions:
+    """Conversions of the user's files. Without the workdir's lock, only the finished ones."""
 
-    def __init__(self, workdir: Workdir, writable: bool, settings: SourceSettings, keep: Path | None) -> None:
-        self.workdir, self.writable = workdir, writable
-        self._replaced = revisions.replaced_inputs(settings, keep, workdir, writable)
+    def __init__(self, workdir: WorkdirView, settings: SourceSettings, keep: Path | None) -> None:
+        self.workdir, self._replaced = workdir, revisions.replaced_inputs(settings, keep, workdir)
 
     def artefact(self, kind: str, recipe: dict[str, Any]) -> Artefact:
-        recipe = self._full_recipe(recipe, CONVERSION)
-        if self.writable:
+        recipe = recipe | {"conversion": CONVERSION} | ({"samples": self._replaced} if self._replaced else {})
+        if isinstance(self.workdir, Workdir):
             return self.workdir.artefact(kind, recipe)
         if (found := self.workdir.find(kind, recipe)) is None:
             raise NotConvertedError
         return found
-
-    def _full_recipe(self, recipe: dict[str, Any], conversion: int) -> dict[str, Any]:
-        return recipe | {"conversion": conversion} | ({"samples": self._replaced} if self._replaced else {})
 
     def converted(self, kind: str, recipe: dict[str, Any], convert: Convert) -> Artefact:
         """The artefact, which `convert` fills if need be. What that returns becomes its info."""
@@ -136,10 +133,9 @@ class Cache:
         """One array of `converted`. Its identity changes if the same files now convert to something else."""
         artefact = self.converted(kind, recipe, convert)
         digest = _digest(artefact)
-        first = revisions.first_contents(self.workdir, [kind, recipe])
-        first = first or self._unrecorded_contents(kind, recipe) or digest
-        if self.writable:
-            revisions.record_contents(self.workdir, [kind, recipe], first)
+        first = revisions.first_contents(
+            self.workdir, [kind, recipe], lambda: self._unrecorded_contents(kind, recipe) or digest
+        )
         identity = recipe if digest == first else revisions.revised_identity(recipe, contents=digest)
         return BlockRows(artefact, array, name, identity)
 
@@ -152,9 +148,8 @@ class Cache:
 
     def revised(self, part: str, stream: Any) -> Any:
         """One part of a `Dataset`, under another identity if its files were replaced."""
-        return (
-            revisions.Revised(stream, self._replaced[part]) if stream and part in self._replaced else stream
-        )
+        sample = self._replaced.get(part)
+        return revisions.Revised(stream, sample) if stream and sample else stream
 
 
 def _digest(artefact: Artefact) -> str:

@@ -6,7 +6,8 @@ other contents add their digest to it, so that whatever is made from them gets a
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +18,17 @@ from hopstream.stages.dataset import file_identity
 from hopstream.stages.source_settings import FileSettings, SourceSettings
 from hopstream.stages.sources.formats.table import find_parts
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 STATE_KEY = "first_contents"
 SAMPLE_PIECES, PIECE_BYTES = 256, 16 << 10
 
 
-def first_contents(workdir: Workdir, identity: Any) -> str | None:
-    return workdir.state().get(STATE_KEY, {}).get(fingerprint(identity))
-
-
-def record_contents(workdir: Workdir, identity: Any, digest: str) -> None:
-    recorded = workdir.state().get(STATE_KEY, {})
-    if fingerprint(identity) not in recorded:
-        workdir.update_state(**{STATE_KEY: recorded | {fingerprint(identity): digest}})
+def first_contents(workdir: WorkdirView, identity: Any, digest: Callable[[], str]) -> str:
+    """The contents first seen under `identity`. If none are recorded yet, `digest` gives them."""
+    first = workdir.recall(STATE_KEY, fingerprint(identity)) or digest()
+    workdir.remember(STATE_KEY, fingerprint(identity), first)
+    return first
 
 
 def revised_identity(identity: Any, **digests: str) -> Any:
@@ -50,16 +48,12 @@ class Revised:
         return getattr(self._stream, name)
 
 
-def replaced_inputs(
-    settings: SourceSettings, keep: Path | None, workdir: Workdir, record: bool
-) -> dict[str, str]:
+def replaced_inputs(settings: SourceSettings, keep: Path | None, workdir: WorkdirView) -> dict[str, str]:
     """The sample of each input whose files only share their name, size and time with those first seen."""
     replaced = {}
     for part, files in _files_by_part(settings, keep):
         identity, sample = [part, [file_identity(file) for file in files]], _sample(files)
-        if record:
-            record_contents(workdir, identity, sample)
-        if first_contents(workdir, identity) not in (None, sample):
+        if first_contents(workdir, identity, partial(str, sample)) != sample:
             replaced[part] = sample
     return replaced
 

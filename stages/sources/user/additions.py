@@ -1,5 +1,6 @@
 """Users' files that add to a named data set."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettin
 from hopstream.stages.sources.columns.selection import Chosen
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.formats.matrices import is_array, open_matrix
-from hopstream.stages.sources.join.blocks import BlockWriter, Cache, NotConvertedError
+from hopstream.stages.sources.join.blocks import BlockWriter, Conversions, NotConvertedError
 from hopstream.stages.sources.user.derived import prepared, select_columns
 from hopstream.stages.sources.user.inputs import open_members
 from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 
 class AmendedSource:
@@ -33,22 +35,22 @@ class AmendedSource:
         return replace(sizes, reader_memory=sizes.reader_memory + getattr(self.features, "reader_memory", 0))
 
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
-        cache = Cache(workdir, True, self.settings, self.keep)
+        cache = Conversions(workdir, self.settings, self.keep)
         # Before the data set, so that a mistake in the list shows before a long download.
         kept = self._kept(cache, runtime)
         return self._amended(self.named.open(workdir, runtime), kept, cache)
 
-    def peek(self, workdir: Workdir) -> Dataset | None:
-        cache, dataset = Cache(workdir, False, self.settings, self.keep), self.named.peek(workdir)
-        try:
-            return None if dataset is None else self._amended(dataset, self._kept(cache, Runtime(0)), cache)
-        except NotConvertedError:
-            return None
+    def peek(self, workdir: WorkdirView) -> Dataset | None:
+        cache = Conversions(WorkdirView(workdir.path), self.settings, self.keep)
+        with suppress(NotConvertedError):
+            if dataset := self.named.peek(workdir):
+                return self._amended(dataset, self._kept(cache, Runtime(0)), cache)
+        return None
 
-    def _kept(self, cache: Cache, runtime: Runtime) -> Rows | None:
-        return None if self.keep is None else cache.revised("kept", _node_list(self.keep, cache, runtime))
+    def _kept(self, cache: Conversions, runtime: Runtime) -> Rows | None:
+        return self.keep and cache.revised("kept", _node_list(self.keep, cache, runtime))
 
-    def _amended(self, dataset: Dataset, kept: Rows | None, cache: Cache) -> Dataset:
+    def _amended(self, dataset: Dataset, kept: Rows | None, cache: Conversions) -> Dataset:
         if self.file is None:
             return replace(dataset, kept=kept)
         features, about = prepared(
@@ -67,7 +69,7 @@ def _replacement_features(file: FeatureFile) -> Rows:
     return select_columns(open_matrix(file), file)
 
 
-def _node_list(path: Path, cache: Cache, runtime: Runtime) -> Rows:
+def _node_list(path: Path, cache: Conversions, runtime: Runtime) -> Rows:
     """A list of node numbers, or a mask, for a named data set. The stages check their range."""
     opened = open_members(NodeFile(path=path), "propagate.keep", [])
     if not isinstance(opened, Chosen):

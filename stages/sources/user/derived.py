@@ -9,7 +9,7 @@ import numpy as np
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.formats.arrays import MappedRows, modest_batches
-from hopstream.stages.sources.join.blocks import Cache
+from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
@@ -59,7 +59,7 @@ def select_columns(rows: Rows, file: FeatureFile) -> Rows:
 
 
 def prepared(
-    rows: Rows, file: FeatureFile, scaling: dict[str, Any] | None, cache: Cache
+    rows: Rows, file: FeatureFile, scaling: dict[str, Any] | None, cache: Conversions
 ) -> tuple[Rows, dict[str, Any]]:
     """The features filled in and standardised, by `scaling` or else their own figures, and those figures."""
     if not (file.standardize or file.empty == "mean"):

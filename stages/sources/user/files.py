@@ -13,7 +13,7 @@ from hopstream.stages.sources.columns.selection import Chosen
 from hopstream.stages.sources.formats.arrays import PairEdges
 from hopstream.stages.sources.formats.matrices import require_within_limits
 from hopstream.stages.sources.formats.npz import SparseRows
-from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Cache, NotConvertedError
+from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions, NotConvertedError
 from hopstream.stages.sources.user import derived
 from hopstream.stages.sources.user.edge_arrays import Adjacency, count_entries
 from hopstream.stages.sources.user.inputs import Inputs, JsonLists, name_of
@@ -22,6 +22,7 @@ from hopstream.stages.sources.user.nodes import Nodes, find_nodes, id_listing
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 
 log = logging.getLogger("hopstream")
 
@@ -63,7 +64,7 @@ class FileSource:
 
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
         self._inputs.unpack_in(workdir.scratch)
-        cache = Cache(workdir, True, self.settings, self.keep)
+        cache = Conversions(workdir, self.settings, self.keep)
         self._known = _Assembly(self._inputs, cache, runtime).dataset(self.scaling)
         if getattr(self._inputs.edges, "count", 0) == 2:
             log.warning("%s has shape (2, 2). Each row is read as one edge.", self._known.edges.name)
@@ -73,8 +74,8 @@ class FileSource:
             log.warning(message, name_of(labels), name_of(features))
         return self._known
 
-    def peek(self, workdir: Workdir) -> Dataset | None:
-        cache = Cache(workdir, False, self.settings, self.keep)
+    def peek(self, workdir: WorkdirView) -> Dataset | None:
+        cache = Conversions(WorkdirView(workdir.path), self.settings, self.keep)
         try:
             self._known = _Assembly(self._inputs, cache, Runtime(0)).dataset(self.scaling)
         except NotConvertedError:
@@ -126,7 +127,7 @@ def _estimate(inputs: Inputs) -> Sizes:
 @dataclass(frozen=True)
 class _Assembly:
     inputs: Inputs
-    cache: Cache
+    cache: Conversions
     runtime: Runtime
 
     @property

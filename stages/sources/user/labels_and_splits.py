@@ -9,7 +9,7 @@ import numpy as np
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.columns.selection import Chosen
 from hopstream.stages.sources.formats.arrays import MappedRows, modest_batches, row_place
-from hopstream.stages.sources.join.blocks import BlockWriter, Cache
+from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.stages.sources.user.inputs import Inputs, Opened, name_of
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.stages.sources.user.split_arrays import as_mask_or_ids, mask_of
@@ -30,7 +30,7 @@ class Annotated:
     inputs: Inputs
     nodes: Nodes
     feature_rows: int | None
-    cache: Cache
+    cache: Conversions
     runtime: Runtime
     arrays_follow_nodes: bool = False  # in a store, row i of an array is its row i, whatever the ids
 

@@ -10,7 +10,7 @@ from hopstream.stages.sources.columns.selection import Chosen, called_like_ids
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.matrices import require_within_limits
 from hopstream.stages.sources.formats.npz import SparseRows
-from hopstream.stages.sources.join.blocks import Cache, StoredIds
+from hopstream.stages.sources.join.blocks import Conversions, StoredIds
 from hopstream.stages.sources.user.inputs import Inputs, JsonLists, name_of
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
@@ -34,7 +34,7 @@ class Nodes:
         """Of the ids themselves, so that a changed file that names the same nodes changes nothing else."""
         return self.ids.identity if self.ids else self.count
 
-    def numbering(self, missing: str, cache: Cache, runtime: Runtime) -> "Numbering":
+    def numbering(self, missing: str, cache: Conversions, runtime: Runtime) -> "Numbering":
         from hopstream.stages.sources.join.numbering import Numbering
 
         drop, scratch = missing == "drop", cache.workdir.scratch
@@ -55,7 +55,7 @@ def id_listing(opened: Any, always_text: bool) -> "Listing":
 
 
 def find_nodes(
-    inputs: Inputs, edges: Edges | Chosen, rows: int | None, cache: Cache, runtime: Runtime
+    inputs: Inputs, edges: Edges | Chosen, rows: int | None, cache: Conversions, runtime: Runtime
 ) -> Nodes:
     """`rows` is the number of rows of features that have no ids."""
     settings, features = inputs.settings, inputs.features

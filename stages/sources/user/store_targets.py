@@ -12,7 +12,7 @@ from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.columns.selection import Chosen
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays import modest_batches
-from hopstream.stages.sources.join.blocks import Cache
+from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.user.inputs import Inputs
 from hopstream.stages.sources.user.labels_and_splits import Annotated
 from hopstream.stages.sources.user.nodes import Nodes
@@ -69,7 +69,7 @@ def targets_for_store(
         for description in descriptions if isinstance(opened, Chosen) else ():
             _require_no_feature(opened, description)  # type: ignore[arg-type]
     nodes = Nodes(rows, None if ids.are_row_numbers() else ids, "the store", can_grow=False)
-    cache = Cache(workdir, True, settings, None)
+    cache = Conversions(workdir, settings, None)
     annotated = Annotated(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
     (labels, class_names), splits = annotated.labels(), annotated.splits()
     positions = {name: _positions(listed, rows) for name, listed in splits.items()} if splits else None

@@ -1,0 +1,107 @@
+"""The folder of one job, for reading: its results, and its artefacts named by fingerprint."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from hopstream.storage import durable, locking
+from hopstream.storage.artefact import MANIFEST, Artefact, fingerprint
+from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.store import HopStore
+
+FORMAT = 1
+STATE = "workdir.json"
+LOCK = ".lock"
+ARTEFACT_NAME = re.compile(r"(?P<kind>.+)-[0-9a-f]{16}")
+
+
+class WorkdirView:
+    """Never writes, so it needs no lock and may look at a workdir that another command is using."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.store_path = self.path / "hops.zarr"
+        self.graphs = self.path / "graph"
+        self.cache = self.path / "cache"
+        self.scratch = self.path / "scratch"
+        self.inputs = self.path / "arrays"  # given to the Python API
+        self.models = self.path / "models"
+        self.metrics = self.path / "metrics.json"
+        self.tuning = self.path / "tune"
+        self.tuned_config = self.path / "tuned.yaml"
+
+    @classmethod
+    def existing(cls, path: Path) -> Self:
+        if not (path / STATE).is_file():
+            raise InputError(f"{path} is not a hopstream workdir: it has no {STATE}. Check the path.")
+        return cls(path)
+
+    @classmethod
+    def holding(cls, store: str | Path) -> Self | None:
+        """The workdir that made a store, if the store still lies in it."""
+        home = Path(store).parent
+        return cls(home) if (home / STATE).is_file() and HopStore.is_ours(Path(store)) else None
+
+    def busy(self) -> bool:
+        return locking.is_locked(self.path / LOCK)
+
+    def state(self) -> dict[str, Any]:
+        if not (self.path / STATE).exists():
+            return {"format": FORMAT}
+        try:
+            with durable.parsing_json(self.path / STATE) as state:
+                durable.require_format(state["format"], FORMAT, self.path)
+                return state
+        except DamageError as error:  # no run can make it again: it records which reads are to be trusted
+            raise InputError(
+                f"{error.path} {error.problem}. Restore it from a copy, or set workdir to another folder."
+            ) from None
+
+    def recall(self, section: str, key: str) -> Any:
+        return self.state().get(section, {}).get(key)
+
+    def remember(self, section: str, key: str, value: Any) -> None:
+        """Only a locked workdir keeps `value` for `recall`."""
+
+    def store(self) -> HopStore | None:
+        """The published store, unless there is none or its description is unreadable."""
+        with suppress(DamageError):
+            if self.store_path.exists() and HopStore.is_ours(self.store_path):
+                return HopStore(self.store_path)
+        return None
+
+    def locate(self, kind: str, recipe: Any) -> Path:
+        """Where the artefact made from `recipe` is or will be."""
+        mark = fingerprint(recipe)
+        own = self._own_path(kind, recipe)
+        if not own.exists() and (store := self.store()):
+            for name, member in store.members.items():
+                if member == mark and (store.path / name / MANIFEST).exists():
+                    return store.path / name
+        return own
+
+    def _own_path(self, kind: str, recipe: Any) -> Path:
+        return (self.graphs if kind == "graph" else self.cache) / f"{kind}-{fingerprint(recipe)}"
+
+    def has(self, kind: str, recipe: Any) -> bool:
+        """Whether the artefact is finished, without looking for damage."""
+        return (self.locate(kind, recipe) / MANIFEST).exists()
+
+    def find(self, kind: str, recipe: Any) -> Artefact | None:
+        """The artefact if it is finished. Damage shows only when it is read."""
+        return Artefact(self.locate(kind, recipe)) if self.has(kind, recipe) else None
+
+    def artefact_folders(self, *kinds: str) -> list[Path]:
+        """Finished or not. With `kinds`, only those."""
+        found = (
+            (path, ARTEFACT_NAME.fullmatch(path.name))
+            for top in (self.graphs, self.cache)
+            for path in top.glob("*")
+        )
+        return sorted(
+            path for path, name in found if name and path.is_dir() and (not kinds or name["kind"] in kinds)
+        )
+
+    def model_folders(self) -> list[Path]:
+        return sorted(path for path in self.models.glob("[!.]*") if path.is_dir())
