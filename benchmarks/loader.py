@@ -17,7 +17,7 @@ from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB, Runtime, peak_resident_bytes, show_bytes
 from hopstream.storage.store import publish
 from hopstream.storage.workdir import Workdir
-from hopstream.training.data.store import open_store
+from hopstream.training.data.opening import open_store
 from hopstream.training.data.table import DiskTable, Layout
 from hopstream.training.fitting.trainer import train_store
 from hopstream.training.settings import TrainSettings

@@ -75,7 +75,7 @@ class Scorer:
                 store.path, settings.train, workdir, runtime, graph=graph, on_test=part == "test"
             )
         scores = [round(100 * score, 4) for score in result[part]["runs"]]
-        return {"scores": scores, "sigma": store.description["propagation"].get("sigma")}
+        return {"scores": scores, "sigma": store.schema.propagation.get("sigma")}
 
 
 def add_arguments(parser: argparse.ArgumentParser, output: str) -> None:

@@ -45,14 +45,14 @@ def midway(workdir: Path) -> bool:
 
 def check_rows(folder: Path, workdir: Workdir) -> None:
     store = workdir.store()
-    settings, nodes = store.description["propagation"], store.description["nodes"]
+    settings, nodes = store.schema.propagation, store.schema.nodes
     kept = store.array("node_id").read_rows()
     positions = np.sort(np.random.default_rng(0).choice(len(kept), SAMPLED_ROWS, replace=False))
     check = SpotCheck(folder / "edges.npy", nodes, kept[positions])
     full = next(array for array in map(RowArray, workdir.cache.glob("hop-*")) if len(array) == nodes)
     last_full = next(hop for hop in range(HOPS + 1) if store.array(f"hop_{hop}").info == full.info)
     features = np.load(folder / "features.npy", mmap_mode="r")
-    offsets = open_graph(store.description["inputs"]["graph"], workdir).csr.offsets.take(check.sample)
+    offsets = open_graph(store.schema.inputs.graph, workdir).csr.offsets.take(check.sample)
     for hop, previous in {1: features.__getitem__, last_full + 1: full.take}.items():
         expected = check.step(previous, settings["sigma"], settings["temperature"])
         errors = np.linalg.norm(store.array(f"hop_{hop}").take(positions) - expected, axis=1)

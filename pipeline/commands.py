@@ -11,7 +11,8 @@ from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
-from hopstream.training.data.store import locate, open_store, require_outside
+from hopstream.training.data.opening import open_store
+from hopstream.training.data.store import locate, require_outside
 from hopstream.training.models.needs import needs_graph
 from hopstream.training.settings import TrainSettings
 
@@ -54,7 +55,7 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
 
     train = settings.train
     stores = [open_store(each, train.arrays, train.hop_axis) for each in (store, *train.extra_stores)]
-    ids, ours = StoreIds(stores[0].rows, stores[0].ids), [s.description for s in stores if s.description]
+    ids, ours = StoreIds(stores[0].rows, stores[0].ids), [each.schema for each in stores if each.schema]
     given = targets_for_store(settings.source, ids, ours, workdir, runtime)
     return Targets(*given, seed=settings.source.seed)
 

@@ -12,6 +12,7 @@ from hopstream.stages.settings import PropagateSettings
 from hopstream.stages.targets import BATCH_VALUES, NO_SPLIT, NodeTargets, labels_recipe, node_numbers
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
+from hopstream.storage.schema import LABELS, NODE_IDS, split_member
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
 
@@ -62,14 +63,14 @@ def node_members(
         members[name] = recipe, workdir.array("member", recipe, shape, dtype, batches, **metadata)
 
     if (ids := dataset.node_ids) is None:
-        add("node_id", dataset.nodes, (rows,), np.int64, lambda: filtered(_counting(dataset.nodes), mask))
+        add(NODE_IDS, dataset.nodes, (rows,), np.int64, lambda: filtered(_counting(dataset.nodes), mask))
     else:
-        add("node_id", ids.identity, (rows,), ids.dtype, lambda: filtered(ids.batches(0, 1 << 16), mask))
+        add(NODE_IDS, ids.identity, (rows,), ids.dtype, lambda: filtered(ids.batches(0, 1 << 16), mask))
     if targets is None:
         return members
     if (labels := targets.labels) is not None:
         add(
-            "labels",
+            LABELS,
             [labels_recipe(dataset), dataset.class_names],
             (rows, *labels.shape[1:]),
             labels.dtype,
@@ -81,7 +82,7 @@ def node_members(
     for role, name in enumerate(SPLITS):
         count = sum(map(len, _positions(roles, role)))
         positions = partial(_positions, roles, role)
-        add(f"split/{name}", targets.recipe, (count,), np.int64, positions, dimensions=(f"{name}_row",))
+        add(split_member(name), targets.recipe, (count,), np.int64, positions, dimensions=(f"{name}_row",))
     return members
 
 

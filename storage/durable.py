@@ -85,12 +85,19 @@ def read_json(path: Path) -> Any:
 
 
 @contextmanager
-def parsing_json(path: Path) -> Iterator[Any]:
-    """The contents of a file of ours. A key or type that the block finds wanting counts as damage."""
+def expecting_entries(path: Path | str) -> Iterator[None]:
+    """A missing key or a wrong type within the block counts as damage to the file at `path`."""
     try:
-        yield read_json(path)
+        yield
     except (KeyError, TypeError, AttributeError):
         raise DamageError(path, "is not as hopstream wrote it") from None
+
+
+@contextmanager
+def parsing_json(path: Path) -> Iterator[Any]:
+    """The contents of a JSON file of ours, within `expecting_entries`."""
+    with expecting_entries(path):
+        yield read_json(path)
 
 
 def require_format(found: int, newest: int, what: object) -> None:

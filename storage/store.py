@@ -6,32 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.storage import durable
-from hopstream.storage.artefact import MANIFEST, Artefact, require_checksum, with_checksum
+from hopstream.storage.artefact import MANIFEST, Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.rows import METADATA, RowArray
+from hopstream.storage.schema import FEATURE_HOPS, StoreSchema
 
-FORMAT = 1
 SPLITS = ("train", "valid", "test")
-DESCRIPTION_KEYS = {"nodes", "propagation", "inputs", "dataset"}
 
 
 class HopStore:
-    """A store that hopstream wrote.
-
-    `description` is the group's `hopstream` attribute: `format`, `members` (name to fingerprint), `hops`,
-    `propagation` (the resolved settings that decide the hops' values), `inputs` and `dataset`.
-    """
+    """A store that hopstream wrote."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with durable.parsing_json(path / METADATA) as metadata:
-            self.description: dict[str, Any] = metadata["attributes"]["hopstream"]
-            durable.require_format(self.description["format"], FORMAT, path)
-            self.members: dict[str, str] = self.description["members"]
-            require_checksum(self.description, path / METADATA)
-            hops = {f"hop_{hop}" for hop in range(self.description["hops"] + 1)}
-            if not (hops <= self.members.keys() and self.description.keys() >= DESCRIPTION_KEYS):
-                raise DamageError(path / METADATA, "lacks an entry")
+            self.schema = StoreSchema.from_attributes(metadata["attributes"]["hopstream"], path / METADATA)
+        self.members = self.schema.members
 
     @staticmethod
     def is_ours(path: Path) -> bool:
@@ -39,7 +29,7 @@ class HopStore:
         with suppress(DamageError), durable.parsing_json(path / METADATA) as metadata:
             if "hopstream" in metadata["attributes"]:
                 return True
-        return (path / "hop_0" / MANIFEST).exists()
+        return (path / FEATURE_HOPS.member(0) / MANIFEST).exists()
 
     def array(self, name: str) -> RowArray:
         return RowArray(self._member_path(name))
@@ -81,26 +71,18 @@ def require_intact(array: Path) -> None:
             raise error
 
 
-def has_weights(description: Mapping[str, Any]) -> bool:
-    """Whether a store's edges came with weights, which its graph's recipe shows."""
-    edges = description["inputs"].get("graph", {}).get("source.edges", {})
-    return isinstance(edges, list) or edges.get("weighted", False)
-
-
-def publish(path: Path, members: Mapping[str, tuple[str, Artefact]], description: dict[str, Any]) -> HopStore:
-    """Replace the store at `path` by one of `members`, each a fingerprint and a sealed array."""
+def publish(path: Path, members: Mapping[str, Artefact], schema: StoreSchema) -> HopStore:
+    """Replace the store at `path` by one of `members`, which are sealed arrays by name."""
     if path.exists() and not HopStore.is_ours(path):
         raise InputError(f"{path} was not written by hopstream. Move it, or choose another workdir.")
     added, staged = _added_files(path, members), durable.temporary_name(path)
-    for name, (_, array) in members.items():
+    for name, array in members.items():
         array.link_to(staged / name)
     for file in added:
         _carry_over(path / file, staged / file)
     for group in _groups(members):
         _write_group(staged / group, _added_attributes(path / group))
-    listing = {name: mark for name, (mark, _) in members.items()}
-    ours = with_checksum({"format": FORMAT, "members": listing, **description})
-    _write_group(staged, _added_attributes(path) | {"hopstream": ours})
+    _write_group(staged, _added_attributes(path) | {"hopstream": schema.to_attributes()})
     durable.swap_in(staged, path)
     return HopStore(path)
 

@@ -17,7 +17,7 @@ def adopt_like(settings: Settings) -> tuple[Settings, dict[str, Any] | None]:
     store = WorkdirView.existing(like).store()
     if store is None:
         raise InputError(f"propagate.like: {like} has no finished hops. Finish that run first.")
-    theirs = store.description["propagation"]
+    theirs = store.schema.propagation
     sections: dict[str, Any] = {}
     for section, model in (("graph", GraphSettings), ("propagate", PropagateSettings)):
         given = getattr(settings, section).model_dump(exclude_unset=True)
@@ -25,9 +25,9 @@ def adopt_like(settings: Settings) -> tuple[Settings, dict[str, Any] | None]:
         for key, value in adopted.items():
             if given.get(key, value) not in (value, "auto"):
                 raise _conflict(f"{section}.{key}", given[key], like, value)
-        defaults = {"hops": store.description["hops"]} if section == "propagate" else {}
+        defaults = {"hops": store.schema.hops} if section == "propagate" else {}
         sections[section] = model(**defaults | given | adopted)
-    scaling = store.description["dataset"].get("scaling")
+    scaling = store.schema.dataset.get("scaling")
     sections["source"] = _scaled_alike(settings.source, scaling, like)
     return settings.model_copy(update=sections), scaling
 

@@ -129,7 +129,7 @@ def clean_workdir(view: WorkdirView) -> int:
         before = folder_bytes(workdir.path)
         store = workdir.store()
         graphs = [workdir.state().get("recipes", {}).get("graph")]
-        graphs += [store.description["inputs"]["graph"]] if store else []
+        graphs += [store.schema.inputs.graph] if store else []
         current = {workdir.locate("graph", piece) for graph in graphs for piece in graph_pieces(graph)}
         workdir.discard(*set(workdir.artefact_folders()) - current - set(workdir.artefact_folders("sigma")))
         workdir.discard_unused_inputs()

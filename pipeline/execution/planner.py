@@ -16,7 +16,8 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.file_system import Abilities, abilities, nearest_existing
 from hopstream.storage.runtime import Runtime, too_little_memory
 from hopstream.storage.workdir_view import WorkdirView
-from hopstream.training.data.store import is_url, locate, open_store
+from hopstream.training.data.opening import open_store
+from hopstream.training.data.store import is_url, locate
 from hopstream.training.models.hyperparameters import END_TO_END
 from hopstream.training.models.needs import leaner_models
 

@@ -20,7 +20,8 @@ from hopstream.steps.recipes import Recipes, label_hops_of
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime
-from hopstream.storage.store import HopStore, has_weights
+from hopstream.storage.schema import LABELS, split_member
+from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.trainer import is_trained, train_store
@@ -137,7 +138,7 @@ def _run_stages(
 
 def _warn_unless_weighted_alike(settings: Settings, dataset: Dataset) -> None:
     theirs = settings.propagate.like and WorkdirView(settings.propagate.like).store()
-    if theirs and has_weights(theirs.description) != dataset.edges.weighted:
+    if theirs and theirs.schema.weighted != dataset.edges.weighted:
         log.warning(
             "Only one of this graph and that of propagate.like has edge weights, so that workdir's models "
             "will refuse to score it. See source.edges.weight."
@@ -145,9 +146,9 @@ def _warn_unless_weighted_alike(settings: Settings, dataset: Dataset) -> None:
 
 
 def _is_trainable(store: HopStore) -> bool:
-    if "labels" not in store.members:
+    if LABELS not in store.members:
         log.info("There are no labels, so nothing is trained.")
-    elif not len(store.array("split/train")):
+    elif not len(store.array(split_member("train"))):
         log.info("No training node is among the kept rows, so nothing is trained.")
     else:
         return True

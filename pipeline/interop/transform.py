@@ -8,6 +8,7 @@ from typing import Any
 
 from hopstream.api import run
 from hopstream.config.in_memory import source_of_data
+from hopstream.storage.schema import FEATURE_HOPS
 from hopstream.storage.store import HopStore
 
 
@@ -48,7 +49,7 @@ class SIGN:
             )
             store = HopStore(Path(str(result.store)))
             for hop in range(1, self.K + 1):
-                rows = torch.from_numpy(store.array(f"hop_{hop}").read_rows())
+                rows = torch.from_numpy(store.array(FEATURE_HOPS.member(hop)).read_rows())
                 data[f"x{hop}"] = rows.to(data.x.device, data.x.dtype if data.x.is_floating_point() else None)
         return data
 

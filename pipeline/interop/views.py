@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.schema import FEATURE_HOPS, NODE_IDS
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -18,16 +19,16 @@ def open_hop(path: str | os.PathLike[str], hop: int) -> "dask.array.Array":
     import dask.array
 
     store = _whole_store(Path(path))
-    if f"hop_{hop}" not in store.members:
-        raise InputError(f"{store.path} has hops 0 to {store.description['hops']}, not {hop}.")
-    return dask.array.from_zarr(store.path, component=f"hop_{hop}")
+    if FEATURE_HOPS.member(hop) not in store.members:
+        raise InputError(f"{store.path} has hops 0 to {store.schema.hops}, not {hop}.")
+    return dask.array.from_zarr(store.path, component=FEATURE_HOPS.member(hop))
 
 
 def open_xarray(path: str | os.PathLike[str]) -> "xarray.Dataset":
     """A store or workdir, lazily, with `node_id` as a coordinate."""
     import xarray
 
-    return xarray.open_zarr(_whole_store(Path(path)).path, consolidated=False).set_coords("node_id")
+    return xarray.open_zarr(_whole_store(Path(path)).path, consolidated=False).set_coords(NODE_IDS)
 
 
 def _whole_store(path: Path) -> HopStore:

@@ -54,14 +54,14 @@ def study_edges(subject: Subject) -> tuple[Attention | None, Agreement | None]:
     graph, kept, labels = subject.graph(), subject.kept(), subject.labels()
     width = max(subject.hops[0].shape[1], labels.shape[1] if labels and labels.shape[1:] else 1)
     count = max(16, min(MOST_EDGES, SAMPLE_VALUES // width))
-    attends = "similarity" in subject.propagation and len(subject.hops) > 1
+    attends = "similarity" in subject.schema.propagation and len(subject.hops) > 1
     general = _sample(graph, kept, kept.mask, count) if attends else None
     labelled = None
     if labels is not None:
         among = _labelled_nodes(labels, kept)
         labelled = general if among is kept.mask and attends else _sample(graph, kept, among, count)
 
-    hops, rule = measured_hops(len(subject.hops) - 1), rule_of(subject.propagation)
+    hops, rule = measured_hops(len(subject.hops) - 1), rule_of(subject.schema.propagation)
     factors: dict[int, np.ndarray] = {}
     spreads, median_distance = [], 0.0
     for hop in hops if general else ():
@@ -76,7 +76,7 @@ def study_edges(subject: Subject) -> tuple[Attention | None, Agreement | None]:
     attention = Attention(hops, np.array(spreads), median_distance, general) if general else None
     if labels is None or not labelled:
         return attention, None
-    settings = subject.propagation
+    settings = subject.schema.propagation
     weights = margin.normalised_weights(graph, labelled.edges, settings["r"], settings["self_loops"])
     return attention, _agreement(labels, labelled, weights, factors)
 

@@ -1,13 +1,14 @@
 """What the figures mean for σ, T and K, in words. Backquotes mark settings and commands."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hopstream.reporting.edges import Agreement, Attention
 from hopstream.reporting.hops import HopStatistics
 from hopstream.stages.propagation.sigma import TRUSTING_SHARPNESS, WARY_BELOW_HOMOPHILY
+from hopstream.storage.schema import StoreSchema
 
 # Each is a share of an edge's weight, held by 95% of the edges.
 ALIKE_ABOVE = 0.95
@@ -23,8 +24,8 @@ class Finding(NamedTuple):
     warning: bool = False
 
 
-def judge_sigma(description: dict[str, Any], attention: Attention) -> Finding | None:
-    settings = description["propagation"]
+def judge_sigma(schema: StoreSchema, attention: Attention) -> Finding | None:
+    settings = schema.propagation
     if (sigma := settings.get("sigma")) is None:
         return None
     name = f"σ = {sigma:g}"
@@ -49,10 +50,10 @@ def judge_sigma(description: dict[str, Any], attention: Attention) -> Finding | 
             True,
         )
     # Renormalised, many faint neighbours can still outweigh the self loop.
-    neighbours = description["graph"]["entries"] / description["graph"]["nodes"]
+    neighbours = schema.graph["entries"] / schema.graph["nodes"]
     faint = high < IGNORED_BELOW / (max(1, neighbours) if settings["renormalize"] else 1)
     if faint[0]:
-        return _too_small(name, description, attention, faint, remedy)
+        return _too_small(name, schema, attention, faint, remedy)
     text = (
         f"In hop 1 the median edge keeps {middle[0]:.1%} of its weight, and nine in ten keep "
         f"{low[0]:.1%} to {high[0]:.1%}."
@@ -67,9 +68,9 @@ def judge_sigma(description: dict[str, Any], attention: Attention) -> Finding | 
 
 
 def _too_small(
-    name: str, description: dict[str, Any], attention: Attention, faint: np.ndarray, remedy: str
+    name: str, schema: StoreSchema, attention: Attention, faint: np.ndarray, remedy: str
 ) -> Finding:
-    settings = description["propagation"]
+    settings = schema.propagation
     text = (
         f"In {_span(attention.hops, faint)}, 95% of the edges keep less than {IGNORED_BELOW:.0%} "
         "of their weight"
@@ -84,7 +85,7 @@ def _too_small(
     text += ", so a node takes next to nothing from its neighbours."
     if not faint.all():
         text += " Later the rows draw closer together, and some edges begin to count."
-    homophily = (description.get("derived_sigma") or {}).get("training_homophily")
+    homophily = (schema.derived_sigma or {}).get("training_homophily")
     if meant := homophily is not None and homophily < WARY_BELOW_HOMOPHILY:
         text += (
             " `propagate.sigma=auto` chose this on purpose: among training nodes, neighbours share a class "

@@ -37,7 +37,7 @@ def hop_statistics(subject: Subject) -> HopStatistics | None:
         return None
     cosines = np.array([_percentiles(*hop["cosines"]) for hop in recorded])
     gates = None
-    if temperature := subject.propagation.get("temperature"):
+    if temperature := subject.schema.propagation.get("temperature"):
         # The sigmoid, in a form that cannot overflow. It falls as the cosine rises.
         gates = (1 + np.tanh((0.5 - cosines[:, ::-1]) / temperature)) / 2
     return HopStatistics(

@@ -67,8 +67,8 @@ class Contents:
             self.missing[name] = str(error)
 
     def gather(self) -> dict[str, Any]:
-        description = self.subject.description
-        histogram = description.get("graph", {}).get("degree_histogram", [])
+        graph = self.subject.schema.graph
+        histogram = graph.get("degree_histogram", [])
         return {
             **self._propagation(),
             **self._scores(),
@@ -77,7 +77,7 @@ class Contents:
             "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
             "subject": self.subject,
             "borrowed": self.subject.store and self.subject.store.path != self.workdir.store_path,
-            "graph": description.get("graph"),
+            "graph": graph,
             "degree_ranges": [models.degree_range(power) for power in range(len(histogram))],
             "pending": [stage for stage in self.stages if stage["state"] != "finished"],
             "models": self.models,
@@ -93,9 +93,9 @@ class Contents:
         if self.subject.hops:
             with self._part("edges"):
                 attention, agreement = study_edges(self.subject)
-        temperature = self.subject.propagation.get("temperature")
+        temperature = self.subject.schema.propagation.get("temperature")
         found = (
-            attention and findings.judge_sigma(self.subject.description, attention),
+            attention and findings.judge_sigma(self.subject.schema, attention),
             agreement and findings.judge_margin(agreement),
             statistics and findings.judge_gate(temperature, statistics, attention),
             statistics and findings.judge_depth(statistics, attention),

@@ -1,7 +1,7 @@
 """Finds the graph and hops that a report is about, in whatever state the workdir is."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from hopstream.stages.graph.build import Graph, open_graph
 from hopstream.stages.selection import Selection
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.rows import RowArray
+from hopstream.storage.schema import FEATURE_HOPS, LABELS, NODE_IDS, InputRecipes, StoreSchema
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -54,22 +55,18 @@ class KeptRows:
 
 @dataclass(frozen=True)
 class Subject:
-    """`description` is laid out as a store's. `home` is the workdir that made the hops, if it is at hand."""
+    """`schema` is incomplete if there is no store yet. `home` is the workdir that made the hops."""
 
-    description: dict[str, Any] = field(default_factory=dict)
+    schema: StoreSchema = field(default_factory=StoreSchema)
     hops: list[RowArray] = field(default_factory=list)
     store: HopStore | None = None
     home: WorkdirView | None = None
 
-    @property
-    def propagation(self) -> dict[str, Any]:
-        return self.description.get("propagation", {})
-
     def labels(self) -> RowArray | None:
-        return self.store.array("labels") if self.store and "labels" in self.store.members else None
+        return self.store.array(LABELS) if self.store and LABELS in self.store.members else None
 
     def graph(self) -> Graph:
-        graph = open_graph(self.description["inputs"]["graph"], self.home) if self.home else None
+        graph = open_graph(self.schema.inputs.graph, self.home) if self.home else None
         if graph is None:
             raise UnavailableError(
                 "The edges are not at hand. Report on the workdir that made the hops, "
@@ -78,15 +75,15 @@ class Subject:
         return graph
 
     def kept(self) -> KeptRows:
-        recipe, nodes = self.description["inputs"]["rows"], self.description["graph"]["nodes"]
+        recipe, nodes = self.schema.inputs.rows, self.schema.graph["nodes"]
         if recipe is None or len(self.hops[0]) == nodes:
             return KeptRows(None)
         if self.home and (selection := Selection.find(recipe, self.home)):
             return KeptRows(selection.mask())
         # `clean` removes the selection, but ids that are plain node numbers say the same.
-        if self.store and self.store.members["node_id"] == fingerprint({"node_id": nodes, "rows": recipe}):
+        if self.store and self.store.members[NODE_IDS] == fingerprint({NODE_IDS: nodes, "rows": recipe}):
             mask = np.zeros(nodes, np.bool_)
-            for numbers in self.store.array("node_id").batches():
+            for numbers in self.store.array(NODE_IDS).batches():
                 mask[numbers] = True
             return KeptRows(mask)
         raise UnavailableError(
@@ -106,8 +103,8 @@ def find_subject(workdir: WorkdirView, trained_on: str | None) -> Subject:
 
 
 def _published(store: HopStore, home: WorkdirView | None) -> Subject:
-    hops = [store.array(f"hop_{hop}") for hop in range(store.description["hops"] + 1)]
-    return Subject(store.description, hops, store, home)
+    hops = [store.array(FEATURE_HOPS.member(hop)) for hop in range(store.schema.hops + 1)]
+    return Subject(store.schema, hops, store, home)
 
 
 def _unfinished(workdir: WorkdirView, recipes: dict[str, Any]) -> Subject:
@@ -115,17 +112,14 @@ def _unfinished(workdir: WorkdirView, recipes: dict[str, Any]) -> Subject:
     if graph is None:
         return Subject()
     first, features = recipes.get("hop 1", {}), recipes.get("features", {})
-    description = {"graph": graph.summary, "inputs": {"graph": graph.recipe, "rows": first.get("rows")}}
+    schema = StoreSchema(graph=graph.summary, inputs=InputRecipes(graph.recipe, rows=first.get("rows")))
     # A recipe is recorded when its stage begins, so hop 1's may date from other inputs.
     if first != first | features | graph.recipe or "hop" not in first:
-        return Subject(description, home=workdir)
-    description["propagation"] = {
-        key.partition(".")[2]: value
-        for key, value in first.items()
-        if key.startswith(("propagate.", "graph."))
+        return Subject(schema, home=workdir)
+    settings = {
+        key.partition(".")[2]: first[key] for key in first if key.startswith(("propagate.", "graph."))
     }
     wanted = (first | {"hop": hop} if hop else features for hop in count())
     finished = takewhile(lambda recipe: workdir.has("hop", recipe), wanted)
-    return Subject(
-        description, [RowArray(workdir.locate("hop", recipe)) for recipe in finished], home=workdir
-    )
+    hops = [RowArray(workdir.locate("hop", recipe)) for recipe in finished]
+    return Subject(replace(schema, propagation=settings), hops, home=workdir)

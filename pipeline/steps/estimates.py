@@ -35,7 +35,8 @@ from hopstream.storage.runtime import (
     planned_resident_bytes,
 )
 from hopstream.training.data.matrices import OwnMatrix
-from hopstream.training.data.store import Store, open_store
+from hopstream.training.data.opening import open_store
+from hopstream.training.data.store import Store
 from hopstream.training.models import hyperparameters as defaults
 from hopstream.training.models import needs
 

@@ -23,6 +23,7 @@ from hopstream.steps.recipes import Recipes, derives_sigma, describe_change, lab
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
+from hopstream.storage.schema import FEATURE_HOPS, LABEL_HOPS, InputRecipes, StoreSchema
 from hopstream.storage.store import HopStore, publish
 from hopstream.storage.workdir import Workdir
 from hopstream.training.fitting.saved import label_hops_read
@@ -95,16 +96,12 @@ class Job:
         members = node_members(self.dataset, self.targets, self.kept, self.workdir)
         sigma = self._derive_sigma() if derives_sigma(self.settings) else None
         members |= self._hops() | self._label_hops()
-        description = self._description(sigma)
-        listing = {name: fingerprint(recipe) for name, (recipe, _) in members.items()}
+        schema = self._schema(sigma, {name: fingerprint(recipe) for name, (recipe, _) in members.items()})
         if all(array.path == path / name for name, (_, array) in members.items()):
             store = HopStore(path)
-            same = store.description == store.description | description and store.members == listing
-            if same and not store.group_damage():
+            if store.schema == schema and not store.group_damage():
                 return store
-        return publish(
-            path, {name: (listing[name], array) for name, (_, array) in members.items()}, description
-        )
+        return publish(path, {name: array for name, (_, array) in members.items()}, schema)
 
     def _derive_sigma(self) -> dict[str, Any]:
         def features() -> RowArray:
@@ -141,7 +138,7 @@ class Job:
             if not self.workdir.retain("hop", recipe.result(deeper)):
                 break
             self.workdir.retain("hop", recipe.full(deeper))
-        return {f"hop_{hop}": (recipe.result(hop), array) for hop, array in hops.items()}
+        return {FEATURE_HOPS.member(hop): (recipe.result(hop), array) for hop, array in hops.items()}
 
     def _label_hops(self) -> Members:
         targets, hops = self.targets, label_hops_of(self.settings)
@@ -151,7 +148,7 @@ class Job:
         propagate = partial(labels.run, targets.recipe, partial(training_seeds, targets), targets.classes)
         with self.stage("label hops", hops > 0 and "label hops" not in self.recipes.finished()):
             depths = sorted(({hops} | self._label_hops_of_other_models()) - {0})
-            return {f"label_hop_{depth}": propagate(depth) for depth in depths}
+            return {LABEL_HOPS.member(depth): propagate(depth) for depth in depths}
 
     def _label_hops_of_other_models(self) -> set[int]:
         """Those that are still current. A model that reads labels replaces the one that read these."""
@@ -164,24 +161,16 @@ class Job:
             )
         }
 
-    def _description(self, sigma: dict[str, Any] | None) -> dict[str, Any]:
+    def _schema(self, sigma: dict[str, Any] | None, members: dict[str, str]) -> StoreSchema:
         propagate, about = self.settings.propagate, self.dataset.description
         propagation = self.settings.graph.model_dump() | propagate.model_dump(
             include={"r", "normalize", "dtype"}
         )
         propagation |= {key: value for key, value in self.recipes.chain().step.items() if value is not None}
         propagation |= {key: fingerprint(about[key]) for key in ("scaling", "columns") if about.get(key)}
-        return {
-            "hops": propagate.hops,
-            "nodes": self.dataset.nodes,
-            "propagation": propagation,
-            "derived_sigma": sigma,
-            "graph": self.graph.summary,
-            "inputs": {
-                "graph": self.recipes.graph,
-                "features": self.recipes.features,
-                "targets": self.recipes.targets,
-                "rows": self.recipes.kept,
-            },
-            "dataset": about,
-        }
+        inputs = InputRecipes(
+            self.recipes.graph, self.recipes.features, self.recipes.targets, self.recipes.kept
+        )
+        return StoreSchema(
+            propagate.hops, self.dataset.nodes, propagation, sigma, self.graph.summary, inputs, about, members
+        )

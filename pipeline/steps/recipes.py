@@ -15,6 +15,7 @@ from hopstream.stages.propagation.labels import label_hop_recipe
 from hopstream.stages.propagation.sigma import known_sigma, sigma_recipe
 from hopstream.stages.targets import targets_recipe
 from hopstream.storage.artefact import fingerprint
+from hopstream.storage.schema import FEATURE_HOPS
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.models.needs import label_hops_needed
 
@@ -102,13 +103,9 @@ class Recipes:
 
     def is_published(self) -> bool:
         store, hops = self.workdir.store(), self.settings.propagate.hops
-        if (
-            store is None
-            or store.description["hops"] != hops
-            or store.description["inputs"]["targets"] != self.targets
-        ):
+        if store is None or store.schema.hops != hops or store.schema.inputs.targets != self.targets:
             return False
-        return store.members[f"hop_{hops}"] == fingerprint(self.chain().result(hops))
+        return store.members[FEATURE_HOPS.member(hops)] == fingerprint(self.chain().result(hops))
 
 
 def describe_change(old: dict[str, Any], new: dict[str, Any]) -> str:

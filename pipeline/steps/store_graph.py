@@ -10,7 +10,6 @@ from hopstream.stages.graph.build import Graph, open_graph
 from hopstream.stages.propagation.engine.operator import Operator, build_operator
 from hopstream.stages.propagation.labels import LabelPropagation, scattered_seeds
 from hopstream.stages.selection import Selection
-from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
@@ -23,17 +22,17 @@ class LentGraph:
     """`home` is the workdir that built the store; what is computed here is cached in `workdir`."""
 
     def __init__(self, store: HopStore, home: WorkdirView, workdir: Workdir, runtime: Runtime) -> None:
-        self.description, self.home, self.workdir, self.runtime = store.description, home, workdir, runtime
-        self.nodes: int = store.description["nodes"]
-        self.entries: int = store.description["graph"]["entries"] + self.nodes
+        self.schema, self.home, self.workdir, self.runtime = store.schema, home, workdir, runtime
+        self.nodes: int = store.schema.nodes
+        self.entries: int = store.schema.graph["entries"] + self.nodes
 
     @cached_property
     def _graph(self) -> Graph:
-        return self._present(open_graph(self.description["inputs"]["graph"], self.home))
+        return self._present(open_graph(self.schema.inputs.graph, self.home))
 
     @cached_property
     def _kept(self) -> Selection | None:
-        recipe = self.description["inputs"]["rows"]
+        recipe = self.schema.inputs.rows
         return recipe and self._present(Selection.find(recipe, self.home))
 
     def _present(self, found: Any) -> Any:
@@ -46,7 +45,7 @@ class LentGraph:
     def _whole_operator(self) -> Operator:
         if self._kept is not None and self._kept.count < self.nodes:
             raise InputError("This model needs every node's features. Set propagate.keep=all.")
-        settings = self.description["propagation"]
+        settings = self.schema.propagation
         return build_operator(self._graph, settings["r"], settings["self_loops"], self.workdir)
 
     def adjacency(self) -> scipy.sparse.csr_array:
@@ -62,18 +61,14 @@ class LentGraph:
 
     def propagate_labels(self, seeds: RowArray, hops: int) -> RowArray:
         labels = LabelPropagation(self._graph, self._kept, self.workdir, self.runtime)
-        return labels.run(
-            _contents(seeds), partial(scattered_seeds, seeds, self._kept), seeds.shape[1], hops
-        )[1]
+        return labels.run(seeds.digest(), partial(scattered_seeds, seeds, self._kept), seeds.shape[1], hops)[
+            1
+        ]
 
     def personalised_pagerank(self, scores: RowArray, alpha: float, steps: int) -> RowArray:
         from hopstream.stages.propagation.pagerank import personalised_pagerank
 
-        name = [self._graph.recipe, self.description["propagation"], _contents(scores)]
+        name = [self._graph.recipe, self.schema.propagation, scores.digest()]
         return personalised_pagerank(
             self._whole_operator(), scores, name, alpha, steps, self.workdir, self.runtime
         )
-
-
-def _contents(array: RowArray) -> str:
-    return fingerprint({name: block.checksum for name, block in array.blocks.items()})

@@ -18,7 +18,7 @@ from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, DivergedError, InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
-from hopstream.training.data.store import open_store
+from hopstream.training.data.opening import open_store
 from hopstream.training.fitting.problem import RECIPE_VERSION
 from hopstream.tuning.space import Point, Trial, best_trial, next_point, search_space, searches
 from hopstream.tuning.trials import Trials, TrialWorkdir, settings_at

@@ -12,7 +12,7 @@ def derive(workdir, source, **settings):
     result = hopstream.run(
         source=source, workdir=workdir, propagate={"hops": 1}, until="propagate", progress=False, **settings
     )
-    return HopStore(result.store).description["derived_sigma"]
+    return HopStore(result.store).schema.derived_sigma
 
 
 def sharpness(found):

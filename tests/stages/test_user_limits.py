@@ -22,7 +22,7 @@ from hopstream.stages.sources.formats.table import Table
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import MAX_CLASSES, class_indices
 from hopstream.storage.workdir import Workdir
-from hopstream.training.data.store import open_store
+from hopstream.training.data.opening import open_store
 from support.ogb_archive import generated_graph, members, write_archive
 from support.user_files import RUNTIME, load, read_whole, write
 

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from hopstream.storage.rows import TEXT, RowArray
+from hopstream.storage.schema import StoreSchema
 from hopstream.storage.store import publish
 
 
@@ -34,11 +35,13 @@ def write_store(
         members[f"split/{name}"] = (np.sort(positions).astype(np.int64), (f"{name}_row",), None)
     for depth, values in (label_hops or {}).items():
         members[f"label_hop_{depth}"] = (values.astype(np.float32), ("node", "class"), None)
-    usual = {"hops": len(hops) - 1, "nodes": rows, "propagation": {"method": "plain"}, "inputs": {}}
+    usual = {"hops": len(hops) - 1, "nodes": rows, "propagation": {"method": "plain"}}
+    schema = StoreSchema(**usual | description, members={name: name for name in members})
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        sealed = {name: (name, sealed_array(Path(folder) / name, *parts)) for name, parts in members.items()}
-        publish(path, sealed, usual | {"dataset": {}} | description)
+        publish(
+            path, {name: sealed_array(Path(folder) / name, *parts) for name, parts in members.items()}, schema
+        )
     return path
 
 

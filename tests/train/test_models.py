@@ -5,7 +5,7 @@ import sklearn.metrics
 import torch
 from scipy.special import softmax
 
-from hopstream.training.data.store import open_store
+from hopstream.training.data.opening import open_store
 from hopstream.training.fitting.epochs import Stopping
 from hopstream.training.models import build_model, needs
 from hopstream.training.models import hyperparameters as defaults

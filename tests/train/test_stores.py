@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.training import HopDataset, Targets
 from hopstream.training.data.foreign import ZarrMatrix
-from hopstream.training.data.store import open_store
+from hopstream.training.data.opening import open_store
 from hopstream.training.predicting.prediction import predict
 
 

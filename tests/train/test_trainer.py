@@ -11,7 +11,7 @@ import zarr
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.training.data import gathering, table
-from hopstream.training.data.store import open_store
+from hopstream.training.data.opening import open_store
 from hopstream.training.data.targets import Targets
 from hopstream.training.fitting import checkpoint
 from hopstream.training.fitting.saved import load_model

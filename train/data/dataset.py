@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
 from hopstream.training.data.matrices import Matrix, OwnMatrix, spans
-from hopstream.training.data.store import open_store
+from hopstream.training.data.opening import open_store
 from hopstream.training.data.targets import Labels, Targets, read_splits
 from hopstream.training.models.inputs import finite_rows
 

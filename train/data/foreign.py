@@ -32,7 +32,7 @@ HOP_DIMENSIONS = ("hop", "hops", "k")
 DECODING_BYTES = 8 << 20
 
 
-class ZarrMatrix:
+class ZarrMatrix(Matrix):
     """A Zarr array, or with `hop` = (axis, index) one slice of a three-dimensional one."""
 
     def __init__(self, array: Any, name: str, hop: tuple[int, int] | None = None) -> None:
@@ -53,7 +53,7 @@ class ZarrMatrix:
         return self._present_identity()
 
     def require_unchanged(self) -> None:
-        if self.identity != self._present_identity():
+        if "identity" in vars(self) and self.identity != self._present_identity():
             raise InputError(f"{self.name} changed while it was being read. Run again once it is complete.")
 
     def _present_identity(self) -> Any:
@@ -99,7 +99,7 @@ def open_foreign(location: str, arrays: list[str], hop_axis: int | None) -> Stor
         ) from error
     if isinstance(root, zarr.Array):
         require_intact(Path(location))
-        return Store(location, _checked(_hops_of(root, location, hop_axis)), None, {}, None, {}, {})
+        return Store(location, _checked(_hops_of(root, location, hop_axis)))
     if "hopstream" in root.attrs:
         return open_remote(location, root.attrs["hopstream"])
     try:
@@ -137,8 +137,6 @@ def _open_group(root: Any, location: str, arrays: list[str], hop_axis: int | Non
         first(*LABEL_NAMES),
         {name: rows for name, rows in splits.items() if rows is not None},
         first(*ID_NAMES, *_row_dimension(root[names[0]], hop_axis)),
-        {},
-        {},
     )
     if store.node_ids and store.node_ids.shape != (store.rows,):
         raise InputError(

@@ -1,13 +1,14 @@
 """The arrays of a store, read a few rows at a time."""
 
 import os
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
-from typing import Any, Protocol
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
-from hopstream.storage.artefact import fingerprint
 from hopstream.storage.rows import RowArray
 
 SPAN_BYTES = 4 << 20
@@ -17,38 +18,32 @@ SEEK_BYTES = 8 << 10
 RowFunction = Callable[[np.ndarray], np.ndarray]
 
 
-class Matrix(Protocol):
+class Matrix(ABC):
     """An array with one row for each node, or a list of rows."""
 
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    attributes: dict[str, Any]
-    reader_memory: int  # what `take` holds beside its result
+    attributes: Mapping[str, Any] = MappingProxyType({})
+    identity: Any = None  # a JSON value that changes with the contents
+    reader_memory = 0  # the bytes that `take` holds beside its result
 
-    @property
-    def identity(self) -> Any:
-        """A JSON value that changes with the contents."""
-
+    @abstractmethod
     def take(self, rows: np.ndarray) -> np.ndarray:
         """A fresh array of `rows`, which are ascending."""
 
+    def require_unchanged(self) -> None:  # noqa: B027
+        """For a matrix that has no checksums: refuse contents that no longer match `identity`."""
 
-class OwnMatrix:
+
+class OwnMatrix(Matrix):
     """An array that hopstream wrote. Read, not mapped, since mapped pages count against the budget."""
 
     reader_memory = SPAN_BYTES
 
     def __init__(self, array: RowArray) -> None:
-        self.array = array
-        self.name = str(array.path)
-        self.shape = array.shape
-        self.dtype = array.dtype
-        self.attributes = array.attributes
-
-    @property
-    def identity(self) -> Any:
-        return fingerprint({name: block.checksum for name, block in self.array.blocks.items()})
+        self.array, self.name, self.identity = array, str(array.path), array.digest()
+        self.shape, self.dtype, self.attributes = array.shape, array.dtype, array.attributes
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         if self.array.is_text:
@@ -76,16 +71,12 @@ class OwnMatrix:
             np.take(span, rows[low:high] - first, axis=0, out=out[low:high], mode="clip")
 
 
-class MemoryMatrix:
+class MemoryMatrix(Matrix):
     """An array that the caller gave."""
-
-    reader_memory = 0
-    identity = None
 
     def __init__(self, name: str, values: Any) -> None:
         self.name, self._values = name, np.asarray(values)
         self.shape, self.dtype = self._values.shape, self._values.dtype
-        self.attributes: dict[str, Any] = {}
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         return self._values[rows]

@@ -8,24 +8,23 @@ import fsspec
 import numpy as np
 import xxhash
 
-from hopstream.storage import durable
-from hopstream.storage.artefact import MANIFEST, require_checksum
+from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.rows import METADATA, RowArray
-from hopstream.storage.store import FORMAT
+from hopstream.storage.schema import StoreSchema
 from hopstream.training.data.matrices import OwnMatrix
 from hopstream.training.data.store import Store, from_members, unfinished
 
 
-def open_remote(location: str, description: Any) -> Store:
-    durable.require_format(description["format"], FORMAT, location)
+def open_remote(location: str, attributes: Any) -> Store:
     system, folder = fsspec.url_to_fs(location)
+
+    def member(name: str) -> RemoteMatrix:
+        return RemoteMatrix(RemoteArray(system, f"{folder}/{name}", f"{location}/{name}"))
+
     try:
-        require_checksum(description, f"{location}/{METADATA}")
         return from_members(
-            location,
-            description,
-            lambda name: RemoteMatrix(RemoteArray(system, f"{folder}/{name}", f"{location}/{name}")),
+            location, StoreSchema.from_attributes(attributes, f"{location}/{METADATA}"), member
         )
     except DamageError as error:
         raise unfinished(location, f"{error.path} {error.problem}") from None

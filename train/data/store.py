@@ -1,20 +1,16 @@
-"""Opening a store, whoever wrote it, as hops and what goes with them."""
+"""A store as the trainer sees it: hops, and the labels, splits and ids of their rows."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.errors import DamageError, InputError
-from hopstream.storage.store import SPLITS, HopStore
-from hopstream.storage.workdir_view import STATE, WorkdirView
-from hopstream.training.data.matrices import Matrix, OwnMatrix, spans
-
-if TYPE_CHECKING:
-    from hopstream.training.data.foreign import ZarrMatrix
+from hopstream.storage.errors import InputError
+from hopstream.storage.schema import FEATURE_HOPS, LABEL_HOPS, LABELS, NODE_IDS, StoreSchema, split_member
+from hopstream.storage.store import SPLITS
+from hopstream.training.data.matrices import Matrix, spans
 
 # In `Store.splits`, one array that names each row's split.
 SPLIT_COLUMN = "column"
@@ -22,15 +18,15 @@ SPLIT_COLUMN = "column"
 
 @dataclass(frozen=True)
 class Store:
-    """`description` is empty unless hopstream wrote the store."""
+    """`schema` is None unless hopstream wrote the store."""
 
     location: str
     hops: list[Matrix]
-    labels: Matrix | None
-    splits: dict[str, Matrix]
-    node_ids: Matrix | None
-    label_hops: dict[int, Matrix]
-    description: dict[str, Any]
+    labels: Matrix | None = None
+    splits: dict[str, Matrix] = field(default_factory=dict)
+    node_ids: Matrix | None = None
+    label_hops: dict[int, Matrix] = field(default_factory=dict)
+    schema: StoreSchema | None = None
 
     @property
     def rows(self) -> int:
@@ -49,10 +45,9 @@ class Store:
         return fingerprint([self.rows, self.node_ids and self.node_ids.identity])
 
     def require_unchanged(self) -> None:
-        """Of the arrays whose identity has been taken. Ours are checked as they are read."""
-        for matrix in () if self.description else (*self.hops, self.labels, *self.splits.values()):
-            if matrix and "identity" in vars(matrix):
-                cast("ZarrMatrix", matrix).require_unchanged()
+        """Refuse a store made elsewhere that has changed since it was opened."""
+        for matrix in filter(None, (*self.hops, self.labels, *self.splits.values())):
+            matrix.require_unchanged()
 
 
 def locate(store: str | Path) -> str:
@@ -74,29 +69,6 @@ def require_outside(path: Path, stores: Iterable[str | Path], remedy: str) -> No
             raise InputError(f"{path} is inside the store {location}, which is never written to. {remedy}")
 
 
-def open_store(store: str | Path, arrays: Iterable[str] = (), hop_axis: int | None = None) -> Store:
-    location = locate(store)
-    if not is_url(location):
-        path = Path(location)
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Check the path of the store.")
-        if path.is_dir() and HopStore.is_ours(path):
-            return _open_own(path)
-        if (path / STATE).is_file():
-            raise InputError(f"{path} is a workdir. Give its store, {WorkdirView(path).store_path}.")
-    from hopstream.training.data.foreign import open_foreign
-
-    return open_foreign(location, list(arrays), hop_axis)
-
-
-def _open_own(path: Path) -> Store:
-    try:
-        store = HopStore(path)
-        return from_members(str(path), store.description, lambda name: OwnMatrix(store.array(name)))
-    except DamageError as error:
-        raise unfinished(str(path), f"{error.path} {error.problem}") from None
-
-
 def unfinished(location: str, cause: str) -> InputError:
     return InputError(
         f"{location} is an unfinished store: {cause}. Repeat the `hopstream run` that made it; "
@@ -104,17 +76,17 @@ def unfinished(location: str, cause: str) -> InputError:
     )
 
 
-def from_members(location: str, description: dict[str, Any], member: Callable[[str], Matrix]) -> Store:
+def from_members(location: str, schema: StoreSchema, open_member: Callable[[str], Matrix]) -> Store:
     """A store in hopstream's own layout."""
-    found = {name: member(name) for name in description["members"]}
+    found = {name: open_member(name) for name in schema.members}
     return Store(
         location,
-        hops=[found[f"hop_{hop}"] for hop in range(description["hops"] + 1)],
-        labels=found.get("labels"),
-        splits={name: found[f"split/{name}"] for name in SPLITS if f"split/{name}" in found},
-        node_ids=found.get("node_id"),
-        label_hops={int(name[10:]): found[name] for name in found if name.startswith("label_hop_")},
-        description=description,
+        hops=[found[name] for name in FEATURE_HOPS.among(found).values()],
+        labels=found.get(LABELS),
+        splits={name: found[split_member(name)] for name in SPLITS if split_member(name) in found},
+        node_ids=found.get(NODE_IDS),
+        label_hops={depth: found[name] for depth, name in LABEL_HOPS.among(found).items()},
+        schema=schema,
     )
 
 

@@ -87,7 +87,7 @@ class Labels:
         self._matrix, self.name, self.multilabel = matrix, matrix.name, matrix.shape[1:] > (1,)
         self._spellings: Classes | None = None
         found = None
-        if matrix is store.labels and store.description:
+        if matrix is store.labels and store.schema:
             count = matrix.attributes["classes"]
         elif matrix.dtype.kind in "OSTU" and not self.multilabel:
             count, found = self._code_text()

@@ -70,7 +70,7 @@ class Job:
         size = needs.table_bytes(self.settings, problem.shape, problem.rows, self.inputs.dtype.itemsize)
         self.in_memory = needs.fits_in_memory(size, spare)
         # Only a compressed store gains from being read in larger pieces.
-        self.reading_memory = 0 if all(store.description for store in problem.sources.stores) else spare // 3
+        self.reading_memory = 0 if all(store.schema for store in problem.sources.stores) else spare // 3
 
     def _gather(self, matrix: Matrix) -> Table:
         if self.in_memory:

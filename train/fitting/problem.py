@@ -10,7 +10,8 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.labels import known
 from hopstream.storage.runtime import Runtime
 from hopstream.training.data.matrices import Matrix
-from hopstream.training.data.store import Store, open_store
+from hopstream.training.data.opening import open_store
+from hopstream.training.data.store import Store
 from hopstream.training.data.targets import Labels, Targets, read_splits, replaces_any, targets_identity
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.models import hyperparameters as defaults
@@ -35,7 +36,7 @@ class Sources:
         ]
         self.store = self.stores[0]
         self.inputs = Inputs(self.stores, settings)
-        self.dataset: dict[str, Any] = self.store.description.get("dataset") or {}
+        self.dataset: dict[str, Any] = self.store.schema.dataset if self.store.schema else {}
         # The store's label hops come from its own training split, which may be another's test split.
         usable = {} if replaces_any(targets) else self.store.label_hops
         self.label_hops = needs.label_hops_needed(settings)
@@ -55,7 +56,7 @@ class Sources:
             "hops": self.inputs.identity,
             "labels or splits": targets_identity(self.store, self.targets),
             "label hops": stored.identity if stored else self.label_hops,
-            "graph": self.store.description.get("inputs") if uses_graph else None,
+            "graph": self.store.schema.inputs._asdict() if uses_graph and self.store.schema else None,
             "propagation": [how_made(store) for store in self.stores],
             "metric": [self.dataset.get("metric"), self.dataset.get("evaluator")],
         }
@@ -63,10 +64,7 @@ class Sources:
 
 def how_made(store: Store) -> dict[str, Any] | None:
     """The settings that decide a hop's values; None for a store made elsewhere."""
-    if not store.description:
-        return None
-    propagation = store.description.get("propagation") or {}
-    return {key: value for key, value in propagation.items() if key not in ("hops", "keep", "label_hops")}
+    return store.schema and store.schema.propagation
 
 
 def require_graph(settings: TrainSettings, store: Store, graph: GraphAccess | None) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.storage.store import HopStore, has_weights
+from hopstream.storage.store import HopStore
 from hopstream.training.data.store import Store
 from hopstream.training.fitting.problem import how_made
 from hopstream.training.fitting.saved import Trained
@@ -31,13 +31,13 @@ def store_record(store: Store, own_location: Path) -> dict[str, Any]:
         "hops": len(store.hops) - 1,
         "width": store.width,
         "propagation": how_made(store),
-        "weighted": has_weights(store.description) if store.description else None,
+        "weighted": store.schema and store.schema.weighted,
         "inputs": _input_marks(store),
     }
 
 
 def _input_marks(store: Store) -> dict[str, str]:
-    inputs = store.description.get("inputs", {})
+    inputs = store.schema.inputs._asdict() if store.schema else {}
     return {name: fingerprint(inputs[name]) for name in INPUT_NAMES if name in inputs}
 
 
@@ -48,7 +48,7 @@ def require_made_alike(store: Store, record: dict[str, Any], trained_on: str) ->
     if now is not None and before is not None:
         changed = [key for key in before | now if before.get(key) != now.get(key)]
         differences += [DIGESTS.get(key) or f"{key} {now.get(key)}, not {before.get(key)}" for key in changed]
-        weighted = has_weights(store.description)
+        weighted = store.schema and store.schema.weighted
         if _was_weighted(record, trained_on) not in (None, weighted):
             has, had = ("with", "without") if weighted else ("without", "with")
             differences.append(f"edges {has} weights, not {had} (see source.edges.weight)")
@@ -70,7 +70,7 @@ def _was_weighted(record: dict[str, Any], trained_on: str) -> bool | None:
     if "weighted" in record:
         return record["weighted"]
     with suppress(DamageError, OSError):
-        return has_weights(HopStore(Path(trained_on)).description)
+        return HopStore(Path(trained_on)).schema.weighted
     return None
 
 
@@ -93,7 +93,11 @@ def require_current(trained: Trained, stores: list[Store]) -> None:
         recorded and changed <= {"targets"}
     )
     if needs.needs_graph(design.settings):
-        stale |= "graph" in changed if recorded else differs("graph", store.description.get("inputs"))
+        stale |= (
+            "graph" in changed
+            if recorded
+            else differs("graph", store.schema and store.schema.inputs._asdict())
+        )
     if design.label_hops and not trained.seeding:
         stored = store.label_hops.get(design.label_hops)
         relabelled = not (recorded and changed <= {"features"})

@@ -21,7 +21,7 @@ from hopstream.training.settings import TrainSettings
 MOST_PIECE_BYTES = 256 << 20
 
 
-class Inputs:
+class Inputs(Matrix):
     """A `Matrix` of `blocks` × `width` columns, computed from the stores as it is read."""
 
     def __init__(self, stores: Sequence[Store], settings: TrainSettings) -> None:

@@ -12,7 +12,8 @@ from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import RowFunction, spans
-from hopstream.training.data.store import Store, locate, open_store, require_outside
+from hopstream.training.data.opening import open_store
+from hopstream.training.data.store import Store, locate, require_outside
 from hopstream.training.fitting import saved
 from hopstream.training.fitting.problem import require_graph
 from hopstream.training.fitting.provenance import require_current, require_made_alike

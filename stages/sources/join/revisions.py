@@ -32,7 +32,7 @@ def first_contents(workdir: WorkdirView, identity: Any, digest: Callable[[], str
 
 
 def revised_identity(identity: Any, **digests: str) -> Any:
-    """`identity` with the digests added. A list stays a list, as `has_weights` relies on."""
+    """`identity` with the digests added. A list stays a list, as `StoreSchema.weighted` relies on."""
     if isinstance(identity, list):
         return [revised_identity(identity[0], **digests), *identity[1:]]
     return identity | digests

@@ -1,6 +1,6 @@
 """Label and split files for a store that is already propagated."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from hopstream.stages.targets import node_numbers
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import class_indices
 from hopstream.storage.runtime import Runtime
+from hopstream.storage.schema import StoreSchema
 from hopstream.storage.workdir import Workdir
 
 
@@ -53,21 +54,22 @@ class StoreIds:
 def targets_for_store(
     settings: SourceSettings,
     ids: StoreIds,
-    descriptions: Sequence[Mapping[str, Any]],
+    schemas: Sequence[StoreSchema],
     workdir: Workdir,
     runtime: Runtime,
 ) -> tuple[np.ndarray | None, dict[str, np.ndarray] | None, list[str] | None]:
     """Labels, the rows of each split and class names for a store. Arrays without ids follow its rows.
 
-    `descriptions` are those of the stores of ours that the model will read.
+    `schemas` are those of the stores of ours that the model will read.
     """
     if settings.missing_nodes == "zeros":
         raise InputError("Nodes cannot be added to a store. Set source.missing_nodes to drop or error.")
     settings, rows = settings.model_copy(update={"features": None, "edges": None}), ids.shape[0]
     inputs = Inputs(settings, None, workdir.scratch)
     for opened in (inputs.labels, inputs.split_table, *inputs.splits.values()):
-        for description in descriptions if isinstance(opened, Chosen) else ():
-            _require_no_feature(opened, description)  # type: ignore[arg-type]
+        if isinstance(opened, Chosen):
+            for schema in schemas:
+                _require_no_feature(opened, schema)
     nodes = Nodes(rows, None if ids.are_row_numbers() else ids, "the store", can_grow=False)
     cache = Conversions(workdir, settings, None)
     annotated = Annotated(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
@@ -76,14 +78,14 @@ def targets_for_store(
     return _class_indices(labels, runtime) if labels else None, positions, class_names
 
 
-def _require_no_feature(chosen: Chosen, description: Mapping[str, Any]) -> None:
+def _require_no_feature(chosen: Chosen, schema: StoreSchema) -> None:
     """Refuse the columns that a run would have left out of the features: by name, or by place in one file."""
-    table, features = chosen.table, description["inputs"].get("features", {}).get("source.features", {})
+    table, features = chosen.table, (schema.inputs.features or {}).get("source.features", {})
     while isinstance(features, list):  # scaled or filled in
         features = features[0]
     read = features.get("features", {})
     places = read.get("values", ()) if read.get("parts") == table.identity["parts"] else ()
-    names = {words.plain(name) for name in description["dataset"].get("columns", ()) if not name.isdigit()}
+    names = {words.plain(name) for name in schema.dataset.get("columns", ()) if not name.isdigit()}
     if leaked := [i for i in chosen.values if i in places or words.plain(table.names[i]) in names - {""}]:
         raise InputError(
             f"{table.name}: column {table.listed(leaked)} is one of the store's features, so a model would "
