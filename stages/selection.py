@@ -19,7 +19,7 @@ class Selection:
     @classmethod
     def find(cls, recipe: Any, workdir: WorkdirView) -> "Selection | None":
         artefact = workdir.find("selection", recipe)
-        return artefact and cls(recipe, RowArray(artefact.path))
+        return cls(recipe, RowArray(artefact.path)) if artefact else None
 
     @classmethod
     def reuse(cls, recipe: Any, workdir: Workdir) -> "Selection | None":

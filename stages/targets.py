@@ -1,5 +1,6 @@
 """Labels and splits over all nodes, checked before any long work starts."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import NO_SPLIT, class_indices, known, stratified_roles
+from hopstream.storage.labels import NO_SPLIT, ONE_CLASS, class_indices, known, label_kind, stratified_roles
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.store import SPLITS
@@ -68,9 +69,9 @@ def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
             f"{given.name} has {given.shape[0]:,} rows, but {dataset.features.name} has {dataset.nodes:,}. "
             "Give one label for every node, with -1 where it is unknown."
         )
-    tasks = given.shape[1] if len(given.shape) == 2 else 1
-    shape, dtype = ((dataset.nodes, tasks), np.int8) if tasks > 1 else ((dataset.nodes,), np.int32)
-    labels = RowArray.create(workdir.artefact("labels", labels_recipe(dataset)).path, shape, dtype)
+    kind, tasks = label_kind(given.shape), math.prod(given.shape[1:])
+    shape = given.shape[: 1 if kind is ONE_CLASS else 2]
+    labels = RowArray.create(workdir.artefact("labels", labels_recipe(dataset)).path, shape, kind.dtype)
     if labels.finished:
         return labels
     height, largest = max(1, BATCH_VALUES // tasks), -1
@@ -78,7 +79,7 @@ def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
     def checked() -> Iterator[np.ndarray]:
         nonlocal largest
         for number, batch in enumerate(given.batches(0, height)):
-            values = class_indices(batch.reshape(-1, *shape[1:]), given.name, number * height)
+            values = class_indices(batch, given.name, number * height)
             largest = max(largest, int(values.max()))
             yield values
 

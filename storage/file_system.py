@@ -1,4 +1,4 @@
-"""What a file system can do, found by trying it on an empty file that is removed at once."""
+"""What a file system can do, and how much of it some folders take."""
 
 import os
 from contextlib import suppress
@@ -18,7 +18,7 @@ def nearest_existing(path: Path) -> Path:
 
 
 def abilities(folder: Path) -> Abilities:
-    """Tried beside `folder`, unless that is another file system. Assumed, if nothing can be written."""
+    """Tried on an empty file beside `folder`, or in it if it is a mount. Assumed, if none can be written."""
     place = nearest_existing(folder.resolve())
     if folder.exists() and not place.is_mount() and os.access(place.parent, os.W_OK):
         place = place.parent
@@ -36,3 +36,15 @@ def abilities(folder: Path) -> Abilities:
         for path in (file, link):
             with suppress(OSError):
                 path.unlink()
+
+
+def folder_bytes(*folders: Path) -> int:
+    """Disk in use, counting hard-linked files once."""
+    sizes = {}
+    for folder in folders:
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    status = os.lstat(os.path.join(parent, name))
+                    sizes[status.st_ino] = status.st_blocks * 512
+    return sum(sizes.values())

@@ -14,11 +14,70 @@ DEFAULT_SHARES = (0.6, 0.2)
 DEALT_AT_ONCE = 1 << 19
 
 
+class LabelKind:
+    """How a label array is read. This base is for shape (rows,): a class index each, or -1 if unknown."""
+
+    dtype: type = np.int32
+    largest = MAX_CLASSES - 1
+    noun, plural, agreement = "class", "classes", "have the same label"
+
+    def known(self, labels: np.ndarray) -> np.ndarray:
+        """Whether each row has a label."""
+        return labels >= 0
+
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        """The group within which each row's split is drawn; -1 for an unlabelled row."""
+        return labels
+
+    def indicators(self, labels: np.ndarray, columns: range) -> np.ndarray:
+        """(rows, columns) booleans: whether each row has each of these classes."""
+        return labels[:, None] == np.array(columns)
+
+    def agree(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Whether rows have the same label, pair by pair."""
+        return left == right
+
+
+class ManyLabels(LabelKind):
+    """Labels of shape (rows, tasks): 0, 1, or -1 if it is unknown."""
+
+    dtype = np.int8
+    largest = 1
+    noun, plural, agreement = "task", "tasks", "share at least half of their labels"
+
+    def known(self, labels: np.ndarray) -> np.ndarray:
+        return labels.max(axis=1) >= 0
+
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        return self.known(labels).astype(np.int8) - 1
+
+    def indicators(self, labels: np.ndarray, columns: range) -> np.ndarray:
+        return labels[:, columns] == 1
+
+    def agree(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Rows agree if they share half or more of their labels, in the tasks that both know."""
+        either = ((left == 1) | (right == 1)) & (left >= 0) & (right >= 0)
+        return 2 * ((left == 1) & (right == 1)).sum(axis=1) >= either.sum(axis=1)
+
+
+ONE_CLASS, MANY_LABELS = LabelKind(), ManyLabels()
+
+
+def label_kind(shape: tuple[int, ...]) -> LabelKind:
+    """The kind of a label array of this shape. A single column holds classes."""
+    return MANY_LABELS if shape[1:] > (1,) else ONE_CLASS
+
+
+def known(labels: np.ndarray) -> np.ndarray:
+    return label_kind(labels.shape).known(labels)
+
+
 def class_indices(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
-    """Checked labels: a class a row as int32, or columns of 0 and 1 as int8. -1 is unknown."""
+    """Checked labels, in the shape and type of their kind. NaN becomes -1."""
+    kind = label_kind(values.shape)
     if values.dtype.kind not in "biuf":
         raise InputError(f"{name} holds {values.dtype} values. Save the labels as class numbers.")
-    largest = 1 if values.ndim == 2 else MAX_CLASSES - 1
+    values, largest = values.reshape(-1) if kind is ONE_CLASS else values, kind.largest
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), -1, values)
     bad = (values < np.int64(-1)) | (values > np.int64(largest))
@@ -30,12 +89,7 @@ def class_indices(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarr
             f"{name}: row {first_row + place[0]:,} (counting from 0) has the label {values[place]:g}. "
             f"Use whole numbers from 0 to {largest:,}, and -1 or NaN where the label is unknown."
         )
-    return values.astype(np.int8 if values.ndim == 2 else np.int32)
-
-
-def known(labels: np.ndarray) -> np.ndarray:
-    """Whether each row has a label."""
-    return (labels.max(axis=1) if labels.ndim == 2 else labels) >= 0
+    return values.astype(kind.dtype)
 
 
 def stratified_roles(
@@ -47,8 +101,7 @@ def stratified_roles(
     """
 
     def strata() -> Iterator[np.ndarray]:
-        for batch in batches(DEALT_AT_ONCE):
-            yield batch if batch.ndim == 1 else known(batch).astype(np.int8) - 1
+        return (label_kind(batch.shape).strata(batch) for batch in batches(DEALT_AT_ONCE))
 
     sizes = np.zeros(classes, np.int64)
     for batch in strata():

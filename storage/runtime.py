@@ -58,12 +58,12 @@ class Runtime:
         return self.memory >= 2 * GPU_LIBRARY_BYTES if self.device == "auto" else self.device != "cpu"
 
     def working_memory(
-        self, task: str = "this step", least: int = 0, libraries: Libraries | None = None
+        self, task: str = "this step", least: int = 0, libraries: Libraries | None = None, advice: str = ""
     ) -> int:
         """Bytes that may still be allocated beside `libraries`. Refuses to give less than `least`."""
         held = held_bytes(settled_bytes(), libraries or {})
         if self.memory - held < least:
-            raise too_little_memory(task, held + least, self.memory)
+            raise too_little_memory(task, held + least, self.memory, advice)
         return self.memory - held
 
 

@@ -1,18 +1,16 @@
-"""The `train` settings. None stands for the model's default, which `defaults.py` fills in."""
+"""The `train` settings. None stands for the model's default, which its spec fills in."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, field_validator
 
-Model = Literal["sgc", "s2gc", "sign", "gbp", "nafs", "gamlp", "appnp", "ppnp", "mlp", "mlp_ppr"]
-Metric = Literal["accuracy", "f1", "f1_micro", "roc_auc", "average_precision"]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 
 class TrainSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    model: Model = Field(default="sgc", description="The classifier.")
+    model: str = Field(default="sgc", description="The classifier.")
     hops: int | None = Field(
         default=None, ge=0, description="Use hops 0 to this one; null: all that the store has."
     )
@@ -22,7 +20,7 @@ class TrainSettings(BaseModel):
     seed: int = Field(
         default=0, ge=0, lt=2**32, description="Seed of the first run; each further run adds one."
     )
-    metric: Metric | None = Field(
+    metric: str | None = Field(
         default=None,
         description="Reported, and used for early stopping; null: the data set's, or else accuracy.",
     )

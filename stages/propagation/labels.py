@@ -11,6 +11,7 @@ from hopstream.stages.graph.build import Graph
 from hopstream.stages.propagation.chain import Chain, ChainRecipe
 from hopstream.stages.selection import Selection
 from hopstream.stages.targets import TRAIN, NodeTargets
+from hopstream.storage.labels import label_kind
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
@@ -30,7 +31,7 @@ def training_seeds(targets: NodeTargets, columns: range) -> Iterator[np.ndarray]
     assert targets.labels is not None
     batches = targets.labels.batches(size=BATCH_ROWS), targets.roles.batches(size=BATCH_ROWS)
     for labels, roles in zip(*batches, strict=True):
-        hot = labels[:, None] == np.array(columns) if labels.ndim == 1 else labels[:, columns] == 1
+        hot = label_kind(labels.shape).indicators(labels, columns)
         yield (hot & (roles == TRAIN)[:, None]).astype(np.float32)
 
 

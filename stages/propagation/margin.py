@@ -54,11 +54,3 @@ def edge_weight_margin(weights: np.ndarray, same: np.ndarray) -> float | None:
         return None
     alike, unlike = weights[same].mean(), weights[~same].mean()
     return float((alike - unlike) / unlike) if unlike >= np.finfo(np.float32).tiny else None
-
-
-def same_label(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Multi-label rows agree if they share half or more of their labels, in the tasks that both know."""
-    if left.ndim == 1:
-        return left == right
-    either = ((left == 1) | (right == 1)) & (left >= 0) & (right >= 0)
-    return 2 * ((left == 1) & (right == 1)).sum(axis=1) >= either.sum(axis=1)

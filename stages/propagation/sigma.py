@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hopstream.stages.graph.build import Graph
+from hopstream.stages.propagation.engine.operator import uses_sigma
 from hopstream.stages.sampling import sample_edges
+from hopstream.stages.settings import PropagateSettings
 from hopstream.stages.targets import TRAIN, NodeTargets
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError
+from hopstream.storage.labels import ONE_CLASS, label_kind
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB
 from hopstream.storage.workdir import Workdir
@@ -35,6 +38,10 @@ class Homophily(NamedTuple):
 
     estimate: float
     upper_bound: float
+
+
+def derives_sigma(settings: PropagateSettings) -> bool:
+    return settings.sigma == "auto" and uses_sigma(settings) and settings.hops > 0
 
 
 def sigma_for(median_distance: float, sharpness: float) -> float:
@@ -91,7 +98,7 @@ def _median_distance(graph: Graph, features: RowArray) -> float:
 
 
 def _training_homophily(graph: Graph, targets: NodeTargets | None) -> Homophily | None:
-    if targets is None or targets.labels is None or len(targets.labels.shape) > 1:
+    if targets is None or targets.labels is None or label_kind(targets.labels.shape) is not ONE_CLASS:
         return None
     edges = sample_edges(graph.csr, MOST_SAMPLED_EDGES, among=targets.roles.read_rows() == TRAIN)
     # An edge and its reverse are one observation.

@@ -14,10 +14,9 @@ from torch.utils.data import Dataset
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
-from hopstream.training.data.matrices import Matrix, OwnMatrix, spans
+from hopstream.training.data.matrices import Matrix, OwnMatrix, finite_rows, spans
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.targets import Labels, Targets, read_splits
-from hopstream.training.models.inputs import finite_rows
 
 Item = tuple[torch.Tensor, torch.Tensor]
 

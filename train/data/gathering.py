@@ -12,8 +12,7 @@ import xxhash
 
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError
-from hopstream.training.data.matrices import runs_of_equal, spans
-from hopstream.training.models.needs import PIECE_BYTES
+from hopstream.training.data.matrices import PIECE_BYTES, runs_of_equal, spans
 
 SAVE_SECONDS = 30.0
 

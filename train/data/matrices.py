@@ -4,13 +4,15 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
 
+# The least and the most that is read from a store at once, as float32, and the copies held of it.
+PIECE_BYTES, MOST_PIECE_BYTES, PIECE_COPIES = 8 << 20, 256 << 20, 5
 SPAN_BYTES = 4 << 20
 # Reading one row by itself costs about as much as copying this many bytes.
 SEEK_BYTES = 8 << 10
@@ -24,7 +26,7 @@ class Matrix(ABC):
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    attributes: Mapping[str, Any] = MappingProxyType({})
+    attributes: Mapping[str, Any] = {}
     identity: Any = None  # a JSON value that changes with the contents
     reader_memory = 0  # the bytes that `take` holds beside its result
 
@@ -93,3 +95,31 @@ def spans(count: int, size: int) -> Iterator[np.ndarray]:
     """The rows 0 to `count`, `size` at a time."""
     for first in range(0, count, size):
         yield np.arange(first, min(count, first + size))
+
+
+def finite_rows(matrix: Matrix, rows: np.ndarray, dtype: Any) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        values = matrix.take(rows).astype(dtype, copy=False)
+    # NumPy has no vector loops for float16, so its exponent is tested as an integer.
+    finite = (values.view(np.uint16) & 0x7C00) != 0x7C00 if values.itemsize == 2 else np.isfinite(values)
+    if not finite.all():
+        row, column = np.unravel_index(finite.argmin(), finite.shape)
+        raise InputError(
+            f"{matrix.name} has NaN, infinity or a value beyond float32 at row {rows[row]:,}, column "
+            f"{column:,}. A chunk that is missing may read as NaN. Repair the store, or copy it again."
+        )
+    return values
+
+
+def piece_rows(columns: int, spare: int = 0) -> int:
+    """Rows to read at once. Larger pieces decode a compressed store's chunks less often."""
+    size = min(MOST_PIECE_BYTES, PIECE_BYTES + max(0, spare) // PIECE_COPIES)
+    return max(1, size // (4 * columns))
+
+
+def pieces(matrix: Matrix, rows: np.ndarray, spare: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
+    """The ascending `rows` a piece at a time, each with its place among them."""
+    size = piece_rows(matrix.shape[1], spare)
+    for first in range(0, len(rows), size):
+        place = slice(first, min(len(rows), first + size))
+        yield place, matrix.take(rows[place])

@@ -6,7 +6,9 @@ within each window. That order depends on sizes and seeds alone, so the budget n
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -18,8 +20,7 @@ from hopstream.storage.runtime import Runtime, show_bytes
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.gathering import Draft
-from hopstream.training.data.matrices import Matrix
-from hopstream.training.models.inputs import pieces
+from hopstream.training.data.matrices import Matrix, pieces
 
 BLOCKS_IN_WINDOW = 32
 CACHE_FORMAT = 1
@@ -116,6 +117,30 @@ class DiskTable:
         out = np.empty((stop - start, self.columns), self.dtype)
         self.artefact.read_into(CACHE_FILE, out, start * self.row_bytes)
         return out
+
+
+class Gatherer:
+    """Makes the tables of one fit: on the disk of `workdir`, or without one in memory."""
+
+    def __init__(self, layout: Layout, runtime: Runtime, spare: int, workdir: Workdir | None) -> None:
+        self._arguments, self._workdir = (layout, runtime, spare), workdir
+        self._folders: list[Path] = []
+
+    def table(self, matrix: Matrix) -> Table:
+        if self._workdir is None:
+            return MemoryTable(matrix, *self._arguments)
+        table = DiskTable(matrix, *self._arguments, self._workdir)
+        self._folders.append(table.artefact.path)
+        return table
+
+    @contextmanager
+    def temporarily(self) -> Iterator[None]:
+        """Delete the tables made within, unless an error ends the block: a resumed fit needs them."""
+        earlier = self._folders.copy()
+        yield
+        if self._workdir:
+            self._workdir.discard(*set(self._folders) - set(earlier))
+        self._folders = earlier
 
 
 def _placed(

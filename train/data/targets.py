@@ -136,7 +136,7 @@ class Labels:
         # Where xarray saves NaN as an integer, it names that integer in `_FillValue`.
         if values.dtype.kind in "iu" and (fill := self._matrix.attributes.get("_FillValue")) is not None:
             values = np.where(values == fill, np.int64(-1), values)
-        return class_indices(values if self.multilabel else values.reshape(-1), self.name, first_row)
+        return class_indices(values, self.name, first_row)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The labels of ascending `rows`."""

@@ -21,9 +21,9 @@ TIME_SHARE = 0.03
 
 
 class Checkpoint:
-    """`runs` are the finished runs' results and `best` the best one's weights, a set for each stage.
+    """`runs` are the finished runs' results and `best` the best one's weights, a set for each round.
 
-    `stages` are the finished stages of the run in progress. With no `path`, nothing is saved.
+    `rounds` are the finished rounds of the run in progress. With no `path`, nothing is saved.
     """
 
     def __init__(self, path: Path | None) -> None:
@@ -32,7 +32,7 @@ class Checkpoint:
         state = self._load(path) if path and path.exists() else {}
         self.runs: list[dict[str, Any]] = state.get("runs", [])
         self.best: list[dict[str, torch.Tensor]] = state.get("best", [])
-        self.stages: list[dict[str, Any]] = state.get("stages", [])
+        self.rounds: list[dict[str, Any]] = state.get("stages", [])
         self._fitting: dict[str, Any] | None = state.get("fitting")
 
     @staticmethod
@@ -49,7 +49,7 @@ class Checkpoint:
         return state
 
     def interrupted(self) -> dict[str, Any] | None:
-        """The state of the stage that was in progress, given out once."""
+        """The state of the round that was in progress, given out once."""
         state, self._fitting = self._fitting, None
         return state
 
@@ -58,7 +58,7 @@ class Checkpoint:
         if self.path is None or (start := time.monotonic()) < self.due:
             return
         with durable.replacing(self.path) as file:
-            state = {"runs": self.runs, "best": self.best, "stages": self.stages, "fitting": fitting()}
+            state = {"runs": self.runs, "best": self.best, "stages": self.rounds, "fitting": fitting()}
             try:
                 torch.save(state, file)
             except RuntimeError as error:  # torch reports a full disk as a fault of its own

@@ -11,13 +11,10 @@ from torch import nn
 from hopstream.storage.errors import DivergedError
 from hopstream.storage.runtime import Advance
 from hopstream.training.fitting.checkpoint import Checkpoint
-from hopstream.training.fitting.device import autocast, half_type, random_state, set_random_state
+from hopstream.training.fitting.device import autocast, random_state, set_random_state
 from hopstream.training.fitting.loader import Feed
 from hopstream.training.fitting.objective import Objective
-from hopstream.training.models.hyperparameters import END_TO_END, Tuning
-from hopstream.training.models.layers.ppnp import PPNP
-from hopstream.training.settings import TrainSettings
-from hopstream.training.tasks import metrics
+from hopstream.training.models.hyperparameters import Hyperparameters
 
 
 @dataclass
@@ -51,28 +48,23 @@ class Stopping:
         return 0 < self.patience <= self.waited
 
 
-class Fit:
-    """Without `curves`, validation rows are scored after each epoch only if something depends on that."""
+class EpochLoop:
+    """`select` is `train.select`, and `half` the type for mixed precision, if any."""
 
     def __init__(
         self,
         model: nn.Module,
         feed: Feed,
         objective: Objective,
-        settings: TrainSettings,
-        tuning: Tuning,
-        metric: str,
-        device: torch.device,
-        curves: bool,
+        sizes: Hyperparameters,
+        stopping: Stopping,
+        select: str,
+        half: Any,
     ) -> None:
-        self.model, self.feed, self.objective, self.metric = model.to(device), feed, objective, metric
-        self.device, self.keep_best = device, settings.select == "best"
-        self.validates = curves or self.keep_best or tuning.patience > 0
-        end_to_end = settings.model in END_TO_END
-        self.half = half_type(device, settings.mixed_precision and not end_to_end)
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.half == torch.float16)
-        self.optimiser = torch.optim.Adam(_groups(model, tuning.weight_decay), tuning.lr, fused=True)
-        self.stopping = Stopping(tuning.patience, lenient=end_to_end)
+        self.model, self.feed, self.objective, self.stopping = model, feed, objective, stopping
+        self.device, self.keep_best, self.half = objective.device, select == "best", half
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=half == torch.float16)
+        self.optimiser = torch.optim.Adam(_groups(model, sizes.weight_decay), sizes.lr, fused=True)
         self.best: dict[str, torch.Tensor] = {}
         self.train_loss: list[float] = []
         self.valid: list[float] = []
@@ -86,11 +78,8 @@ class Fit:
             advance(skipped=len(self.train_loss))
         while len(self.train_loss) < epochs and not self.stopping.over:
             self.train_loss.append(self._train_epoch((*seed, len(self.train_loss))))
-            if self.validates:
-                outputs, loss = self.outputs("valid")
-                self.valid.append(metrics.score(self.metric, self.objective.labels_of("valid"), outputs))
-                if self.stopping.observe(len(self.valid), self.valid[-1], loss) and self.keep_best:
-                    self.best = self._weights()
+            if checkpoint.path or self.keep_best or self.stopping.patience:  # a saved model has its curves
+                self._validate()
             advance(1)
             checkpoint.offer(self._state)
         advance(skipped=epochs - len(self.train_loss))
@@ -102,6 +91,12 @@ class Fit:
             "train_loss": self.train_loss,
             "valid": self.valid,
         }
+
+    def _validate(self) -> None:
+        metric, (outputs, loss) = self.objective.metric, self.outputs("valid")
+        self.valid.append(metric.score(self.objective.task, self.objective.labels_of("valid"), outputs))
+        if self.stopping.observe(len(self.valid), metric.merit(self.valid[-1]), loss) and self.keep_best:
+            self.best = self._weights()
 
     def _train_epoch(self, seed: tuple[int, ...]) -> float:
         self.model.train()
@@ -127,9 +122,7 @@ class Fit:
             with autocast(self.device, self.half):
                 logits = self.model(*batch.inputs).float()
             loss += self.objective.summed(logits, batch.positions).item()
-            reduced.append(
-                metrics.reduce_logits(self.metric, logits.cpu().numpy(), self.objective.multilabel)
-            )
+            reduced.append(self.objective.metric.reduce(self.objective.task, logits.cpu().numpy()))
         return np.concatenate(reduced), self._finite(loss)
 
     def _finite(self, loss: float) -> float:
@@ -166,6 +159,6 @@ class Fit:
 
 
 def _groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
-    penalised = model.penalised() if isinstance(model, PPNP) else list(model.parameters())
+    penalised = list(getattr(model, "penalised", model.parameters)())
     free = [weight for weight in model.parameters() if not any(weight is other for other in penalised)]
     return [{"params": penalised, "weight_decay": weight_decay}, *([{"params": free}] if free else [])]

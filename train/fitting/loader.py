@@ -9,7 +9,7 @@ import torch
 
 from hopstream.training.data.table import Layout, Span, Table
 from hopstream.training.fitting.device import Uploader
-from hopstream.training.models.needs import SCORING_ROWS
+from hopstream.training.models.neural import SCORING_ROWS
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

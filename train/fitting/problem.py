@@ -1,24 +1,28 @@
 """A training job's data, opened and checked before torch is loaded."""
 
 import logging
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import known
+from hopstream.storage.libraries import EVALUATOR, PROPAGATING, Libraries
 from hopstream.storage.runtime import Runtime
-from hopstream.training.data.matrices import Matrix
+from hopstream.training.data.matrices import Matrix, RowFunction, piece_rows
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store
 from hopstream.training.data.targets import Labels, Targets, read_splits, replaces_any, targets_identity
 from hopstream.training.graph_access import GraphAccess
-from hopstream.training.models import hyperparameters as defaults
-from hopstream.training.models import needs
-from hopstream.training.models.inputs import Inputs
-from hopstream.training.settings import Metric, TrainSettings
-from hopstream.training.tasks.metrics import OGB_METRICS
+from hopstream.training.models import spec_of
+from hopstream.training.models.inputs import ModelInputs
+from hopstream.training.models.spec import Design, ModelSpec, Shape
+from hopstream.training.settings import TrainSettings
+from hopstream.training.tasks.metrics import METRICS
+from hopstream.training.tasks.ogb_evaluator import OGB_METRICS, ogb_scorer
 
 log = logging.getLogger("hopstream")
 
@@ -30,24 +34,24 @@ class Sources:
     """The stores of a job. Opening them reads no rows."""
 
     def __init__(self, store: str | Path, settings: TrainSettings, targets: Targets | None = None) -> None:
-        self.settings, self.targets = settings, targets
+        self.settings, self.spec, self.targets = settings, spec_of(settings), targets
         self.stores = [
             open_store(s, settings.arrays, settings.hop_axis) for s in (store, *settings.extra_stores)
         ]
         self.store = self.stores[0]
-        self.inputs = Inputs(self.stores, settings)
+        self.inputs = ModelInputs(self.stores, self.spec)
         self.dataset: dict[str, Any] = self.store.schema.dataset if self.store.schema else {}
         # The store's label hops come from its own training split, which may be another's test split.
         usable = {} if replaces_any(targets) else self.store.label_hops
-        self.label_hops = needs.label_hops_needed(settings)
+        self.label_hops = self.spec.label_hops
         if self.label_hops and settings.label_hops is None and self.label_hops not in usable:
-            self.label_hops = max(usable, default=self.label_hops if needs.needs_graph(settings) else 0)
+            self.label_hops = max(usable, default=self.label_hops if self.spec.needs_graph else 0)
         self.stored_label_hop: Matrix | None = usable.get(self.label_hops) if self.label_hops else None
 
     def recipe(self) -> dict[str, Any]:
         """What a trained model depends on. Moving a store of ours changes none of it."""
         stored = self.stored_label_hop
-        uses_graph = needs.needs_graph(self.settings) or (self.label_hops and stored is None)
+        uses_graph = self.spec.needs_graph or (self.label_hops and stored is None)
         return {
             "version": RECIPE_VERSION,
             "settings": self.settings.model_dump(
@@ -64,25 +68,28 @@ class Sources:
 
 def how_made(store: Store) -> dict[str, Any] | None:
     """The settings that decide a hop's values; None for a store made elsewhere."""
-    return store.schema and store.schema.propagation
+    return store.schema.propagation if store.schema else None
 
 
-def require_graph(settings: TrainSettings, store: Store, graph: GraphAccess | None) -> None:
-    if not needs.needs_graph(settings):
-        return
-    if graph is None:
-        what, other = (
-            ("gamlp with train.rlu_epochs", "unset train.rlu_epochs")
-            if settings.model == "gamlp"
-            else (settings.model, "choose a model that reads hops alone, such as sgc or sign")
+def libraries_for(spec: ModelSpec, evaluator: bool = False) -> Libraries:
+    """What the process loads to fit or run a model."""
+    return spec.libraries() | (EVALUATOR if evaluator else {}) | (PROPAGATING if spec.needs_graph else {})
+
+
+def require_graph(spec: ModelSpec, store: Store, graph: GraphAccess | None) -> None:
+    if spec.needs_graph and graph is None:
+        other = (
+            "unset train.rlu_epochs"
+            if spec.rounds > 1
+            else "choose a model that reads hops alone, such as sgc"
         )
         raise InputError(
-            f"{what} needs the graph, which {store.location} does not hold. "
+            f"{spec.name} needs the graph, which {store.location} does not hold. "
             f"Use `hopstream run` with the edges, or {other}."
         )
-    if settings.model != "gamlp" and store.rows != graph.nodes:
+    if spec.needs_all_nodes and graph and store.rows != graph.nodes:
         raise InputError(
-            f"{settings.model} needs the features of all {graph.nodes:,} nodes, but {store.location} keeps "
+            f"{spec.name} needs the features of all {graph.nodes:,} nodes, but {store.location} keeps "
             f"{store.rows:,}. Set propagate.keep=all."
         )
 
@@ -92,43 +99,70 @@ class Problem:
 
     def __init__(self, sources: Sources, graph: GraphAccess | None, on_test: bool) -> None:
         self.sources, self.settings, self.graph = sources, sources.settings, graph
-        settings, store = self.settings, sources.store
-        require_graph(settings, store, graph)
+        spec, store = sources.spec, sources.store
+        require_graph(spec, store, graph)
         self._check_label_hops()
         self.labels = Labels(store, sources.targets)
         self.splits = read_splits(store, sources.targets, self.labels)
         self._check_labels()
         tested = on_test and known(self.labels.take(self.splits["test"])).any()
         self.scored = ["valid", "test"] if tested else ["valid"]
-        if not tested and needs.stage_count(settings) == 1:
+        if not tested and spec.rounds == 1:
             del self.splits["test"]
         self.rows = sum(map(len, self.splits.values()))
         inputs, stored, classes = sources.inputs, sources.stored_label_hop, self.labels.classes
         label_width = stored.shape[1] if stored else classes if sources.label_hops else 0
-        self.shape = needs.Shape(inputs.blocks, inputs.width, classes, label_width, self.labels.multilabel)
-        self.tuning = defaults.tuning(settings, train_rows=len(self.splits["train"]), columns=inputs.shape[1])
-        self.metric = self._metric()
-        self.evaluator: str | None = sources.dataset.get("evaluator")
+        shape = Shape(inputs.blocks, inputs.width, classes, label_width, self.labels.multilabel)
+        hyperparameters = spec.hyperparameters(len(self.splits["train"]), shape.columns)
+        self.design, self.task = Design(spec, hyperparameters, shape, sources.label_hops), shape.task
+        named = self.settings.metric or sources.dataset.get("metric") or self.task.default_metric
+        self.metric_name = OGB_METRICS.get(named, named)
+        if self.metric_name not in METRICS:
+            raise InputError(f"{store.location} names the unknown metric {named}. Set train.metric.")
+        self.metric, self.evaluator = METRICS[self.metric_name], sources.dataset.get("evaluator")
 
     def spare_memory(self, runtime: Runtime) -> int:
         """What the budget leaves beyond the least that training needs. Refuses one that is too small."""
-        scored = self.settings.model_copy(update={"metric": self.metric})
-        least = needs.working_bytes(scored, self.tuning, self.shape, self.rows, runtime.threads)
-        # The splits are among the bytes counted for each row, and are in memory already.
-        least += self.sources.inputs.reader_memory - sum(rows.nbytes for rows in self.splits.values())
-        task = f"training {self.settings.model} with batches of {self.tuning.batch_size:,}"
-        return (
-            runtime.working_memory(task, least, needs.libraries(self.settings, bool(self.evaluator))) - least
+        spec = spec_of(self.settings.model_copy(update={"metric": self.metric_name}))
+        least = (
+            spec.working_bytes(self.design, self.rows, runtime.threads) + self.sources.inputs.reader_memory
         )
+        # The splits are among the bytes counted for each row, and are in memory already.
+        least -= sum(rows.nbytes for rows in self.splits.values())
+        libraries = libraries_for(spec, bool(self.evaluator))
+        return runtime.working_memory(f"training {spec.name}", least, libraries, spec.leaner) - least
 
-    def _metric(self) -> str:
-        named = self.settings.metric or self.sources.dataset.get("metric")
-        metric = OGB_METRICS.get(named or "", named) or ("f1_micro" if self.labels.multilabel else "accuracy")
-        if metric not in get_args(Metric):
+    @cached_property
+    def final_score(self) -> Callable[[np.ndarray, np.ndarray], float]:
+        """A function of labels and reduced outputs: OGB's own, where it has one."""
+        official = self.evaluator and ogb_scorer(self.evaluator, self.metric_name)
+        return official or partial(self.metric.score, self.task)
+
+    def scores(self, outputs: RowFunction) -> dict[str, float]:
+        """The score on each scored split of a model that gives these outputs."""
+        scores, size = {}, piece_rows(self.design.shape.classes)
+        for split in self.scored:
+            rows = self.splits[split]
+            reduced = [
+                self.metric.reduce(self.task, outputs(rows[at : at + size]))
+                for at in range(0, len(rows), size)
+            ]
+            scores[split] = self.final_score(self.labels.take(rows), np.concatenate(reduced))
+        return scores
+
+    def class_weights(self, given: str | tuple[float, ...] | None) -> np.ndarray | None:
+        """One for each class, from a value of `train.class_weight`."""
+        labels, classes = self.labels.take(self.splits["train"]), self.design.shape.classes
+        if not isinstance(given, tuple):
+            return self.task.balanced_weights(labels, classes) if given else None
+        if len(given) != classes:
             raise InputError(
-                f"{self.sources.store.location} names the unknown metric {metric}. Set train.metric."
+                f"train.class_weight has {len(given)} weights, but there are {classes} "
+                f"{self.task.kind.plural}. Give one each."
             )
-        return metric
+        if not self.labels.multilabel and not np.array(given)[labels].any():
+            raise InputError("train.class_weight is 0 for every training node. Give some class a weight.")
+        return np.array(given)
 
     def _check_label_hops(self) -> None:
         sources = self.sources
@@ -138,7 +172,7 @@ class Problem:
                 f"label_hop_{sources.label_hops} made from these training labels. Make one with `hopstream "
                 "run` and train.model=gamlp, or set train.label_hops=0."
             )
-        if needs.label_hops_needed(self.settings) and not sources.label_hops:
+        if sources.spec.label_hops and not sources.label_hops:
             log.warning(
                 "%s has no propagated labels for this training split, so gamlp trains on the hops alone.",
                 sources.store.location,
@@ -161,17 +195,15 @@ class Problem:
             raise InputError(
                 f"No validation node has a label in {labels.name}. Label some, or change the split."
             )
-        if labels.multilabel and needs.stage_count(self.settings) > 1:
+        if labels.multilabel and self.sources.spec.rounds > 1:
             raise InputError(
                 f"train.rlu_epochs needs one class a node, but {labels.name} is multi-label. Unset it."
             )
 
     def labels_in(self, rows: np.ndarray, parts: dict[str, tuple[int, int]]) -> np.ndarray:
         """The labels of a table's `rows`. A split that is neither trained on nor scored stays unknown."""
-        multilabel = self.labels.multilabel
-        found = np.full(
-            (len(rows), self.shape.classes) if multilabel else len(rows), -1, "i1" if multilabel else "i4"
-        )
+        none = self.labels.take(rows[:0])
+        found = np.full((len(rows), *none.shape[1:]), -1, none.dtype)
         for name in ("train", *self.scored):
             start, stop = parts[name]
             found[start + np.argsort(rows[start:stop])] = self.labels.take(self.splits[name])

@@ -10,9 +10,8 @@ from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.store import HopStore
 from hopstream.training.data.store import Store
 from hopstream.training.fitting.problem import how_made
-from hopstream.training.fitting.saved import Trained
-from hopstream.training.models import needs
-from hopstream.training.models.inputs import Inputs
+from hopstream.training.fitting.saved import SavedModel
+from hopstream.training.models.inputs import ModelInputs
 
 log = logging.getLogger("hopstream")
 
@@ -74,39 +73,39 @@ def _was_weighted(record: dict[str, Any], trained_on: str) -> bool | None:
     return None
 
 
-def require_current(trained: Trained, stores: list[Store]) -> None:
+def require_current(model: SavedModel, stores: list[Store]) -> None:
     """Refuse the stores that a model was trained on if what it reads there has changed since."""
-    design, store = trained.design, stores[0]
+    design, store = model.design, stores[0]
     changed = {
         name
-        for each, record in zip(stores, trained.stores, strict=True)
+        for each, record in zip(stores, model.stores, strict=True)
         for name, mark in _input_marks(each).items()
         if record.get("inputs", {}).get(name) != mark
     }
-    recorded = all(record.get("inputs") for record in trained.stores)
+    recorded = all(record.get("inputs") for record in model.stores)
 
     def differs(key: str, value: Any) -> bool:
-        return trained.recipe[key] != fingerprint(value)
+        return model.recipe[key] != fingerprint(value)
 
     # Other kept rows change the hops' checksums but not their inputs; a touched file does the reverse.
-    stale = differs("hops", Inputs(stores, design.settings).identity) and not (
+    stale = differs("hops", ModelInputs(stores, design.spec).identity) and not (
         recorded and changed <= {"targets"}
     )
-    if needs.needs_graph(design.settings):
+    if design.spec.needs_graph:
         stale |= (
             "graph" in changed
             if recorded
             else differs("graph", store.schema and store.schema.inputs._asdict())
         )
-    if design.label_hops and not trained.seeding:
+    if design.label_hops and "seeding" not in model.arrays:
         stored = store.label_hops.get(design.label_hops)
         relabelled = not (recorded and changed <= {"features"})
         stale |= relabelled and differs("label hops", stored.identity if stored else None)
     if stale:
         names = " and ".join(INPUT_NAMES[name] for name in sorted(changed)) if recorded else "contents"
         raise InputError(
-            f"The {names} of {store.location} have changed since {design.settings.model} was trained on it. "
+            f"The {names} of {store.location} have changed since {design.spec.name} was trained on it. "
             f"Train it again; or, to score the store as new data, give it as `--store {store.location}`."
         )
     if recorded and "targets" in changed:
-        log.warning("The store's labels or splits have changed since %s was trained.", design.settings.model)
+        log.warning("The store's labels or splits have changed since %s was trained.", design.spec.name)

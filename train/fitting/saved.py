@@ -14,61 +14,45 @@ from hopstream.storage.artefact import MANIFEST, Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
-from hopstream.training.data.scaling import Scaling
-from hopstream.training.models.hyperparameters import Tuning
-from hopstream.training.models.needs import Shape
+from hopstream.training.models import spec_of
+from hopstream.training.models.spec import Design, Shape
 from hopstream.training.settings import TrainSettings
 
 FORMAT = 1
 CHECKPOINT_FILE = "state.pt"
+# Named arrays, by the .npz file that holds them.
+Arrays = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Design:
-    """All that it takes to rebuild a model, but for its weights."""
-
-    settings: TrainSettings
-    tuning: Tuning
-    shape: Shape
-    label_hops: int
-    scaling: Scaling | None
-
-
-@dataclass(frozen=True)
-class Trained:
+class SavedModel:
     design: Design
-    stages: list[dict[str, np.ndarray]]  # the weights of each stage; the last one classifies
+    arrays: Arrays
     class_names: list[str] | None
-    stores: list[dict[str, Any]]  # `location`, `hops`, `width` and `propagation` of each store read
+    stores: list[dict[str, Any]]  # `provenance.store_record` of each store read
     recipe: dict[str, Any]  # the settings, and a fingerprint of each other thing that it depends on
-    # If the labels that were propagated are not the store's: the rows of each split, `train_labels`, and
-    # the fingerprint of the `nodes` that those rows stand for.
-    seeding: dict[str, np.ndarray] | None = None
 
 
-def save_model(workdir: Workdir, trained: Trained, metrics: dict[str, Any], history: dict[str, Any]) -> None:
-    design = trained.design
-    final = workdir.models / design.settings.model
+def save_model(workdir: Workdir, model: SavedModel, metrics: dict[str, Any], history: dict[str, Any]) -> None:
+    design = model.design
+    final = workdir.models / design.spec.settings.model
     if final.exists() and not any((final / name).exists() for name in (MANIFEST, "model.json")):
         raise InputError(f"{final} was not written by hopstream. Move it, or choose another workdir.")
     folder = Artefact(durable.temporary_name(final))
     description = {
         "format": FORMAT,
-        "settings": design.settings.model_dump(mode="json"),
-        "tuning": asdict(design.tuning),
+        "settings": design.spec.settings.model_dump(mode="json"),
+        "tuning": design.hyperparameters,
         "shape": asdict(design.shape),
         "label_hops": design.label_hops,
-        "stages": len(trained.stages),
-        "class_names": trained.class_names,
-        "stores": trained.stores,
-        "recipe": trained.recipe,
+        "stages": design.spec.rounds,
+        "class_names": model.class_names,
+        "stores": model.stores,
+        "recipe": model.recipe,
     }
     for name, value in (("model", description), ("metrics", metrics), ("history", history)):
         folder.write(f"{name}.json", json.dumps(value, indent=None if name == "history" else 2).encode())
-    arrays: dict[str, dict[str, Any]] = {f"weights-{i}": weights for i, weights in enumerate(trained.stages)}
-    arrays |= {"scaling": vars(design.scaling)} if design.scaling else {}
-    arrays |= {"seeding": trained.seeding} if trained.seeding else {}
-    for name, values in arrays.items():
+    for name, values in model.arrays.items():
         packed = io.BytesIO()
         np.savez(packed, **values)
         folder.write(f"{name}.npz", np.frombuffer(packed.getbuffer(), np.uint8))
@@ -123,7 +107,7 @@ def find_model(workdir: WorkdirView, model: str | None) -> Artefact:
     return Artefact(workdir.models / str(model))
 
 
-def load_model(workdir: WorkdirView, model: str | None = None) -> Trained:
+def load_model(workdir: WorkdirView, model: str | None = None) -> SavedModel:
     folder = find_model(workdir, model)
     description = describe(folder)
 
@@ -131,15 +115,7 @@ def load_model(workdir: WorkdirView, model: str | None = None) -> Trained:
         with np.load(io.BytesIO(folder.read(name).data), allow_pickle=False) as packed:
             return dict(packed)
 
-    design = Design(
-        TrainSettings(**description["settings"]),
-        Tuning(**description["tuning"]),
-        Shape(**description["shape"]),
-        description["label_hops"],
-        Scaling(**arrays("scaling.npz")) if "scaling.npz" in folder.blocks else None,
-    )
-    stages = [arrays(f"weights-{stage}.npz") for stage in range(description["stages"])]
-    seeding = arrays("seeding.npz") if "seeding.npz" in folder.blocks else None
-    return Trained(
-        design, stages, description["class_names"], description["stores"], description["recipe"], seeding
-    )
+    spec, shape = spec_of(TrainSettings(**description["settings"])), Shape(**description["shape"])
+    design = Design(spec, description["tuning"], shape, description["label_hops"])
+    learnt = {name.removesuffix(".npz"): arrays(name) for name in folder.blocks if name.endswith(".npz")}
+    return SavedModel(design, learnt, *(description[key] for key in ("class_names", "stores", "recipe")))

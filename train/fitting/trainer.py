@@ -13,13 +13,13 @@ from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
-from hopstream.training.data.targets import Labels, Targets, replaces_any
+from hopstream.training.data.targets import Labels, Targets
 from hopstream.training.fitting import saved
+from hopstream.training.fitting.learner import Fitted, learner_class
 from hopstream.training.fitting.problem import Problem, Sources
 from hopstream.training.fitting.provenance import store_record
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.settings import TrainSettings
-from hopstream.training.tasks import metrics
 
 log = logging.getLogger("hopstream")
 
@@ -75,68 +75,50 @@ def evaluate_on_validation(
 ) -> dict[str, Any]:
     """The scores that `train_store` would give, saving nothing. `test` is None unless `on_test`."""
     problem = Problem(Sources(store, settings, targets), graph, on_test)
-    problem.spare_memory(runtime)  # refuses before torch is loaded
-    from hopstream.training.fitting.checkpoint import Checkpoint
-    from hopstream.training.fitting.device import torch_session
-    from hopstream.training.fitting.job import Job
+    runs = _fit(problem, workdir, runtime, None).runs
+    workdir.discard(*workdir.artefact_folders("shuffled"))
+    return _result(problem, runs)
 
-    with torch_session(runtime) as device:
-        job, checkpoint = Job(problem, workdir, runtime, device), Checkpoint(None)
-        job.train(checkpoint, curves=False)
-    job.discard_caches()
-    return _result(problem, checkpoint.runs)
+
+def _fit(problem: Problem, workdir: Workdir, runtime: Runtime, checkpoints: Path | None) -> Fitted:
+    problem.spare_memory(runtime)  # refuses before torch is loaded
+    learner = learner_class(problem.design)(
+        problem.design, problem.sources.inputs, workdir, runtime, problem.graph
+    )
+    return learner.fit(problem, checkpoints)
 
 
 def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: Runtime) -> dict[str, Any]:
-    problem.spare_memory(runtime)  # refuses before torch is loaded
-    from hopstream.training.fitting.checkpoint import Checkpoint
-    from hopstream.training.fitting.device import torch_session
-    from hopstream.training.fitting.job import Job
-
-    folder = workdir.artefact(f"checkpoint-{problem.settings.model}", recipe).path
-    with torch_session(runtime) as device:
-        job = Job(problem, workdir, runtime, device)
-        for store in problem.sources.stores:
-            store.require_unchanged()
-        checkpoint = Checkpoint(folder / saved.CHECKPOINT_FILE)
-        job.train(checkpoint, curves=True)
+    checkpoints = workdir.artefact(f"checkpoint-{problem.settings.model}", recipe).path
+    runs, arrays = _fit(problem, workdir, runtime, checkpoints)
     stores = [store_record(store, workdir.store_path) for store in problem.sources.stores]
-    weights = [{name: value.numpy() for name, value in stage.items()} for stage in checkpoint.best]
     marks = {key: value if key == "settings" else fingerprint(value) for key, value in recipe.items()}
-    trained = saved.Trained(job.design, weights, problem.labels.class_names, stores, marks, _seeding(problem))
-    result = _result(problem, checkpoint.runs)
-    saved.save_model(workdir, trained, result, _history(problem, checkpoint.runs))
+    model = saved.SavedModel(problem.design, arrays, problem.labels.class_names, stores, marks)
+    saved.save_model(workdir, model, result := _result(problem, runs), _history(problem, runs))
     return result
 
 
-def _seeding(problem: Problem) -> dict[str, np.ndarray] | None:
-    if not (problem.sources.label_hops and replaces_any(problem.sources.targets)):
-        return None
-    labels, nodes = problem.labels.take(problem.splits["train"]), problem.sources.store.nodes_identity()
-    return problem.splits | {"train_labels": labels, "nodes": np.array(nodes)}
-
-
 def _result(problem: Problem, runs: list[dict[str, Any]]) -> dict[str, Any]:
-    scores = {part: metrics.summary([run["scores"][part] for run in runs]) for part in problem.scored}
-    return {
-        "model": problem.settings.model,
-        "store": problem.sources.store.location,
-        "metric": problem.metric,
-        "valid": scores["valid"],
-        "test": scores.get("test"),
-    }
+    result = {"model": problem.settings.model, "store": problem.sources.store.location}
+    scores = {split: _summary([run["scores"][split] for run in runs]) for split in problem.scored}
+    return result | {"metric": problem.metric_name, "valid": scores["valid"], "test": scores.get("test")}
+
+
+def _summary(scores: list[float]) -> dict[str, Any]:
+    return {"mean": float(np.mean(scores)), "std": float(np.std(scores)), "runs": scores}
 
 
 def _history(problem: Problem, runs: list[dict[str, Any]]) -> dict[str, Any]:
-    """Each run's curves, with its stages end to end. Epochs count from 1."""
+    """Each run's curves, with its rounds end to end. Epochs count from 1."""
     listed = []
     for run in runs:
-        lengths = [len(stage["train_loss"]) for stage in run["stages"]]
-        curves = {key: [v for stage in run["stages"] for v in stage[key]] for key in ("train_loss", "valid")}
-        chosen = sum(lengths[:-1]) + run["stages"][-1]["epoch"]
+        rounds = run.get("stages", [])
+        lengths = [len(each["train_loss"]) for each in rounds]
+        curves = {key: [value for each in rounds for value in each[key]] for key in ("train_loss", "valid")}
+        chosen = sum(lengths[:-1]) + rounds[-1]["epoch"] if rounds else None
         listed.append({"seed": run["seed"], "best_epoch": chosen, "stage_epochs": lengths, **curves})
-    best = max(range(len(runs)), key=lambda run: runs[run]["scores"]["valid"])
-    return {"format": saved.FORMAT, "metric": problem.metric, "best_run": best, "runs": listed}
+    best = max(range(len(runs)), key=lambda run: problem.metric.merit(runs[run]["scores"]["valid"]))
+    return {"format": saved.FORMAT, "metric": problem.metric_name, "best_run": best, "runs": listed}
 
 
 def _saved_result(

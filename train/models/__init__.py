@@ -1,23 +1,22 @@
-"""The classifiers. Each maps a batch of inputs to logits."""
+"""The models that `train.model` can name. Their specs load no torch."""
 
-from torch import nn
-
-from hopstream.training.models.hyperparameters import END_TO_END, Tuning
-from hopstream.training.models.layers.gamlp import GAMLP
-from hopstream.training.models.layers.heads import MLP, SIGN, GBPHead
-from hopstream.training.models.layers.ppnp import PPNP
-from hopstream.training.models.needs import Shape
+from hopstream.training.models import appnp, gamlp, gbp, mlp, mlp_ppr, nafs, ppnp, s2gc, sgc, sign
+from hopstream.training.models.spec import ModelSpec
 from hopstream.training.settings import TrainSettings
 
+MODELS: dict[str, type[ModelSpec]] = {
+    "sgc": sgc.Sgc,
+    "s2gc": s2gc.S2gc,
+    "sign": sign.Sign,
+    "gbp": gbp.Gbp,
+    "nafs": nafs.Nafs,
+    "gamlp": gamlp.Gamlp,
+    "appnp": appnp.Appnp,
+    "ppnp": ppnp.Ppnp,
+    "mlp": mlp.Mlp,
+    "mlp_ppr": mlp_ppr.MlpPpr,
+}
 
-def build_model(settings: TrainSettings, tuning: Tuning, shape: Shape) -> nn.Module:
-    if settings.model == "gamlp":
-        return GAMLP(settings, tuning, shape)
-    if settings.model == "sign":
-        return SIGN(tuning, shape)
-    if settings.model in END_TO_END:
-        return PPNP(settings, tuning, shape)
-    if settings.model == "gbp":
-        return GBPHead(tuning, shape)
-    head = MLP(shape.columns, shape.classes, tuning.layers, tuning)
-    return nn.Sequential(nn.Dropout(tuning.input_dropout), head)
+
+def spec_of(settings: TrainSettings) -> ModelSpec:
+    return MODELS[settings.model](settings)

@@ -13,6 +13,7 @@ import numpy as np
 
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
+from hopstream.training.tasks import Task
 
 FORMAT = 1
 SUFFIXES = (".csv", ".parquet", ".zarr")
@@ -28,6 +29,7 @@ class Predictions:
     """Each batch maps `node_id`, `prediction`, `probability` and perhaps `embedding` to its rows' values."""
 
     rows: int
+    task: Task
     class_names: list[str] | None
     batches: Iterator[dict[str, np.ndarray]]
 
@@ -65,14 +67,11 @@ def export(predictions: Predictions, output: Path) -> None:
     {".csv": _csv, ".parquet": _parquet, ".zarr": _zarr}[output.suffix.lower()](predictions, output)
 
 
-def _columns(batch: dict[str, np.ndarray], class_names: list[str] | None) -> dict[str, np.ndarray]:
+def _columns(batch: dict[str, np.ndarray], predictions: Predictions) -> dict[str, np.ndarray]:
     """One column for each class or task. The embedding stays two-dimensional."""
-    names = class_names or [str(index) for index in range(batch["probability"].shape[1])]
-    chosen, columns = batch["prediction"], {"node_id": batch["node_id"]}
-    if chosen.ndim == 2:
-        columns |= {f"prediction_{name}": chosen[:, task] for task, name in enumerate(names)}
-    else:
-        columns["prediction"] = np.array(names, object)[chosen] if class_names else chosen
+    names = predictions.class_names or [str(index) for index in range(batch["probability"].shape[1])]
+    decisions = predictions.task.decision_columns(batch["prediction"], names, bool(predictions.class_names))
+    columns = {"node_id": batch["node_id"], **decisions}
     columns |= {f"probability_{name}": batch["probability"][:, index] for index, name in enumerate(names)}
     return columns | ({"embedding": batch["embedding"]} if "embedding" in batch else {})
 
@@ -89,7 +88,7 @@ def _cells(values: np.ndarray, exact: bool) -> list[Any]:
 def _csv(predictions: Predictions, output: Path) -> None:
     with durable.replacing(output) as file:
         for index, batch in enumerate(predictions.batches):
-            columns = _columns(batch, predictions.class_names)
+            columns = _columns(batch, predictions)
             if "embedding" in columns:
                 columns |= {f"embedding_{i}": values for i, values in enumerate(columns.pop("embedding").T)}
             size = max(1, CSV_CELLS // len(columns))
@@ -113,7 +112,7 @@ def _parquet(predictions: Predictions, output: Path) -> None:
         return pa.array(values.tolist() if values.dtype.kind == "T" else values)
 
     tables = (
-        pa.table({name: column(values) for name, values in _columns(batch, predictions.class_names).items()})
+        pa.table({name: column(values) for name, values in _columns(batch, predictions).items()})
         for batch in predictions.batches
     )
     first = next(tables)

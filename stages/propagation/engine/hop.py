@@ -4,7 +4,6 @@ import logging
 from dataclasses import replace
 
 import numpy as np
-import psutil
 
 from hopstream.stages.features import warn_if_flushed
 from hopstream.stages.kernels.cpu.kernel import load_kernel
@@ -15,9 +14,9 @@ from hopstream.stages.propagation.engine.statistics import summarise_hop
 from hopstream.stages.propagation.engine.tiling import (
     HopShape,
     choose_gpu_tiling,
-    choose_tiling,
     chunk_loads,
     cut_bands,
+    tile_here,
 )
 from hopstream.storage.runtime import Runtime
 
@@ -50,13 +49,12 @@ def _compute_here(
     least = shape.least_memory()
     if on_device := device_memory_for(runtime, hop.rule, shape.least_buffers(), least, hop.title):
         memory = runtime.working_memory(hop.title, least + PINNED_BYTES)
-        runtime = replace(runtime, threads=shape.threads_within(memory - PINNED_BYTES, runtime.threads))
-        tiling = choose_gpu_tiling(shape, memory, on_device, runtime.threads)
+        threads = shape.threads_within(memory - PINNED_BYTES, runtime.threads)
+        tiling = choose_gpu_tiling(shape, memory, on_device, threads)
     else:
         load_kernel(hop.rule, shape.itemsize)
         memory = runtime.working_memory(hop.title, least)
-        runtime = replace(runtime, threads=shape.threads_within(memory, runtime.threads))
-        tiling = choose_tiling(shape, memory, runtime.threads, psutil.virtual_memory().available - memory)
+        tiling, threads, _ = tile_here(shape, memory, runtime.threads)
     bands = cut_bands(missing, entries, tiling)
     if len(missing) < hop.out.chunks:
         log.info("%s: resuming with %d of %d chunks left.", hop.title, len(missing), hop.out.chunks)
@@ -67,7 +65,7 @@ def _compute_here(
         log.info("%s: %d bands × %d panels.", hop.title, len(bands), tiling.panels(shape))
     rows = sum(stop - start for start, stop in map(hop.out.chunk_rows, missing))
     with runtime.progress(hop.title, rows, "rows") as advance:
-        compute_bands(hop, bands, tiling, runtime, advance)
+        compute_bands(hop, bands, tiling, replace(runtime, threads=threads), advance)
     # The array counts as used while it is kept, so the next hop must find room for this tiling beside it.
     # The hop after a pruned one reads another number of rows.
     if tiling.buffers or 2 * tiling.memory > memory or hop.own is not hop.source:

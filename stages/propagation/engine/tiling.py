@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from hopstream.stages.kernels.gpu.memory import MOST_BAND_ROWS, PINNED_BYTES, Buffers
 from hopstream.stages.kernels.interface import HUB_ENTRIES
@@ -152,6 +153,12 @@ def choose_tiling(
     sizes = {-(-shape.source_chunks // panels) for panels in range(1, shape.source_chunks + 1)}
     tilings = [tiling for size in sorted(sizes) if (tiling := widest(size))]
     return min(tilings, key=lambda tiling: tiling_seconds(shape, tiling, threads, page_cache))
+
+
+def tile_here(shape: HopShape, memory: int, threads: int) -> tuple[Tiling, int, int]:
+    """For the plan and the run alike: the tiling, the threads that fit, and the bytes of page cache."""
+    threads, page_cache = shape.threads_within(memory, threads), psutil.virtual_memory().available - memory
+    return choose_tiling(shape, memory, threads, page_cache), threads, page_cache
 
 
 def choose_gpu_tiling(

@@ -95,7 +95,9 @@ class Table:
         self.decimal = self.first.layout.decimal if self.first.layout else "."
         self.identity: Any = {
             "parts": [file_identity(path) for path in self.paths],
-            "format": file.model_dump(include=set(TextFormat.model_fields), exclude_none=True),
+            "format": file.model_dump(
+                include={"delimiter", "header", "skip", "decimal", "encoding"}, exclude_none=True
+            ),
         }
 
     def _part(self, path: Path) -> Part:

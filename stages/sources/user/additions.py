@@ -48,7 +48,7 @@ class AmendedSource:
         return None
 
     def _kept(self, cache: Conversions, runtime: Runtime) -> Rows | None:
-        return self.keep and cache.revised("kept", _node_list(self.keep, cache, runtime))
+        return cache.revised("kept", _node_list(self.keep, cache, runtime)) if self.keep else None
 
     def _amended(self, dataset: Dataset, kept: Rows | None, cache: Conversions) -> Dataset:
         if self.file is None:

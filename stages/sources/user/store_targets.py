@@ -103,6 +103,6 @@ def _class_indices(labels: Rows, runtime: Runtime) -> np.ndarray:
     runtime.working_memory("reading the labels", labels.shape[0] * (tasks[0] if tasks else 4))
     indices, first = np.empty((labels.shape[0], *tasks), np.int8 if tasks else np.int32), 0
     for batch in modest_batches(labels):
-        indices[first : first + len(batch)] = class_indices(batch.reshape(-1, *tasks), labels.name, first)
+        indices[first : first + len(batch)] = class_indices(batch, labels.name, first)
         first += len(batch)
     return indices

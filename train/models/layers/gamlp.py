@@ -8,24 +8,23 @@ perceptron of all the hops (JK). A perceptron of the propagated training labels 
 import torch
 from torch import Tensor, nn
 
-from hopstream.training.models.hyperparameters import Tuning
+from hopstream.training.models.gamlp import LABEL_LAYERS
+from hopstream.training.models.hyperparameters import Hyperparameters
 from hopstream.training.models.layers.heads import MLP, layer_sizes, norm
-from hopstream.training.models.needs import Shape
+from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
-
-LABEL_LAYERS = 4
 
 
 class InitialResidualMLP(nn.Module):
     """Layers without bias, whose middle ones mix in the first one's output and skip where widths match."""
 
-    def __init__(self, inputs: int, outputs: int, tuning: Tuning) -> None:
+    def __init__(self, inputs: int, outputs: int, sizes: Hyperparameters) -> None:
         super().__init__()
-        sizes = layer_sizes(inputs, tuning.hidden, outputs, tuning.layers)
+        widths = layer_sizes(inputs, sizes.hidden, outputs, sizes.layers)
         self.layers = nn.ModuleList(
-            nn.Sequential(nn.Linear(*size, bias=False), norm(size[1], tuning.batch_norm)) for size in sizes
+            nn.Sequential(nn.Linear(*size, bias=False), norm(size[1], sizes.batch_norm)) for size in widths
         )
-        self.between = nn.Sequential(nn.PReLU(), nn.Dropout(tuning.dropout))
+        self.between = nn.Sequential(nn.PReLU(), nn.Dropout(sizes.dropout))
 
     def forward(self, values: Tensor) -> Tensor:
         first, *later = self.layers
@@ -40,24 +39,24 @@ class InitialResidualMLP(nn.Module):
 
 
 class GAMLP(nn.Module):
-    def __init__(self, settings: TrainSettings, tuning: Tuning, shape: Shape) -> None:
+    def __init__(self, settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> None:
         super().__init__()
-        hidden, self.width, self.residual = tuning.hidden, shape.width, settings.residual
-        self.input_dropout = nn.Dropout(tuning.input_dropout)
+        hidden, self.width, self.residual = sizes.hidden, shape.width, settings.residual
+        self.input_dropout = nn.Dropout(sizes.input_dropout)
         self.encoders = nn.ModuleList(
-            MLP(shape.width, hidden, tuning.hop_layers, tuning, prelu=True) for _ in range(shape.blocks)
+            MLP(shape.width, hidden, sizes.hop_layers, sizes, prelu=True) for _ in range(shape.blocks)
         )
         jk = settings.attention == "jk"
-        self.reference = InitialResidualMLP(shape.blocks * hidden, hidden, tuning) if jk else None
+        self.reference = InitialResidualMLP(shape.blocks * hidden, hidden, sizes) if jk else None
         self.attention = nn.Linear(2 * hidden, 1)
         self.gate = nn.Sigmoid() if settings.attention_activation == "sigmoid" else nn.LeakyReLU(0.2)
         self.attention_dropout = nn.Dropout(settings.attention_dropout)
         # Present even when unused, as in the published model, whose parameter count includes it.
         self.skip = nn.Linear(shape.width, hidden)
-        self.between = nn.Sequential(nn.PReLU(), nn.Dropout(tuning.dropout))
-        self.head = InitialResidualMLP(hidden, shape.classes, tuning)
+        self.between = nn.Sequential(nn.PReLU(), nn.Dropout(sizes.dropout))
+        self.head = InitialResidualMLP(hidden, shape.classes, sizes)
         self.label_head = (
-            MLP(shape.label_width, shape.classes, LABEL_LAYERS, tuning, prelu=True)
+            MLP(shape.label_width, shape.classes, LABEL_LAYERS, sizes, prelu=True)
             if shape.label_width
             else None
         )

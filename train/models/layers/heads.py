@@ -5,8 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from hopstream.training.models.hyperparameters import Tuning
-from hopstream.training.models.needs import Shape
+from hopstream.training.models.hyperparameters import Hyperparameters
+from hopstream.training.models.spec import Shape
+from hopstream.training.settings import TrainSettings
 
 
 def layer_sizes(inputs: int, hidden: int, outputs: int, layers: int) -> list[tuple[int, int]]:
@@ -20,13 +21,15 @@ def norm(width: int, wanted: bool) -> nn.Module:
 class MLP(nn.Module):
     """Linear layers with batch norm (optional), ReLU or one shared PReLU, and dropout between them."""
 
-    def __init__(self, inputs: int, outputs: int, layers: int, tuning: Tuning, prelu: bool = False) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, layers: int, sizes: Hyperparameters, prelu: bool = False
+    ) -> None:
         super().__init__()
-        sizes = layer_sizes(inputs, tuning.hidden, outputs, layers)
-        self.layers = nn.ModuleList(nn.Linear(*size) for size in sizes)
-        self.norms = nn.ModuleList(norm(tuning.hidden, tuning.batch_norm) for _ in sizes[1:])
+        widths = layer_sizes(inputs, sizes.hidden, outputs, layers)
+        self.layers = nn.ModuleList(nn.Linear(*size) for size in widths)
+        self.norms = nn.ModuleList(norm(sizes.hidden, sizes.batch_norm) for _ in widths[1:])
         self.activation = nn.PReLU() if prelu and layers > 1 else nn.ReLU()
-        self.dropout = nn.Dropout(tuning.dropout)
+        self.dropout = nn.Dropout(sizes.dropout)
 
     def forward(self, values: Tensor) -> Tensor:
         *hidden, last = self.layers
@@ -35,16 +38,22 @@ class MLP(nn.Module):
         return last(values)
 
 
+def perceptron(settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> nn.Module:
+    return nn.Sequential(
+        nn.Dropout(sizes.input_dropout), MLP(shape.columns, shape.classes, sizes.layers, sizes)
+    )
+
+
 class GBPHead(nn.Module):
     """GBP's perceptron (Chen et al. 2020): no biases, and an identity skip where the widths match."""
 
-    def __init__(self, tuning: Tuning, shape: Shape) -> None:
+    def __init__(self, settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> None:
         super().__init__()
-        sizes = layer_sizes(shape.columns, tuning.hidden, shape.classes, tuning.layers)
-        self.layers = nn.ModuleList(nn.Linear(*size, bias=False) for size in sizes)
-        hidden = [norm(tuning.hidden, tuning.batch_norm) for _ in sizes[1:]]
+        widths = layer_sizes(shape.columns, sizes.hidden, shape.classes, sizes.layers)
+        self.layers = nn.ModuleList(nn.Linear(*size, bias=False) for size in widths)
+        hidden = [norm(sizes.hidden, sizes.batch_norm) for _ in widths[1:]]
         self.norms = nn.ModuleList([*hidden, nn.Identity()])  # as in the authors' code, never the logits
-        self.input_dropout, self.dropout = nn.Dropout(tuning.input_dropout), nn.Dropout(tuning.dropout)
+        self.input_dropout, self.dropout = nn.Dropout(sizes.input_dropout), nn.Dropout(sizes.dropout)
 
     def forward(self, values: Tensor) -> Tensor:
         for index, (layer, normalise) in enumerate(zip(self.layers, self.norms, strict=True)):
@@ -61,17 +70,17 @@ class SIGN(nn.Module):
     With no encoder layers, the hops themselves are joined, as in the authors' papers100M code.
     """
 
-    def __init__(self, tuning: Tuning, shape: Shape) -> None:
+    def __init__(self, settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> None:
         super().__init__()
-        count = shape.blocks if tuning.hop_layers else 0
+        count = shape.blocks if sizes.hop_layers else 0
         self.width = shape.width
-        self.input_dropout = nn.Dropout(tuning.input_dropout)
+        self.input_dropout = nn.Dropout(sizes.input_dropout)
         self.encoders = nn.ModuleList(
-            MLP(shape.width, tuning.hidden, tuning.hop_layers, tuning, prelu=True) for _ in range(count)
+            MLP(shape.width, sizes.hidden, sizes.hop_layers, sizes, prelu=True) for _ in range(count)
         )
-        self.between = nn.Sequential(nn.PReLU(), nn.Dropout(tuning.dropout)) if count else nn.Identity()
-        joined = count * tuning.hidden or shape.columns
-        self.head = MLP(joined, shape.classes, tuning.layers, tuning, prelu=bool(count))
+        self.between = nn.Sequential(nn.PReLU(), nn.Dropout(sizes.dropout)) if count else nn.Identity()
+        joined = count * sizes.hidden or shape.columns
+        self.head = MLP(joined, shape.classes, sizes.layers, sizes, prelu=bool(count))
 
     def embed(self, hops: Tensor) -> Tensor:
         hops = self.input_dropout(hops)

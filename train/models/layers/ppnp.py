@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding_bag
 
-from hopstream.training.models.hyperparameters import Tuning
+from hopstream.training.models.hyperparameters import Hyperparameters
 from hopstream.training.models.layers.heads import layer_sizes
-from hopstream.training.models.needs import Shape
+from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
 
 
@@ -75,12 +75,12 @@ class WholeGraph(NamedTuple):
 
 
 class PPNP(nn.Module):
-    def __init__(self, settings: TrainSettings, tuning: Tuning, shape: Shape) -> None:
+    def __init__(self, settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> None:
         super().__init__()
-        sizes = layer_sizes(shape.columns, tuning.hidden, shape.classes, tuning.layers)
-        self.weights = nn.ParameterList(nn.init.xavier_uniform_(torch.empty(size)) for size in sizes)
-        self.alpha, self.steps = tuning.alpha, settings.steps
-        self.rates = (tuning.input_dropout, tuning.dropout, settings.edge_dropout)
+        widths = layer_sizes(shape.columns, sizes.hidden, shape.classes, sizes.layers)
+        self.weights = nn.ParameterList(nn.init.xavier_uniform_(torch.empty(size)) for size in widths)
+        self.alpha, self.steps = sizes.alpha, settings.steps
+        self.rates = (sizes.input_dropout, sizes.dropout, settings.edge_dropout)
 
     def penalised(self) -> list[nn.Parameter]:
         """Weight decay applies to the first layer alone."""

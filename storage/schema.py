@@ -1,0 +1,75 @@
+"""What a store says of itself, in its group's `hopstream` attribute, and the names of its members."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from hopstream.storage import durable
+from hopstream.storage.artefact import require_checksum, with_checksum
+from hopstream.storage.errors import DamageError
+
+FORMAT = 1
+NODE_IDS, LABELS = "node_id", "labels"
+
+
+class Series(NamedTuple):
+    """The hops of one matrix. Hop k is the member `prefix` + k."""
+
+    prefix: str
+
+    def member(self, hop: int) -> str:
+        return f"{self.prefix}{hop}"
+
+    def among(self, members: Mapping[str, Any]) -> dict[int, str]:
+        """Its members by hop, in ascending order."""
+        hops = (name.removeprefix(self.prefix) for name in members if name.startswith(self.prefix))
+        return {hop: self.member(hop) for hop in sorted(map(int, hops))}
+
+
+FEATURE_HOPS, LABEL_HOPS = Series("hop_"), Series("label_hop_")
+
+
+def split_member(split: str) -> str:
+    return f"split/{split}"
+
+
+class InputRecipes(NamedTuple):
+    graph: Any = None
+    features: Any = None  # of hop 0
+    targets: Any = None  # labels and splits
+    rows: Any = None  # the kept rows; None if all are kept
+
+
+@dataclass(frozen=True)
+class StoreSchema:
+    hops: int = 0  # the last hop
+    nodes: int = 0  # of the graph, kept or not
+    propagation: dict[str, Any] = field(default_factory=dict)  # the settings that decide the hops' values
+    derived_sigma: dict[str, Any] | None = None  # the evidence for `sigma: auto`
+    graph: dict[str, Any] = field(default_factory=dict)  # counts of nodes, edges and degrees
+    inputs: InputRecipes = field(default_factory=InputRecipes)
+    dataset: dict[str, Any] = field(default_factory=dict)  # as `Dataset.description`
+    members: dict[str, str] = field(default_factory=dict)  # each one's fingerprint, by name
+
+    @classmethod
+    def from_attributes(cls, attributes: dict[str, Any], path: Path | str) -> Self:
+        """`path` names the file in messages."""
+        with durable.expecting_entries(path):
+            durable.require_format(attributes["format"], FORMAT, path)
+            require_checksum(attributes, path)
+            values = {each.name: attributes[each.name] for each in fields(cls)}
+            values["inputs"] = InputRecipes(**values["inputs"])
+            schema = cls(**values)
+            if list(FEATURE_HOPS.among(schema.members)) != list(range(schema.hops + 1)):
+                raise DamageError(path, "lacks an entry")
+            return schema
+
+    def to_attributes(self) -> dict[str, Any]:
+        return with_checksum({"format": FORMAT, **vars(self), "inputs": self.inputs._asdict()})
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the edges came with weights, which their identity in the graph's recipe shows."""
+        edges = (self.inputs.graph or {}).get("source.edges", {})
+        return isinstance(edges, list) or edges.get("weighted", False)

@@ -1,0 +1,79 @@
+"""What fits a model and runs it. A model's spec names its learner."""
+
+import pkgutil
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hopstream.storage import durable
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+from hopstream.training.data.matrices import Matrix, RowFunction, piece_rows, spans
+from hopstream.training.data.store import Store
+from hopstream.training.fitting.problem import Problem
+from hopstream.training.fitting.saved import Arrays, SavedModel
+from hopstream.training.graph_access import GraphAccess
+from hopstream.training.models.spec import Design
+
+
+class Fitted(NamedTuple):
+    """Each run has its `seed`, its `scores` by split, and perhaps the curves of its rounds under `stages`."""
+
+    runs: list[dict[str, Any]]
+    arrays: Arrays  # what the run that is best on validation data has learnt
+
+
+class Predictor(NamedTuple):
+    """Functions of ascending rows of a store."""
+
+    outputs: RowFunction  # (rows, classes) logits
+    embeddings: RowFunction  # the hops as the model combines them
+
+
+class Learner(ABC):
+    def __init__(
+        self, design: Design, inputs: Matrix, workdir: Workdir, runtime: Runtime, graph: GraphAccess | None
+    ) -> None:
+        self.design, self.inputs, self.workdir, self.runtime, self.graph = (
+            design,
+            inputs,
+            workdir,
+            runtime,
+            graph,
+        )
+        self.settings, self.shape = design.spec.settings, design.shape
+
+    @abstractmethod
+    def fit(self, problem: Problem, checkpoints: Path | None) -> Fitted:
+        """`checkpoints` is a folder for whatever lets an interrupted fit go on; None while only scoring."""
+
+    @abstractmethod
+    def restored(self, model: SavedModel, store: Store) -> AbstractContextManager[Predictor]: ...
+
+    @contextmanager
+    def per_class_array(self, title: str, values: RowFunction) -> Iterator[RowArray]:
+        """A sealed float32 (rows, classes) array of `values`, which lasts as long as the context."""
+        shape = (self.inputs.shape[0], self.shape.classes)
+        durable.make_folder(self.workdir.scratch)
+        with tempfile.TemporaryDirectory(dir=self.workdir.scratch) as folder:
+            array = RowArray.create(Path(folder) / "values", shape, np.float32, ("node", "class"))
+            with self.runtime.progress(title, shape[0], "rows") as advance:
+
+                def batches() -> Iterator[np.ndarray]:
+                    for rows in spans(shape[0], piece_rows(4 * shape[1])):
+                        yield values(rows)
+                        advance(len(rows))
+
+                array.fill(batches())
+            array.seal()
+            yield array
+
+
+def learner_class(design: Design) -> type[Learner]:
+    return pkgutil.resolve_name(design.spec.learner)

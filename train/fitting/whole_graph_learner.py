@@ -1,0 +1,116 @@
+"""Fits a network through the propagation, with the features and the graph in memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from hopstream.training.data.matrices import Matrix, pieces
+from hopstream.training.data.scaling import Scaling, standardising
+from hopstream.training.data.store import Store
+from hopstream.training.data.table import Layout
+from hopstream.training.fitting.learner import Predictor
+from hopstream.training.fitting.loader import Batch, Feed
+from hopstream.training.fitting.saved import SavedModel
+from hopstream.training.fitting.torch_learner import TorchLearner
+from hopstream.training.models.appnp import SPARSE_BELOW
+from hopstream.training.models.layers.ppnp import Sparse, WholeGraph
+
+
+class WholeGraphLearner(TorchLearner):
+    lenient_stopping = True
+    may_use_half_precision = False
+
+    def _window_rows(self) -> int:
+        return self.problem.rows
+
+    def _first_feed(self) -> Feed:
+        if self.settings.standardize:
+            self.scaling = unit_sum_scaling(self.inputs, self.problem.splits["train"])
+        return WholeGraphFeed(self._whole_graph(), self.layout, self.device)
+
+    @torch.no_grad()
+    def _predictor(self, rounds: list[Any], model: SavedModel, store: Store) -> Predictor:
+        logits = self._network(rounds[0]).eval()(
+            self._whole_graph(), torch.arange(store.rows, device=self.device)
+        )
+        return Predictor(logits.cpu().numpy().__getitem__, self.inputs.take)
+
+    def _whole_graph(self) -> WholeGraph:
+        assert self.graph is not None
+        return WholeGraph(self._features(self.graph.entries), self._operator(self.graph.adjacency()))
+
+    def _operator(self, adjacency: scipy.sparse.csr_array) -> Sparse | torch.Tensor:
+        return Sparse(adjacency, self.device)
+
+    def _features(self, entries: int) -> Sparse | torch.Tensor:
+        (nodes, width), scaling = self.inputs.shape, self.scaling
+
+        def read() -> Iterator[tuple[slice, np.ndarray]]:
+            for place, values in pieces(self.inputs, np.arange(nodes)):
+                values = values.astype(np.float32, copy=False)
+                yield place, (values - scaling.shift) * scaling.factor if scaling else values
+
+        self._require_room(entries, 0)
+        filled = int(sum(np.count_nonzero(values) for _, values in read()))
+        if filled < SPARSE_BELOW * nodes * width:
+            self._require_room(entries, filled)
+            parts = [scipy.sparse.csr_array(values) for _, values in read()]
+            return Sparse(scipy.sparse.vstack(parts, format="csr"), self.device)
+        self._require_room(entries, None)
+        features = torch.empty((nodes, width), device=self.device)
+        for place, values in read():
+            features[place] = torch.from_numpy(values)
+        return features
+
+    def _require_room(self, entries: int, sparse_values: int | None) -> None:
+        spec, runtime, nodes = self.spec, self.runtime, self.inputs.shape[0]
+        # No rows, because what is held for each is in memory by now.
+        needed = spec.working_bytes(self.design, 0, runtime.threads)
+        needed += spec.graph_bytes(self.design, nodes, entries, sparse_values)
+        runtime.working_memory(f"{spec.name} on {nodes:,} nodes", needed, advice=spec.leaner)
+
+
+class ExactPageRankLearner(WholeGraphLearner):
+    def _operator(self, adjacency: scipy.sparse.csr_array) -> torch.Tensor:
+        """α (I − (1 − α) Â)^(−1)."""
+        alpha = self.sizes.alpha
+        system = torch.from_numpy(adjacency.astype(np.float32).toarray()).to(self.device).mul_(alpha - 1)
+        system.diagonal().add_(1)
+        return torch.linalg.inv(system).mul_(alpha).contiguous()
+
+
+class WholeGraphFeed:
+    """Each split as one batch."""
+
+    def __init__(self, whole: WholeGraph, layout: Layout, device: torch.device) -> None:
+        rows = torch.from_numpy(layout.rows).to(device)
+        self.batches = {
+            name: Batch((whole, rows[start:stop]), torch.arange(start, stop, device=device))
+            for name, (start, stop) in layout.parts.items()
+        }
+
+    def training(self, seed: Sequence[int]) -> Iterator[Batch]:
+        return self.scoring("train")
+
+    def scoring(self, part: str) -> Iterator[Batch]:
+        yield self.batches[part]
+
+
+def unit_sum_scaling(inputs: Matrix, train: np.ndarray) -> Scaling:
+    """Give training rows a mean L1 norm of 1, which the published settings assume.
+
+    Dense columns are standardised first. Sparse ones are not, since centring would fill them in.
+    """
+
+    def read() -> Iterator[np.ndarray]:
+        return (values.astype(np.float32, copy=False) for _, values in pieces(inputs, train))
+
+    width = inputs.shape[1]
+    scaling = Scaling(np.zeros(width, np.float32), np.ones(width, np.float32))
+    if sum(map(np.count_nonzero, read())) >= SPARSE_BELOW * len(train) * width:
+        scaling = standardising(read, 1)
+    total = sum(np.abs((values - scaling.shift) * scaling.factor).sum(dtype=np.float64) for values in read())
+    return Scaling(scaling.shift, (scaling.factor * (len(train) / total if total else 1)).astype(np.float32))

@@ -1,0 +1,50 @@
+"""Several yes-or-no tasks for each node. An unknown label leaves only its own task out."""
+
+from typing import Any
+
+import numpy as np
+
+from hopstream.storage.labels import MANY_LABELS, LabelKind
+from hopstream.training.tasks.task import Tally
+
+
+class Multilabel:
+    kind: LabelKind = MANY_LABELS
+    default_metric, measure = "f1_micro", "F1"
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        return (outputs > 0).astype(np.int8)
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -outputs))
+
+    def rankings(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def ranked_labels(self, labels: np.ndarray, column: int, columns: int) -> np.ndarray:
+        return labels[:, column]
+
+    def loss(self, outputs: Any, labels: Any, weights: Any) -> Any:
+        from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+        positive, known = (labels == 1).float(), (labels >= 0).float()
+        return cross_entropy(outputs, positive, known, pos_weight=weights, reduction="sum") / outputs.shape[1]
+
+    def balanced_weights(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        return np.maximum(1, (labels == 0).sum(axis=0)) / np.maximum(1, (labels == 1).sum(axis=0))
+
+    def f1_by_class(self, labels: np.ndarray, decisions: np.ndarray) -> Tally:
+        return _f1_tally(labels, decisions, axis=0)
+
+    by_class = f1_by_class
+
+    def by_row(self, labels: np.ndarray, decisions: np.ndarray) -> Tally:
+        return _f1_tally(labels, decisions, axis=1)._replace(sizes=np.ones(len(labels)))
+
+    def decision_columns(self, decisions: np.ndarray, names: list[str], named: bool) -> dict[str, np.ndarray]:
+        return {f"prediction_{name}": decisions[:, task] for task, name in enumerate(names)}
+
+
+def _f1_tally(labels: np.ndarray, decisions: np.ndarray, axis: int) -> Tally:
+    actual, predicted = labels == 1, (decisions == 1) & (labels >= 0)
+    return Tally(actual.sum(axis), 2 * (actual & predicted).sum(axis), actual.sum(axis) + predicted.sum(axis))
