@@ -36,6 +36,8 @@ _HOMES = {"SIGN": "interop.transform", "open_hop": "interop.views", "open_xarray
 
 
 def __getattr__(name: str) -> Any:
+    if name == "training":
+        return import_module("hopstream.training")
     if name not in __all__:
         raise AttributeError(f"module 'hopstream' has no attribute {name!r}")
     return getattr(import_module(f"hopstream.{_HOMES.get(name, 'api')}"), name)

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack, get_args
+from typing import Any, TypedDict, Unpack, get_args
 
 from hopstream import commands
 from hopstream.config.in_memory import Arrays
 from hopstream.config.loading import load_settings
-from hopstream.config.settings import Settings
+from hopstream.config.settings import Settings, Until
 from hopstream.execution import inspection
 from hopstream.execution.display import progress_bar, showing_messages
 from hopstream.execution.resources import make_runtime
@@ -24,7 +24,6 @@ from hopstream.storage.runtime import Runtime, no_progress
 from hopstream.storage.workdir_view import WorkdirView
 
 Location = str | os.PathLike[str]
-Until = Literal["graph", "features", "propagate", "train"]
 
 
 class Overrides(TypedDict, total=False):

@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hopstream.config.settings import Settings
+from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.resources import make_runtime
-from hopstream.execution.runner import make_plan, source_of
+from hopstream.steps.store_graph import graph_for
 from hopstream.storage.runtime import Runtime
-from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import locate, require_outside
-from hopstream.training.models.needs import needs_graph
-from hopstream.training.settings import TrainSettings
-
-if TYPE_CHECKING:
-    from hopstream.training.data.targets import Targets
-    from hopstream.training.graph_access import GraphAccess
+from hopstream.training.data.targets import Targets
+from hopstream.training.fitting.trainer import train_store
+from hopstream.training.predicting.prediction import how_trained, predict
 
 
 def plan_job(settings: Settings) -> dict[str, Any]:
@@ -34,21 +31,17 @@ def store_name(store: str) -> str:
 
 
 def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str, Any]:
-    from hopstream.training.fitting.trainer import train_store
-
     store = locate(store)
     require_outside(settings.workdir, [store, *settings.train.extra_stores], "Set workdir to another folder.")
     with Workdir.locked(settings.workdir) as workdir:
         targets = _given_targets(store, settings, workdir, runtime)
-        graph = lend_graph(store, settings.train, workdir, runtime)
+        graph = graph_for(settings.train, store, workdir, runtime)
         metrics = train_store(store, settings.train, workdir, runtime, targets=targets, graph=graph)
         workdir.discard_unused_inputs()
     return metrics
 
 
-def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Runtime) -> "Targets":
-    from hopstream.training.data.targets import Targets
-
+def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Runtime) -> Targets:
     if settings.source.labels is None and settings.source.splits is None:
         return Targets(seed=settings.source.seed)
     from hopstream.stages.sources.user.store_targets import StoreIds, targets_for_store
@@ -60,17 +53,6 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
     return Targets(*given, seed=settings.source.seed)
 
 
-def lend_graph(
-    store: str | Path, settings: TrainSettings, workdir: Workdir, runtime: Runtime
-) -> "GraphAccess | None":
-    """The graph, if the model needs it and the store still lies in the workdir that built it."""
-    if not needs_graph(settings) or not (home := WorkdirView.holding(store)):
-        return None
-    from hopstream.steps.store_graph import LentGraph
-
-    return LentGraph(HopStore(Path(store)), home, workdir, runtime)
-
-
 def predict_classes(
     view: WorkdirView,
     output: Path,
@@ -80,19 +62,7 @@ def predict_classes(
     runtime: Runtime,
 ) -> None:
     """Without `stores`, those that the model was trained on."""
-    from hopstream.training.predicting.prediction import how_trained, predict
-
     with Workdir.locked(view.path) as workdir:
         settings, trained_on = how_trained(workdir, model)
-        store, *extra_stores = map(locate, stores or [trained_on])
-        graph = lend_graph(store, settings, workdir, runtime)
-        predict(
-            workdir,
-            output,
-            runtime,
-            store=store if stores else None,
-            extra_stores=extra_stores,
-            model=model,
-            embeddings=embeddings,
-            graph=graph,
-        )
+        graph = graph_for(settings, locate(stores[0]) if stores else trained_on, workdir, runtime)
+        predict(workdir, output, runtime, stores=stores, model=model, embeddings=embeddings, graph=graph)

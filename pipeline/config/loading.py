@@ -4,12 +4,13 @@ import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from hopstream.config.settings import Settings
+from hopstream.config.settings import REGISTRIES, Settings
 from hopstream.config.yaml_text import MAX_BYTES, Unquoted, parse_yaml
 from hopstream.storage.errors import InputError
 
@@ -39,9 +40,13 @@ def load_settings(
     if values.get("workdir") is None:
         values["workdir"] = Path("runs", name or _source_name(values.get("source") or {})).absolute()
     try:
-        return Settings.model_validate(values)
+        settings = Settings.model_validate(values)
     except ValidationError as error:
         raise InputError(_explain(error)) from None
+    for key, registry in REGISTRIES.items():
+        if (value := attrgetter(key)(settings)) not in (None, *registry):
+            raise InputError(f"{key} cannot be {value[:80]!r}. Expected: {', '.join(map(repr, registry))}.")
+    return settings
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[dict[str, Any]]]:

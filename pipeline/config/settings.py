@@ -1,15 +1,20 @@
 """All settings of a job. Each layer declares its own section."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import ByteSize, Field, field_validator
 
 from hopstream.stages.settings import MAX_HOPS, GraphSettings, PropagateSettings
 from hopstream.stages.source_settings import Section, SourceSettings
+from hopstream.training.models import MODELS
 from hopstream.training.settings import TrainSettings
+from hopstream.training.tasks.metrics import METRICS
 
+# The phases after which a run can stop.
+Until = Literal["graph", "features", "propagate", "train"]
 Size = Annotated[ByteSize, Field(gt=0)]
 
 
@@ -47,6 +52,10 @@ class TuneSettings(Section):
         description="What is searched. The rest stays as given.",
     )
     max_hops: int = Field(default=10, ge=1, le=MAX_HOPS, description="The deepest propagation that is tried.")
+
+
+# The names that a setting accepts, where a registry holds them.
+REGISTRIES: dict[str, Mapping[str, Any]] = {"train.model": MODELS, "train.metric": METRICS}
 
 
 class Settings(Section):

@@ -142,11 +142,10 @@ def print_status(status: dict[str, Any]) -> None:
 
 
 def print_metrics(metrics: dict[str, Any]) -> None:
+    from hopstream.training.tasks.metrics import METRICS  # loads NumPy, which `--help` does without
+
+    shown = METRICS[metrics["metric"]].format
     for split in ("valid", "test"):
-        if (scores := metrics.get(split)) and scores["mean"] is not None:
-            spread = (
-                f" ± {100 * scores['std']:.2f} over {len(scores['runs'])} runs"
-                if len(scores["runs"]) > 1
-                else ""
-            )
-            print(f"{metrics['model']} {split} {metrics['metric']}: {100 * scores['mean']:.2f}{spread}")
+        if scores := metrics[split]:
+            spread = f" ± {shown(scores['std'])} over {len(scores['runs'])} runs" * (len(scores["runs"]) > 1)
+            print(f"{metrics['model']} {split} {metrics['metric']}: {shown(scores['mean'])}{spread}")

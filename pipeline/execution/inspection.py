@@ -7,32 +7,32 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.config.loading import load_settings
-from hopstream.execution.meter import folder_bytes
-from hopstream.execution.runner import source_of
+from hopstream.execution.planner import source_of
 from hopstream.stages.graph.build import graph_pieces
-from hopstream.steps.recipes import Recipes, describe_change
+from hopstream.steps import steps_for
+from hopstream.steps.recipes import Recipes
+from hopstream.steps.step import State, is_published
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.file_system import folder_bytes
 from hopstream.storage.runtime import Progress
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import STATE, WorkdirView
 from hopstream.training.fitting.saved import CHECKPOINT_FILE, check_checkpoint
-from hopstream.training.fitting.trainer import is_trained
 
 
 def workdir_status(workdir: WorkdirView) -> dict[str, Any]:
     state, busy = workdir.state(), workdir.busy()
-    stages = _stages(workdir, state) if "settings" in state else []
-    for stage in stages:
-        if busy and stage["name"] == state.get("running"):
-            stage["state"] = "running"
+    states = _stage_states(workdir, state["settings"]) if "settings" in state else {}
+    if busy and state.get("running") in states:
+        states[state["running"]] = states[state["running"]]._replace(state="running")
     store = workdir.store()
     damaged = set() if busy else {str(error.path) for error in _evident_damage(workdir.store_path)}
     return {
         "workdir": str(workdir.path),
         "running": busy,
-        "stages": stages,
+        "stages": [{"name": name, **each._asdict()} for name, each in states.items()],
         "damaged": sorted(damaged | {str(workdir.path / name) for name in state.get("damaged", [])}),
         "store": store and str(store.path),
         "models": [path.name for path in workdir.model_folders()],
@@ -46,39 +46,20 @@ def _evident_damage(store_path: Path) -> list[DamageError]:
         return [error]
 
 
-def _stages(workdir: WorkdirView, state: dict[str, Any]) -> list[dict[str, str]]:
-    def entry(name: str, condition: str, detail: str = "") -> dict[str, str]:
-        return {"name": name, "state": condition, "detail": detail}
-
+def _stage_states(workdir: WorkdirView, given: dict[str, Any]) -> dict[str, State]:
     try:
-        settings, source = source_of(load_settings(overrides=[state["settings"]]))
+        settings, source = source_of(load_settings(overrides=[given]))
         dataset = source.peek(workdir)
     except InputError as error:
-        return [entry("source", "unavailable", str(error))]
+        return {"source": State("unavailable", str(error))}
     if dataset is None:
         reason = (
             "the input has changed or moved, or is still to be read, as tables are after `hopstream clean`"
         )
-        return [entry("source", "out of date", reason)]
-    recipes, begun = Recipes(settings, dataset, workdir), state.get("recipes", {})
-    finished = recipes.finished()
-    stages = []
-    for name, recipe in recipes.by_stage().items():
-        if name in finished:
-            stages.append(entry(name, "finished"))
-        elif change := describe_change(begun.get(name, recipe), recipe):
-            stages.append(entry(name, "out of date", change))
-        else:
-            stages.append(entry(name, "unfinished" if name in begun else "not started"))
-    if dataset.labels is not None:
-        current = len(finished) == len(stages) and recipes.is_published()
-        if current and is_trained(workdir.store_path, settings.train, workdir):
-            stages.append(entry("train", "finished"))
-        elif state.get("running") == "train":
-            stages.append(entry("train", "unfinished"))
-        else:
-            stages.append(entry("train", "out of date" if workdir.metrics.exists() else "not started"))
-    return stages
+        return {"source": State("out of date", reason)}
+    recipes, steps = Recipes(settings, dataset, workdir), steps_for(settings)
+    published = is_published(steps, recipes)
+    return {name: state for step in steps for name, state in step.states(recipes, published).items()}
 
 
 def find_damage(path: Path, progress: Progress) -> list[DamageError]:

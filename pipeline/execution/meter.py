@@ -1,32 +1,19 @@
 """Measures the time, memory, disk and physical reads of each stage."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
 
+from hopstream.storage.file_system import folder_bytes
 from hopstream.storage.runtime import peak_resident_bytes, resident_bytes
 from hopstream.storage.workdir import Workdir
 
 MEMORY_INTERVAL_SECONDS = 0.05
 # Walking a large workdir takes a while, so it gets no more than this share of one thread.
 DISK_WALK_SHARE = 0.005
-
-
-def folder_bytes(*folders: Path) -> int:
-    """Disk in use, counting hard-linked files once."""
-    sizes = {}
-    for folder in folders:
-        for parent, _, names in os.walk(folder):
-            for name in names:
-                with suppress(FileNotFoundError):
-                    status = os.lstat(os.path.join(parent, name))
-                    sizes[status.st_ino] = status.st_blocks * 512
-    return sum(sizes.values())
 
 
 def _physical_reads() -> int:

@@ -1,113 +1,114 @@
 """A job's plan: its stages, what finishing them takes, and whether it can run here."""
 
 import shutil
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hopstream.config.reuse import adopt_like
 from hopstream.config.settings import Settings
-from hopstream.execution.meter import folder_bytes
-from hopstream.stages.dataset import Sizes
+from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.kernels.devices import require_device
-from hopstream.steps.estimates import Stage
+from hopstream.stages.sources.user.choose import choose_source
+from hopstream.steps import Step, steps_for
+from hopstream.steps.counts import counted
+from hopstream.steps.estimates import Forecast
+from hopstream.steps.recipes import Recipes
+from hopstream.steps.step import is_published
+from hopstream.steps.train import training_libraries
 from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import InputError
-from hopstream.storage.file_system import Abilities, abilities, nearest_existing
+from hopstream.storage.file_system import abilities, folder_bytes, nearest_existing
 from hopstream.storage.runtime import Runtime, too_little_memory
 from hopstream.storage.workdir_view import WorkdirView
-from hopstream.training.data.opening import open_store
-from hopstream.training.data.store import is_url, locate
-from hopstream.training.models.hyperparameters import END_TO_END
-from hopstream.training.models.needs import leaner_models
+
+
+def source_of(settings: Settings) -> tuple[Settings, Source]:
+    """The settings with `propagate.like` filled in, and their source."""
+    settings, scaling = adopt_like(settings)
+    keep = settings.propagate.keep
+    return settings, choose_source(settings.source, keep if isinstance(keep, Path) else None, scaling)
+
+
+def make_plan(
+    settings: Settings,
+    source: Source,
+    dataset: Dataset | None,
+    runtime: Runtime,
+    until: str = "train",
+    searching: bool = False,
+) -> "Plan":
+    """`dataset` is None if the source is still to be read. A search propagates again after it has trained."""
+    workdir, steps, sizes = WorkdirView(settings.workdir), steps_for(settings, until), source.sizes()
+    forecast = Forecast(settings, counted(sizes, dataset) if dataset else sizes, dataset, runtime)
+    if dataset:
+        recipes = Recipes(settings, dataset, workdir)
+        published = is_published(steps_for(settings), recipes)
+        reused = steps_for(settings, "graph") if searching else steps
+        forecast.idle = set().union(*(step.idle(recipes, published) for step in reused))
+    forecast.held_libraries = training_libraries(settings) if searching else {}
+    for step in steps:
+        forecast.stages += step.estimates(forecast)
+    return Plan(settings, steps, forecast, workdir)
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
-    sizes: Sizes
-    runtime: Runtime
-    stages: list[Stage]
-    finished: set[str]
+    steps: list[Step]
+    forecast: Forecast
     workdir: WorkdirView
-
-    @cached_property
-    def _file_system(self) -> Abilities:
-        return abilities(self.workdir.path)
 
     def disk_by_stage(self, skipping: set[str]) -> dict[str, int]:
         peaks, held = {}, 0
-        for stage in self.stages:
+        for stage in self.forecast.stages:
             if stage.name not in skipping:
                 peaks[stage.name] = held + stage.peak_disk
                 held += stage.kept_disk
-            if stage.published and "source" not in self.finished and not self._file_system.hard_links:
-                # Publishing then copies the new store's arrays, and those that the old store is to lose.
-                copies = max(stage.published, folder_bytes(self.workdir.store_path))
-                peaks[stage.name] = max(peaks.get(stage.name, 0), held + copies)
         return peaks
 
     def disk_needed(self) -> int:
         """Free space that finishing takes, given what is done or begun."""
         begun = [folder for folder in self.workdir.artefact_folders() if not (folder / MANIFEST).exists()]
         begun += self.workdir.artefact_folders("spill")
-        skipping = self.finished | (
-            {"source"} if self.sizes.exact and not self.sizes.download_bytes else set()
-        )
-        return max(0, max(self.disk_by_stage(skipping).values(), default=0) - folder_bytes(*begun))
+        is_read = self.forecast.sizes.exact and not self.forecast.sizes.download_bytes
+        peaks = self.disk_by_stage(self.forecast.idle | ({"source"} if is_read else set()))
+        return max(0, max(peaks.values(), default=0) - folder_bytes(*begun))
 
     def refusal(self) -> InputError | None:
         """Why `run` would stop, as far as that can be told before any work."""
         try:
-            require_device(self.runtime)
-            if self.stages[-1].name == "train":  # which would find these out only after every hop
-                self._require_hops_for_model()
-                self._require_extra_stores()
+            require_device(self.forecast.runtime)
+            for step in self.steps:
+                step.check()
             self._require_memory()
             self._require_disk()
         except InputError as error:
             return error
         return None
 
-    def _require_hops_for_model(self) -> None:
-        train, propagate = self.settings.train, self.settings.propagate
-        if train.model in (*END_TO_END, "mlp_ppr"):
-            if propagate.keep != "all":
-                raise InputError(f"{train.model} needs the features of all nodes. Set propagate.keep=all.")
-        elif train.model != "mlp" and (train.hops or 0) > propagate.hops:
-            raise InputError(
-                f"train.hops is {train.hops}, but propagate.hops is {propagate.hops}. "
-                "Lower the one or raise the other."
-            )
-
-    def _require_extra_stores(self) -> None:
-        for location in map(locate, self.settings.train.extra_stores):
-            if not is_url(location) and not Path(location).exists():
-                raise InputError(f"{location} does not exist. Check train.extra_stores.")
-            open_store(location, self.settings.train.arrays, self.settings.train.hop_axis)
-
     def _require_memory(self) -> None:
-        todo = [stage for stage in self.stages if stage.name not in self.finished]
-        largest = max(todo, key=lambda stage: stage.least_memory, default=None)
-        if largest and largest.least_memory > self.runtime.memory:
-            other = leaner_models(self.settings.train) if largest.name == "train" else ""
-            raise too_little_memory(
-                f"the {largest.name} stage", largest.least_memory, self.runtime.memory, other
-            )
+        todo = [stage for stage in self.forecast.stages if stage.name not in self.forecast.idle]
+        largest, budget = (
+            max(todo, key=lambda stage: stage.least_memory, default=None),
+            self.forecast.runtime.memory,
+        )
+        if largest and largest.least_memory > budget:
+            raise too_little_memory(f"the {largest.name} stage", largest.least_memory, budget, largest.leaner)
 
     def _require_disk(self) -> None:
-        if self._file_system.no_locks:
-            raise self._file_system.no_locks
-        root, download = nearest_existing(self.settings.source.root), self.sizes.download_bytes
+        if no_locks := abilities(self.workdir.path).no_locks:
+            raise no_locks
+        sizes, propagate = self.forecast.sizes, self.settings.propagate
+        root, download = nearest_existing(self.settings.source.root), sizes.download_bytes
         here = nearest_existing(self.workdir.path)
         apart = download if root.stat().st_dev != here.stat().st_dev else 0
-        propagate = self.settings.propagate
         remedies = [
             "Free some space",
             f"move workdir{' or source.root' if download else ''} to a larger disk",
         ]
         remedies += ["set propagate.dtype=float16"] if propagate.dtype == "float32" else []
-        remedies += ["set propagate.keep=splits"] if propagate.keep == "all" and self.sizes.labelled else []
+        remedies += ["set propagate.keep=splits"] if propagate.keep == "all" and sizes.labelled else []
         for folder, needed in ((root, apart), (here, self.disk_needed() - apart)):
             if needed > (free := shutil.disk_usage(folder).free):
                 raise InputError(
@@ -116,20 +117,20 @@ class Plan:
                 )
 
     def as_dict(self) -> dict[str, Any]:
-        disk, refusal = self.disk_by_stage(set()), self.refusal()
+        forecast, disk, refusal = self.forecast, self.disk_by_stage(set()), self.refusal()
         shown = ("name", "least_memory", "memory", "reads", "seconds", "detail")
         stages = [
-            {key: asdict(stage)[key] for key in shown}
-            | {"disk": disk[stage.name], "finished": stage.name in self.finished}
-            for stage in self.stages
+            {key: getattr(stage, key) for key in shown}
+            | {"disk": disk[stage.name], "finished": stage.name in forecast.idle}
+            for stage in forecast.stages
         ]
         return {
             "workdir": str(self.workdir.path),
-            **{key: getattr(self.sizes, key) for key in ("nodes", "edges", "width", "exact")},
-            "budget": self.runtime.memory,
-            "threads": self.runtime.threads,
+            **{key: getattr(forecast.sizes, key) for key in ("nodes", "edges", "width", "exact")},
+            "budget": forecast.runtime.memory,
+            "threads": forecast.runtime.threads,
             "stages": stages,
-            "peak_memory": max(stage.memory for stage in self.stages),
+            "peak_memory": max(stage.memory for stage in forecast.stages),
             "peak_disk": max(disk.values()),
             "disk_needed": self.disk_needed(),
             "disk_free": shutil.disk_usage(nearest_existing(self.workdir.path)).free,

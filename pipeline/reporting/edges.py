@@ -10,6 +10,7 @@ from hopstream.stages.propagation import margin
 from hopstream.stages.propagation.engine.operator import rule_of
 from hopstream.stages.sampling import SEED, sample_edges
 from hopstream.storage.csr import Window
+from hopstream.storage.labels import ONE_CLASS, LabelKind, label_kind
 from hopstream.storage.rows import RowArray
 
 MOST_EDGES = 1 << 15
@@ -43,7 +44,7 @@ class Attention:
 class Agreement:
     homophily: float
     chance: float
-    multilabel: bool
+    kind: LabelKind
     plain_margin: float | None
     margins: dict[int, float | None]  # by the hop that the step makes
     sample: Sample
@@ -91,10 +92,7 @@ def measured_hops(last: int) -> list[int]:
 
 def _labelled_nodes(labels: RowArray, kept: KeptRows) -> np.ndarray | None:
     """A mask of the labelled kept nodes: `kept.mask` itself if that is all of them."""
-    known = np.empty(len(labels), np.bool_)
-    for chunk in range(labels.chunks):
-        values = labels.read_chunk(chunk)
-        known[slice(*labels.chunk_rows(chunk))] = (values >= 0).reshape(len(values), -1).any(axis=1)
+    known = np.concatenate([label_kind(labels.shape).known(batch) for batch in labels.batches()])
     if known.all():
         return kept.mask
     if kept.mask is None:
@@ -131,16 +129,17 @@ def _agreement(
 ) -> Agreement:
     values = labels.take(sample.rows)
     left, right = values[sample.left], values[sample.right]
-    same = margin.same_label(left, right)
-    if values.ndim == 1:
+    kind = label_kind(values.shape)
+    same = kind.agree(left, right)
+    if kind is ONE_CLASS:
         shares = [np.bincount(ends, minlength=values.max() + 1) / len(ends) for ends in (left, right)]
         chance = shares[0] @ shares[1]
     else:
-        chance = margin.same_label(left, np.random.default_rng(SEED).permutation(right)).mean()
+        chance = kind.agree(left, np.random.default_rng(SEED).permutation(right)).mean()
     return Agreement(
         float(same.mean()),
         float(chance),
-        values.ndim == 2,
+        kind,
         margin.edge_weight_margin(weights, same),
         {hop: margin.edge_weight_margin(weights * factor, same) for hop, factor in factors.items()},
         sample,

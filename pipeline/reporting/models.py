@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hopstream.commands import lend_graph
 from hopstream.reporting.subject import Subject, UnavailableError
 from hopstream.stages.sampling import SEED
+from hopstream.steps.store_graph import graph_for
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import HopstreamError
 from hopstream.storage.labels import known
@@ -18,8 +18,10 @@ from hopstream.training.data.store import is_url
 from hopstream.training.data.targets import Labels, read_splits
 from hopstream.training.fitting import saved
 from hopstream.training.fitting.problem import Sources
+from hopstream.training.models.spec import Shape
 from hopstream.training.predicting.prediction import predicted_classes
 from hopstream.training.settings import TrainSettings
+from hopstream.training.tasks import Task
 
 MOST_SCORED_ROWS = 250_000
 MOST_SCORED_VALUES = 1 << 23
@@ -56,10 +58,7 @@ class Scored:
     labels: np.ndarray
     predicted: np.ndarray
     class_names: list[str] | None
-
-    @property
-    def multilabel(self) -> bool:
-        return self.labels.ndim == 2
+    task: Task
 
 
 def read_models(workdir: WorkdirView) -> tuple[list[Model], list[str]]:
@@ -108,30 +107,25 @@ def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
     store, split = Sources(model.store, model.settings).store, "test" if model.metrics["test"] else "valid"
     labels = Labels(store)
     rows = read_splits(store, None, labels)[split]
-    total = len(rows)
+    total, task = len(rows), Shape(**model.description["shape"]).task
     most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // (labels.classes if labels.multilabel else 1))
     if total > most:
         rows = np.sort(np.random.default_rng(SEED).choice(rows, most, replace=False))
     values = labels.take(rows)
     rows, values = rows[known(values)], values[known(values)]
-    graph = lend_graph(model.store, model.settings, workdir, runtime)
+    graph = graph_for(model.settings, model.store, workdir, runtime)
     predicted = predicted_classes(workdir, rows, runtime, graph=graph)
     if (theirs := model.description["class_names"]) and not labels.multilabel:  # perhaps in another order
         ours = {
             name: index for index, name in enumerate(labels.class_names or map(str, range(labels.classes)))
         }
         predicted = np.array([ours.get(name, -1) for name in theirs])[predicted]
-    return Scored(split, total, total > most, rows, values, predicted, labels.class_names)
+    return Scored(split, total, total > most, rows, values, predicted, labels.class_names, task)
 
 
 def by_class(scored: Scored) -> list[Group]:
     """Accuracy on each class's nodes, or each task's F1 with its count of positive nodes. Largest first."""
-    if scored.multilabel:
-        sizes = (scored.labels == 1).sum(axis=0)
-        hits, chances = (counts.sum(axis=0) for counts in _f1_counts(scored))
-    else:
-        sizes = chances = np.bincount(scored.labels)
-        hits = np.bincount(scored.labels, scored.labels == scored.predicted)
+    sizes, hits, chances = scored.task.by_class(scored.labels, scored.predicted)
     names = scored.class_names or range(len(sizes))
     order = [index for index in np.argsort(-sizes, kind="stable").tolist() if chances[index]]
     return [Group(str(names[i]), int(sizes[i]), float(hits[i] / chances[i])) for i in order]
@@ -144,22 +138,13 @@ def by_degree(scored: Scored, model: Model, subject: Subject) -> list[Group]:
     nodes = subject.kept().nodes_of(scored.rows)
     starts, stops = np.split(subject.graph().csr.offsets.take(np.concatenate([nodes, nodes + 1])), 2)
     bins = np.frexp(stops - starts)[1]
-    if scored.multilabel:
-        hits, chances = (np.bincount(bins, counts.sum(axis=1)) for counts in _f1_counts(scored))
-    else:
-        hits, chances = np.bincount(bins, scored.labels == scored.predicted), np.bincount(bins)
-    sizes = np.bincount(bins)
+    sizes, hits, chances = (
+        np.bincount(bins, part) for part in scored.task.by_row(scored.labels, scored.predicted)
+    )
     return [
         Group(degree_range(i), int(sizes[i]), float(hits[i] / chances[i]))
         for i in np.flatnonzero(chances).tolist()
     ]
-
-
-def _f1_counts(scored: Scored) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's part in the numerator and the denominator of F1."""
-    actual = (scored.labels == 1).astype(np.int8)
-    predicted = ((scored.predicted == 1) & (scored.labels >= 0)).astype(np.int8)
-    return 2 * actual * predicted, actual + predicted
 
 
 def degree_range(power: int) -> str:

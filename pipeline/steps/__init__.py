@@ -1,1 +1,23 @@
-"""The steps of a run."""
+"""The steps of a run. `run`, `plan`, `status`, `tune` and the report all loop over this one list."""
+
+from typing import get_args
+
+from hopstream.config.settings import Settings, Until
+from hopstream.steps import features, graph, label_hops, publish, series, sigma, source, train
+from hopstream.steps.step import Step
+
+STEPS: list[type[Step]] = [
+    source.SourceStep,
+    graph.GraphStep,
+    features.FeaturesStep,
+    sigma.SigmaStep,
+    series.SeriesStep,
+    label_hops.LabelHopsStep,
+    publish.PublishStep,
+    train.TrainStep,
+]
+
+
+def steps_for(settings: Settings, until: str = "train") -> list[Step]:
+    phases = get_args(Until)[: get_args(Until).index(until) + 1]
+    return [step(settings) for step in STEPS if step.phase in phases]

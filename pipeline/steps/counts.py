@@ -8,7 +8,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes
 from hopstream.storage.labels import DEFAULT_SHARES, class_indices, known
-from hopstream.training.models.needs import SPARSE_BELOW
+from hopstream.training.models.appnp import SPARSE_BELOW
 
 BATCH_VALUES = 1 << 17
 
@@ -44,7 +44,7 @@ def _listed(rows: Rows) -> int:
 def _labelled_and_classes(labels: Rows) -> tuple[int, int]:
     labelled = classes = 0
     for first, batch in _batches(labels):
-        values = class_indices(batch.ravel() if batch.size == len(batch) else batch, labels.name, first)
+        values = class_indices(batch, labels.name, first)
         labelled, classes = labelled + int(known(values).sum()), max(classes, int(values.max()) + 1)
     return labelled, classes
 

@@ -1,4 +1,4 @@
-"""What a job's artefacts are made from, and which of them exist. Does no work."""
+"""What a job's artefacts are made from. Does no work."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -7,32 +7,13 @@ from typing import Any
 from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset
 from hopstream.stages.features import features_recipe
-from hopstream.stages.graph.build import graph_pieces, graph_recipe
+from hopstream.stages.graph.build import graph_recipe
 from hopstream.stages.node_members import kept_recipe
 from hopstream.stages.propagation.chain import ChainRecipe
-from hopstream.stages.propagation.engine.operator import step_recipe, uses_sigma
-from hopstream.stages.propagation.labels import label_hop_recipe
+from hopstream.stages.propagation.engine.operator import step_recipe
 from hopstream.stages.propagation.sigma import known_sigma, sigma_recipe
 from hopstream.stages.targets import targets_recipe
-from hopstream.storage.artefact import fingerprint
-from hopstream.storage.schema import FEATURE_HOPS
 from hopstream.storage.workdir_view import WorkdirView
-from hopstream.training.models.needs import label_hops_needed
-
-
-def label_hops_of(settings: Settings) -> int:
-    asked = settings.propagate.label_hops
-    return label_hops_needed(settings.train) if asked is None else asked
-
-
-def derives_sigma(settings: Settings) -> bool:
-    return (
-        settings.propagate.sigma == "auto" and uses_sigma(settings.propagate) and settings.propagate.hops > 0
-    )
-
-
-def _hop_stage(hop: int) -> str:
-    return f"hop {hop}" if hop else "features"
 
 
 @dataclass(frozen=True)
@@ -74,24 +55,8 @@ class Recipes:
             self.features, self.graph, propagate.r, self.settings.graph.self_loops, step, self.kept
         )
 
-    def by_stage(self) -> dict[str, dict[str, Any]]:
-        chain = self.chain()
-        stages = {"graph": self.graph}
-        stages |= {_hop_stage(hop): chain.result(hop) for hop in range(self.settings.propagate.hops + 1)}
-        if self.dataset.labels and (hops := label_hops_of(self.settings)):
-            stages["label hops"] = label_hop_recipe(self.targets, self.graph, hops, self.kept)
-        return stages
-
-    def finished(self) -> set[str]:
-        def has(stage: str, recipe: dict[str, Any]) -> bool:
-            if stage == "graph":
-                return all(self.workdir.has("graph", piece) for piece in graph_pieces(recipe))
-            return self.workdir.has("label-hop" if stage == "label hops" else "hop", recipe)
-
-        return {stage for stage, recipe in self.by_stage().items() if has(stage, recipe)}
-
-    def recomputed(self) -> set[str]:
-        """Stages that the missing hops must go through again, because only their kept rows are left."""
+    def recomputed_hops(self) -> set[int]:
+        """Those that the missing hops must go through again, because only their kept rows are left."""
         chain, has = self.chain(), partial(self.workdir.has, "hop")
         missing = [hop for hop in range(self.settings.propagate.hops + 1) if not has(chain.result(hop))]
         if not missing:
@@ -99,13 +64,7 @@ class Recipes:
         last = missing[-1]
         at_hand = {hop for hop in range(last) if has(chain.full(hop)) or has(chain.pruned(hop, last))}
         start = max((hop for hop in at_hand if hop <= missing[0]), default=-1)
-        return {_hop_stage(hop) for hop in range(start + 1, last) if hop not in at_hand}
-
-    def is_published(self) -> bool:
-        store, hops = self.workdir.store(), self.settings.propagate.hops
-        if store is None or store.schema.hops != hops or store.schema.inputs.targets != self.targets:
-            return False
-        return store.members[FEATURE_HOPS.member(hops)] == fingerprint(self.chain().result(hops))
+        return {hop for hop in range(start + 1, last) if hop not in at_hand}
 
 
 def describe_change(old: dict[str, Any], new: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
-"""The graph behind a store, as lent to the models that need it."""
+"""The graph behind a store, for the models that need it."""
 
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,27 @@ from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.models import spec_of
+from hopstream.training.settings import TrainSettings
 
 
-class LentGraph:
+def graph_for(
+    settings: TrainSettings,
+    store: str | Path,
+    workdir: Workdir,
+    runtime: Runtime,
+    home: WorkdirView | None = None,
+) -> "StoreGraph | None":
+    """The graph, if the model needs it and the store's `home` is given or still holds the store."""
+    home = home or WorkdirView.holding(store)
+    return (
+        StoreGraph(HopStore(Path(store)), home, workdir, runtime)
+        if home and spec_of(settings).needs_graph
+        else None
+    )
+
+
+class StoreGraph:
     """`home` is the workdir that built the store; what is computed here is cached in `workdir`."""
 
     def __init__(self, store: HopStore, home: WorkdirView, workdir: Workdir, runtime: Runtime) -> None:

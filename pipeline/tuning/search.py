@@ -9,9 +9,11 @@ import yaml
 
 from hopstream.config.loading import as_overrides
 from hopstream.config.settings import Settings
-from hopstream.execution.runner import make_plan, repairing, source_of
+from hopstream.execution.planner import make_plan, source_of
+from hopstream.execution.runner import repairing
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.kernels.devices import require_device
+from hopstream.steps.publish import GRAPH_KEYS
 from hopstream.steps.recipes import Recipes
 from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
@@ -20,12 +22,16 @@ from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.opening import open_store
 from hopstream.training.fitting.problem import RECIPE_VERSION
+from hopstream.training.tasks.metrics import METRICS
 from hopstream.tuning.space import Point, Trial, best_trial, next_point, search_space, searches
 from hopstream.tuning.trials import Trials, TrialWorkdir, settings_at
 
 log = logging.getLogger("hopstream")
 
 FORMAT = 1
+# Listed, so that a new setting does not rename old searches.
+PROPAGATE_KEYS = {"method", "hops", "r", "sigma", "temperature", "local_attention", "global_attention"}
+PROPAGATE_KEYS |= {"similarity", "renormalize", "residual", "normalize", "dtype", "label_hops"}
 HEADER = b"# Written by `hopstream tune`, which replaces it each time. Copy it before you edit it.\n"
 
 
@@ -46,19 +52,14 @@ def tune_job(settings: Settings, runtime: Runtime) -> Path:
         trials = Trials(settings, dataset, workdir, runtime)
         record = workdir.tuning / f"{_search_name(resolved, dataset, workdir)}.json"
         search = _search(trials, record)
-        best = best_trial(search["trials"])
+        best = best_trial(search["trials"], metric := METRICS[search["metric"]])
         _write_config(config, settings_at(settings, best["settings"]))
         trials.hand_over(best["settings"])
         workdir.discard_unused_inputs()
         durable.remove_folder(workdir.scratch)
-    log.info(
-        "Best of %d trials: valid %s %.2f, against %.2f as given, with %s.",
-        len(search["trials"]),
-        search["metric"],
-        100 * (best["valid"] or 0),
-        100 * search["trials"][0]["valid"],
-        _shown(best["settings"]),
-    )
+    found, given = (metric.format(trial["valid"] or 0) for trial in (best, search["trials"][0]))
+    message = "Best of %d trials: valid %s %s, against %s as given, with %s."
+    log.info(message, len(search["trials"]), search["metric"], found, given, _shown(best["settings"]))
     return config
 
 
@@ -66,10 +67,10 @@ def _open(settings: Settings, source: Source, workdir: Workdir, runtime: Runtime
     """Refuses first if the deepest trial would not fit."""
     deeper = searches(settings, "hops") and settings.tune.max_hops > settings.propagate.hops
     deepest = settings_at(settings, {"propagate.hops": settings.tune.max_hops} if deeper else {})
-    alternating = any(searches(settings, name) for name in settings.tune.search if name != "head")
+    propagates = any(searches(settings, name) for name in settings.tune.search if name != "head")
 
     def require_room(dataset: Dataset | None) -> None:
-        if refusal := make_plan(deepest, source, dataset, runtime, alternating=alternating).refusal():
+        if refusal := make_plan(deepest, source, dataset, runtime, searching=propagates).refusal():
             raise InputError(f"{refusal} Lowering tune.max_hops may also do.") if deeper else refusal
 
     if source.peek(workdir) is None:
@@ -87,8 +88,8 @@ def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir) -> str:
             "versions": [FORMAT, RECIPE_VERSION],
             "inputs": [recipes.sigma, recipes.targets, recipes.kept],
             "extra stores": [[hop.identity for hop in store.hops] for store in extra],
-            "graph": settings.graph.model_dump(mode="json"),
-            "propagate": settings.propagate.model_dump(mode="json", exclude={"keep", "like"}),
+            "graph": settings.graph.model_dump(mode="json", include=GRAPH_KEYS),
+            "propagate": settings.propagate.model_dump(mode="json", include=PROPAGATE_KEYS),
             "train": train.model_dump(mode="json", exclude={"extra_stores"}, exclude_defaults=True),
             "tune": [settings.tune.seed, settings.tune.max_hops, sorted(set(settings.tune.search))],
         }
@@ -98,11 +99,11 @@ def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir) -> str:
 def _search(trials: Trials, record: Path) -> dict[str, Any]:
     """The record of the search, saved after every trial."""
     tune, search = trials.given.tune, _resume_or_begin(trials, record)
-    done: list[Trial] = search["trials"]
+    done, metric = search["trials"], METRICS[search["metric"]]
     space = search_space(done[0]["settings"], search["median_distance"], tune.max_hops)
     while len(done) < tune.trials:
-        point = next_point(space, done, tune.seed)
-        trials.keep_only(point, best_trial(done)["settings"])
+        point = next_point(space, done, metric, tune.seed)
+        trials.keep_only(point, best_trial(done, metric)["settings"])
         done.append({"settings": point, "valid": _attempt(trials, point, len(done) + 1)})
         durable.write_json(record, search)
     return search
@@ -139,8 +140,8 @@ def _read_record(record: Path) -> dict[str, Any]:
 
 def _score(trials: Trials, point: Point, number: int) -> dict[str, Any]:
     result = repairing(trials.workdir, partial(trials.score, point))
-    score, total = 100 * result["valid"]["mean"], trials.given.tune.trials
-    log.info("Trial %d of %d: valid %s %.2f with %s.", number, total, result["metric"], score, _shown(point))
+    score, total = METRICS[result["metric"]].format(result["valid"]["mean"]), trials.given.tune.trials
+    log.info("Trial %d of %d: valid %s %s with %s.", number, total, result["metric"], score, _shown(point))
     return result
 
 

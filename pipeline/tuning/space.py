@@ -1,5 +1,6 @@
 """What `tune` searches, and which settings it tries next. Does no I/O."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypedDict
@@ -10,7 +11,8 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from hopstream.config.settings import Settings
 from hopstream.stages.propagation.engine.operator import step_recipe, uses_sigma
 from hopstream.stages.propagation.sigma import TRUSTING_SHARPNESS, WARY_SHARPNESS, sigma_for
-from hopstream.training.models.hyperparameters import END_TO_END, Tuning
+from hopstream.training.models import spec_of
+from hopstream.training.tasks.metrics import Metric
 
 Range = FloatDistribution | IntDistribution
 Point = dict[str, Any]  # dotted settings
@@ -20,7 +22,6 @@ COSTLY = ("propagate.sigma", "propagate.temperature")
 ROUND_TRIALS = 5
 # Every third round goes back to the best hops so far, which are still on disk.
 RETURN_EVERY = 3
-WITH_ALPHA = ("s2gc", "gbp", "mlp_ppr", *END_TO_END)
 
 
 class Trial(TypedDict):
@@ -29,7 +30,7 @@ class Trial(TypedDict):
 
 
 def reads_hops(settings: Settings) -> bool:
-    return settings.train.model not in ("mlp", "mlp_ppr", *END_TO_END)
+    return spec_of(settings.train).reads_hops
 
 
 def searches(settings: Settings, name: str) -> bool:
@@ -43,7 +44,7 @@ def searches(settings: Settings, name: str) -> bool:
     return propagates and used and settings.propagate.like is None
 
 
-def starting_point(settings: Settings, head: Tuning, sigma: float | None) -> Point:
+def starting_point(settings: Settings, head: dict[str, Any], sigma: float | None) -> Point:
     """The given values of whatever is searched, with `auto` and the model's defaults filled in."""
     point: Point = {}
     if searches(settings, "sigma"):
@@ -55,10 +56,7 @@ def starting_point(settings: Settings, head: Tuning, sigma: float | None) -> Poi
             settings.propagate.hops if settings.train.hops is None else settings.train.hops
         )
     if searches(settings, "head"):
-        names = ["lr", "weight_decay"]
-        names += ["hidden", "dropout"] if head.layers > 1 or head.hop_layers else []
-        names += ["alpha"] if settings.train.model in WITH_ALPHA else []
-        point |= {f"train.{name}": getattr(head, name) for name in names}
+        point |= {f"train.{name}": head[name] for name in spec_of(settings.train).tunable(head)}
     return point
 
 
@@ -81,30 +79,34 @@ def search_space(start: Point, median_distance: float, max_hops: int) -> dict[st
     return {key: ranges[key] for key in start}
 
 
-def best_trial(trials: list[Trial]) -> Trial:
+def best_trial(trials: list[Trial], metric: Metric) -> Trial:
     """The earliest among equals, so that the given settings give way only to better ones."""
-    return max(trials, key=lambda trial: -1.0 if trial["valid"] is None else trial["valid"])
+    return max(
+        trials, key=lambda trial: -math.inf if trial["valid"] is None else metric.merit(trial["valid"])
+    )
 
 
-def next_point(space: dict[str, Range], trials: list[Trial], seed: int) -> Point:
+def next_point(space: dict[str, Range], trials: list[Trial], metric: Metric, seed: int) -> Point:
     """Depends on its arguments alone, so that a resumed search goes the way an unbroken one would."""
-    held = _held(trials)
+    held = _held(trials, metric)
+    failed = min(0.0, *(metric.merit(trial["valid"] or 0) for trial in trials))
     with _quiet_optuna():
         sampler = optuna.samplers.TPESampler(seed=(seed * 1_000_003 + len(trials)) % 2**32)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         for trial in trials:
-            score, inside = trial["valid"] or 0.0, _clipped(trial["settings"], space)
+            score = failed if trial["valid"] is None else metric.merit(trial["valid"])
+            inside = _clipped(trial["settings"], space)
             study.add_trial(optuna.create_trial(params=inside, distributions=dict(space), value=score))
         study.enqueue_trial(_clipped(held, space))
         proposed = study.ask(dict(space)).params
     return {key: _rounded(value) for key, value in proposed.items()} | held
 
 
-def _held(trials: list[Trial]) -> Point:
+def _held(trials: list[Trial], metric: Metric) -> Point:
     rounds, within = divmod(len(trials), ROUND_TRIALS)
     if not within and (rounds + 1) % RETURN_EVERY:
         return {}
-    earlier = trials[-1] if within else best_trial(trials)
+    earlier = trials[-1] if within else best_trial(trials, metric)
     return {key: value for key, value in earlier["settings"].items() if key in COSTLY}
 
 

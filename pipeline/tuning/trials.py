@@ -9,21 +9,20 @@ from hopstream.config.loading import as_overrides, load_settings
 from hopstream.config.reuse import adopt_like
 from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset
-from hopstream.stages.propagation.sigma import derive_sigma
+from hopstream.steps import steps_for
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
-from hopstream.steps.store_graph import LentGraph
+from hopstream.steps.sigma import derived_sigma
+from hopstream.steps.store_graph import graph_for
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
-from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.training.fitting.problem import Problem, Sources
 from hopstream.training.fitting.trainer import evaluate_on_validation
-from hopstream.training.models.needs import needs_graph
 from hopstream.tuning.space import Point, reads_hops, searches, starting_point
 
-TRIAL_PREFIX = "trial-"
+TRIAL_PREFIX, TRIAL_STORE = "trial-", "trial.zarr"
 
 
 class TrialWorkdir(Workdir):
@@ -54,26 +53,25 @@ class Trials:
 
     def start(self) -> tuple[Point, float]:
         """The given settings as a point, and the median distance along edges if σ is searched."""
-        job = self._job({})
+        settings, job = self._settings({}), self._job({}, "graph")
         if job.targets is None or job.targets.labels is None:
             raise InputError(
                 "tune scores settings on validation labels, but there are none. Set source.labels."
             )
-        sigma, distance = None, 0.0
-        if searches(job.settings, "sigma"):
-            found = derive_sigma(job.recipes.sigma, job.graph, job.features, job.targets, self.workdir)
-            given = job.settings.propagate.sigma
-            sigma, distance = found["sigma"] if given == "auto" else given, found["median_distance"]
-        with self._store(job) as (store, graph):
-            head = Problem(Sources(store.path, job.settings.train), graph, on_test=False).tuning
-        return starting_point(job.settings, head, sigma), distance
+        with self._published({}) as job:
+            found = derived_sigma(job) if searches(settings, "sigma") else {}
+            graph = graph_for(settings.train, job.store_path, self.workdir, self.runtime, self.workdir)
+            head = Problem(
+                Sources(job.store_path, settings.train), graph, on_test=False
+            ).design.hyperparameters
+        sigma = found.get("sigma") if settings.propagate.sigma == "auto" else settings.propagate.sigma
+        return starting_point(settings, head, sigma), found.get("median_distance", 0.0)
 
     def score(self, point: Point) -> dict[str, Any]:
-        job = self._job(point)
-        with self._store(job) as (store, graph):
-            return evaluate_on_validation(
-                store.path, job.settings.train, self.workdir, self.runtime, graph=graph
-            )
+        train, workdir = self._settings(point).train, self.workdir
+        with self._published(point) as job:
+            graph = graph_for(train, job.store_path, workdir, self.runtime, workdir)
+            return evaluate_on_validation(job.store_path, train, workdir, self.runtime, graph=graph)
 
     def keep_only(self, *points: Point) -> None:
         """Delete the trials' hops, but for those that share σ and T with one of `points`."""
@@ -96,15 +94,16 @@ class Trials:
     def _settings(self, point: Point) -> Settings:
         return adopt_like(settings_at(self.given, point))[0]
 
-    def _job(self, point: Point) -> Job:
-        return Job(self._settings(point), self.dataset, self.workdir, self.runtime)
+    def _job(self, point: Point, until: str) -> Job:
+        recipes = Recipes(self._settings(point), self.dataset, self.workdir)
+        job = Job(recipes, self.workdir, self.runtime, until, self.workdir.scratch / TRIAL_STORE)
+        for step in steps_for(recipes.settings, until):
+            step.run(job)
+        return job
 
     @contextmanager
-    def _store(self, job: Job) -> Iterator[tuple[HopStore, LentGraph | None]]:
-        path = self.workdir.scratch / "trial.zarr"
+    def _published(self, point: Point) -> Iterator[Job]:
         try:
-            store = job.store(path)
-            lent = needs_graph(job.settings.train)
-            yield store, LentGraph(store, self.workdir, self.workdir, self.runtime) if lent else None
+            yield self._job(point, "propagate")
         finally:
-            durable.remove_folder(path)
+            durable.remove_folder(self.workdir.scratch / TRIAL_STORE)

@@ -1,5 +1,6 @@
 """Writes the tables of docs/settings.md from the settings' fields. Run it after changing one."""
 
+import copy
 import json
 from pathlib import Path
 from types import NoneType
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ByteSize
 from pydantic.fields import FieldInfo
 
 from hopstream.config.loading import all_fields
+from hopstream.config.settings import REGISTRIES
 from hopstream.stages.source_settings import FileSettings, NodeFile
 
 COMMAND = "python tests/support/settings_page.py"
@@ -70,6 +72,9 @@ def tables():
     sections = {}
     for key, field in all_fields():
         section, _, name = key.rpartition(".")
+        if key in REGISTRIES:
+            field = copy.copy(field)
+            field.annotation = Literal[tuple(REGISTRIES[key])]
         sections.setdefault(section, {})[name] = field
     yield table(
         "## workdir", {name: field for name, field in sections.pop("").items() if name not in sections}

@@ -1,0 +1,60 @@
+"""The store: the members that the steps have made, with the ids, labels and splits of their rows."""
+
+import logging
+
+from hopstream.stages.node_members import node_members
+from hopstream.steps.estimates import WRITE_BYTES_PER_SECOND, Estimate, Forecast
+from hopstream.steps.job import Job
+from hopstream.steps.recipes import Recipes
+from hopstream.steps.step import Step
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.file_system import abilities, folder_bytes
+from hopstream.storage.schema import InputRecipes, StoreSchema
+from hopstream.storage.store import HopStore, publish
+from hopstream.storage.workdir_view import WorkdirView
+
+log = logging.getLogger("hopstream")
+
+# Listed, so that a new setting does not change the description of old stores.
+GRAPH_KEYS, PROPAGATE_KEYS = {"direction", "self_loops", "repeats"}, {"r", "normalize", "dtype"}
+
+
+class PublishStep(Step):
+    def idle(self, recipes: Recipes, published: bool) -> set[str]:
+        return {"publish"} if published else set()
+
+    def estimates(self, forecast: Forecast) -> list[Estimate]:
+        """Publishing costs nothing, unless the file system has no hard links."""
+        if abilities(self.settings.workdir).hard_links:
+            return []
+        # It then copies the new store's arrays, and those that the old store is to lose.
+        old = folder_bytes(WorkdirView(self.settings.workdir).store_path)
+        copies = max(sum(stage.published for stage in forecast.stages), old)
+        seconds, detail = copies / WRITE_BYTES_PER_SECOND, "copies, for lack of hard links"
+        return [Estimate("publish", *forecast.memory({}, 0, 0), copies, 0, copies, seconds, detail)]
+
+    def run(self, job: Job) -> None:
+        members, path = (
+            node_members(job.dataset, job.targets, job.kept, job.workdir) | job.members,
+            job.store_path,
+        )
+        schema = self._schema(job, {name: fingerprint(recipe) for name, (recipe, _) in members.items()})
+        in_place = all(array.path == path / name for name, (_, array) in members.items())
+        if not (in_place and (store := HopStore(path)).schema == schema and not store.group_damage()):
+            store = publish(path, {name: array for name, (_, array) in members.items()}, schema)
+        job.store = store
+        if path == job.workdir.store_path:  # and not a trial's
+            job.workdir.discard_published()
+            job.workdir.update_state(damaged=[])
+            log.info("Hops 0 to %d are in %s.", schema.hops, path)
+
+    def _schema(self, job: Job, members: dict[str, str]) -> StoreSchema:
+        propagate, about, recipes = self.settings.propagate, job.dataset.description, job.recipes
+        made = self.settings.graph.model_dump(include=GRAPH_KEYS) | propagate.model_dump(
+            include=PROPAGATE_KEYS
+        )
+        made |= {key: value for key, value in recipes.chain().step.items() if value is not None}
+        made |= {key: fingerprint(about[key]) for key in ("scaling", "columns") if about.get(key)}
+        inputs = InputRecipes(recipes.graph, recipes.features, recipes.targets, recipes.kept)
+        nodes, counts = job.dataset.nodes, job.graph.summary
+        return StoreSchema(propagate.hops, nodes, made, job.derived_sigma, counts, inputs, about, members)

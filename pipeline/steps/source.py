@@ -1,0 +1,52 @@
+"""The labels, splits and kept rows. The source itself is opened first, since every recipe names it."""
+
+import logging
+import math
+
+from hopstream.stages.node_members import kept_rows
+from hopstream.stages.targets import read_targets, targets_memory
+from hopstream.steps.estimates import WRITE_BYTES_PER_SECOND, Estimate, Forecast
+from hopstream.steps.job import Job
+from hopstream.steps.recipes import Recipes
+from hopstream.steps.step import Step
+from hopstream.storage.libraries import SORTING
+from hopstream.storage.runtime import MIB
+from hopstream.storage.workdir_view import WorkdirView
+
+log = logging.getLogger("hopstream")
+
+# One thread that reads a table, and the smallest table of ids.
+CONVERTING_BYTES = 80 * MIB
+# Of an ordinary connection.
+DOWNLOAD_BYTES_PER_SECOND = 30e6
+
+
+class SourceStep(Step):
+    phase = "graph"
+
+    def idle(self, recipes: Recipes, published: bool) -> set[str]:
+        return {"source"} if published else set()
+
+    def estimates(self, forecast: Forecast) -> list[Estimate]:
+        sizes, least = forecast.sizes, targets_memory(forecast.sizes.nodes)
+        # Ids, labels and split positions of the kept nodes; labels and roles of all.
+        label = sizes.labelled * max(4, sizes.tasks)
+        members = forecast.kept * (8 + label) + 8 * sizes.labelled * min(forecast.kept, forecast.split_rows)
+        disk = members + sizes.nodes * (label + 2) + sizes.download_bytes + sizes.staged_bytes
+        seconds = sizes.download_bytes / DOWNLOAD_BYTES_PER_SECOND
+        seconds += 20 * sizes.staged_bytes / WRITE_BYTES_PER_SECOND
+        detail = f"downloads {sizes.download_bytes / 1e9:.1f} GB" if sizes.download_bytes > 1e8 else ""
+        memory = forecast.memory({}, least, least)
+        if sizes.staged_bytes:
+            memory = forecast.memory(SORTING, max(least, CONVERTING_BYTES), math.inf)
+        return [Estimate("source", *memory, disk, disk, 0, seconds, detail, members)]
+
+    def run(self, job: Job) -> None:
+        job.targets = read_targets(job.dataset, self.settings.source.seed, job.workdir, job.runtime)
+        job.kept = kept_rows(job.dataset, job.targets, self.settings.propagate, job.workdir)
+        theirs = self.settings.propagate.like and WorkdirView(self.settings.propagate.like).store()
+        if theirs and theirs.schema.weighted != job.dataset.edges.weighted:
+            log.warning(
+                "Only one of this graph and that of propagate.like has edge weights, so that workdir's "
+                "models will refuse to score it. See source.edges.weight."
+            )
