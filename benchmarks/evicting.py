@@ -6,7 +6,7 @@ from typing import Any
 
 from hopstream.cli import main
 from hopstream.stages.kernels.interface import Panel
-from hopstream.stages.propagation.engine import hop, panels, tiling
+from hopstream.stages.propagation.engine import panels, tiling
 from hopstream.storage.rows import RowArray
 
 cached_sweep, cached_load = panels.MappedPanels.sweep, panels.ResidentPanel.__init__
@@ -32,7 +32,6 @@ def cold_load(self: panels.ResidentPanel, source: RowArray, *rest: Any) -> None:
 
 if __name__ == "__main__":
     panels.MappedPanels.sweep, panels.ResidentPanel.__init__ = cold_sweep, cold_load
-    hop.choose_tiling = lambda shape, memory, threads, page_cache: tiling.choose_tiling(
-        shape, memory, threads, 0
-    )
+    choose_tiling = tiling.choose_tiling
+    tiling.choose_tiling = lambda shape, memory, threads, page_cache=0: choose_tiling(shape, memory, threads)
     main()

@@ -17,8 +17,8 @@ from benchmarks.experiments_plots import Curves, draw
 from benchmarks.reproduce_scoring import Scorer, add_arguments, markdown_table, mean_and_std, open_scorer
 from benchmarks.reproduce_search import PLAIN, Axes, Search, published_sgc, published_sgc_npa
 from hopstream.config.loading import load_settings
+from hopstream.execution.planner import source_of
 from hopstream.execution.resources import make_runtime
-from hopstream.execution.runner import source_of
 from hopstream.storage.workdir import Workdir
 
 GRAPHS = ("cora", "citeseer")
@@ -59,7 +59,7 @@ def depth_curves(scorer: Scorer, graph: str, runs: int) -> Curves:
     }
 
 
-class Arrays:
+class GivenArrays:
     """A named graph in memory, from which thinned copies are saved as a user's files."""
 
     def __init__(self, scorer: Scorer, graph: str) -> None:
@@ -101,7 +101,7 @@ def thinned(
 
 
 def sparsity_curves(scorer: Scorer, graph: str, study: str, draws: int) -> Curves:
-    arrays, npa = Arrays(scorer, graph), published_sgc_npa(graph)
+    arrays, npa = GivenArrays(scorer, graph), published_sgc_npa(graph)
     methods = {"Plain": published_sgc(graph), "Plain at NPA's depth": npa | PLAIN, "NPA": npa}
     # Hops of all rows do not depend on the training split, so its draws can share them.
     keep = {"propagate.keep": "all" if study == "labels" else "splits"}

@@ -15,10 +15,11 @@ import numpy as np
 
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB, Runtime, peak_resident_bytes, show_bytes
+from hopstream.storage.schema import StoreSchema
 from hopstream.storage.store import publish
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.opening import open_store
-from hopstream.training.data.table import DiskTable, Layout
+from hopstream.training.data.table import DiskTable, TableOrder
 from hopstream.training.fitting.trainer import train_store
 from hopstream.training.settings import TrainSettings
 
@@ -41,8 +42,10 @@ def generate(folder: Path, rows: int, width: int) -> Path:
         array = RowArray.create(folder / "parts" / name, shape, dtype, attributes={"classes": CLASSES})
         array.fill(batches)
         array.seal()
-        members[name] = (name, array)
-    return publish(folder / "hops.zarr", members, {"hops": 0, "nodes": rows, "propagation": {}}).path
+        members[name] = array
+    return publish(
+        folder / "hops.zarr", members, StoreSchema(nodes=rows, members={name: name for name in members})
+    ).path
 
 
 def train(store: Path, folder: Path, memory: int, options: argparse.Namespace) -> tuple[float, int, float]:
@@ -60,10 +63,10 @@ def loading_rates(store: Path, folder: Path, zarr_batches: int) -> tuple[float, 
 
     from hopstream.training.fitting.device import Uploader
     from hopstream.training.fitting.loader import Loader
-    from hopstream.training.models.needs import WINDOW_BYTES
+    from hopstream.training.models.neural import WINDOW_BYTES
 
     hop = open_store(store).hops[0]
-    layout = Layout(
+    layout = TableOrder(
         {"train": np.arange(hop.shape[0])}, BATCH * max(1, WINDOW_BYTES // (BATCH * 4 * hop.shape[1]))
     )
     start = time.perf_counter()

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import shutil
 import statistics
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -11,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.config.loading import load_settings
+from hopstream.execution.planner import source_of
 from hopstream.execution.resources import make_runtime
-from hopstream.execution.runner import source_of
 from hopstream.stages.sources.datasets.catalogue import READERS
+from hopstream.steps import steps_for
 from hopstream.steps.job import Job
-from hopstream.steps.store_graph import LentGraph
+from hopstream.steps.recipes import Recipes
+from hopstream.steps.store_graph import graph_for
 from hopstream.storage.workdir import Workdir
 from hopstream.training.fitting.trainer import evaluate_on_validation
-from hopstream.training.models.needs import needs_graph
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 Dotted = Mapping[str, Any]
@@ -65,12 +65,15 @@ class Scorer:
         place = {"source.root": self.data, "workdir": self.scratch / "workdir"}
         resources = {"resources.threads": self.threads, "resources.device": "cpu"}
         settings, source = source_of(load_settings(None, [place, resources, job]))
-        workdir, runtime = Workdir(settings.workdir), make_runtime(settings.resources)
-        with Workdir.locked(workdir.path):
-            shutil.rmtree(workdir.store_path, ignore_errors=True)  # links only: the cache holds the hops
-            store = Job(settings, source.open(workdir, runtime), workdir, runtime).store(workdir.store_path)
+        runtime = make_runtime(settings.resources)
+        with Workdir.locked(settings.workdir) as workdir:
+            recipes = Recipes(settings, source.open(workdir, runtime), workdir)
+            # Published in scratch, so that the cache keeps the hops for the next job.
+            work = Job(recipes, workdir, runtime, "propagate", workdir.scratch / "hops.zarr")
+            for step in steps_for(settings, "propagate"):
+                step.run(work)
             workdir.discard_unused()
-            graph = LentGraph(store, workdir, workdir, runtime) if needs_graph(settings.train) else None
+            store, graph = work.store, graph_for(settings.train, work.store_path, workdir, runtime, workdir)
             result = evaluate_on_validation(
                 store.path, settings.train, workdir, runtime, graph=graph, on_test=part == "test"
             )

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack, get_args
 
 from hopstream import commands
-from hopstream.config.in_memory import Arrays
+from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import load_settings
 from hopstream.config.settings import Settings, Until
 from hopstream.execution import inspection
@@ -133,13 +133,13 @@ def report(workdir: Location) -> Path:
 
 def _settings(
     config: Location | None, settings: Mapping[str, Any], name: str | None = None
-) -> tuple[Arrays, Settings]:
+) -> tuple[GivenArrays, Settings]:
     if not isinstance(config, str | os.PathLike | None):
         raise InputError(
             f"The config is a {type(config).__name__}, not a file or a preset's name. Give settings by "
             "keyword, as in run(source=data) or run(**settings)."
         )
-    arrays = Arrays(settings)
+    arrays = GivenArrays(settings)
     return arrays, load_settings(config, [arrays.overrides], name)
 
 

@@ -55,7 +55,7 @@ class TrainSettings(BaseModel):
     hidden: int | None = Field(default=None, ge=1, description="Width of the hidden layers.")
     dropout: Rate | None = Field(default=None, description="Dropout after each hidden layer.")
     input_dropout: Rate | None = Field(default=None, description="Dropout on the inputs.")
-    batch_norm: bool | None = Field(default=None, description="Batch normalisation in the hidden layers.")
+    batch_norm: bool | None = Field(default=None, description="Minibatch normalisation in the hidden layers.")
     hop_layers: int | None = Field(
         default=None,
         ge=0,

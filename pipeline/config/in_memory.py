@@ -28,7 +28,7 @@ LIST_SETTINGS = ("columns", "exclude", "unknown", "shape")
 PYG_SPLITS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
 
 
-class Arrays:
+class GivenArrays:
     def __init__(self, overrides: Mapping[str, Any]) -> None:
         self._files: dict[str, Any] = {}
         if hasattr(source := overrides.get("source"), "edge_stores"):

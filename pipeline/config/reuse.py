@@ -10,7 +10,7 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.workdir_view import WorkdirView
 
 
-def adopt_like(settings: Settings) -> tuple[Settings, dict[str, Any] | None]:
+def apply_like_settings(settings: Settings) -> tuple[Settings, dict[str, Any] | None]:
     """The settings with the other workdir's filled in, and its scaling of the feature columns."""
     if (like := settings.propagate.like) is None:
         return settings, None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hopstream.config.reuse import adopt_like
+from hopstream.config.reuse import apply_like_settings
 from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.kernels.devices import require_device
@@ -25,7 +25,7 @@ from hopstream.storage.workdir_view import WorkdirView
 
 def source_of(settings: Settings) -> tuple[Settings, Source]:
     """The settings with `propagate.like` filled in, and their source."""
-    settings, scaling = adopt_like(settings)
+    settings, scaling = apply_like_settings(settings)
     keep = settings.propagate.keep
     return settings, choose_source(settings.source, keep if isinstance(keep, Path) else None, scaling)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hopstream.reporting.subject import KeptRows, Subject
+from hopstream.reporting.report_data import KeptRows, ReportData
 from hopstream.stages.graph.build import Graph
 from hopstream.stages.propagation import margin
 from hopstream.stages.propagation.engine.operator import rule_of
@@ -50,34 +50,34 @@ class Agreement:
     sample: Sample
 
 
-def study_edges(subject: Subject) -> tuple[Attention | None, Agreement | None]:
+def study_edges(data: ReportData) -> tuple[Attention | None, Agreement | None]:
     """Each is None if no edge qualifies; the first also if no step has local attention."""
-    graph, kept, labels = subject.graph(), subject.kept(), subject.labels()
-    width = max(subject.hops[0].shape[1], labels.shape[1] if labels and labels.shape[1:] else 1)
+    graph, kept, labels = data.graph(), data.kept(), data.labels()
+    width = max(data.hops[0].shape[1], labels.shape[1] if labels and labels.shape[1:] else 1)
     count = max(16, min(MOST_EDGES, SAMPLE_VALUES // width))
-    attends = "similarity" in subject.schema.propagation and len(subject.hops) > 1
+    attends = "similarity" in data.schema.propagation and len(data.hops) > 1
     general = _sample(graph, kept, kept.mask, count) if attends else None
     labelled = None
     if labels is not None:
         among = _labelled_nodes(labels, kept)
         labelled = general if among is kept.mask and attends else _sample(graph, kept, among, count)
 
-    hops, rule = measured_hops(len(subject.hops) - 1), rule_of(subject.schema.propagation)
+    hops, rule = measured_hops(len(data.hops) - 1), rule_of(data.schema.propagation)
     factors: dict[int, np.ndarray] = {}
     spreads, median_distance = [], 0.0
     for hop in hops if general else ():
         assert general is not None
-        distances, cosines = _compare(subject.hops[hop - 1], general)
+        distances, cosines = _compare(data.hops[hop - 1], general)
         factors[hop] = margin.attention_factors(rule, distances, cosines)
         spreads.append(np.percentile(factors[hop], PERCENTILES))
         if hop == 1 and distances.any():
             median_distance = float(np.median(distances[distances > 0]))
         if labelled and labelled is not general:
-            factors[hop] = margin.attention_factors(rule, *_compare(subject.hops[hop - 1], labelled))
+            factors[hop] = margin.attention_factors(rule, *_compare(data.hops[hop - 1], labelled))
     attention = Attention(hops, np.array(spreads), median_distance, general) if general else None
     if labels is None or not labelled:
         return attention, None
-    settings = subject.schema.propagation
+    settings = data.schema.propagation
     weights = margin.normalised_weights(graph, labelled.edges, settings["r"], settings["self_loops"])
     return attention, _agreement(labels, labelled, weights, factors)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.reporting.edges import PERCENTILES
-from hopstream.reporting.subject import Subject
+from hopstream.reporting.report_data import ReportData
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class HopStatistics:
         return [hop for hop, whole in zip(self.hops, self.whole, strict=True) if not whole]
 
 
-def hop_statistics(subject: Subject) -> HopStatistics | None:
-    recorded = [hop.info["statistics"] for hop in subject.hops[1:]]
+def hop_statistics(data: ReportData) -> HopStatistics | None:
+    recorded = [hop.info["statistics"] for hop in data.hops[1:]]
     if not recorded:
         return None
     cosines = np.array([_percentiles(*hop["cosines"]) for hop in recorded])
     gates = None
-    if temperature := subject.schema.propagation.get("temperature"):
+    if temperature := data.schema.propagation.get("temperature"):
         # The sigmoid, in a form that cannot overflow. It falls as the cosine rises.
         gates = (1 + np.tanh((0.5 - cosines[:, ::-1]) / temperature)) / 2
     return HopStatistics(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hopstream.reporting.subject import Subject, UnavailableError
+from hopstream.reporting.report_data import ReportData, UnavailableError
 from hopstream.stages.sampling import SEED
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.artefact import fingerprint
@@ -17,7 +17,7 @@ from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import is_url
 from hopstream.training.data.targets import Labels, read_splits
 from hopstream.training.fitting import saved
-from hopstream.training.fitting.problem import Sources
+from hopstream.training.fitting.problem import ModelSources
 from hopstream.training.models.spec import Shape
 from hopstream.training.predicting.prediction import predicted_classes
 from hopstream.training.settings import TrainSettings
@@ -88,7 +88,7 @@ def _doubt(store: str, description: dict[str, Any]) -> str | None:
     if any(is_url(str(location)) for location in (store, *settings.extra_stores)):
         return "It was trained on a remote store, which the report does not open."
     try:
-        recipe = Sources(store, settings).recipe()
+        recipe = ModelSources(store, settings).recipe()
     except HopstreamError as error:
         return f"Its hops cannot be read as they were. {error}"
     changed = {key for key, value in recipe.items() if description["recipe"].get(key) != fingerprint(value)}
@@ -104,7 +104,10 @@ def _doubt(store: str, description: dict[str, Any]) -> str | None:
 
 def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
     """Runs the latest model on the test split, or on validation if training scored no test."""
-    store, split = Sources(model.store, model.settings).store, "test" if model.metrics["test"] else "valid"
+    store, split = (
+        ModelSources(model.store, model.settings).store,
+        "test" if model.metrics["test"] else "valid",
+    )
     labels = Labels(store)
     rows = read_splits(store, None, labels)[split]
     total, task = len(rows), Shape(**model.description["shape"]).task
@@ -131,12 +134,12 @@ def by_class(scored: Scored) -> list[Group]:
     return [Group(str(names[i]), int(sizes[i]), float(hits[i] / chances[i])) for i in order]
 
 
-def by_degree(scored: Scored, model: Model, subject: Subject) -> list[Group]:
+def by_degree(scored: Scored, model: Model, data: ReportData) -> list[Group]:
     """Accuracy, or micro F1, for each power of two of neighbours."""
-    if subject.store is None or str(subject.store.path) != model.store:
+    if data.store is None or str(data.store.path) != model.store:
         raise UnavailableError("The model was trained on a store whose edges are not at hand.")
-    nodes = subject.kept().nodes_of(scored.rows)
-    starts, stops = np.split(subject.graph().csr.offsets.take(np.concatenate([nodes, nodes + 1])), 2)
+    nodes = data.kept().nodes_of(scored.rows)
+    starts, stops = np.split(data.graph().csr.offsets.take(np.concatenate([nodes, nodes + 1])), 2)
     bins = np.frexp(stops - starts)[1]
     sizes, hits, chances = (
         np.bincount(bins, part) for part in scored.task.by_row(scored.labels, scored.predicted)

@@ -21,7 +21,7 @@ from hopstream.reporting import charts, findings, models
 from hopstream.reporting.costs import stage_costs
 from hopstream.reporting.edges import study_edges
 from hopstream.reporting.hops import hop_statistics
-from hopstream.reporting.subject import Subject, UnavailableError, find_subject
+from hopstream.reporting.report_data import ReportData, UnavailableError, find_report_data
 from hopstream.storage import durable
 from hopstream.storage.errors import HopstreamError
 from hopstream.storage.runtime import show_bytes
@@ -52,9 +52,9 @@ class Contents:
         self.workdir, self.stages, self.state = workdir, stages, workdir.state()
         self.missing: dict[str, str] = {}
         self.models, self.damaged = models.read_models(workdir)
-        self.subject = Subject()
+        self.data = ReportData()
         with self._part("store"):
-            self.subject = find_subject(workdir, self.models[0].store if self.models else None)
+            self.data = find_report_data(workdir, self.models[0].store if self.models else None)
 
     @contextmanager
     def _part(self, name: str) -> Iterator[None]:
@@ -67,7 +67,7 @@ class Contents:
             self.missing[name] = str(error)
 
     def gather(self) -> dict[str, Any]:
-        graph = self.subject.schema.graph
+        graph = self.data.schema.graph
         histogram = graph.get("degree_histogram", [])
         return {
             **self._propagation(),
@@ -75,8 +75,8 @@ class Contents:
             "workdir": self.workdir.path,
             "version": version("hopstream"),
             "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-            "subject": self.subject,
-            "borrowed": self.subject.store and self.subject.store.path != self.workdir.store_path,
+            "data": self.data,
+            "borrowed": self.data.store and self.data.store.path != self.workdir.store_path,
             "graph": graph,
             "degree_ranges": [models.degree_range(power) for power in range(len(histogram))],
             "pending": [stage for stage in self.stages if stage["state"] != "finished"],
@@ -89,13 +89,13 @@ class Contents:
         }
 
     def _propagation(self) -> dict[str, Any]:
-        statistics, attention, agreement = hop_statistics(self.subject), None, None
-        if self.subject.hops:
+        statistics, attention, agreement = hop_statistics(self.data), None, None
+        if self.data.hops:
             with self._part("edges"):
-                attention, agreement = study_edges(self.subject)
-        temperature = self.subject.schema.propagation.get("temperature")
+                attention, agreement = study_edges(self.data)
+        temperature = self.data.schema.propagation.get("temperature")
         found = (
-            attention and findings.judge_sigma(self.subject.schema, attention),
+            attention and findings.judge_sigma(self.data.schema, attention),
             agreement and findings.judge_margin(agreement),
             statistics and findings.judge_gate(temperature, statistics, attention),
             statistics and findings.judge_depth(statistics, attention),
@@ -118,7 +118,7 @@ class Contents:
             scored = models.score_sample(self.models[0], self.workdir, make_runtime(resources))
             found |= {"scored": scored, "by_class": models.by_class(scored)}
             with self._part("by_degree"):
-                found["by_degree"] = models.by_degree(scored, self.models[0], self.subject)
+                found["by_degree"] = models.by_degree(scored, self.models[0], self.data)
         return found
 
     def _settings(self) -> dict[str, list[tuple[str, str]]]:

@@ -27,7 +27,11 @@ class FeaturesStep(Step):
         nodes, width, threads = forecast.sizes.nodes, forecast.sizes.width, forecast.runtime.threads
         given = forecast.dataset.features.dtype.itemsize if forecast.dataset else 8
         each = chunk_memory(nodes, width, forecast.itemsize, given)
-        sigma = sigma_memory(nodes) if derives_sigma(self.settings.propagate) else 0
+        sigma = (
+            sigma_memory(nodes, width)
+            if forecast.held_libraries or derives_sigma(self.settings.propagate)
+            else 0
+        )
         least, wanted = (max((count + 1) * each, sigma) for count in (1, threads))
         libraries = PROPAGATING | forecast.held_libraries if forecast.held_libraries else SORTING
         member = forecast.kept * width * forecast.itemsize

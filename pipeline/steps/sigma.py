@@ -24,7 +24,7 @@ class SigmaStep(Step):
 def derived_sigma(job: Job) -> dict[str, Any]:
     def features() -> RowArray:
         hop = job.features()
-        job.runtime.working_memory("deriving σ", sigma_memory(job.dataset.nodes))
+        job.runtime.working_memory("deriving σ", sigma_memory(job.dataset.nodes, hop.shape[1]))
         return hop
 
     return derive_sigma(job.recipes.sigma, job.graph, features, job.targets, job.workdir)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.config.loading import as_overrides, load_settings
-from hopstream.config.reuse import adopt_like
+from hopstream.config.reuse import apply_like_settings
 from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset
 from hopstream.steps import steps_for
@@ -18,7 +18,7 @@ from hopstream.storage import durable
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
-from hopstream.training.fitting.problem import Problem, Sources
+from hopstream.training.fitting.problem import ModelSources, Problem
 from hopstream.training.fitting.trainer import evaluate_on_validation
 from hopstream.tuning.space import Point, reads_hops, searches, starting_point
 
@@ -62,7 +62,7 @@ class Trials:
             found = derived_sigma(job) if searches(settings, "sigma") else {}
             graph = graph_for(settings.train, job.store_path, self.workdir, self.runtime, self.workdir)
             head = Problem(
-                Sources(job.store_path, settings.train), graph, on_test=False
+                ModelSources(job.store_path, settings.train), graph, on_test=False
             ).design.hyperparameters
         sigma = found.get("sigma") if settings.propagate.sigma == "auto" else settings.propagate.sigma
         return starting_point(settings, head, sigma), found.get("median_distance", 0.0)
@@ -92,7 +92,7 @@ class Trials:
         return {self.workdir.locate("hop", recipe) for recipe in recipes}
 
     def _settings(self, point: Point) -> Settings:
-        return adopt_like(settings_at(self.given, point))[0]
+        return apply_like_settings(settings_at(self.given, point))[0]
 
     def _job(self, point: Point, until: str) -> Job:
         recipes = Recipes(self._settings(point), self.dataset, self.workdir)

@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse
 
 import hopstream
-from hopstream.steps.store_graph import LentGraph
+from hopstream.steps.store_graph import StoreGraph
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
@@ -105,7 +105,7 @@ def test_a_store_opens_as_dask_and_xarray(tmp_path, arrays):
 def test_the_lent_graph_matches_the_reference(tmp_path, arrays):
     propagate(tmp_path / "run", arrays, hops=0, r=0.3)
     workdir = Workdir(tmp_path / "run")
-    graph = LentGraph(workdir.store(), workdir, workdir, Runtime(1 << 40))
+    graph = StoreGraph(workdir.store(), workdir, workdir, Runtime(1 << 40))
     operator = reference.normalised(reference.adjacency(120, arrays["edges"]), 0.3)
     assert reference.relative_error(graph.adjacency().toarray(), operator) < 1e-6
     expected = start = arrays["features"]

@@ -9,9 +9,9 @@ import stat
 import pytest
 
 import hopstream
-from hopstream.execution.meter import folder_bytes
 from hopstream.stages.sources.datasets.download import download
 from hopstream.storage import durable, locking
+from hopstream.storage.file_system import folder_bytes
 from hopstream.storage.runtime import Runtime
 from support.http_server import serving
 from support.jobs import propagate, same_bits, write_graph

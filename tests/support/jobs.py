@@ -12,7 +12,7 @@ import zarr
 
 import hopstream
 from hopstream.stages.graph import layout
-from hopstream.stages.propagation.engine import hop, tiling
+from hopstream.stages.propagation.engine import tiling
 from hopstream.storage import csr, rows
 
 
@@ -66,7 +66,9 @@ def shrink(patch, chunk_bytes=512, run_keys=256, tiles=None):
     patch.setattr(layout, "PAGES_PER_RUN", 32)
     patch.setattr(csr, "WINDOW_ENTRIES", 97)
     if tiles:
-        patch.setattr(hop, "choose_tiling", lambda *_, **__: tiling.Tiling(*tiles, resident=False, memory=0))
+        patch.setattr(
+            tiling, "choose_tiling", lambda *_, **__: tiling.Tiling(*tiles, resident=False, memory=0)
+        )
 
 
 @contextmanager

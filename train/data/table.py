@@ -29,7 +29,7 @@ CACHE_FILE = "rows.bin"
 Span = tuple[int, int]
 
 
-class Layout:
+class TableOrder:
     """`rows[position]` is the store's row at each position of the table; `parts` gives each split's span."""
 
     def __init__(self, splits: Mapping[str, np.ndarray], window_rows: int) -> None:
@@ -59,7 +59,7 @@ class Layout:
         return [blocks[i * len(blocks) // count : (i + 1) * len(blocks) // count] for i in range(count)]
 
 
-class Table(Protocol):
+class RowTable(Protocol):
     columns: int
     dtype: np.dtype
 
@@ -68,7 +68,7 @@ class Table(Protocol):
 
 
 class MemoryTable:
-    def __init__(self, matrix: Matrix, layout: Layout, runtime: Runtime, spare: int) -> None:
+    def __init__(self, matrix: Matrix, layout: TableOrder, runtime: Runtime, spare: int) -> None:
         self.columns, self.dtype = matrix.shape[1], matrix.dtype
         self.values = np.empty((len(layout.rows), self.columns), self.dtype)
         for positions, values in _placed(matrix, layout, runtime, spare):
@@ -82,7 +82,7 @@ class DiskTable:
     """A file in the workdir's cache, which a run that resumes finds again."""
 
     def __init__(
-        self, matrix: Matrix, layout: Layout, runtime: Runtime, spare: int, workdir: Workdir
+        self, matrix: Matrix, layout: TableOrder, runtime: Runtime, spare: int, workdir: Workdir
     ) -> None:
         self.columns, self.dtype = matrix.shape[1], matrix.dtype
         self.row_bytes = self.columns * self.dtype.itemsize
@@ -93,7 +93,7 @@ class DiskTable:
         except DamageError:
             self._write(matrix, layout, runtime, spare)
 
-    def _write(self, matrix: Matrix, layout: Layout, runtime: Runtime, spare: int) -> None:
+    def _write(self, matrix: Matrix, layout: TableOrder, runtime: Runtime, spare: int) -> None:
         folder = self.artefact.path
         (folder / CACHE_FILE).unlink(missing_ok=True)
         draft = Draft(folder, layout.store_order, self.row_bytes)
@@ -122,11 +122,11 @@ class DiskTable:
 class Gatherer:
     """Makes the tables of one fit: on the disk of `workdir`, or without one in memory."""
 
-    def __init__(self, layout: Layout, runtime: Runtime, spare: int, workdir: Workdir | None) -> None:
+    def __init__(self, layout: TableOrder, runtime: Runtime, spare: int, workdir: Workdir | None) -> None:
         self._arguments, self._workdir = (layout, runtime, spare), workdir
         self._folders: list[Path] = []
 
-    def table(self, matrix: Matrix) -> Table:
+    def table(self, matrix: Matrix) -> RowTable:
         if self._workdir is None:
             return MemoryTable(matrix, *self._arguments)
         table = DiskTable(matrix, *self._arguments, self._workdir)
@@ -144,7 +144,7 @@ class Gatherer:
 
 
 def _placed(
-    matrix: Matrix, layout: Layout, runtime: Runtime, spare: int, done: int = 0
+    matrix: Matrix, layout: TableOrder, runtime: Runtime, spare: int, done: int = 0
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """One pass over the store, after `done` rows: pieces of rows, each with their positions in the table."""
     positions = layout.store_order[done:]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 import torch
 
-from hopstream.training.data.table import Layout, Span, Table
+from hopstream.training.data.table import RowTable, Span, TableOrder
 from hopstream.training.fitting.device import Uploader
 from hopstream.training.models.neural import SCORING_ROWS
 
@@ -15,17 +15,17 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     inputs: tuple[Any, ...]  # the model's arguments
     positions: torch.Tensor  # of the rows in the table
     teacher: torch.Tensor | None = None  # the probabilities that the stage before gave them
 
 
 class Feed(Protocol):
-    def training(self, seed: Sequence[int]) -> Iterator[Batch]:
+    def training(self, seed: Sequence[int]) -> Iterator[Minibatch]:
         """One epoch, in an order that follows from `seed`."""
 
-    def scoring(self, part: str) -> Iterator[Batch]:
+    def scoring(self, part: str) -> Iterator[Minibatch]:
         """The rows of a split, in the table's order."""
 
 
@@ -37,24 +37,24 @@ class Loader:
 
     def __init__(
         self,
-        layout: Layout,
-        tables: Sequence[Table],
+        layout: TableOrder,
+        tables: Sequence[RowTable],
         batch_size: int,
         uploader: Uploader,
-        teacher: Table | None = None,
+        teacher: RowTable | None = None,
     ) -> None:
         self.layout, self.tables, self.teacher = layout, list(tables), teacher
         self.batch_size, self.uploader = batch_size, uploader
-        self._held: dict[str, list[Batch]] = {}
+        self._held: dict[str, list[Minibatch]] = {}
 
-    def training(self, seed: Sequence[int]) -> Iterator[Batch]:
+    def training(self, seed: Sequence[int]) -> Iterator[Minibatch]:
         if self.teacher is None and self._size("train") <= self.batch_size:
             return self.scoring("train")  # the order within a batch changes nothing
         rng = np.random.default_rng(seed)
         parts = ["train"] if self.teacher is None else list(self.layout.parts)
         return self._batches(self.layout.windows(parts, rng), self.batch_size, rng)
 
-    def scoring(self, part: str) -> Iterator[Batch]:
+    def scoring(self, part: str) -> Iterator[Minibatch]:
         if part in self._held:
             return iter(self._held[part])
         batches = self._batches(self.layout.windows([part]), max(self.batch_size, SCORING_ROWS), None)
@@ -69,7 +69,7 @@ class Loader:
 
     def _batches(
         self, windows: list[list[Span]], size: int, rng: np.random.Generator | None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[Minibatch]:
         for positions, loaded in ahead(lambda blocks: self._load(blocks, rng), windows):
             values = [self.uploader.finish(table, index == 0) for index, table in enumerate(loaded)]
             rows, positions = len(positions), positions.to(self.uploader.device)
@@ -79,7 +79,9 @@ class Loader:
             for index in range(count):
                 cut = slice(index * rows // count, (index + 1) * rows // count)
                 inputs = tuple(table[cut] for table in values[: len(self.tables)])
-                yield Batch(inputs, positions[cut], values[-1][cut] if len(values) > len(inputs) else None)
+                yield Minibatch(
+                    inputs, positions[cut], values[-1][cut] if len(values) > len(inputs) else None
+                )
 
     def _load(self, blocks: list[Span], rng: np.random.Generator | None) -> tuple[torch.Tensor, list[Any]]:
         tables = self.tables

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hopstream.training.data.table import Layout
-from hopstream.training.fitting.loader import Batch
+from hopstream.training.data.table import TableOrder
+from hopstream.training.fitting.loader import Minibatch
 from hopstream.training.fitting.problem import Problem
 
 
 class Objective:
     """`labels` are in the table's order, which begins with the training rows."""
 
-    def __init__(self, problem: Problem, layout: Layout, class_weight: Any, device: torch.device) -> None:
+    def __init__(self, problem: Problem, layout: TableOrder, class_weight: Any, device: torch.device) -> None:
         self.labels, self.parts = problem.labels_in(layout.rows, layout.parts), layout.parts
         self.task, self.metric, self.rlu_weight = problem.task, problem.metric, problem.settings.rlu_weight
         self.device, self.targets = device, torch.from_numpy(self.labels).to(device)
@@ -28,7 +28,7 @@ class Objective:
     def summed(self, logits: Tensor, positions: Tensor) -> Tensor:
         return self.task.loss(logits, self.targets[positions], self.weights)
 
-    def loss(self, logits: Tensor, batch: Batch) -> Tensor:
+    def loss(self, logits: Tensor, batch: Minibatch) -> Tensor:
         """With a teacher P, rows outside the training split add γ · max P · KL(P ‖ prediction) instead."""
         if batch.teacher is None:
             return self.summed(logits, batch.positions) / len(logits)

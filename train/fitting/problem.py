@@ -30,7 +30,7 @@ log = logging.getLogger("hopstream")
 RECIPE_VERSION = 1
 
 
-class Sources:
+class ModelSources:
     """The stores of a job. Opening them reads no rows."""
 
     def __init__(self, store: str | Path, settings: TrainSettings, targets: Targets | None = None) -> None:
@@ -97,7 +97,7 @@ def require_graph(spec: ModelSpec, store: Store, graph: GraphAccess | None) -> N
 class Problem:
     """`splits` are the rows that training reads; `scored` names those whose score is reported."""
 
-    def __init__(self, sources: Sources, graph: GraphAccess | None, on_test: bool) -> None:
+    def __init__(self, sources: ModelSources, graph: GraphAccess | None, on_test: bool) -> None:
         self.sources, self.settings, self.graph = sources, sources.settings, graph
         spec, store = sources.spec, sources.store
         require_graph(spec, store, graph)

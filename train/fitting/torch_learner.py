@@ -14,7 +14,7 @@ from torch import nn
 from hopstream.training.data.matrices import Matrix
 from hopstream.training.data.scaling import Scaling, standardising
 from hopstream.training.data.store import Store
-from hopstream.training.data.table import Gatherer, Layout
+from hopstream.training.data.table import Gatherer, TableOrder
 from hopstream.training.fitting.checkpoint import Checkpoint
 from hopstream.training.fitting.device import Uploader, half_type, torch_session
 from hopstream.training.fitting.epochs import EpochLoop, Stopping
@@ -65,7 +65,7 @@ class TorchLearner(Learner):
         size = self.spec.table_bytes(self.shape, problem.rows, self.inputs.dtype.itemsize)
         # Only a compressed store gains from being read in larger pieces.
         reading = 0 if all(store.schema for store in stores) else spare // 3
-        self.layout = Layout(problem.splits, self._window_rows())
+        self.layout = TableOrder(problem.splits, self._window_rows())
         disk = None if neural.fits_in_memory(size, spare) else self.workdir
         self.gatherer = Gatherer(self.layout, self.runtime, reading, disk)
         self.objective = Objective(problem, self.layout, self.spec.class_weight(), self.device)

@@ -16,7 +16,7 @@ from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.targets import Labels, Targets
 from hopstream.training.fitting import saved
 from hopstream.training.fitting.learner import Fitted, learner_class
-from hopstream.training.fitting.problem import Problem, Sources
+from hopstream.training.fitting.problem import ModelSources, Problem
 from hopstream.training.fitting.provenance import store_record
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.settings import TrainSettings
@@ -37,7 +37,7 @@ def train_store(
 
     The caller holds the workdir's lock.
     """
-    sources = Sources(store, settings, targets)
+    sources = ModelSources(store, settings, targets)
     recipe = sources.recipe()
     result, change = _saved_result(sources, recipe, workdir)
     if result is None:
@@ -55,7 +55,7 @@ def is_trained(
 ) -> bool:
     """Whether `train_store` would have nothing to do."""
     try:
-        sources = Sources(store, settings, targets)
+        sources = ModelSources(store, settings, targets)
     except (InputError, DamageError):
         return False
     result, _ = _saved_result(sources, sources.recipe(), workdir)
@@ -74,7 +74,7 @@ def evaluate_on_validation(
     targets: Targets | None = None,
 ) -> dict[str, Any]:
     """The scores that `train_store` would give, saving nothing. `test` is None unless `on_test`."""
-    problem = Problem(Sources(store, settings, targets), graph, on_test)
+    problem = Problem(ModelSources(store, settings, targets), graph, on_test)
     runs = _fit(problem, workdir, runtime, None).runs
     workdir.discard(*workdir.artefact_folders("shuffled"))
     return _result(problem, runs)
@@ -122,7 +122,7 @@ def _history(problem: Problem, runs: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _saved_result(
-    sources: Sources, recipe: dict[str, Any], workdir: WorkdirView
+    sources: ModelSources, recipe: dict[str, Any], workdir: WorkdirView
 ) -> tuple[dict[str, Any] | None, str | None]:
     """The saved model's scores if it is current, or else what has changed."""
     path = workdir.models / sources.settings.model
@@ -142,7 +142,7 @@ def _saved_result(
     return saved.read_part(folder, "metrics.json") | {"store": sources.store.location}, None
 
 
-def _has_other_classes(sources: Sources, description: dict[str, Any]) -> bool:
+def _has_other_classes(sources: ModelSources, description: dict[str, Any]) -> bool:
     """Version 0.1.0 took the text labels of a store made elsewhere as spelled, with NA as a class."""
     stored, given = sources.store.labels, sources.targets and sources.targets.labels is not None
     if given or stored is None or stored.dtype.kind not in "OSTU":

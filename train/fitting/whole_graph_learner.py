@@ -10,9 +10,9 @@ import torch
 from hopstream.training.data.matrices import Matrix, pieces
 from hopstream.training.data.scaling import Scaling, standardising
 from hopstream.training.data.store import Store
-from hopstream.training.data.table import Layout
+from hopstream.training.data.table import TableOrder
 from hopstream.training.fitting.learner import Predictor
-from hopstream.training.fitting.loader import Batch, Feed
+from hopstream.training.fitting.loader import Feed, Minibatch
 from hopstream.training.fitting.saved import SavedModel
 from hopstream.training.fitting.torch_learner import TorchLearner
 from hopstream.training.models.appnp import SPARSE_BELOW
@@ -85,17 +85,17 @@ class ExactPageRankLearner(WholeGraphLearner):
 class WholeGraphFeed:
     """Each split as one batch."""
 
-    def __init__(self, whole: WholeGraph, layout: Layout, device: torch.device) -> None:
+    def __init__(self, whole: WholeGraph, layout: TableOrder, device: torch.device) -> None:
         rows = torch.from_numpy(layout.rows).to(device)
         self.batches = {
-            name: Batch((whole, rows[start:stop]), torch.arange(start, stop, device=device))
+            name: Minibatch((whole, rows[start:stop]), torch.arange(start, stop, device=device))
             for name, (start, stop) in layout.parts.items()
         }
 
-    def training(self, seed: Sequence[int]) -> Iterator[Batch]:
+    def training(self, seed: Sequence[int]) -> Iterator[Minibatch]:
         return self.scoring("train")
 
-    def scoring(self, part: str) -> Iterator[Batch]:
+    def scoring(self, part: str) -> Iterator[Minibatch]:
         yield self.batches[part]
 
 

@@ -15,7 +15,7 @@ from hopstream.storage.errors import InputError
 from support.http_server import serving
 from support.ogb_archive import flipped, generated_graph, members, write_archive, zipped
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+CHECKOUT = Path(__file__).resolve().parents[3]
 GRAPH = generated_graph()
 ARCHIVE = zipped(members(GRAPH))
 

@@ -199,7 +199,7 @@ def test_a_damaged_hop_is_refused_as_an_array_of_its_own(tmp_path, source, workd
 
 def test_a_damaged_checkpoint_is_named_and_not_resumed(tmp_path, source, workdir, monkeypatch, caplog):
     monkeypatch.setattr(checkpoint, "INTERVAL_SECONDS", 0)
-    train_epoch = fitting.Fit._train_epoch
+    train_epoch = fitting.EpochLoop._train_epoch
 
     def stopping(fit, seed):
         if seed[-1] == 4:
@@ -207,7 +207,7 @@ def test_a_damaged_checkpoint_is_named_and_not_resumed(tmp_path, source, workdir
         return train_epoch(fit, seed)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fitting.Fit, "_train_epoch", stopping)
+        patch.setattr(fitting.EpochLoop, "_train_epoch", stopping)
         run(workdir, source, "sign")
     (state,) = workdir.glob("cache/checkpoint-*/state.pt")
     flip_a_byte(state)

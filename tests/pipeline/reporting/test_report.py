@@ -12,7 +12,7 @@ import zarr
 import hopstream
 from hopstream.reporting import charts, edges, findings, models, page
 from hopstream.reporting.hops import hop_statistics
-from hopstream.reporting.subject import find_subject
+from hopstream.reporting.report_data import find_report_data
 from hopstream.stages.propagation.engine import hop as hop_module
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
@@ -122,7 +122,7 @@ def test_statistics_match_the_stored_hops(tmp_path):
     norms = np.linalg.norm(hops, axis=2)
     cosines = (hops[1:] * hops[:-1]).sum(axis=2) / norms[1:] / norms[:-1]
     first = np.vstack([cosines >= 0.95, np.ones(NODES, bool)]).argmax(axis=0)
-    found = hop_statistics(find_subject(Workdir(tmp_path), None))
+    found = hop_statistics(find_report_data(Workdir(tmp_path), None))
     assert found.first_over_smoothed.tolist() == np.bincount(first, minlength=7).tolist()
     for spread, values, error in (
         (found.norms, norms[1:], {"rel": 0.06}),
@@ -137,7 +137,7 @@ def test_statistics_match_the_stored_hops(tmp_path):
 
 
 def test_gates_follow_from_the_cosines(tmp_path):
-    found = hop_statistics(find_subject(Workdir(run(tmp_path, temperature=0.5)), None))
+    found = hop_statistics(find_report_data(Workdir(run(tmp_path, temperature=0.5)), None))
     assert found.gates == pytest.approx(np.sort(1 / (1 + np.exp(-(1 - 2 * found.cosines) / 0.5))))
     assert "T = 0.5 holds back the nodes that are already smooth" in Page(tmp_path)
 
@@ -154,7 +154,7 @@ def test_extreme_sigmas_are_drawn_and_named_and_the_remedy_works(tmp_path, sigma
     assert all((part in report) != ignored for part in ("T = 10 gates", "with attention"))
     for remedy in re.search(r"propagate.sigma from (\S+) to (\S+),", report.text).groups():
         workdir = Workdir(run(tmp_path, sigma=float(remedy)))
-        assert 0.3 < edges.study_edges(find_subject(workdir, None))[0].factors[0, 2] < 0.9
+        assert 0.3 < edges.study_edges(find_report_data(workdir, None))[0].factors[0, 2] < 0.9
 
 
 @pytest.mark.parametrize(

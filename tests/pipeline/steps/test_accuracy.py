@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
-sys.path.append(str(Path(__file__).parents[2]))  # the benchmarks are not installed
+sys.path.append(str(Path(__file__).parents[3]))  # the benchmarks are not installed
 
 from benchmarks import experiments, reproduce
 from benchmarks.reproduce_scoring import Scorer

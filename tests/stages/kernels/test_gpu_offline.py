@@ -21,7 +21,7 @@ from hopstream.storage.runtime import Runtime
 from support.jobs import propagate, write_graph
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="triton is not installed")
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 GIB = 1 << 30
 # Between them, every branch of the kernels. Each is (rule, width, bytes a value, weighted).
 VARIANTS = {

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import hopstream
-from hopstream.reporting import subject as subjects
+from hopstream.reporting import report_data
 from hopstream.reporting.edges import study_edges
 from hopstream.stages.propagation import margin
+from hopstream.storage.labels import MANY_LABELS
 from hopstream.storage.workdir import Workdir
 from support import reference
 
@@ -32,7 +33,7 @@ def dense_margins(operator, features, pairs, same, similarity):
     ],
 )
 def test_margin_and_homophily_match_a_dense_reference(tmp_path, monkeypatch, graph, propagate, weighted):
-    monkeypatch.setattr(subjects, "BLOCK_NODES", 16)
+    monkeypatch.setattr(report_data, "BLOCK_NODES", 16)
     monkeypatch.setattr(margin, "PIECE_VALUES", 100)
     random = np.random.default_rng(1)
     edges = np.unique(random.integers(NODES, size=(320, 2)), axis=0)
@@ -50,7 +51,7 @@ def test_margin_and_homophily_match_a_dense_reference(tmp_path, monkeypatch, gra
         graph=graph,
         propagate={"hops": HOPS, "sigma": SIGMA, **propagate},
     )
-    _, found = study_edges(subjects.find_subject(Workdir(tmp_path), None))
+    _, found = study_edges(report_data.find_report_data(Workdir(tmp_path), None))
 
     matrix = reference.adjacency(NODES, edges, weights if weighted else None, **graph)
     joined, operator = matrix > 0, reference.normalised(matrix, propagate.get("r", 0.5))
@@ -79,4 +80,4 @@ def test_margin_by_hand_and_where_it_is_undefined():
 def test_multi_label_rows_agree_on_half_of_their_known_labels():
     left = np.array([[1, 1, 0], [1, 1, 0], [1, 1, 1], [1, 0, 0]])
     right = np.array([[1, 0, 0], [1, 0, 1], [1, -1, -1], [0, 0, 0]])
-    assert margin.same_label(left, right).tolist() == [True, False, True, False]
+    assert MANY_LABELS.agree(left, right).tolist() == [True, False, True, False]

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import hopstream
 from hopstream.stages.propagation import pruning
-from hopstream.stages.propagation.engine import hop as hop_module
 from hopstream.stages.propagation.engine import panels
+from hopstream.stages.propagation.engine import tiling as tiling_module
 from support import reference
 from support.jobs import propagate, same_bits, save, small_blocks, write_graph
 
@@ -45,7 +45,7 @@ def test_one_step_by_hand(tmp_path):
 @pytest.mark.parametrize(("share", "arrays"), [(0.4, 1), (0.6, 3)])
 def test_hops_share_one_array_only_if_it_leaves_room(tmp_path, monkeypatch, share, arrays):
     source, used = write_graph(tmp_path / "graph"), []
-    fitting, choose = panels.ReusedArray.fitting, hop_module.choose_tiling
+    fitting, choose = panels.ReusedArray.fitting, tiling_module.choose_tiling
 
     def recording(self, source):
         used.append(fitting(self, source))
@@ -55,7 +55,7 @@ def test_hops_share_one_array_only_if_it_leaves_room(tmp_path, monkeypatch, shar
         return choose(shape, memory, *rest)._replace(memory=int(share * memory))
 
     monkeypatch.setattr(panels.ReusedArray, "fitting", recording)
-    monkeypatch.setattr(hop_module, "choose_tiling", taking_its_share)
+    monkeypatch.setattr(tiling_module, "choose_tiling", taking_its_share)
     propagate(tmp_path / "run", source, hops=3)
     assert (len(used), len(set(map(id, used)))) == (3, arrays)
 

@@ -144,7 +144,7 @@ def test_predictions_agree_in_every_format_and_hold_no_formula(data, tmp_path, w
     train(data.write(tmp_path / "s", class_names=names))
     fresh = data.write(tmp_path / "new", labels=None, splits=None, ids=ids, hops=[*data.hops, data.hops[0]])
     for suffix in ("csv", "parquet", "zarr", "zarr"):
-        predict(workdir, tmp_path / f"p.{suffix}", runtime, store=fresh, embeddings=True)
+        predict(workdir, tmp_path / f"p.{suffix}", runtime, stores=[fresh], embeddings=True)
     group, columns = zarr.open_group(tmp_path / "p.zarr"), pyarrow.parquet.read_table(tmp_path / "p.parquet")
     with (tmp_path / "p.csv").open(encoding="utf-8", newline="") as file:
         lines = list(csv.DictReader(file))
@@ -207,6 +207,6 @@ def test_predict_refuses_a_store_made_another_way(data, tmp_path, workdir, runti
         "ends at hop 1": {"hops": data.hops[:2]},
     }.items():
         with pytest.raises(InputError, match=message):
-            predict(workdir, tmp_path / "p.csv", runtime, store=data.write(tmp_path / "new", **changes))
+            predict(workdir, tmp_path / "p.csv", runtime, stores=[data.write(tmp_path / "new", **changes)])
     with pytest.raises(InputError, match="does not hold predictions"):
         predict(workdir, data.write(tmp_path / "other.zarr"), runtime)

@@ -10,13 +10,13 @@ import zarr
 
 from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.training.data import gathering, table
+from hopstream.training.data import gathering, matrices, table
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.targets import Targets
 from hopstream.training.fitting import checkpoint
 from hopstream.training.fitting.saved import load_model
 from hopstream.training.fitting.trainer import evaluate_on_validation, is_trained
-from hopstream.training.models import inputs, needs
+from hopstream.training.models import neural
 from hopstream.training.predicting.prediction import predict, predicted_classes
 from hopstream.training.settings import TrainSettings
 
@@ -31,7 +31,7 @@ RLU = {
 
 
 def outcome(workdir):
-    weights = [value.tobytes() for stage in load_model(workdir).stages for value in stage.values()]
+    weights = [value.tobytes() for stage in load_model(workdir).arrays.values() for value in stage.values()]
     return weights, workdir.metrics.read_text(), next(workdir.models.glob("*/history.json")).read_text()
 
 
@@ -50,11 +50,11 @@ def test_defaults_learn_from_tiny_hops_and_the_saved_model_scores_the_same(
 @pytest.mark.parametrize("settings", [{"model": "mlp"}, RLU])
 def test_streaming_from_disk_gives_the_same_bits(settings, data, tmp_path, workdir, train, monkeypatch):
     store = data.write(tmp_path / "s")
-    monkeypatch.setattr(needs, "WINDOW_BYTES", 4096)
+    monkeypatch.setattr(neural, "WINDOW_BYTES", 4096)
     train(store, data.graph, batch_size=50, **settings)
     expected = outcome(workdir)
     durable.remove_folder(workdir.models)
-    monkeypatch.setattr(needs, "fits_in_memory", lambda *_: False)
+    monkeypatch.setattr(neural, "fits_in_memory", lambda *_: False)
     monkeypatch.setattr(table.MemoryTable, "read", None)
     train(store, data.graph, batch_size=50, **settings)
     assert outcome(workdir) == expected
@@ -63,7 +63,7 @@ def test_streaming_from_disk_gives_the_same_bits(settings, data, tmp_path, workd
 
 @pytest.mark.parametrize("damaged", [False, True])
 def test_interrupted_gathering_goes_on_unless_damaged(damaged, data, tmp_path, workdir, runtime, monkeypatch):
-    hop, layout = open_store(data.write(tmp_path / "s")).hops[1], table.Layout(data.splits, 50)
+    hop, layout = open_store(data.write(tmp_path / "s")).hops[1], table.TableOrder(data.splits, 50)
     take, read = hop.take, []
 
     def take_but_for_the_fourth(rows):
@@ -73,7 +73,7 @@ def test_interrupted_gathering_goes_on_unless_damaged(damaged, data, tmp_path, w
         return take(rows)
 
     monkeypatch.setattr(hop, "take", take_but_for_the_fourth)
-    monkeypatch.setattr(inputs, "piece_rows", lambda *_: 50)
+    monkeypatch.setattr(matrices, "piece_rows", lambda *_: 50)
     monkeypatch.setattr(gathering, "SAVE_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         table.DiskTable(hop, layout, runtime, 0, workdir)
@@ -86,7 +86,7 @@ def test_interrupted_gathering_goes_on_unless_damaged(damaged, data, tmp_path, w
 
 
 def test_windows_mix_rows_that_are_sorted_by_class():
-    layout = table.Layout({"train": np.arange(100_000)}, 2000)
+    layout = table.TableOrder({"train": np.arange(100_000)}, 2000)
     windows = layout.windows(["train"], np.random.default_rng(0))
     rows = [np.concatenate([layout.rows[low:high] for low, high in blocks]) for blocks in windows]
     assert all(abs((window < 50_000).mean() - 0.5) < 0.05 for window in rows)
@@ -155,7 +155,7 @@ def test_gamlp_leaves_its_label_head_out_on_a_store_without_labels(data, tmp_pat
     # Far from zero, so that a row of zeros is unlike any that the label head was trained on.
     train(data.write(tmp_path / "s", label_hops={2: data.label_hop(2) + 5}), model="gamlp", lr=0.01)
     predict(
-        workdir, tmp_path / "p.zarr", runtime, store=data.write(tmp_path / "new", labels=None, splits=None)
+        workdir, tmp_path / "p.zarr", runtime, stores=[data.write(tmp_path / "new", labels=None, splits=None)]
     )
     assert (zarr.open_array(tmp_path / "p.zarr/prediction")[:] == data.labels).mean() > 0.8
 
@@ -234,7 +234,7 @@ def test_refusals_name_the_cause(data, tmp_path, workdir, runtime, train, monkey
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 @pytest.mark.parametrize("model", ["sgc", "gamlp", "appnp"])
 def test_training_on_a_gpu(model, data, tmp_path, workdir, runtime, monkeypatch):
-    monkeypatch.setattr(needs, "WINDOW_BYTES", 4096)
+    monkeypatch.setattr(neural, "WINDOW_BYTES", 4096)
     settings, store = TrainSettings(model=model, epochs=60, batch_size=50), data.write(tmp_path / "s")
     result = evaluate_on_validation(
         store, settings, workdir, replace(runtime, device="cuda"), graph=data.graph

@@ -1,34 +1,35 @@
+from pkgutil import resolve_name
+
 import numpy as np
 import pytest
 import scipy.sparse
-import sklearn.metrics
 import torch
 from scipy.special import softmax
 
 from hopstream.training.data.opening import open_store
 from hopstream.training.fitting.epochs import Stopping
-from hopstream.training.models import build_model, needs
-from hopstream.training.models import hyperparameters as defaults
-from hopstream.training.models.inputs import Inputs
+from hopstream.training.models import spec_of
+from hopstream.training.models.hyperparameters import Hyperparameters
+from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.layers.ppnp import Sparse, WholeGraph
+from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
-from hopstream.training.tasks import metrics
 
 
 def built(shape, **given):
-    settings = TrainSettings(**given)
-    tuning = defaults.tuning(settings, train_rows=100, columns=shape.columns)
-    return build_model(settings, tuning, shape).eval(), needs.parameter_count(settings, tuning, shape)
+    spec = spec_of(TrainSettings(**given))
+    sizes = Hyperparameters(**spec.hyperparameters(100, shape.columns))
+    return resolve_name(spec.network)(spec.settings, sizes, shape).eval(), spec.parameter_count(sizes, shape)
 
 
 def test_papers100m_gamlp_has_the_published_parameter_count():
-    model, bound = built(needs.Shape(7, 128, 172, 172), model="gamlp", hidden=1024, layers=6, residual=False)
+    model, bound = built(Shape(7, 128, 172, 172), model="gamlp", hidden=1024, layers=6, residual=False)
     assert sum(weight.numel() for weight in model.parameters()) == 16_308_751 <= bound
 
 
 @pytest.mark.parametrize("attention", ["recursive", "jk"])
 def test_gamlp_attention_follows_its_definition(attention):
-    model, _ = built(needs.Shape(4, 5, 3), model="gamlp", hidden=8, attention=attention)
+    model, _ = built(Shape(4, 5, 3), model="gamlp", hidden=8, attention=attention)
     hops, scores = [torch.randn(6, 8) for _ in range(4)], []
     for hop in hops:
         if attention == "jk":
@@ -56,12 +57,12 @@ def test_fixed_combinations_follow_their_definitions(data, tmp_path):
     }
     for rows in (np.arange(400), np.array([0, 399])):
         for model, values in expected.items():
-            found = Inputs([store], TrainSettings(model=model, alpha=0.2)).take(rows)
+            found = ModelInputs([store], spec_of(TrainSettings(model=model, alpha=0.2))).take(rows)
             np.testing.assert_allclose(found, values[rows], atol=1e-5)
 
 
 def test_sparse_appnp_converges_to_dense_ppnp_with_the_same_gradients(data):
-    model, _ = built(needs.Shape(1, 12, 3), model="appnp", steps=150)
+    model, _ = built(Shape(1, 12, 3), model="appnp", steps=150)
     cpu, links, features = torch.device("cpu"), data.graph.adjacency(), np.maximum(data.hops[0], 0)
     exact = torch.tensor(0.1 * np.linalg.inv(np.eye(400) - 0.9 * links.toarray()), dtype=torch.float32)
     results = []
@@ -92,29 +93,6 @@ def test_only_the_ppnp_rule_takes_a_lower_loss_as_progress(lenient, waited):
     assert (stopping.waited, stopping.best_epoch) == (waited, 1)
 
 
-@pytest.mark.parametrize(("classes", "multilabel"), [(2, False), (4, False), (3, True)])
-def test_metrics_agree_with_scikit_learn(classes, multilabel):
-    rng = np.random.default_rng(0)
-    logits = rng.integers(-2, 3, (200, classes)).astype(float) if classes != 4 else rng.normal(size=(200, 4))
-    labels = rng.integers(2, size=logits.shape) if multilabel else rng.integers(classes, size=200)
-    labels[:9] = -1
-    truth, scores = labels[9:], logits[9:] if multilabel else softmax(logits[9:], axis=1)
-    chosen = scores > 0 if multilabel else scores.argmax(1)
-    ranked = (truth, scores) if multilabel else (np.eye(classes)[truth], scores)
-    ranked = (truth, scores[:, 1]) if classes == 2 else ranked
-    expected = {
-        "accuracy": (truth == chosen).mean(),
-        "f1": sklearn.metrics.f1_score(truth, chosen, average="macro"),
-        "f1_micro": sklearn.metrics.f1_score(truth, chosen, average="micro"),
-        "roc_auc": sklearn.metrics.roc_auc_score(*ranked),
-        "average_precision": sklearn.metrics.average_precision_score(*ranked),
-    }
-    for name, value in expected.items():
-        assert metrics.score(name, labels, metrics.reduce_logits(name, logits, multilabel)) == pytest.approx(
-            value
-        )
-
-
 def test_gbp_normalises_its_hidden_layers_and_not_its_logits():
-    model, _ = built(needs.Shape(1, 12, 3), model="gbp", hidden=8, layers=3, batch_norm=True)
+    model, _ = built(Shape(1, 12, 3), model="gbp", hidden=8, layers=3, batch_norm=True)
     assert [m.num_features for m in model.modules() if isinstance(m, torch.nn.BatchNorm1d)] == [8, 8]

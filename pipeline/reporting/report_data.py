@@ -54,7 +54,7 @@ class KeptRows:
 
 
 @dataclass(frozen=True)
-class Subject:
+class ReportData:
     """`schema` is incomplete if there is no store yet. `home` is the workdir that made the hops."""
 
     schema: StoreSchema = field(default_factory=StoreSchema)
@@ -91,7 +91,7 @@ class Subject:
         )
 
 
-def find_subject(workdir: WorkdirView, trained_on: str | None) -> Subject:
+def find_report_data(workdir: WorkdirView, trained_on: str | None) -> ReportData:
     """The workdir's store; failing that, what an unfinished run left, or the store that a model read."""
     if store := workdir.store():
         return _published(store, workdir)
@@ -99,27 +99,27 @@ def find_subject(workdir: WorkdirView, trained_on: str | None) -> Subject:
         return _unfinished(workdir, recipes)
     if trained_on and (path := Path(trained_on)).is_dir() and HopStore.is_ours(path):
         return _published(HopStore(path), WorkdirView.holding(path))
-    return Subject()
+    return ReportData()
 
 
-def _published(store: HopStore, home: WorkdirView | None) -> Subject:
+def _published(store: HopStore, home: WorkdirView | None) -> ReportData:
     hops = [store.array(FEATURE_HOPS.member(hop)) for hop in range(store.schema.hops + 1)]
-    return Subject(store.schema, hops, store, home)
+    return ReportData(store.schema, hops, store, home)
 
 
-def _unfinished(workdir: WorkdirView, recipes: dict[str, Any]) -> Subject:
+def _unfinished(workdir: WorkdirView, recipes: dict[str, Any]) -> ReportData:
     graph = open_graph(recipes["graph"], workdir) if "graph" in recipes else None
     if graph is None:
-        return Subject()
+        return ReportData()
     first, features = recipes.get("hop 1", {}), recipes.get("features", {})
     schema = StoreSchema(graph=graph.summary, inputs=InputRecipes(graph.recipe, rows=first.get("rows")))
     # A recipe is recorded when its stage begins, so hop 1's may date from other inputs.
     if first != first | features | graph.recipe or "hop" not in first:
-        return Subject(schema, home=workdir)
+        return ReportData(schema, home=workdir)
     settings = {
         key.partition(".")[2]: first[key] for key in first if key.startswith(("propagate.", "graph."))
     }
     wanted = (first | {"hop": hop} if hop else features for hop in count())
     finished = takewhile(lambda recipe: workdir.has("hop", recipe), wanted)
     hops = [RowArray(workdir.locate("hop", recipe)) for recipe in finished]
-    return Subject(replace(schema, propagation=settings), hops, home=workdir)
+    return ReportData(replace(schema, propagation=settings), hops, home=workdir)
