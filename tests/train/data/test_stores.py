@@ -46,7 +46,7 @@ def test_one_array_may_name_each_rows_split(data, tmp_path, train):
     assert train(tmp_path / "f")["test"] == train(data.write(tmp_path / "s"))["test"]
     for message, values in {
         "in words": np.arange(400) % 3,
-        "holds 'tset'": np.full(400, "tset", words.dtype),
+        "'tset' is not a split": np.full(400, "tset", words.dtype),
     }.items():
         group["split"] = values
         with pytest.raises(InputError, match=message):
