@@ -44,8 +44,7 @@ def edge_columns(table: Table, file: EdgeFile) -> Chosen:
         )
     if (unread := [i for i in free if i not in ids]) and not (weights or ignored):
         log.info("%s: ignoring %s. For weights, set source.edges.weight.", table.name, table.listed(unread))
-    layout = table.first.layout
-    if table.sample[0] == ["0", "1"] and layout and layout.delimiter != SPACES and table.header_advice:
+    if table.sample[0] == ["0", "1"] and table.first.delimiter not in (None, SPACES) and table.header_advice:
         log.info("%s: pandas calls columns 0 and 1.%s", table.name, table.header_advice)
     return Chosen(table, ids, [] if ignored else weights)
 

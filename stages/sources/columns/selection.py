@@ -27,6 +27,10 @@ class Chosen:
             )
 
     @property
+    def name(self) -> str:
+        return self.table.name
+
+    @property
     def identity(self) -> dict[str, object]:
         return self.table.identity | {"ids": self.ids, "values": self.values}
 

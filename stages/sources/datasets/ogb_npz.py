@@ -14,7 +14,7 @@ import numpy as np
 from hopstream.stages.dataset import file_identity
 from hopstream.stages.sources.datasets import zipstream
 from hopstream.stages.sources.datasets.ogb_files import Files, Header
-from hopstream.stages.sources.formats.arrays import FileRows
+from hopstream.stages.sources.formats.npy import FileRows
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import MIB, show_bytes

@@ -1,1 +1,46 @@
-"""File formats: arrays and tables, each read a batch at a time."""
+"""File formats. A new one is a module here and an entry in `FORMATS`.
+
+The reader of an array format is `(file: FileSettings, scratch: Path | None) -> Rows`, where `scratch` is a
+folder for temporary copies. That of a table format is `(path: Path, hints: TableHints) -> TablePart`.
+Readers are imported on first use, so that Arrow and Zarr are loaded only for files that need them.
+"""
+
+import pkgutil
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+Kind = Literal["array", "table", "index lists"]
+
+
+class Format(NamedTuple):
+    kind: Kind
+    suffixes: tuple[str, ...]  # in lower case; one may have two parts, such as ".csv.zst"
+    reader: str  # "module:name"
+    key_lister: str | None = None  # "module:name" of `(path) -> list[str]`, if a file holds several arrays
+    marker_files: tuple[str, ...] = ()  # a folder that holds one of these matches, whatever its name
+
+    def matches(self, path: Path) -> bool:
+        marked = any((path / name).exists() for name in self.marker_files)
+        return marked or path.name.lower().endswith(self.suffixes)
+
+    def open(self, *arguments: Any) -> Any:
+        return pkgutil.resolve_name(self.reader)(*arguments)
+
+    def array_keys(self, path: Path) -> list[str]:
+        return pkgutil.resolve_name(self.key_lister)(path) if self.key_lister else []
+
+
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+# An array that matches no entry is read as "npy" (headerless), and such a table as "text".
+FORMATS = {
+    "zarr": Format("array", (".zarr",), f"{__name__}.zarr_array:open_zarr", marker_files=ZARR_METADATA),
+    "npy": Format("array", (".npy",), f"{__name__}.npy:open_npy"),
+    "npz": Format("array", (".npz",), f"{__name__}.npz:open_npz", f"{__name__}.npz:array_names"),
+    "parquet": Format("table", (".parquet", ".pq", ".parq"), f"{__name__}.parquet:open_parquet"),
+    "text": Format("table", (), f"{__name__}.text_table:open_text_table"),
+    "json": Format("index lists", (".json", ".json.gz"), f"{__name__}.json_lists:JsonLists"),
+}
+
+
+def find_format(path: Path, kind: Kind) -> Format | None:
+    return next((entry for entry in FORMATS.values() if entry.kind == kind and entry.matches(path)), None)

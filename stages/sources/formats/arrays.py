@@ -1,17 +1,14 @@
-"""Streams over arrays in memory, .npy files and headerless files."""
+"""`Rows` and `Edges` over arrays in memory, and over other `Rows`."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from tokenize import TokenError
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import xxhash
 
-from hopstream.stages.dataset import EdgeBatch, Rows, file_identity, require_unchanged
-from hopstream.storage.errors import InputError
+from hopstream.stages.dataset import EdgeBatch, Rows
 
 
 class MemoryRows:
@@ -35,91 +32,6 @@ def _digest(values: Any) -> str:
     for part in (values.data, values.indices, values.indptr) if hasattr(values, "indptr") else (values,):
         digest.update(repr(part.tolist()).encode() if part.dtype.kind in "OT" else part.tobytes())
     return digest.hexdigest()
-
-
-def read_npy_header(file: IO[bytes], name: object) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Shape, Fortran order and type, leaving `file` at the first value."""
-    try:
-        old = np.lib.format.read_magic(file) == (1, 0)
-        reader = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, fortran, dtype = reader(file)
-    except (ValueError, SyntaxError, TokenError) as error:
-        raise InputError(f"{name} is not a NumPy .npy array ({error}). Save it with numpy.save.") from None
-    if dtype.hasobject or dtype.names:
-        raise InputError(f"{name} holds Python objects or records. Save it as an array of plain numbers.")
-    if min(shape, default=0) < 0:
-        raise InputError(f"{name} has a damaged header, with shape {shape}. Save it again.")
-    return shape, fortran, dtype
-
-
-@dataclass(frozen=True)
-class FileRows:
-    """An uncompressed array of one or two dimensions. Read, as mapped pages count as memory."""
-
-    path: Path
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    fortran: bool
-    offset: int
-    file: dict[str, Any]
-
-    @classmethod
-    def npy(cls, path: Path) -> "FileRows":
-        identity = file_identity(path)
-        with path.open("rb") as file:
-            shape, fortran, dtype = read_npy_header(file, path)
-            offset = file.tell()
-        if len(shape) not in (1, 2):
-            raise InputError(f"{path} has shape {shape}. Save an array of one or two dimensions.")
-        expected = offset + math.prod(shape) * dtype.itemsize
-        if identity["bytes"] < expected:
-            raise InputError(
-                f"{path} is truncated: its header promises {expected:,} bytes but it has "
-                f"{identity['bytes']:,}. Copy or save it again."
-            )
-        return cls(path, shape, dtype, fortran, offset, identity)
-
-    @classmethod
-    def headerless(cls, path: Path, shape: tuple[int, ...], dtype: np.dtype) -> "FileRows":
-        identity = file_identity(path)
-        expected = math.prod(shape) * dtype.itemsize
-        if identity["bytes"] != expected:
-            raise InputError(
-                f"{path} has {identity['bytes']:,} bytes, but shape {list(shape)} of {dtype} takes "
-                f"{expected:,}. Correct its `shape` or `dtype` setting."
-            )
-        return cls(path, shape, dtype, False, 0, identity)
-
-    @property
-    def name(self) -> str:
-        return str(self.path)
-
-    @property
-    def identity(self) -> Any:
-        return self.file | {"shape": list(self.shape), "dtype": self.dtype.str}
-
-    def transposed(self) -> "FileRows":
-        return FileRows(self.path, self.shape[::-1], self.dtype, not self.fortran, self.offset, self.file)
-
-    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
-        rows, row_items = self.shape[0], math.prod(self.shape[1:])
-        with self.path.open("rb") as file:
-
-            def read(out: np.ndarray, first_item: int) -> None:
-                file.seek(self.offset + first_item * self.dtype.itemsize)
-                file.readinto(out.reshape(-1).view(np.uint8).data)
-
-            for first in range(start, rows, size):
-                shape = (min(size, rows - first), *self.shape[1:])
-                if self.fortran and len(shape) == 2:
-                    batch = np.empty(shape, self.dtype, order="F")
-                    for column in range(row_items):
-                        read(batch[:, column], column * rows + first)
-                else:
-                    batch = np.empty(shape, self.dtype)
-                    read(batch, first * row_items)
-                require_unchanged(self.path, self.file)
-                yield batch.astype(self.dtype.newbyteorder("="), copy=False)
 
 
 @dataclass(frozen=True)

@@ -1,115 +1,24 @@
-"""A table's cells as Arrow columns, and those as ids or numbers. Bad cells are reported by line."""
+"""Converts Arrow columns to ids or numbers. A bad cell is reported with its place in the file."""
 
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from hopstream.stages.sources.formats import parquet, text, words
-from hopstream.stages.sources.formats.layout import Layout
-from hopstream.stages.sources.formats.table import Part, Table
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.table_part import Place
 from hopstream.storage.errors import InputError
 
-Place = Callable[[int], str]
 # Includes the short form of a spreadsheet or R, which may have dropped digits.
 FLOAT_LIKE = rf"{words.WHOLE_FLOAT}|-?\d([.,]\d+)?[eE]\+\d+"
 LARGEST_EXACT_FLOAT = 2**53
 
 # Arrow's own allocator keeps freed memory, which the budget would count.
 pa.set_memory_pool(pa.system_memory_pool())
-
-
-class Cells(NamedTuple):
-    columns: list[Any]
-    place: Place  # of a row of this batch, such as "edges.csv, line 7"
-
-
-def read_cells(table: Table, columns: list[int]) -> Iterator[Callable[[], Cells]]:
-    """Tasks that each parse one batch of the chosen columns, on any thread."""
-    for part, positions in table.parts():
-        wanted = [positions[column] for column in columns]
-        if part.layout is None:
-            cells = sum(1 + part.sample[0][column].count(",") for column in wanted)
-            for first, arrays in parquet.batches(part.path, wanted, cells):
-                yield partial(Cells, arrays, partial(_row_place, part, first))
-        else:
-            unused = [positions[i] for i in sorted(set(range(table.width)) - set(table.columns))]
-            for block in text.blocks(part.path, table.file.encoding, part.layout.skip):
-                yield partial(_parse, block, part, part.layout, wanted, unused)
-
-
-def _row_place(part: Part, first: int, row: int) -> str:
-    return f"{part.path}, row {first + row:,}"
-
-
-def _parse(block: text.Block, part: Part, layout: Layout, wanted: list[int], unused: list[int]) -> Cells:
-    def place(row: int) -> str:
-        line, _ = next(islice(text.rows(block, layout.delimiter, layout.comment), row, None))
-        return f"{block.path}, line {line:,}"
-
-    columns = _parse_regular(block, part, layout) or _parse_line_by_line(block, part, layout)
-    for column in unused:
-        if (row := first_true(pc.not_equal(columns[column], ""))) is not None:
-            raise InputError(
-                f"{place(row)} has a value in column {column}, which is empty above. Correct it."
-            )
-    return Cells([columns[column] for column in wanted], place)
-
-
-def _parse_regular(block: text.Block, part: Part, layout: Layout) -> list[Any] | None:
-    """Quickly, if every line is a plain row."""
-    data, names = block.text.encode(), [str(column) for column in range(part.width)]
-    if layout.delimiter == text.SPACES and (b"\t" in data or b"  " in data or b" \n" in data):
-        return None
-    try:
-        parsed = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(delimiter=layout.delimiter),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        )
-    except pa.ArrowInvalid:
-        return None
-    quotes = data.count(b'"') if b'"' in data else 0
-    if (
-        parsed.num_rows != data.count(b"\n") + (data[-1:] != b"\n")
-        or quotes % 2
-        or (quotes and b' "' in data)
-    ):
-        return None
-    columns = [column.combine_chunks() for column in parsed.columns]
-    if b" " in data or not data.isascii() or (layout.delimiter != "\t" and b"\t" in data):
-        columns = [pc.utf8_trim_whitespace(column) for column in columns]
-    first = columns[0]
-    marked = [pc.starts_with(first, mark) for mark in "#%" if mark.encode() in data]
-    if pc.min(pc.binary_length(first)).as_py() == 0 or any(pc.any(found).as_py() for found in marked):
-        return None
-    if part.names and pc.any(pc.equal(first, part.names[0])).as_py():
-        return None
-    return columns
-
-
-def _parse_line_by_line(block: text.Block, part: Part, layout: Layout) -> list[Any]:
-    rows = []
-    for line, cells in text.rows(block, layout.delimiter, layout.comment):
-        if len(cells) < part.width or any(cells[part.width :]):
-            raise InputError(
-                f"{block.path}, line {line:,} has {len(cells)} cell(s), but the table has {part.width} "
-                f"column(s) separated by {layout.delimiter!r}: {words.show(layout.delimiter.join(cells))}. "
-                "Correct the line, or set the file's `delimiter` or `skip`."
-            )
-        if cells == part.names and not words.is_number(cells[-1]):
-            raise InputError(f"{block.path}, line {line:,} repeats the header. Remove it.")
-        rows.append(cells[: part.width])
-    return [
-        pa.array(column, pa.string()) for column in (zip(*rows, strict=True) if rows else [()] * part.width)
-    ]
 
 
 def first_true(flags: Any) -> int | None:

@@ -13,8 +13,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from hopstream.stages.dataset import EdgeBatch, file_identity, require_unchanged
-from hopstream.stages.sources.formats.arrays import FileRows, read_npy_header
+from hopstream.stages.dataset import EdgeBatch, Rows, file_identity, require_unchanged
+from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.sources.formats.npy import FileRows, read_npy_header
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
@@ -36,8 +37,14 @@ def array_names(path: Path) -> list[str]:
         return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
 
-def is_sparse(path: Path) -> bool:
-    return {"format", "shape", "data"} <= set(array_names(path))
+def open_npz(file: FileSettings, scratch: Path | None) -> Rows:
+    """The array that `key` names; without one, a SciPy sparse matrix or the only array."""
+    path, names = file.path, array_names(file.path)
+    if file.key is None and {"format", "shape", "data"} <= set(names):
+        return SparseRows(path)
+    if file.key is None and len(names) != 1:
+        raise InputError(f"{path} holds {len(names)} arrays. Set its `key` to one of: {', '.join(names)}.")
+    return MemberRows.open(path, file.key or names[0], scratch)
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,21 @@
-"""A table of one or more parts, text or Parquet. Opening one reads only its first rows."""
+"""A table of one or more files, its parts. Opening one reads only its first rows."""
 
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hopstream.stages.dataset import file_identity
-from hopstream.stages.source_settings import Column, FileSettings, TextFormat
-from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.layout import SAMPLE_ROWS, Layout, find_layout
+from hopstream.stages.dataset import file_identity, require_unchanged
+from hopstream.stages.source_settings import Column, FileSettings
+from hopstream.stages.sources.formats import FORMATS, find_format, words
+from hopstream.stages.sources.formats.table_part import Cells, TableHints, TablePart
 from hopstream.storage.errors import InputError
 
-PARQUET = (".parquet", ".pq", ".parq")
-UNREADABLE = (
-    *(".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".zip", ".bz2", ".xz", ".zst", ".h5"),
-    *(".json", ".jsonl", ".graphml", ".gml", ".gexf", ".feather", ".arrow", ".orc", ".mat", ".rds"),
-)
-# Only for estimates, which must err on the low side.
-GZIP_RATIO = 2
+# These enter recipes, so a new setting is not added here unless it may change old fingerprints.
+TEXT_SETTINGS = {"delimiter", "header", "skip", "decimal", "encoding"}
 
 
 def find_parts(path: Path) -> list[Path]:
@@ -48,31 +43,6 @@ def _files_under(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names)
 
 
-class Part:
-    """One file. `sample` holds its first rows as text, and `layout` is None for Parquet."""
-
-    def __init__(self, path: Path, given: TextFormat, named: set[str], whole: bool) -> None:
-        if path.suffix.lower() in UNREADABLE:
-            raise InputError(
-                f"{path}: {path.suffix} files are not read as tables. "
-                "Save it as CSV (gzipped or not), Parquet or .npy."
-            )
-        self.path = path
-        self.layout: Layout | None = None
-        self.names: list[str] | None
-        self.index: list[str] = []
-        if path.suffix.lower() in PARQUET:
-            from hopstream.stages.sources.formats.parquet import describe
-
-            self.names, self.sample, self.rows, self.index = describe(path, SAMPLE_ROWS, whole)
-        else:
-            self.layout = find_layout(path, given, named)
-            self.names, self.sample = self.layout.names, self.layout.sample
-            size = path.stat().st_size * (GZIP_RATIO if path.suffix.lower() == ".gz" else 1)
-            self.rows = int(size / self.layout.row_characters)
-        self.width = len(self.names or (self.sample[0] if self.sample else ()))
-
-
 class Table:
     def __init__(self, file: FileSettings, setting: str) -> None:
         """`setting` is the file's dotted key, for messages."""
@@ -92,16 +62,15 @@ class Table:
         self.has_header = self.first.names is not None
         self.names = self.first.names or [""] * self.width
         self.sample = [row for row in self.first.sample if len(row) == self.width]
-        self.decimal = self.first.layout.decimal if self.first.layout else "."
+        self.decimal = self.first.decimal
         self.identity: Any = {
             "parts": [file_identity(path) for path in self.paths],
-            "format": file.model_dump(
-                include={"delimiter", "header", "skip", "decimal", "encoding"}, exclude_none=True
-            ),
+            "format": file.model_dump(include=TEXT_SETTINGS, exclude_none=True),
         }
 
-    def _part(self, path: Path) -> Part:
-        return Part(path, self.file, self._named, len(self.paths) == 1)
+    def _part(self, path: Path) -> TablePart:
+        entry = find_format(path, "table") or FORMATS["text"]
+        return entry.open(path, TableHints(self.file, self._named, len(self.paths) == 1))
 
     @property
     def header_advice(self) -> str:
@@ -147,7 +116,7 @@ class Table:
     @property
     def named_index(self) -> list[int]:
         """The columns that were the named index of a pandas frame."""
-        return [self.names.index(name) for name in self.first.index]
+        return [self.names.index(name) for name in self.first.index_names]
 
     @cached_property
     def _by_plain_name(self) -> dict[str, list[int]]:
@@ -176,16 +145,17 @@ class Table:
             f"{self.listed()}, or to a position from 0."
         )
 
-    def parts(self) -> Iterator[tuple[Part, list[int]]]:
-        """Each part that has rows, with its position of each of the table's columns."""
+    def batches(self, columns: list[int]) -> Iterator[Callable[[], Cells]]:
+        """For each batch of rows, in order, a function that gives these columns on any thread."""
+        empty = sorted(set(range(self.width)) - set(self.columns))
         for path, identity in zip(self.paths, self.identity["parts"], strict=True):
-            if file_identity(path) != identity:
-                raise InputError(f"{path} changed while it was being read. Run again once it is complete.")
+            require_unchanged(path, identity)
             part = self.first if path == self.first.path else self._part(path)
             if part.sample:
-                yield part, self._positions(part)
+                positions = self._positions(part)
+                yield from part.batches([positions[i] for i in columns], [positions[i] for i in empty])
 
-    def _positions(self, part: Part) -> list[int]:
+    def _positions(self, part: TablePart) -> list[int]:
         ours = [name.casefold() for name in self.names]
         theirs = [name.casefold() for name in part.names or ()]
         if part.width == self.width and (ours == theirs or not (self.has_header and theirs)):

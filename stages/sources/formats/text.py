@@ -20,10 +20,15 @@ SPACES = " "
 csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     path: Path
     first_line: int
     text: str
+
+
+class Syntax(NamedTuple):
+    delimiter: str
+    comment: re.Pattern[str]  # matches the start of a line that is a comment
 
 
 @contextmanager
@@ -45,7 +50,7 @@ def opened(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     require_unchanged(path, identity)
 
 
-def blocks(path: Path, encoding: str | None, skip: int = 0) -> Iterator[Block]:
+def blocks(path: Path, encoding: str | None, skip: int = 0) -> Iterator[TextBlock]:
     line = 1
     with opened(path, encoding) as file:
         while line <= skip and _rest_of_line(file, path, line):
@@ -58,7 +63,7 @@ def blocks(path: Path, encoding: str | None, skip: int = 0) -> Iterator[Block]:
             while quotes % 2 and pieces[-1] and extra < BLOCK_CHARACTERS:
                 pieces.append(_rest_of_line(file, path, line + lines + len(pieces) - 1))
                 quotes, extra = quotes + pieces[-1].count('"'), extra + len(pieces[-1])
-            block = Block(path, line, "".join(pieces))
+            block = TextBlock(path, line, "".join(pieces))
             require_text(block)
             yield block
             line += lines + len(pieces) - 1
@@ -74,10 +79,9 @@ def _rest_of_line(file: IO[str], path: Path, line: int, begun: int = 0) -> str:
     return text
 
 
-def require_text(block: Block) -> None:
-    if (not block.text.isascii() or "\0" in block.text) and (
-        bad := re.search("[\0\udc80-\udcff]", block.text)
-    ):
+def require_text(block: TextBlock) -> None:
+    suspect = not block.text.isascii() or "\0" in block.text  # much quicker than the search
+    if suspect and (bad := re.search("[\0\udc80-\udcff]", block.text)):
         line = block.first_line + block.text.count("\n", 0, bad.start())
         raise InputError(
             f"{block.path}, line {line:,} is not UTF-8 text. Set its `encoding` (such as cp1252 or utf-16), "
@@ -91,14 +95,14 @@ def split_line(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
 
 
-def rows(block: Block, delimiter: str, comment: re.Pattern[str]) -> Iterator[tuple[int, list[str]]]:
+def rows_of(block: TextBlock, syntax: Syntax) -> Iterator[tuple[int, list[str]]]:
     """Each row that is neither blank nor a comment, with the line it starts on."""
-    start = 0
+    delimiter, start = syntax.delimiter, 0
 
     def lines() -> Iterator[str]:
         nonlocal start
         for number, line in enumerate(io.StringIO(block.text), block.first_line):
-            if start or not comment.match(line):
+            if start or not syntax.comment.match(line):
                 start = start or number
                 yield line.replace("\t", " ").strip() if delimiter == SPACES else line.rstrip(" \n") + "\n"
 

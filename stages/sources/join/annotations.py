@@ -7,7 +7,8 @@ import numpy as np
 
 from hopstream.stages.sources.columns.selection import Chosen
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import Cells, as_text, numbers
+from hopstream.stages.sources.formats.cells import as_text, numbers
+from hopstream.stages.sources.formats.table_part import Cells
 from hopstream.stages.sources.join.keys import ABSENT
 from hopstream.stages.sources.join.listing import Batch, Listing, table_listing
 from hopstream.stages.sources.join.numbering import Numbering

@@ -4,7 +4,8 @@ import numpy as np
 
 from hopstream.stages.sources.columns.selection import Chosen
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import Cells, numbers
+from hopstream.stages.sources.formats.cells import numbers
+from hopstream.stages.sources.formats.table_part import Cells
 from hopstream.stages.sources.join.blocks import BlockWriter
 from hopstream.stages.sources.join.features import LARGEST
 from hopstream.stages.sources.join.keys import ABSENT

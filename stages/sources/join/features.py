@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from hopstream.stages.sources.columns.selection import Chosen, is_list_column
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import Cells, Place, first_true, flat_numbers, is_text, numbers
+from hopstream.stages.sources.formats.cells import first_true, flat_numbers, is_text, numbers
+from hopstream.stages.sources.formats.table_part import Cells, Place
 from hopstream.stages.sources.join.blocks import BlockWriter
 from hopstream.stages.sources.join.listing import Listing, table_listing
 from hopstream.stages.sources.join.numbering import Numbering

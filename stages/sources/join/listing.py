@@ -10,9 +10,12 @@ import pyarrow as pa
 
 from hopstream.stages.dataset import Edges, Rows
 from hopstream.stages.parallel import in_order
+from hopstream.stages.source_settings import FileSettings
 from hopstream.stages.sources.formats.arrays import modest_batches, row_place
-from hopstream.stages.sources.formats.cells import Cells, Place, id_reader, read_cells
+from hopstream.stages.sources.formats.cells import id_reader
+from hopstream.stages.sources.formats.json_lists import Entry, read_entries
 from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.table_part import Cells, Place
 from hopstream.storage.errors import InputError
 from hopstream.storage.libraries import TABLES
 from hopstream.storage.runtime import MIB, Runtime
@@ -21,6 +24,7 @@ Result = TypeVar("Result")
 # A block of short cells parsed line by line, with its keys and numbers.
 THREAD_BYTES = 64 * MIB
 EDGES_AT_ONCE = 1 << 17
+JSON_BATCH_VALUES = 1 << 19
 
 
 class Batch(NamedTuple):
@@ -80,7 +84,7 @@ def table_listing(
         return Batch(named, convert(Cells(cells[len(ids) :], place)) if convert else None, place)
 
     def tasks() -> Iterator[Callable[[], Batch]]:
-        return (partial(batch, parse) for parse in read_cells(table, ids + columns))
+        return (partial(batch, parse) for parse in table.batches(ids + columns))
 
     return Listing(table.name, tasks, table.estimated_rows, table, tuple(ids))
 
@@ -119,6 +123,30 @@ def edge_listing(edges: Edges) -> Listing:
             yield partial(Batch, ids, batch.weights, partial(row_place, edges.name, number * EDGES_AT_ONCE))
 
     return Listing(edges.name, tasks, edges.count)
+
+
+def json_listing(file: FileSettings, width: int | None) -> Listing:
+    """Rows of 0 and 1, or only the ids if no `width` is given."""
+
+    def batch(entries: list[Entry]) -> Batch:
+        values: Any = None
+        if width is not None:
+            values = np.zeros((len(entries), width), np.uint8)
+            for row, (_, _, indices) in zip(values, entries, strict=True):
+                row[indices] = 1
+        ids = pa.array([name for _, name, _ in entries], pa.string())
+        return Batch([ids], values, lambda row: f"{file.path}, line {entries[row][0]:,}")
+
+    def tasks() -> Iterator[Callable[[], Batch]]:
+        entries, size = [], 0
+        for entry in read_entries(file):
+            entries.append(entry)
+            if (size := size + 32 + 4 * len(entry[2]) + (width or 0) // 8) > JSON_BATCH_VALUES:
+                yield partial(batch, entries)
+                entries, size = [], 0
+        yield partial(batch, entries)
+
+    return Listing(str(file.path), tasks, max(1, file.path.stat().st_size // 100))
 
 
 def with_rows(ids: Listing, rows: Rows) -> Listing:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import as_text, read_cells
+from hopstream.stages.sources.formats.cells import as_text
 from hopstream.stages.sources.join.keys import ABSENT, NATURAL, keys_of, new_table, probe, table_capacity
 from hopstream.stages.sources.join.listing import THREAD_BYTES, Batch, Listing, arrow_ids, reader_threads
 from hopstream.storage.errors import InputError
@@ -128,7 +128,7 @@ class Numbering:
         if table is None or not listing.id_columns:
             return ""
         columns = [i for i in table.columns[:50] if not table.sample[0][i].startswith("[")]
-        cells, place = next(read_cells(table, columns))()
+        cells, place = next(table.batches(columns))()
         sample = Batch([as_text(column, place) for column in cells], None, place)
         _, numbers = next(self._look_up(Listing(listing.name, lambda: iter([lambda: sample]), 1)))
         matched = dict(zip(columns, (numbers != ABSENT).mean(axis=1), strict=True))

@@ -11,15 +11,15 @@ from hopstream.stages.dataset import Dataset, Edges, Rows, Sizes
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.columns.selection import Chosen
 from hopstream.stages.sources.formats.arrays import PairEdges
+from hopstream.stages.sources.formats.json_lists import JsonLists, json_width
 from hopstream.stages.sources.formats.matrices import require_within_limits
 from hopstream.stages.sources.formats.npz import SparseRows
 from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions, NotConvertedError
 from hopstream.stages.sources.user import derived
 from hopstream.stages.sources.user.edge_arrays import Adjacency, count_entries
-from hopstream.stages.sources.user.inputs import Inputs, JsonLists, name_of
+from hopstream.stages.sources.user.inputs import Inputs
 from hopstream.stages.sources.user.labels_and_splits import Annotated
 from hopstream.stages.sources.user.nodes import Nodes, find_nodes, id_listing
-from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
@@ -69,9 +69,9 @@ class FileSource:
         if getattr(self._inputs.edges, "count", 0) == 2:
             log.warning("%s has shape (2, 2). Each row is read as one edge.", self._known.edges.name)
         features, labels = self._inputs.features, self._inputs.labels
-        if labels and _has_ids(features) and not _has_ids(labels):
+        if labels and features and _has_ids(features) and not _has_ids(labels):
             message = "%s has no ids, so its row i labels node i, whatever the order of the rows in %s."
-            log.warning(message, name_of(labels), name_of(features))
+            log.warning(message, labels.name, features.name)
         return self._known
 
     def peek(self, workdir: WorkdirView) -> Dataset | None:
@@ -181,7 +181,7 @@ class _Assembly:
 
         recipe = {"edges": listed.identity, "nodes": nodes.identity, "ids": settings.ids}
         recipe["dropping"] = settings.missing_nodes == "drop"
-        pairs = self.cache.rows("source-edges", recipe, convert, "pairs", name_of(listed))
+        pairs = self.cache.rows("source-edges", recipe, convert, "pairs", listed.name)
         weighted = "weights" in pairs.artefact.info["arrays"]
         return PairEdges(
             pairs, BlockRows(pairs.artefact, "weights", pairs.name, "weights") if weighted else None
@@ -212,7 +212,7 @@ class _Assembly:
                 writer.add("features", batch.values)
 
         return self.cache.rows(
-            "source-rows", self._feature_recipe(features), convert, "features", name_of(features)
+            "source-rows", self._feature_recipe(features), convert, "features", features.name
         )
 
     def _features(self, nodes: Nodes, by_row: Rows | None) -> Rows:
@@ -223,7 +223,7 @@ class _Assembly:
             return by_row
 
         def convert(writer: BlockWriter) -> None:
-            from hopstream.stages.sources.join import json_lists, listing
+            from hopstream.stages.sources.join import listing
             from hopstream.stages.sources.join.features import write_in_node_order
 
             dtype: Any = np.float32
@@ -232,9 +232,8 @@ class _Assembly:
                 rows = listing.with_rows(ids or listing.range_listing(by_row.name, by_row.shape[0]), by_row)
                 width, dtype = by_row.shape[1], by_row.dtype.newbyteorder("=")
             elif isinstance(features, JsonLists):
-                width, dtype = json_lists.json_width(features.file), np.uint8
-                width = _declared_width(features, width)
-                rows = json_lists.json_listing(features.file, width)
+                width, dtype = json_width(features.file), np.uint8
+                rows = listing.json_listing(features.file, width)
             else:
                 assert isinstance(features, Chosen)
                 rows, width = self._feature_listing(features), sum(self.inputs.feature_widths)
@@ -247,7 +246,7 @@ class _Assembly:
             "nodes": nodes.identity,
             "row_ids": row_ids and row_ids.identity,
         }
-        return self.cache.rows("source-features", recipe, convert, "features", name_of(features))
+        return self.cache.rows("source-features", recipe, convert, "features", features.name)
 
     def _prepared(self, rows: Rows, scaling: dict[str, Any] | None) -> tuple[Rows, dict[str, Any]]:
         """The features as the settings ask, and the data set's description."""
@@ -261,10 +260,3 @@ class _Assembly:
             description["columns"] = [opened.table.title(column) for column in opened.values]
         rows, about = derived.prepared(rows, file, scaling, self.cache)
         return rows, description | about
-
-
-def _declared_width(features: JsonLists, width: int) -> int:
-    shape = features.file.shape
-    if shape and shape[-1] < width:
-        raise InputError(f"{features.file.path} has the index {width - 1:,}. Raise source.features.shape.")
-    return shape[-1] if shape else width

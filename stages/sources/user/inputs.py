@@ -1,17 +1,16 @@
 """The user's files, each opened as far as its header: what it is, and which of its columns hold what."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from hopstream.stages.dataset import Edges, Rows, file_identity
-from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
+from hopstream.stages.dataset import Edges, Rows
+from hopstream.stages.source_settings import NodeFile, SourceSettings
 from hopstream.stages.sources.columns import selection as columns
 from hopstream.stages.sources.columns.edges import edge_columns
 from hopstream.stages.sources.columns.features import feature_columns
 from hopstream.stages.sources.columns.selection import Chosen
-from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats import find_format, words
+from hopstream.stages.sources.formats.json_lists import JsonLists
 from hopstream.stages.sources.formats.matrices import is_array, open_array, open_matrix, require_within_limits
 from hopstream.stages.sources.formats.npz import SparseRows
 from hopstream.stages.sources.formats.table import Table
@@ -21,21 +20,6 @@ from hopstream.stages.sources.user.split_arrays import arrays_of_splits
 from hopstream.storage.errors import InputError
 
 Opened = Rows | Chosen
-
-
-@dataclass(frozen=True)
-class JsonLists:
-    file: FeatureFile
-
-    @property
-    def identity(self) -> Any:
-        return file_identity(self.file.path) | {"encoding": self.file.encoding, "shape": str(self.file.shape)}
-
-
-def name_of(opened: Any) -> str:
-    if isinstance(opened, JsonLists):
-        return str(opened.file.path)
-    return opened.table.name if isinstance(opened, Chosen) else opened.name
 
 
 def open_members(file: NodeFile, setting: str, hints: list[str]) -> Opened:
@@ -53,7 +37,7 @@ class Inputs:
         """Reopen the arrays that may need unpacking, now that there is a place for it."""
         self.scratch = scratch
         for name in ("edges", "features", "labels"):
-            if (file := getattr(self.settings, name)) and file.path.suffix.lower() == ".npz":
+            if (file := getattr(self.settings, name)) and is_array(file):
                 vars(self).pop(name, None)
 
     @cached_property
@@ -78,8 +62,8 @@ class Inputs:
             )
         if file is None:
             return None
-        if file.path.name.lower().endswith((".json", ".json.gz")) and not file.id_file:
-            return JsonLists(file)
+        if not file.id_file and (entry := find_format(file.path, "index lists")):
+            return entry.open(file)
         if is_array(file):
             if file.id not in (None, "row") or file.column is not None:
                 raise InputError(

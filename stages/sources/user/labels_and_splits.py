@@ -10,7 +10,7 @@ from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.columns.selection import Chosen
 from hopstream.stages.sources.formats.arrays import MappedRows, modest_batches, row_place
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
-from hopstream.stages.sources.user.inputs import Inputs, Opened, name_of
+from hopstream.stages.sources.user.inputs import Inputs, Opened
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.stages.sources.user.split_arrays import as_mask_or_ids, mask_of
 from hopstream.storage.classes import Classes, spellings_of
@@ -87,7 +87,7 @@ class Annotated:
             writer.add(kind, values)
             return {"names": names}
 
-        name = " and ".join(dict.fromkeys(map(name_of, files)))
+        name = " and ".join(dict.fromkeys(opened.name for opened in files))
         rows = self.cache.rows(f"source-{kind}", recipe, convert, kind, name)
         return rows, rows.artefact.info["names"]
 

@@ -8,10 +8,11 @@ import numpy as np
 from hopstream.stages.dataset import Edges, Rows
 from hopstream.stages.sources.columns.selection import Chosen, called_like_ids
 from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.json_lists import JsonLists
 from hopstream.stages.sources.formats.matrices import require_within_limits
 from hopstream.stages.sources.formats.npz import SparseRows
 from hopstream.stages.sources.join.blocks import Conversions, StoredIds
-from hopstream.stages.sources.user.inputs import Inputs, JsonLists, name_of
+from hopstream.stages.sources.user.inputs import Inputs
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
@@ -45,10 +46,10 @@ class Nodes:
 
 def id_listing(opened: Any, always_text: bool) -> "Listing":
     """Only the ids of an opened file."""
-    from hopstream.stages.sources.join import json_lists, listing
+    from hopstream.stages.sources.join import listing
 
     if isinstance(opened, JsonLists):
-        return json_lists.json_listing(opened.file, None)
+        return listing.json_listing(opened.file, None)
     if isinstance(opened, Chosen):
         return listing.table_listing(opened.table, opened.ids, [], None, always_text)
     return listing.edge_listing(opened) if hasattr(opened, "weighted") else listing.array_listing(opened)
@@ -61,10 +62,10 @@ def find_nodes(
     settings, features = inputs.settings, inputs.features
     defining: Any = None
     if features is None:
-        origin, rows = name_of(edges), _rows_without_features(inputs)
+        origin, rows = edges.name, _rows_without_features(inputs)
         defining = edges if rows is None else None
     else:
-        origin = name_of(features)
+        origin = features.name
         defining = (inputs.row_ids or features) if rows is None else None
     matrix, strict = inputs.edges, settings.missing_nodes == "error"
     if strict and isinstance(matrix, SparseRows) and rows not in (None, matrix.shape[0]):

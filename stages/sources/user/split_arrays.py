@@ -2,28 +2,26 @@
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import NodeFile
+from hopstream.stages.sources.formats import find_format
 from hopstream.stages.sources.formats.arrays import MappedRows, modest_batches
 from hopstream.stages.sources.formats.matrices import open_array
-from hopstream.stages.sources.formats.npz import array_names
 from hopstream.storage.errors import InputError
 from hopstream.storage.splits import is_numeric_mask, roles_of_words, split_of
 from hopstream.storage.store import SPLITS
 
 
 def arrays_of_splits(file: NodeFile) -> dict[str, Rows]:
-    """From an .npz with an array for each split, or an array of each node's split name."""
-    if file.path.suffix.lower() == ".npz" and len(names := array_names(file.path)) > 1:
+    """From a file with an array for each split, or an array of each node's split name."""
+    entry = find_format(file.path, "array")
+    if entry and len(names := entry.array_keys(file.path)) > 1:
         keys = {split: key for key in names if (split := split_of(key))}
         if not {"train", "valid"} <= keys.keys() or len(keys) != sum(bool(split_of(key)) for key in names):
             raise InputError(
                 f"{file.path} holds {', '.join(names)}. Name its arrays train, valid and test, or give "
                 "source.splits.train, valid and test each a `path` and a `key`."
             )
-        return {
-            split: open_array(file.model_copy(update={"key": keys[split]}))
-            for split in SPLITS
-            if split in keys
-        }
+        present = [split for split in SPLITS if split in keys]
+        return {split: open_array(file.model_copy(update={"key": keys[split]})) for split in present}
     named = open_array(file)
     if named.dtype.kind not in "UST":
         raise InputError(

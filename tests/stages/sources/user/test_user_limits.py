@@ -16,7 +16,7 @@ import zarr
 from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH
 from hopstream.stages.source_settings import FileSettings, SourceSettings
 from hopstream.stages.sources.datasets.catalogue import named_source
-from hopstream.stages.sources.formats import parquet, text
+from hopstream.stages.sources.formats import text
 from hopstream.stages.sources.formats.matrices import open_matrix
 from hopstream.stages.sources.formats.table import Table
 from hopstream.storage.errors import InputError
@@ -145,9 +145,10 @@ def test_an_array_that_changes_while_it_is_read(tmp_path, name):
 def test_a_table_that_changes_during_or_between_passes(tmp_path):
     path = tmp_path / "e.parquet"
     pq.write_table(pa.table({"src": [0], "dst": [1]}), path)
-    table, batches = Table(FileSettings(path=path), "source.edges"), parquet.batches(path, [0, 1], 2)
+    table = Table(FileSettings(path=path), "source.edges")
+    batches = table.batches([0, 1])
     next(batches)
     touch(path)
-    for rest in (batches, table.parts()):
+    for rest in (batches, table.batches([0, 1])):
         with pytest.raises(InputError, match="changed while"):
             list(rest)

@@ -1,18 +1,21 @@
-"""Works out from its first rows how a text table is written, or says which setting must settle it."""
+"""Text tables. The first rows show how one is written; if they do not, the error names the setting."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from hopstream.stages.source_settings import TextFormat
 from hopstream.stages.sources.formats import text, words
+from hopstream.stages.sources.formats.table_part import SAMPLE_ROWS, Cells, TableHints, TablePart
 from hopstream.stages.sources.formats.words import is_number, is_value, plain
 from hopstream.storage.errors import InputError
 
-SAMPLE_ROWS = 300
+# Used to estimate the rows of a gzipped file. It is low, so that the estimate refuses no run.
+GZIP_RATIO = 2
 MAX_TITLE_ROWS = 12
 NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": text.SPACES, "comma": ",", "semicolon": ";"}
 # A spreadsheet's #N/A or #REF! is a bad row, not a comment.
@@ -22,20 +25,34 @@ STARTS_WITH_NUMBER = re.compile(r'[\s",;]*-?\d[\d.]*+([eE][-+]\d+)?(?![\w])')
 Row = tuple[int, list[str]]
 
 
-@dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    comment: re.Pattern[str]
-    skip: int  # lines above the first row of data
-    names: list[str] | None
-    decimal: str
-    sample: list[list[str]]
-    row_characters: float
+# Registered formats are tried first, so a suffix need not leave this list when it gets a reader.
+NOT_TEXT = (
+    *(".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".zip", ".bz2", ".xz", ".zst", ".h5"),
+    *(".json", ".jsonl", ".graphml", ".gml", ".gexf", ".feather", ".arrow", ".orc", ".mat", ".rds"),
+)
 
 
-def find_layout(path: Path, given: TextFormat, named: set[str]) -> Layout:
-    """`named` are the column names that the settings use, in the form that `plain` gives."""
-    block = next(text.blocks(path, given.encoding, given.skip or 0), text.Block(path, 1, ""))
+@dataclass(kw_only=True)
+class TextPart(TablePart):
+    syntax: text.Syntax
+    encoding: str | None
+    skip: int = 0  # lines above the first row of data
+
+    def batches(self, columns: list[int], empty: list[int]) -> Iterator[Callable[[], Cells]]:
+        from hopstream.stages.sources.formats.text_cells import parse_block
+
+        for block in text.blocks(self.path, self.encoding, self.skip):
+            yield partial(parse_block, block, self, self.syntax, columns, empty)
+
+
+def open_text_table(path: Path, hints: TableHints) -> TablePart:
+    if path.suffix.lower() in NOT_TEXT:
+        raise InputError(
+            f"{path}: {path.suffix} files are not read as tables. "
+            "Save it as CSV (gzipped or not), Parquet or .npy."
+        )
+    given = hints.text_format
+    block = next(text.blocks(path, given.encoding, given.skip or 0), text.TextBlock(path, 1, ""))
     if block.text.startswith("%%MatrixMarket"):
         raise InputError(f"{path} is a Matrix Market file. Convert it with scipy.io.mmread and save_npz.")
     lines = block.text.split("\n", 20 * SAMPLE_ROWS)[: 20 * SAMPLE_ROWS]
@@ -45,23 +62,23 @@ def find_layout(path: Path, given: TextFormat, named: set[str]) -> Layout:
     # Among text ids, #tag is an id.
     numeric = _mostly(bool(STARTS_WITH_NUMBER.match(line)) for line in bare[len(bare) // 2 :])
     tagless = re.compile(rf"\s*[#%]([\s#%]|[^{re.escape(delimiter)}]*$)")
-    comment = ANY_COMMENT if numeric else tagless
-    rows = list(islice(text.rows(block, delimiter, comment), SAMPLE_ROWS))
+    syntax = text.Syntax(delimiter, ANY_COMMENT if numeric else tagless)
+    rows = list(islice(text.rows_of(block, syntax), SAMPLE_ROWS))
+    part = partial(TextPart, path, delimiter=delimiter, syntax=syntax, encoding=given.encoding)
+    size = path.stat().st_size * (GZIP_RATIO if path.suffix.lower() == ".gz" else 1)
     if not rows:
-        return Layout(delimiter, comment, block.first_line - 1, None, ".", [], 1)
+        return part(None, [], size)
     if given.header is not False and _has_row_names(rows, lines, block.first_line):
         rows[0][1].insert(0, "")
-    top, has_header = _top_of_table(path, rows, given, named)
+    top, has_header = _top_of_table(path, rows, given, hints.column_names)
     names = rows[top][1] if has_header else None
     body = rows[top + has_header :]
     if names is None and given.header is None:
         names = _names_in_comment(lines[: rows[top][0] - block.first_line], delimiter, len(body[0][1]))
     skip = body[0][0] - 1 if body else rows[top][0]
     sample = [cells for _, cells in body]
-    decimal = given.decimal or _decimal(sample)
-    return Layout(
-        delimiter, comment, skip, names, decimal, sample, len(block.text) / (block.text.count("\n") or 1)
-    )
+    line_length = len(block.text) / (block.text.count("\n") or 1)
+    return part(names, sample, int(size / line_length), decimal=given.decimal or _decimal(sample), skip=skip)
 
 
 def _mostly(facts: Iterable[bool], share: float = 0.6) -> bool:
