@@ -28,6 +28,7 @@ import hopstream
 from hopstream import cli
 from hopstream.config.loading import all_fields, load_settings, split_arguments
 from hopstream.config.settings import Settings
+from hopstream.steps import STEPS
 from support import settings_page
 from support.jobs import write_graph
 from support.pages import PAGES, ROOT, anchors, blocks, links, prose
@@ -198,6 +199,18 @@ def test_links_resolve(page):
         assert not anchor or anchor in anchors(file), f"{file.name} has no heading #{anchor}"
 
 
+def test_the_pages_that_the_source_names_exist():
+    folders = ("pipeline", "stages", "storage", "train", "tests", "benchmarks")
+    files = [ROOT / "pipeline.yaml", *(file for top in folders for file in (ROOT / top).rglob("*.py"))]
+    named = {name for file in files for name in re.findall(r"docs/[\w-]+\.md", file.read_text("utf-8"))}
+    assert named and {ROOT / name for name in named} <= set(PAGES)
+
+
+def test_the_architecture_page_lists_the_steps_in_order():
+    listed = re.findall(r"^\| `(\w+Step)` \|", prose(ROOT / "docs/architecture.md"), re.M)
+    assert listed == [step.__name__ for step in STEPS]
+
+
 def test_the_readme_lists_every_page():
     assert set(PAGES[1:]) <= {file for file, _ in links(PAGES[0])}
 
@@ -213,8 +226,9 @@ def test_the_settings_page_matches_the_code():
 
 def test_the_api_page_matches_the_code():
     page = prose(ROOT / "docs/python-api.md")
-    for name in hopstream.__all__:
-        assert re.search(rf"\b{name}\b", (ROOT / "docs/python-api.md").read_text(encoding="utf-8"))
+    public = page.partition("## What is public")[2].partition("Later versions")[0]
+    names = set(re.findall(r"`(\w+)`", public)) - {"hopstream"}
+    assert names == {*hopstream.__all__, *hopstream.training.__all__}
     for name, listed in re.findall(r"^\| `(\w+)\((.*)\)` \|", page, re.M):
         parameters = inspect.signature(getattr(hopstream, name)).parameters
         assert re.findall(r"(?:^|, )\**(\w+)", listed) == list(parameters)

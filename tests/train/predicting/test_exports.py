@@ -9,7 +9,7 @@ from hopstream.training.tasks import TASKS
 
 
 def unescaped(cell):
-    """As docs/training.md says."""
+    """As docs/predicting.md says."""
     return re.sub(r"^'(?='*(\s*[=+\-@]|[\t\r\n]))", "", cell)
 
 
