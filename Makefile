@@ -22,7 +22,7 @@ demo: $(call needs,base)
 
 # Some tests run make themselves, and must not inherit ARGS.
 test: $(call needs,dev) $(call needs,triton)
-	MAKEFLAGS= ARGS= OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	MAKEFLAGS= ARGS= OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # The tests with every dependency at its lower bound. The second install only adds the tools.
 test-lowest:
