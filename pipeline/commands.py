@@ -15,7 +15,7 @@ from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import locate, require_outside
 from hopstream.training.data.targets import Targets
 from hopstream.training.fitting.trainer import train_store
-from hopstream.training.predicting.prediction import how_trained, predict
+from hopstream.training.predicting.prediction import predict, settings_and_store_of
 
 
 def plan_job(settings: Settings) -> dict[str, Any]:
@@ -63,6 +63,6 @@ def predict_classes(
 ) -> None:
     """Without `stores`, those that the model was trained on."""
     with Workdir.locked(view.path) as workdir:
-        settings, trained_on = how_trained(workdir, model)
+        settings, trained_on = settings_and_store_of(workdir, model)
         graph = graph_for(settings, locate(stores[0]) if stores else trained_on, workdir, runtime)
         predict(workdir, output, runtime, stores=stores, model=model, embeddings=embeddings, graph=graph)

@@ -1,4 +1,4 @@
-"""What the pipeline lends to models that need the graph as well as the hops."""
+"""What the pipeline provides for models that need the graph as well as the hops."""
 
 from typing import Protocol
 

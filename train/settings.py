@@ -55,7 +55,7 @@ class TrainSettings(BaseModel):
     hidden: int | None = Field(default=None, ge=1, description="Width of the hidden layers.")
     dropout: Rate | None = Field(default=None, description="Dropout after each hidden layer.")
     input_dropout: Rate | None = Field(default=None, description="Dropout on the inputs.")
-    batch_norm: bool | None = Field(default=None, description="Minibatch normalisation in the hidden layers.")
+    batch_norm: bool | None = Field(default=None, description="Batch normalisation in the hidden layers.")
     hop_layers: int | None = Field(
         default=None,
         ge=0,
@@ -93,13 +93,13 @@ class TrainSettings(BaseModel):
     )
     rlu_epochs: tuple[PositiveInt, ...] = Field(
         default=(),
-        description="gamlp: epochs of each further stage, which also learns from reliable predictions.",
+        description="gamlp: epochs of each further round, which also learns from reliable predictions.",
     )
     rlu_threshold: Rate = Field(
         default=0.85, description="gamlp: the probability above which a node is reliable."
     )
     rlu_temperature: float = Field(
-        default=1, gt=0, description="gamlp: divides the logits of the stage before."
+        default=1, gt=0, description="gamlp: divides the logits of the round before."
     )
     rlu_weight: float = Field(
         default=0.1, ge=0, description="gamlp: weight of the reliable nodes in the loss."

@@ -94,7 +94,9 @@ class Plan:
             self.forecast.runtime.memory,
         )
         if largest and largest.least_memory > budget:
-            raise too_little_memory(f"the {largest.name} stage", largest.least_memory, budget, largest.leaner)
+            raise too_little_memory(
+                f"the {largest.name} stage", largest.least_memory, budget, largest.memory_advice
+            )
 
     def _require_disk(self) -> None:
         if no_locks := abilities(self.workdir.path).no_locks:

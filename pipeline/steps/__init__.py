@@ -1,4 +1,4 @@
-"""The steps of a run. `run`, `plan`, `status`, `tune` and the report all loop over this one list."""
+"""The steps of a run. `run`, `plan`, `status` and `tune` all loop over this one list."""
 
 from typing import get_args
 

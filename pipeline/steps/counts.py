@@ -30,7 +30,7 @@ def counted(sizes: Sizes, dataset: Dataset) -> Sizes:
 
 
 def sparse_values(features: Rows) -> int | None:
-    """How many are non-zero; None unless so few that the training rows, which decide, are sparse too."""
+    """How many are non-zero; None unless under half the limit for sparse storage, to leave a margin."""
     filled = sum(int(np.count_nonzero(batch)) for _, batch in _batches(features))
     return filled if filled < SPARSE_BELOW / 2 * math.prod(features.shape) else None
 

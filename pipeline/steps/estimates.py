@@ -29,7 +29,7 @@ class Estimate:
     seconds: float | None
     detail: str = ""
     published: int = 0  # of `kept_disk`, what goes into the store
-    leaner: str = ""  # advice for a budget that is too small
+    memory_advice: str = ""  # for a budget that is too small
 
 
 class Forecast:

@@ -53,7 +53,7 @@ class PublishStep(Step):
         made = self.settings.graph.model_dump(include=GRAPH_KEYS) | propagate.model_dump(
             include=PROPAGATE_KEYS
         )
-        made |= {key: value for key, value in recipes.chain().step.items() if value is not None}
+        made |= {key: value for key, value in recipes.chain().rule.items() if value is not None}
         made |= {key: fingerprint(about[key]) for key in ("scaling", "columns") if about.get(key)}
         inputs = InputRecipes(recipes.graph, recipes.features, recipes.targets, recipes.kept)
         nodes, counts = job.dataset.nodes, job.graph.summary

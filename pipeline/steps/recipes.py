@@ -10,7 +10,7 @@ from hopstream.stages.features import features_recipe
 from hopstream.stages.graph.build import graph_recipe
 from hopstream.stages.node_members import kept_recipe
 from hopstream.stages.propagation.chain import ChainRecipe
-from hopstream.stages.propagation.engine.operator import step_recipe
+from hopstream.stages.propagation.engine.operator import rule_recipe
 from hopstream.stages.propagation.sigma import known_sigma, sigma_recipe
 from hopstream.stages.targets import targets_recipe
 from hopstream.storage.workdir_view import WorkdirView
@@ -36,7 +36,7 @@ class Recipes:
 
     @cached_property
     def kept(self) -> Any:
-        return kept_recipe(self.dataset, self.targets, self.settings.propagate)
+        return kept_recipe(self.dataset, self.targets, self.settings.propagate.keep)
 
     @cached_property
     def sigma(self) -> dict[str, Any]:
@@ -50,9 +50,9 @@ class Recipes:
             if propagate.sigma == "auto"
             else propagate.sigma
         )
-        step = step_recipe(propagate, sigma)
+        rule = rule_recipe(propagate, sigma)
         return ChainRecipe(
-            self.features, self.graph, propagate.r, self.settings.graph.self_loops, step, self.kept
+            self.features, self.graph, propagate.r, self.settings.graph.self_loops, rule, self.kept
         )
 
     def recomputed_hops(self) -> set[int]:

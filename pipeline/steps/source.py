@@ -43,7 +43,7 @@ class SourceStep(Step):
 
     def run(self, job: Job) -> None:
         job.targets = read_targets(job.dataset, self.settings.source.seed, job.workdir, job.runtime)
-        job.kept = kept_rows(job.dataset, job.targets, self.settings.propagate, job.workdir)
+        job.kept = kept_rows(job.dataset, job.targets, self.settings.propagate.keep, job.workdir)
         theirs = self.settings.propagate.like and WorkdirView(self.settings.propagate.like).store()
         if theirs and theirs.schema.weighted != job.dataset.edges.weighted:
             log.warning(

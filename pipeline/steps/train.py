@@ -95,7 +95,11 @@ class TrainStep(Step):
         least += self._graph_bytes(forecast, design, runtime.memory - least) if spec.needs_graph else 0
         cache = spec.cache_bytes(design.shape, rows, forecast.itemsize, runtime.memory - least)
         memory, reads = max(least, runtime.memory), forecast.kept * forecast.sizes.width * forecast.itemsize
-        return [Estimate("train", least, memory, cache, 0, reads, None, spec.name, leaner=spec.leaner)]
+        return [
+            Estimate(
+                "train", least, memory, cache, 0, reads, None, spec.name, memory_advice=spec.memory_advice
+            )
+        ]
 
     def _extra_stores(self) -> list[Store]:
         train = self.settings.train

@@ -54,7 +54,7 @@ def tune_job(settings: Settings, runtime: Runtime) -> Path:
         search = _search(trials, record)
         best = best_trial(search["trials"], metric := METRICS[search["metric"]])
         _write_config(config, settings_at(settings, best["settings"]))
-        trials.hand_over(best["settings"])
+        trials.leave_for_run(best["settings"])
         workdir.discard_unused_inputs()
         durable.remove_folder(workdir.scratch)
     found, given = (metric.format(trial["valid"] or 0) for trial in (best, search["trials"][0]))

@@ -9,16 +9,16 @@ import optuna
 from optuna.distributions import FloatDistribution, IntDistribution
 
 from hopstream.config.settings import Settings
-from hopstream.stages.propagation.engine.operator import step_recipe, uses_sigma
-from hopstream.stages.propagation.sigma import TRUSTING_SHARPNESS, WARY_SHARPNESS, sigma_for
+from hopstream.stages.propagation.engine.operator import rule_recipe, uses_sigma
+from hopstream.stages.propagation.sigma import HIGH_HOMOPHILY_SHARPNESS, LOW_HOMOPHILY_SHARPNESS, sigma_for
 from hopstream.training.models import spec_of
 from hopstream.training.tasks.metrics import Metric
 
 Range = FloatDistribution | IntDistribution
 Point = dict[str, Any]  # dotted settings
 
-# New values of these need new hops, so they are held for a round of trials.
-COSTLY = ("propagate.sigma", "propagate.temperature")
+# These keep their values for a round of trials, which then share their hops.
+NEEDING_NEW_HOPS = ("propagate.sigma", "propagate.temperature")
 ROUND_TRIALS = 5
 # Every third round goes back to the best hops so far, which are still on disk.
 RETURN_EVERY = 3
@@ -40,7 +40,7 @@ def searches(settings: Settings, name: str) -> bool:
     if name in ("head", "hops"):
         return name == "head" or reads_hops(settings)
     propagates = searches(settings, "hops") or (reads_hops(settings) and settings.propagate.hops > 0)
-    used = uses_sigma(settings.propagate) if name == "sigma" else name in step_recipe(settings.propagate, 1)
+    used = uses_sigma(settings.propagate) if name == "sigma" else name in rule_recipe(settings.propagate, 1)
     return propagates and used and settings.propagate.like is None
 
 
@@ -66,7 +66,9 @@ def search_space(start: Point, median_distance: float, max_hops: int) -> dict[st
     lr, decay, hidden, distance = lr or 1, decay or 1e-5, hidden or 1, median_distance or 1
     ranges: dict[str, Range] = {
         "propagate.sigma": FloatDistribution(
-            sigma_for(distance, WARY_SHARPNESS), sigma_for(distance, TRUSTING_SHARPNESS / 8), log=True
+            sigma_for(distance, LOW_HOMOPHILY_SHARPNESS),
+            sigma_for(distance, HIGH_HOMOPHILY_SHARPNESS / 8),
+            log=True,
         ),
         "propagate.temperature": FloatDistribution(0.5, 50, log=True),
         "propagate.hops": IntDistribution(1, max_hops),
@@ -107,7 +109,7 @@ def _held(trials: list[Trial], metric: Metric) -> Point:
     if not within and (rounds + 1) % RETURN_EVERY:
         return {}
     earlier = trials[-1] if within else best_trial(trials, metric)
-    return {key: value for key, value in earlier["settings"].items() if key in COSTLY}
+    return {key: value for key, value in earlier["settings"].items() if key in NEEDING_NEW_HOPS}
 
 
 def _clipped(point: Point, space: dict[str, Range]) -> Point:

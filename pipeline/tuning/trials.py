@@ -26,7 +26,7 @@ TRIAL_PREFIX, TRIAL_STORE = "trial-", "trial.zarr"
 
 
 class TrialWorkdir(Workdir):
-    """Reads the hops that runs have left, and never deletes them. Its own hops bear a prefix."""
+    """Reads the hops that runs have left, and never deletes them. Its own hops' names have a prefix."""
 
     def _own_path(self, kind: str, recipe: Any) -> Path:
         path = super()._own_path(kind, recipe)
@@ -80,7 +80,7 @@ class Trials:
             *self.workdir.trial_hops().difference(*(self._hops_of(p, depth) for p in points))
         )
 
-    def hand_over(self, point: Point) -> None:
+    def leave_for_run(self, point: Point) -> None:
         """Leave the hops of `point` where a run finds them, and no others."""
         for path in self.workdir.trial_hops() & self._hops_of(point, self._settings(point).propagate.hops):
             path.rename(path.with_name(path.name.removeprefix(TRIAL_PREFIX)))

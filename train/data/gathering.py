@@ -17,7 +17,7 @@ from hopstream.training.data.matrices import PIECE_BYTES, runs_of_equal, spans
 SAVE_SECONDS = 30.0
 
 
-class Draft:
+class ScatteredWriter:
     """The n-th row given goes to `positions[n]`. The first `done` are already in the file.
 
     Its record holds their count, and their checksum in the order given.

@@ -41,7 +41,7 @@ class RemoteArray(RowArray):
     def reload(self) -> None:
         self.finished = True
         try:
-            self._adopt(json.loads(self._fetch(MANIFEST)))
+            self._read_manifest(json.loads(self._fetch(MANIFEST)))
         except (ValueError, KeyError, TypeError):
             raise DamageError(f"{self.url}/{MANIFEST}", "is not as hopstream wrote it") from None
 

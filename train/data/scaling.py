@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A column with heavier tails than this owes its spread to a few rows, as a rare word does.
+# Above this kurtosis, a column's variance comes from a few rows, as that of a rare word does.
 RARE_KURTOSIS = 10
 STEP_VALUES = 1 << 18
 
@@ -43,9 +43,9 @@ def standardising(read: Callable[[], Iterable[np.ndarray]], blocks: int) -> Scal
     spread = np.sqrt(second)
     # Below this, a column's spread is float32 rounding.
     constant = spread <= np.maximum(1e-6 * np.abs(mean), 1e-30)
-    doubtful = constant | (fourth > RARE_KURTOSIS * np.square(second))
+    unreliable = constant | (fourth > RARE_KURTOSIS * np.square(second))
     for block in np.split(np.arange(len(mean)), blocks):
         varying = spread[block[~constant[block]]]
         typical = np.quantile(varying, 0.9, method="lower") if len(varying) else 1.0
-        spread[block] = np.where(doubtful[block], np.maximum(spread[block], typical), spread[block])
+        spread[block] = np.where(unreliable[block], np.maximum(spread[block], typical), spread[block])
     return Scaling(mean.astype(np.float32), (1 / spread).astype(np.float32))

@@ -1,6 +1,6 @@
 """The rows of the splits, gathered once into a shuffled table, in memory or on disk.
 
-Each split's rows are dealt at random into blocks. An epoch shuffles the blocks into windows, and the rows
+Each split's rows are assigned at random to blocks. An epoch shuffles the blocks into windows, and the rows
 within each window. That order depends on sizes and seeds alone, so the budget never changes a result.
 """
 
@@ -19,7 +19,7 @@ from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime, show_bytes
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
-from hopstream.training.data.gathering import Draft
+from hopstream.training.data.gathering import ScatteredWriter
 from hopstream.training.data.matrices import Matrix, pieces
 
 BLOCKS_IN_WINDOW = 32
@@ -68,10 +68,10 @@ class RowTable(Protocol):
 
 
 class MemoryTable:
-    def __init__(self, matrix: Matrix, layout: TableOrder, runtime: Runtime, spare: int) -> None:
+    def __init__(self, matrix: Matrix, order: TableOrder, runtime: Runtime, spare: int) -> None:
         self.columns, self.dtype = matrix.shape[1], matrix.dtype
-        self.values = np.empty((len(layout.rows), self.columns), self.dtype)
-        for positions, values in _placed(matrix, layout, runtime, spare):
+        self.values = np.empty((len(order.rows), self.columns), self.dtype)
+        for positions, values in _placed(matrix, order, runtime, spare):
             self.values[positions] = values
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -82,28 +82,28 @@ class DiskTable:
     """A file in the workdir's cache, which a run that resumes finds again."""
 
     def __init__(
-        self, matrix: Matrix, layout: TableOrder, runtime: Runtime, spare: int, workdir: Workdir
+        self, matrix: Matrix, order: TableOrder, runtime: Runtime, spare: int, workdir: Workdir
     ) -> None:
         self.columns, self.dtype = matrix.shape[1], matrix.dtype
         self.row_bytes = self.columns * self.dtype.itemsize
-        order = xxhash.xxh3_64_hexdigest(layout.rows.data)
-        self.artefact = workdir.artefact("shuffled", [CACHE_FORMAT, matrix.identity, order])
+        digest = xxhash.xxh3_64_hexdigest(order.rows.data)
+        self.artefact = workdir.artefact("shuffled", [CACHE_FORMAT, matrix.identity, digest])
         try:
             self.artefact.checked_path(CACHE_FILE)
         except DamageError:
-            self._write(matrix, layout, runtime, spare)
+            self._write(matrix, order, runtime, spare)
 
-    def _write(self, matrix: Matrix, layout: TableOrder, runtime: Runtime, spare: int) -> None:
+    def _write(self, matrix: Matrix, order: TableOrder, runtime: Runtime, spare: int) -> None:
         folder = self.artefact.path
         (folder / CACHE_FILE).unlink(missing_ok=True)
-        draft = Draft(folder, layout.store_order, self.row_bytes)
-        size = (len(layout.rows) - draft.done) * self.row_bytes
+        draft = ScatteredWriter(folder, order.store_order, self.row_bytes)
+        size = (len(order.rows) - draft.done) * self.row_bytes
         if (free := shutil.disk_usage(folder).free) < size:
             raise InputError(
                 f"Training needs {show_bytes(size)} in {folder.parent} for rows that do not fit in memory, "
                 f"but {show_bytes(free)} is free. Free some disk, move workdir, or raise resources.memory."
             )
-        draft.fill(values for _, values in _placed(matrix, layout, runtime, spare, draft.done))
+        draft.fill(values for _, values in _placed(matrix, order, runtime, spare, draft.done))
         digest = xxhash.xxh3_64()
         with draft.path.open("rb") as written:
             while piece := written.read(PIECE_BYTES):
@@ -122,8 +122,8 @@ class DiskTable:
 class Gatherer:
     """Makes the tables of one fit: on the disk of `workdir`, or without one in memory."""
 
-    def __init__(self, layout: TableOrder, runtime: Runtime, spare: int, workdir: Workdir | None) -> None:
-        self._arguments, self._workdir = (layout, runtime, spare), workdir
+    def __init__(self, order: TableOrder, runtime: Runtime, spare: int, workdir: Workdir | None) -> None:
+        self._arguments, self._workdir = (order, runtime, spare), workdir
         self._folders: list[Path] = []
 
     def table(self, matrix: Matrix) -> RowTable:
@@ -144,12 +144,12 @@ class Gatherer:
 
 
 def _placed(
-    matrix: Matrix, layout: TableOrder, runtime: Runtime, spare: int, done: int = 0
+    matrix: Matrix, order: TableOrder, runtime: Runtime, spare: int, done: int = 0
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """One pass over the store, after `done` rows: pieces of rows, each with their positions in the table."""
-    positions = layout.store_order[done:]
-    with runtime.progress("Gathering rows", len(layout.rows), "rows") as advance:
+    positions = order.store_order[done:]
+    with runtime.progress("Gathering rows", len(order.rows), "rows") as advance:
         advance(skipped=done)
-        for place, values in pieces(matrix, layout.rows[positions], spare):
+        for place, values in pieces(matrix, order.rows[positions], spare):
             yield positions[place], values
             advance(len(values))

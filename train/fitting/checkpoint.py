@@ -53,15 +53,15 @@ class Checkpoint:
         state, self._fitting = self._fitting, None
         return state
 
-    def offer(self, fitting: Callable[[], dict[str, Any]]) -> None:
-        """Save, if it is time to."""
+    def save_if_due(self, fitting: Callable[[], dict[str, Any]]) -> None:
+        """`fitting` gives the state of the round in progress."""
         if self.path is None or (start := time.monotonic()) < self.due:
             return
         with durable.replacing(self.path) as file:
             state = {"runs": self.runs, "best": self.best, "stages": self.rounds, "fitting": fitting()}
             try:
                 torch.save(state, file)
-            except RuntimeError as error:  # torch reports a full disk as a fault of its own
+            except RuntimeError as error:  # torch wraps the OSError of a full disk
                 raise error.__context__ if isinstance(error.__context__, OSError) else error from None
         end = time.monotonic()
         self.due = end + max(INTERVAL_SECONDS, (end - start) / TIME_SHARE)

@@ -36,8 +36,8 @@ class Stopping:
     def observe(self, epoch: int, score: float, loss: float) -> bool:
         """Whether this is the best epoch so far."""
         best = (score, -loss) > (self.best_score, -self.best_loss)
-        hopeful = self.lenient and (score >= self.best_score or loss <= self.lowest_loss)
-        self.waited = 0 if best or hopeful else self.waited + 1
+        improving = self.lenient and (score >= self.best_score or loss <= self.lowest_loss)
+        self.waited = 0 if best or improving else self.waited + 1
         self.lowest_loss = min(loss, self.lowest_loss)
         if best:
             self.best_epoch, self.best_score, self.best_loss = epoch, score, loss
@@ -81,7 +81,7 @@ class EpochLoop:
             if checkpoint.path or self.keep_best or self.stopping.patience:  # a saved model has its curves
                 self._validate()
             advance(1)
-            checkpoint.offer(self._state)
+            checkpoint.save_if_due(self._state)
         advance(skipped=epochs - len(self.train_loss))
         if self.keep_best:
             self.model.load_state_dict(self.best)

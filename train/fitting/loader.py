@@ -11,14 +11,14 @@ from hopstream.training.data.table import RowTable, Span, TableOrder
 from hopstream.training.fitting.device import Uploader
 from hopstream.training.models.neural import SCORING_ROWS
 
-Job = TypeVar("Job")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class Minibatch(NamedTuple):
     inputs: tuple[Any, ...]  # the model's arguments
     positions: torch.Tensor  # of the rows in the table
-    teacher: torch.Tensor | None = None  # the probabilities that the stage before gave them
+    teacher: torch.Tensor | None = None  # the probabilities that the round before gave them
 
 
 class Feed(Protocol):
@@ -37,13 +37,13 @@ class Loader:
 
     def __init__(
         self,
-        layout: TableOrder,
+        order: TableOrder,
         tables: Sequence[RowTable],
         batch_size: int,
         uploader: Uploader,
         teacher: RowTable | None = None,
     ) -> None:
-        self.layout, self.tables, self.teacher = layout, list(tables), teacher
+        self.order, self.tables, self.teacher = order, list(tables), teacher
         self.batch_size, self.uploader = batch_size, uploader
         self._held: dict[str, list[Minibatch]] = {}
 
@@ -51,20 +51,20 @@ class Loader:
         if self.teacher is None and self._size("train") <= self.batch_size:
             return self.scoring("train")  # the order within a batch changes nothing
         rng = np.random.default_rng(seed)
-        parts = ["train"] if self.teacher is None else list(self.layout.parts)
-        return self._batches(self.layout.windows(parts, rng), self.batch_size, rng)
+        parts = ["train"] if self.teacher is None else list(self.order.parts)
+        return self._batches(self.order.windows(parts, rng), self.batch_size, rng)
 
     def scoring(self, part: str) -> Iterator[Minibatch]:
         if part in self._held:
             return iter(self._held[part])
-        batches = self._batches(self.layout.windows([part]), max(self.batch_size, SCORING_ROWS), None)
-        if part == "test" or self._size(part) > self.layout.window_rows:
+        batches = self._batches(self.order.windows([part]), max(self.batch_size, SCORING_ROWS), None)
+        if part == "test" or self._size(part) > self.order.window_rows:
             return batches
         self._held[part] = list(batches)
         return iter(self._held[part])
 
     def _size(self, part: str) -> int:
-        start, stop = self.layout.parts[part]
+        start, stop = self.order.parts[part]
         return stop - start
 
     def _batches(
@@ -91,10 +91,10 @@ class Loader:
             kept = [self.teacher.read(*block).any(axis=1) for block in blocks]
         sources = [np.arange(*block)[keep] for block, keep in zip(blocks, kept, strict=True)]
         rows = sum(map(len, sources))
-        order = np.arange(rows) if rng is None else rng.permutation(rows)
-        places = np.split(order, np.cumsum([len(source) for source in sources[:-1]], dtype=np.int64))
+        shuffled = np.arange(rows) if rng is None else rng.permutation(rows)
+        places = np.split(shuffled, np.cumsum([len(source) for source in sources[:-1]], dtype=np.int64))
         positions = np.empty(rows, np.int64)
-        positions[order] = np.concatenate(sources)
+        positions[shuffled] = np.concatenate(sources)
         loaded = []
         for table in tables:
             host = self.uploader.buffer(rows, table.columns, table.dtype)
@@ -105,15 +105,15 @@ class Loader:
         return torch.from_numpy(positions), loaded
 
 
-def ahead(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
-    """`work` on each job in turn, the next one running on a thread while this result is used."""
-    if len(jobs) <= 1:
-        yield from map(work, jobs)
+def ahead(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`work` on each item in turn, the next one running on a thread while this result is used."""
+    if len(items) <= 1:
+        yield from map(work, items)
         return
     with ThreadPoolExecutor(1, "hopstream-loader") as pool:
-        coming = pool.submit(work, jobs[0])
-        for job in jobs[1:]:
+        coming = pool.submit(work, items[0])
+        for item in items[1:]:
             result = coming.result()
-            coming = pool.submit(work, job)
+            coming = pool.submit(work, item)
             yield result
         yield coming.result()

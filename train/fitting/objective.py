@@ -15,8 +15,8 @@ from hopstream.training.fitting.problem import Problem
 class Objective:
     """`labels` are in the table's order, which begins with the training rows."""
 
-    def __init__(self, problem: Problem, layout: TableOrder, class_weight: Any, device: torch.device) -> None:
-        self.labels, self.parts = problem.labels_in(layout.rows, layout.parts), layout.parts
+    def __init__(self, problem: Problem, order: TableOrder, class_weight: Any, device: torch.device) -> None:
+        self.labels, self.parts = problem.labels_in(order.rows, order.parts), order.parts
         self.task, self.metric, self.rlu_weight = problem.task, problem.metric, problem.settings.rlu_weight
         self.device, self.targets = device, torch.from_numpy(self.labels).to(device)
         weights = problem.class_weights(class_weight)

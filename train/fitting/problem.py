@@ -61,12 +61,12 @@ class ModelSources:
             "labels or splits": targets_identity(self.store, self.targets),
             "label hops": stored.identity if stored else self.label_hops,
             "graph": self.store.schema.inputs._asdict() if uses_graph and self.store.schema else None,
-            "propagation": [how_made(store) for store in self.stores],
+            "propagation": [propagation_of(store) for store in self.stores],
             "metric": [self.dataset.get("metric"), self.dataset.get("evaluator")],
         }
 
 
-def how_made(store: Store) -> dict[str, Any] | None:
+def propagation_of(store: Store) -> dict[str, Any] | None:
     """The settings that decide a hop's values; None for a store made elsewhere."""
     return store.schema.propagation if store.schema else None
 
@@ -130,7 +130,7 @@ class Problem:
         # The splits are among the bytes counted for each row, and are in memory already.
         least -= sum(rows.nbytes for rows in self.splits.values())
         libraries = libraries_for(spec, bool(self.evaluator))
-        return runtime.working_memory(f"training {spec.name}", least, libraries, spec.leaner) - least
+        return runtime.working_memory(f"training {spec.name}", least, libraries, spec.memory_advice) - least
 
     @cached_property
     def final_score(self) -> Callable[[np.ndarray, np.ndarray], float]:

@@ -9,7 +9,7 @@ from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.store import HopStore
 from hopstream.training.data.store import Store
-from hopstream.training.fitting.problem import how_made
+from hopstream.training.fitting.problem import propagation_of
 from hopstream.training.fitting.saved import SavedModel
 from hopstream.training.models.inputs import ModelInputs
 
@@ -29,7 +29,7 @@ def store_record(store: Store, own_location: Path) -> dict[str, Any]:
         "location": None if store.location == str(own_location) else store.location,
         "hops": len(store.hops) - 1,
         "width": store.width,
-        "propagation": how_made(store),
+        "propagation": propagation_of(store),
         "weighted": store.schema and store.schema.weighted,
         "inputs": _input_marks(store),
     }
@@ -42,7 +42,7 @@ def _input_marks(store: Store) -> dict[str, str]:
 
 def require_made_alike(store: Store, record: dict[str, Any], trained_on: str) -> None:
     """`record` describes the store at `trained_on` as it was in training."""
-    now, before = how_made(store), record["propagation"]
+    now, before = propagation_of(store), record["propagation"]
     differences = [f"{store.width} columns, not {record['width']}"] * (store.width != record["width"])
     if now is not None and before is not None:
         changed = [key for key in before | now if before.get(key) != now.get(key)]

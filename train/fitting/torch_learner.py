@@ -65,10 +65,10 @@ class TorchLearner(Learner):
         size = self.spec.table_bytes(self.shape, problem.rows, self.inputs.dtype.itemsize)
         # Only a compressed store gains from being read in larger pieces.
         reading = 0 if all(store.schema for store in stores) else spare // 3
-        self.layout = TableOrder(problem.splits, self._window_rows())
+        self.order = TableOrder(problem.splits, self._window_rows())
         disk = None if neural.fits_in_memory(size, spare) else self.workdir
-        self.gatherer = Gatherer(self.layout, self.runtime, reading, disk)
-        self.objective = Objective(problem, self.layout, self.spec.class_weight(), self.device)
+        self.gatherer = Gatherer(self.order, self.runtime, reading, disk)
+        self.objective = Objective(problem, self.order, self.spec.class_weight(), self.device)
         self.feed = self._first_feed()
 
     def _window_rows(self) -> int:
@@ -77,7 +77,7 @@ class TorchLearner(Learner):
     def _first_feed(self) -> Feed:
         self.table = self.gatherer.table(self.inputs)
         if self.settings.standardize:
-            blocks = self.layout.blocks["train"]
+            blocks = self.order.blocks["train"]
             self.scaling = standardising(
                 lambda: (self.table.read(*block) for block in blocks), self.shape.blocks
             )
@@ -89,7 +89,7 @@ class TorchLearner(Learner):
     def _loader(self, label_hop: Matrix | None, teacher: Matrix | None = None) -> Loader:
         tables = [self.table, self.gatherer.table(label_hop)] if label_hop else [self.table]
         taught = self.gatherer.table(teacher) if teacher else None
-        return Loader(self.layout, tables, self.sizes.batch_size, Uploader(self.device, self.scaling), taught)
+        return Loader(self.order, tables, self.sizes.batch_size, Uploader(self.device, self.scaling), taught)
 
     def _finish_runs(self) -> None:
         settings, checkpoint, merit = self.settings, self.checkpoint, self.problem.metric.merit

@@ -29,7 +29,7 @@ class WholeGraphLearner(TorchLearner):
     def _first_feed(self) -> Feed:
         if self.settings.standardize:
             self.scaling = unit_sum_scaling(self.inputs, self.problem.splits["train"])
-        return WholeGraphFeed(self._whole_graph(), self.layout, self.device)
+        return WholeGraphFeed(self._whole_graph(), self.order, self.device)
 
     @torch.no_grad()
     def _predictor(self, rounds: list[Any], model: SavedModel, store: Store) -> Predictor:
@@ -70,7 +70,7 @@ class WholeGraphLearner(TorchLearner):
         # No rows, because what is held for each is in memory by now.
         needed = spec.working_bytes(self.design, 0, runtime.threads)
         needed += spec.graph_bytes(self.design, nodes, entries, sparse_values)
-        runtime.working_memory(f"{spec.name} on {nodes:,} nodes", needed, advice=spec.leaner)
+        runtime.working_memory(f"{spec.name} on {nodes:,} nodes", needed, advice=spec.memory_advice)
 
 
 class ExactPageRankLearner(WholeGraphLearner):
@@ -85,11 +85,11 @@ class ExactPageRankLearner(WholeGraphLearner):
 class WholeGraphFeed:
     """Each split as one batch."""
 
-    def __init__(self, whole: WholeGraph, layout: TableOrder, device: torch.device) -> None:
-        rows = torch.from_numpy(layout.rows).to(device)
+    def __init__(self, whole: WholeGraph, order: TableOrder, device: torch.device) -> None:
+        rows = torch.from_numpy(order.rows).to(device)
         self.batches = {
             name: Minibatch((whole, rows[start:stop]), torch.arange(start, stop, device=device))
-            for name, (start, stop) in layout.parts.items()
+            for name, (start, stop) in order.parts.items()
         }
 
     def training(self, seed: Sequence[int]) -> Iterator[Minibatch]:

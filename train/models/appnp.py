@@ -26,7 +26,7 @@ class Appnp(NeuralSpec):
         "patience": 100,
     }
     reads_hops, needs_graph, needs_all_nodes, also_tunable = False, True, True, ("alpha",)
-    leaner = f"appnp holds the whole graph in memory. In its place, use {OUT_OF_CORE}"
+    memory_advice = f"appnp holds the whole graph in memory. In its place, use {OUT_OF_CORE}"
 
     def _chosen(self) -> dict[str, Any]:
         return super()._chosen() | {"batch_size": "full"}

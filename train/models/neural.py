@@ -38,15 +38,15 @@ class NeuralSpec(ModelSpec):
     network = "hopstream.training.models.layers.heads:perceptron"  # called with settings, sizes and shape
     defaults: dict[str, Any] = {}  # its own hyperparameters, where they differ from the common ones
     also_tunable: tuple[str, ...] = ()
-    leaner = "A smaller train.batch_size or train.hidden needs less."
+    memory_advice = "A smaller train.batch_size or train.hidden needs less."
 
     def hyperparameters(self, train_rows: int, columns: int) -> dict[str, Any]:
         return sized_defaults(self._chosen(), train_rows, columns, self.settings.standardize)
 
     def _chosen(self) -> dict[str, Any]:
         given = self.settings.model_dump(include=set(Hyperparameters.__annotations__), exclude_none=True)
-        unwatched = {"patience": 0} if self.settings.select == "last" else {}
-        return {**self.defaults, **unwatched, "alpha": self.alpha, **given}
+        no_early_stop = {"patience": 0} if self.settings.select == "last" else {}
+        return {**self.defaults, **no_early_stop, "alpha": self.alpha, **given}
 
     def tunable(self, hyperparameters: dict[str, Any]) -> list[str]:
         is_deep = hyperparameters["layers"] > 1 or hyperparameters["hop_layers"]

@@ -5,7 +5,7 @@ from hopstream.training.models.appnp import OUT_OF_CORE, Appnp
 
 class Ppnp(Appnp):
     learner = "hopstream.training.fitting.whole_graph_learner:ExactPageRankLearner"
-    leaner = (
+    memory_advice = (
         "ppnp holds the whole graph in memory. In its place, use train.model=appnp, which needs no dense "
         f"inverse, or {OUT_OF_CORE}"
     )

@@ -47,7 +47,7 @@ class ModelSpec:
     label_hops = 0  # the depth of the propagated training labels that it reads
     rounds = 1  # the fits that make up one run
     alpha = 0.1
-    leaner = ""  # advice for a budget that is too small
+    memory_advice = ""  # for a budget that is too small
 
     def __init__(self, settings: TrainSettings) -> None:
         self.settings, self.name = settings, settings.model

@@ -42,7 +42,7 @@ def check_output(output: Path) -> None:
 
 
 def _replaceable(output: Path) -> bool:
-    """Earlier predictions or an empty file, so that a slip of the hand costs no input."""
+    """Earlier predictions or an empty file, so that a mistyped path overwrites no input."""
     if output.suffix.lower() == ".zarr":
         metadata = output / "zarr.json"
         return metadata.is_file() and ZARR_MARK in durable.read_json(metadata).get("attributes", {})

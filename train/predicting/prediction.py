@@ -28,7 +28,7 @@ from hopstream.training.settings import TrainSettings
 WRITING_BYTES = 64 << 20
 
 
-def how_trained(workdir: WorkdirView, model: str | None = None) -> tuple[TrainSettings, str]:
+def settings_and_store_of(workdir: WorkdirView, model: str | None = None) -> tuple[TrainSettings, str]:
     """A saved model's settings, and the first store that it was trained on."""
     description = saved.describe(saved.find_model(workdir, model))
     return TrainSettings(**description["settings"]), _location(description["stores"][0], workdir)

@@ -99,7 +99,7 @@ def test_interrupted_training_resumes_to_the_same_bits(settings, data, tmp_path,
     train(store, data.graph, **settings)
     expected = outcome(workdir)
     durable.remove_folder(workdir.models)
-    offer, epochs = checkpoint.Checkpoint.offer, []
+    offer, epochs = checkpoint.Checkpoint.save_if_due, []
 
     def stop_often(self, state):
         epochs.append(1)
@@ -108,7 +108,7 @@ def test_interrupted_training_resumes_to_the_same_bits(settings, data, tmp_path,
             offer(self, state)
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(checkpoint.Checkpoint, "offer", stop_often)
+    monkeypatch.setattr(checkpoint.Checkpoint, "save_if_due", stop_often)
     total = sum(len(run["valid"]) for run in json.loads(expected[2])["runs"])
     for _ in range(total // 5):
         with pytest.raises(KeyboardInterrupt):
