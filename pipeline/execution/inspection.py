@@ -105,7 +105,7 @@ def _check(store_path: Path, folders: list[Path], progress: Progress) -> list[Da
 
 
 def clean_workdir(view: WorkdirView) -> int:
-    """Returns the bytes freed. The current graph stays, and so does a derived σ, which the hops' recipes need."""
+    """Returns the bytes freed. The current graph stays, and a derived σ, which recipes need."""
     with Workdir.locked(view.path) as workdir:
         before = folder_bytes(workdir.path)
         store = workdir.store()
