@@ -118,7 +118,7 @@ def resident_hop(problem, kernel, values, repeats):
     launches = kernel.launches(last=True)
 
     def restore():
-        kernel.arrays["own"].copy_(kernel.slabs[0].arrays["slab"])
+        kernel.arrays["own"].copy_(kernel.strips[0].arrays["strip"])
         kernel.arrays["hub_sums"].zero_()
 
     return best_seconds(
@@ -160,7 +160,7 @@ def measure(problem, device, device_memory, threads, dtypes=tuple(TOLERANCE), re
             budget = max(values.nbytes * 24 // 28, shape.least_buffers().device_bytes())
             tiling = choose_gpu_tiling(shape, UNLIMITED, budget, threads)
             if tiling.buffers.holds_hop:
-                yield f"NPA {dtype}, streamed: not measured, as this hop is too small to need slabs."
+                yield f"NPA {dtype}, streamed: not measured, as this hop is too small to need strips."
                 continue
             device.free_bytes()
             kernel = GpuKernel(problem.npa, tiling.buffers, device, pool, threads)

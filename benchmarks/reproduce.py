@@ -16,7 +16,7 @@ import yaml
 from benchmarks.reproduce_scoring import Scorer, add_arguments, markdown_table, mean_and_std, open_scorer
 from benchmarks.reproduce_search import CHOSEN
 from hopstream.config.loading import PRESETS
-from hopstream.stages.propagation.sigma import RULE_VERSION
+from hopstream.stages.propagation.sigma import DERIVATION_VERSION
 
 # Plain and with NPA, as the NPA paper lists them.
 WITH_AND_WITHOUT_NPA = {
@@ -109,7 +109,7 @@ def tables(scorer: Scorer, graphs: list[str], runs: int, ms_academic_runs: int) 
     header = ["Graph", "Model", "Propagation", "K", "Runs", "Measured", "Published", "Difference", "Aim"]
     rows = [published_row(scorer, cell, counts[graph]) for graph in graphs for cell in cells(graph)]
     yield markdown_table(header, rows)
-    header = ["Graph", "K", "Runs", "Plain", f"`sigma: auto`, rule {RULE_VERSION}", "Gain", "Aim"]
+    header = ["Graph", "K", "Runs", "Plain", f"`sigma: auto`, rule {DERIVATION_VERSION}", "Gain", "Aim"]
     rows = [auto_sigma_row(scorer, graph, depth, counts[graph]) for graph in graphs for depth in AUTO_DEPTHS]
     yield markdown_table(header, rows)
 

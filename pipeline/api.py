@@ -66,7 +66,7 @@ def run(
 def plan(config: Location | None = None, **settings: Unpack[Overrides]) -> dict[str, Any]:
     """Each stage's memory, disk, reads and rough time, as `hopstream plan --json` gives them."""
     arrays, resolved = _settings(config, settings)
-    with arrays.borrowed(resolved) as located:
+    with arrays.saved_temporarily(resolved) as located:
         return commands.plan_job(located)
 
 
@@ -110,9 +110,8 @@ def predict(
     """
     stores = [os.fspath(each) for each in ([store] if isinstance(store, str | os.PathLike) else store or ())]
     with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
-        commands.predict_classes(
-            WorkdirView.existing(Path(workdir)), Path(output), stores, model, embeddings, runtime
-        )
+        view = WorkdirView.existing(Path(workdir))
+        commands.predict_classes(view, Path(output), stores, model, embeddings, runtime)
     return Path(output)
 
 

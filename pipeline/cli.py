@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hopstream.failures import check_address_space, explained
+from hopstream.execution.failures import check_address_space, explained
 from hopstream.storage.errors import HopstreamError, InputError
 
 if TYPE_CHECKING:
     from hopstream.config.settings import Settings
+    from hopstream.storage.runtime import Runtime
 
 app = typer.Typer(
     help="Multi-hop node features for graphs larger than memory, and classifiers trained on them.",
@@ -43,6 +44,13 @@ def _settings(arguments: list[str] | None, name: str | None = None) -> "Settings
     return load_settings(*split_arguments(arguments or []), name=name)
 
 
+def _runtime(settings: "Settings") -> "Runtime":
+    from hopstream.execution.display import progress_bar
+    from hopstream.execution.resources import make_runtime
+
+    return make_runtime(settings.resources, progress_bar)
+
+
 @app.callback()
 def _show_messages(context: typer.Context) -> None:
     from hopstream.execution.display import showing_messages
@@ -56,12 +64,11 @@ def run(
     until: Annotated[Until, typer.Option(help="Stop after this stage.")] = Until.train,
 ) -> None:
     """Do what is out of date, resuming an interrupted run."""
-    from hopstream.execution.display import print_metrics, progress_bar
-    from hopstream.execution.resources import make_runtime
+    from hopstream.execution.display import print_metrics
     from hopstream.execution.runner import run_job
 
     settings = _settings(arguments)
-    if metrics := run_job(settings, make_runtime(settings.resources, progress_bar), until.value):
+    if metrics := run_job(settings, _runtime(settings), until.value):
         print_metrics(metrics)
 
 
@@ -115,11 +122,10 @@ def clean(workdir: Path) -> None:
 def train(store: str, arguments: Arguments = None) -> None:
     """Train on any Zarr hop store."""
     from hopstream.commands import store_name, train_on_store
-    from hopstream.execution.display import print_metrics, progress_bar
-    from hopstream.execution.resources import make_runtime
+    from hopstream.execution.display import print_metrics
 
     settings = _settings(arguments, store_name(store))
-    print_metrics(train_on_store(store, settings, make_runtime(settings.resources, progress_bar)))
+    print_metrics(train_on_store(store, settings, _runtime(settings)))
 
 
 @app.command()
@@ -136,25 +142,21 @@ def predict(
 ) -> None:
     """Write classes and probabilities by your own node ids."""
     from hopstream.commands import predict_classes
-    from hopstream.execution.display import progress_bar
-    from hopstream.execution.resources import make_runtime
     from hopstream.storage.workdir_view import WorkdirView
 
     if other := next((word for word in resources or () if not word.startswith("resources")), None):
         raise InputError(f"predict takes only resources.KEY=VALUE settings. Leave out `{other}`.")
-    runtime = make_runtime(_settings(resources).resources, progress_bar)
+    runtime = _runtime(_settings(resources))
     predict_classes(WorkdirView.existing(workdir), output, store or [], model, embeddings, runtime)
 
 
 @app.command()
 def tune(arguments: Arguments = None) -> None:
     """Search settings on validation data, and write a config to run."""
-    from hopstream.execution.display import progress_bar
-    from hopstream.execution.resources import make_runtime
     from hopstream.tuning.search import tune_job
 
     settings = _settings(arguments)
-    print(tune_job(settings, make_runtime(settings.resources, progress_bar)))
+    print(tune_job(settings, _runtime(settings)))
 
 
 @app.command()

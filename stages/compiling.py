@@ -1,4 +1,4 @@
-"""Compiling kernels. A cache on disk only saves time, so none that is unwritable or damaged stops a run."""
+"""Compiling kernels. The cache on disk only saves time, so an unwritable or damaged one is ignored."""
 
 import atexit
 import os
@@ -17,12 +17,12 @@ from numba.core.caching import FunctionCache
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """`njit` without the GIL, cached where a folder can be written."""
     kernel = njit(nogil=True, **options)(function)
-    with suppress(RuntimeError):  # no such folder
-        kernel._cache = _DispensableCache(function)
+    with suppress(RuntimeError):  # Numba found no folder that it can write
+        kernel._cache = _OptionalCache(function)
     return kernel
 
 
-class _DispensableCache(FunctionCache):
+class _OptionalCache(FunctionCache):
     def load_overload(self, *arguments: Any) -> Any:
         with self._emptied_on_failure():
             return super().load_overload(*arguments)
@@ -41,7 +41,7 @@ class _DispensableCache(FunctionCache):
 
 
 def provide_triton_cache() -> None:
-    """Triton cannot compile without a folder, so lend it a temporary one if its own cannot be written."""
+    """Triton cannot compile without a folder, so give it a temporary one if its own cannot be written."""
     own = Path(os.environ.get("TRITON_HOME") or os.path.expanduser("~"), ".triton")
     if "TRITON_CACHE_DIR" not in os.environ and not os.access(own if own.exists() else own.parent, os.W_OK):
         os.environ["TRITON_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="hopstream-triton-")

@@ -31,7 +31,7 @@ def features_recipe(features: Rows, settings: PropagateSettings) -> dict[str, An
 
 
 def chunk_memory(nodes: int, width: int, itemsize: int, source_itemsize: int = 8) -> int:
-    """What one thread holds: a chunk as read and as stored, and float64 slices. The reader holds as much."""
+    """Bytes per thread, and for the reader: a chunk as read and as stored, and float64 slices of it."""
     values = chunk_height(nodes, width * itemsize) * width
     return values * (source_itemsize + itemsize) + 32 * min(values, max(SLICE_VALUES, width))
 
@@ -39,30 +39,31 @@ def chunk_memory(nodes: int, width: int, itemsize: int, source_itemsize: int = 8
 def store_features(
     features: Rows, settings: PropagateSettings, workdir: Workdir, runtime: Runtime
 ) -> RowArray:
+    """Hop 0, of shape (nodes, width). Only the chunks that `workdir` lacks are computed."""
     if features.dtype.kind not in "biuf":
         raise InputError(f"{features.name} holds {features.dtype} values. Save the features as numbers.")
     path = workdir.artefact("hop", features_recipe(features, settings)).path
     hop = RowArray.create(path, features.shape, settings.dtype)
     if hop.finished:
         return hop
-    each = chunk_memory(*hop.shape[:2], hop.dtype.itemsize, features.dtype.itemsize)  # type: ignore[call-arg]
+    each = chunk_memory(len(hop), hop.shape[1], hop.dtype.itemsize, features.dtype.itemsize)
     threads = min(runtime.threads, runtime.working_memory("reading the features", 2 * each) // each - 1)
     missing = set(hop.missing_chunks())
-    # The last chunk is always read again: only the end of a stream shows that all of it was sound.
+    # The last chunk is always read again: an archive's CRC is checked only at the stream's end.
     first = min(missing, default=hop.chunks - 1)
 
     def convert(numbered: tuple[int, np.ndarray]) -> tuple[Commit, int]:
         chunk, values = numbered
         if chunk not in missing:
             return lambda: None, len(values)
-        stored, note = _converted(values, chunk * hop.height, features.name, settings)
-        return hop.stage_chunk(chunk, stored, note), len(values)
+        stored, note = _converted(
+            values, chunk * hop.height, features.name, settings.normalize, settings.dtype
+        )
+        return hop.begin_write_chunk(chunk, stored, note), len(values)
 
     batches = enumerate(features.batches(first * hop.height, hop.height), first)
-    with (
-        runtime.progress("features", len(hop) - first * hop.height, "rows") as advance,
-        Committer() as committer,
-    ):
+    progress = runtime.progress("features", len(hop) - first * hop.height, "rows")
+    with progress as advance, Committer() as committer:
         for commit, count in in_order(convert, batches, threads):
             committer.add(commit)
             advance(count)
@@ -83,35 +84,32 @@ def warn_if_flushed(title: str, notes: list[dict[str, Any]]) -> None:
 
 
 def _converted(
-    values: np.ndarray, first_row: int, name: str, settings: PropagateSettings
+    values: np.ndarray, first_row: int, name: str, normalize: str, dtype: str
 ) -> tuple[np.ndarray, dict[str, int]]:
-    stored = np.empty(values.shape, settings.dtype)
+    """The rows as they are stored, and counts of the non-zero values and of those that round to 0."""
+    stored = np.empty(values.shape, dtype)
+    unchanged = normalize == "none" and values.dtype == dtype
     note = {"nonzero": 0, "flushed": 0}
     height = max(1, SLICE_VALUES // values.shape[1])
     for start in range(0, len(values), height):
-        wide = settings.normalize != "none" or values.dtype.itemsize > 4
+        wide = normalize != "none" or values.dtype.itemsize > 4
         # In C order whatever the file's, because the order of a row's sum shows in the last bit.
         rows = np.ascontiguousarray(values[start : start + height], np.float64 if wide else np.float32)
-        if settings.normalize != "none":
-            _require_within(rows, 1e150, first_row + start, name, settings)
-            norms = np.linalg.norm(rows, ord=1 if settings.normalize == "l1" else 2, axis=1, keepdims=True)
+        if normalize != "none":
+            _require_within(rows, 1e150, first_row + start, name, dtype)
+            norms = np.linalg.norm(rows, ord=1 if normalize == "l1" else 2, axis=1, keepdims=True)
             rows = rows / np.where(norms > 0, norms, 1)
-        sizes = _require_within(rows, LARGEST[settings.dtype], first_row + start, name, settings)
-        stored[start : start + height] = values[start : start + height] if _as_is(values, settings) else rows
-        if settings.dtype == "float16":
+        sizes = _require_within(rows, LARGEST[dtype], first_row + start, name, dtype)
+        stored[start : start + height] = values[start : start + height] if unchanged else rows
+        if dtype == "float16":
             nonzero = int(np.count_nonzero(sizes > 0))
             note["nonzero"] += nonzero
             note["flushed"] += nonzero - int(np.count_nonzero(sizes > 2.0**-25))
     return stored, note
 
 
-def _as_is(values: np.ndarray, settings: PropagateSettings) -> bool:
-    return settings.normalize == "none" and values.dtype == settings.dtype
-
-
-def _require_within(
-    rows: np.ndarray, largest: float, first_row: int, name: str, settings: PropagateSettings
-) -> np.ndarray:
+def _require_within(rows: np.ndarray, largest: float, first_row: int, name: str, dtype: str) -> np.ndarray:
+    """The absolute values of `rows`. Refuses any that is NaN or above `largest`."""
     sizes = np.abs(rows)
     if sizes.max() <= largest:
         return sizes
@@ -119,8 +117,8 @@ def _require_within(
     place = f"{name}: row {first_row + row:,}, column {column:,} (counting from 0) is {rows[row, column]:g}"
     if not np.isfinite(rows[row, column]):
         raise InputError(f"{place}. Features must be finite: replace NaN and infinite values.")
-    wider = "Set propagate.dtype=float32, set" if settings.dtype == "float16" else "Set"
+    wider = "Set propagate.dtype=float32, set" if dtype == "float16" else "Set"
     raise InputError(
-        f"{place}, too large for {settings.dtype} hops (at most {largest:g}). "
+        f"{place}, too large for {dtype} hops (at most {largest:g}). "
         f"{wider} propagate.normalize=l2, or scale the features down."
     )

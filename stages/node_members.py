@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hopstream.stages.dataset import Dataset
 from hopstream.stages.selection import Selection, filtered
-from hopstream.stages.settings import PropagateSettings
 from hopstream.stages.targets import BATCH_VALUES, NO_SPLIT, NodeTargets, labels_recipe, node_numbers
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import LABELS, NODE_IDS, split_member
 from hopstream.storage.store import SPLITS
-from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir import Batches, Workdir
 
 Members = dict[str, tuple[Any, RowArray]]  # by name in the store: recipe and array
 
 
-def kept_recipe(dataset: Dataset, targets: dict[str, Any], settings: PropagateSettings) -> Any:
-    if settings.keep == "all":
+def kept_recipe(dataset: Dataset, targets: dict[str, Any], keep: str | Path) -> Any:
+    if keep == "all":
         return None
     if dataset.kept is not None:
         return {"propagate.keep": dataset.kept.identity, "nodes": dataset.nodes}
@@ -29,13 +29,14 @@ def kept_recipe(dataset: Dataset, targets: dict[str, Any], settings: PropagateSe
 
 
 def kept_rows(
-    dataset: Dataset, targets: NodeTargets | None, settings: PropagateSettings, workdir: Workdir
+    dataset: Dataset, targets: NodeTargets | None, keep: str | Path, workdir: Workdir
 ) -> Selection | None:
-    if settings.keep == "all":
+    """The nodes that `propagate.keep` selects; None if all are kept."""
+    if keep == "all":
         return None
     if dataset.kept is None and targets is None:
         raise InputError("propagate.keep=splits needs source.labels or source.splits. Give one, or keep all.")
-    recipe = kept_recipe(dataset, targets.recipe if targets else {}, settings)
+    recipe = kept_recipe(dataset, targets.recipe if targets else {}, keep)
     if found := Selection.reuse(recipe, workdir):
         return found
     mask = np.zeros(dataset.nodes, np.bool_)
@@ -45,7 +46,7 @@ def kept_rows(
     elif targets is not None:
         np.not_equal(targets.roles.read_rows(), NO_SPLIT, out=mask)
     if not mask.any():
-        raise InputError(f"propagate.keep={settings.keep} names no node. List at least one, or keep all.")
+        raise InputError(f"propagate.keep={keep} names no node. List at least one, or keep all.")
     return Selection.save(recipe, mask, workdir)
 
 
@@ -57,10 +58,10 @@ def node_members(
     rows = kept.count if kept else dataset.nodes
 
     def add(
-        name: str, source: Any, shape: tuple[int, ...], dtype: Any, batches: Any, **metadata: Any
+        name: str, source: Any, shape: tuple[int, ...], dtype: Any, read: Batches, **options: Any
     ) -> None:
         recipe = {name: source, "rows": kept and kept.recipe}
-        members[name] = recipe, workdir.array("member", recipe, shape, dtype, batches, **metadata)
+        members[name] = recipe, workdir.array("member", recipe, shape, dtype, read, **options)
 
     if (ids := dataset.node_ids) is None:
         add(NODE_IDS, dataset.nodes, (rows,), np.int64, lambda: filtered(_counting(dataset.nodes), mask))
@@ -69,15 +70,10 @@ def node_members(
     if targets is None:
         return members
     if (labels := targets.labels) is not None:
-        add(
-            LABELS,
-            [labels_recipe(dataset), dataset.class_names],
-            (rows, *labels.shape[1:]),
-            labels.dtype,
-            lambda: filtered(labels.batches(), mask),
-            dimensions=("node", "task"),
-            attributes={"classes": targets.classes, "class_names": dataset.class_names},
-        )
+        source, shape = [labels_recipe(dataset), dataset.class_names], (rows, *labels.shape[1:])
+        attributes = {"classes": targets.classes, "class_names": dataset.class_names}
+        metadata = {"dimensions": ("node", "task"), "attributes": attributes}
+        add(LABELS, source, shape, labels.dtype, lambda: filtered(labels.batches(), mask), **metadata)
     roles = np.concatenate(list(filtered(targets.roles.batches(), mask)))
     for role, name in enumerate(SPLITS):
         count = sum(map(len, _positions(roles, role)))

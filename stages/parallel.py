@@ -2,11 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from types import TracebackType
 from typing import Self, TypeVar
 
+import numpy as np
+
 from hopstream.storage.durable import Commit
+from hopstream.storage.rows import RowArray
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,8 +31,19 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int
             yield running.popleft().result()
 
 
+def read_in_parallel(array: RowArray, start: int, stop: int, out: np.ndarray, pool: Executor) -> np.ndarray:
+    """`array.read_rows(start, stop, out)`, with one task for each chunk."""
+
+    def read(chunk: int) -> None:
+        low, high = array.chunk_rows(chunk)
+        array.read_rows(max(low, start), min(high, stop), out[max(low, start) - start :])
+
+    list(pool.map(read, range(start // array.height, -(-stop // array.height))))
+    return out[: stop - start]
+
+
 class Committer:
-    """Waits for the disk in the background, so that computing goes on. Leaving it waits for everything."""
+    """Finishes writes on background threads while computing goes on. Its `with` block waits for them all."""
 
     def __enter__(self) -> Self:
         self._pool = ThreadPoolExecutor(COMMIT_THREADS)

@@ -25,27 +25,26 @@ def _uniform(csr: Csr, count: int) -> Window:
         here = slice(*np.searchsorted(entries, [start, stop]))
         if here.start < here.stop:
             low = int(entries[here.start])
-            for out, values in zip(
-                (columns, weights), csr.read(low, int(entries[here.stop - 1]) + 1), strict=True
-            ):
+            found = csr.read(low, int(entries[here.stop - 1]) + 1)
+            for out, values in zip((columns, weights), found, strict=True):
                 if len(out):
                     out[here] = values[entries[here] - low]
     return Window(rows, columns, weights)
 
 
 def _within(csr: Csr, count: int, among: np.ndarray) -> Window:
+    """Give each entry a random key, and keep the `count` smallest."""
     random = np.random.default_rng(SEED)
-    rows, columns, weights, lots = (
-        np.empty(0, dtype) for dtype in (np.uint32, np.uint32, np.float32, np.float64)
-    )
+    rows, columns = np.empty((2, 0), np.uint32)
+    weights, keys = np.empty(0, np.float32), np.empty(0, np.float64)
     for window in csr.windows(among):
         drawn = random.random(len(window.columns))
-        # Lots that can no longer win are dropped first, which spares most of the scattered look-ups.
-        chosen = np.flatnonzero(drawn < (lots.max() if len(lots) == count else 1))
+        # Skip entries whose random key is too large for the sample before reading `among`, which is slow.
+        chosen = np.flatnonzero(drawn < (keys.max() if len(keys) == count else 1))
         chosen = chosen[among[window.columns[chosen]]]
-        lots = np.concatenate([lots, drawn[chosen]])
-        best = np.sort(np.argsort(lots, kind="stable")[:count])
-        lots = lots[best]
+        keys = np.concatenate([keys, drawn[chosen]])
+        best = np.sort(np.argsort(keys, kind="stable")[:count])
+        keys = keys[best]
         rows = np.concatenate([rows, window.rows[chosen]])[best]
         columns = np.concatenate([columns, window.columns[chosen]])[best]
         if csr.weighted:

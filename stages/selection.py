@@ -38,10 +38,12 @@ class Selection:
         return self.flags.info["count"]
 
     def mask(self) -> np.ndarray:
+        """(nodes,) booleans: whether each node is in the set."""
         return self.flags.read_rows().view(np.bool_)
 
 
 def selected_batches(array: RowArray, mask: np.ndarray) -> Iterator[np.ndarray]:
+    """The rows where `mask` is true. Chunks without such a row are not read."""
     for chunk in range(array.chunks):
         start, stop = array.chunk_rows(chunk)
         if mask[start:stop].any():
@@ -49,6 +51,7 @@ def selected_batches(array: RowArray, mask: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def filtered(batches: Iterable[np.ndarray], mask: np.ndarray | None) -> Iterator[np.ndarray]:
+    """The rows of `batches` where `mask`, which covers all of them, is true. None keeps every row."""
     start = 0
     for batch in batches:
         yield batch if mask is None else batch[mask[start : start + len(batch)]]

@@ -28,7 +28,7 @@ class PropagateSettings(Section):
     method: Literal["npa", "plain"] = Field(
         default="npa", description="Non-parametric attention, or powers of Â."
     )
-    hops: int = Field(default=3, ge=0, le=MAX_HOPS, description="Steps of propagation, K.")
+    hops: int = Field(default=3, ge=0, le=MAX_HOPS, description="Hops of propagation, K.")
     r: float = Field(default=0.5, ge=0, le=1, description="An edge into i from j weighs d_i^(r−1) d_j^(−r).")
     sigma: Literal["auto"] | Sigma = Field(
         default="auto",

@@ -22,16 +22,17 @@ TRAIN = SPLITS.index("train")
 @dataclass(frozen=True)
 class NodeTargets:
     recipe: dict[str, Any]
-    labels: RowArray | None  # -1 where unknown
+    labels: RowArray | None  # (nodes,) or (nodes, tasks); -1 where unknown
     roles: RowArray  # (node,) int8: a position in SPLITS, or NO_SPLIT
 
     @property
     def classes(self) -> int:
-        """Of a multi-label problem: its tasks."""
+        """The number of classes, or of tasks in a multi-label problem; 0 without labels."""
         return self.labels.info["classes"] if self.labels else 0
 
 
 def targets_memory(nodes: int) -> int:
+    """Bytes that `read_targets` needs."""
     return 3 * nodes + min(48 * MIB, 100 * nodes)
 
 
@@ -55,10 +56,8 @@ def read_targets(dataset: Dataset, seed: int, workdir: Workdir, runtime: Runtime
         if dataset.splits:
             roles.fill([_given_roles(dataset, labels)])
         elif labels is not None:
-            batches, height = labels.batches, labels.height
-            roles.fill(
-                stratified_roles(lambda size: batches(size=min(height, size)), labels.info["classes"], seed)
-            )
+            read, height, classes = labels.batches, labels.height, labels.info["classes"]
+            roles.fill(stratified_roles(lambda size: read(size=min(height, size)), classes, seed))
         roles.seal()
     return NodeTargets(recipe, labels, roles)
 
@@ -130,9 +129,10 @@ def _given_roles(dataset: Dataset, labels: RowArray | None) -> np.ndarray:
                     f"and the {name} split ({listing.name}). Splits may not overlap: remove it from one."
                 )
             # Test labels may be withheld.
-            if labelled is not None and name != "test" and (bare := nodes[~labelled[nodes]]).size:
+            if labelled is not None and name != "test" and not labelled[nodes].all():
+                node = nodes[~labelled[nodes]][0]
                 raise InputError(
-                    f"{listing.name}: node {_user_id(dataset, bare[0])} of the {name} split has no label in "
+                    f"{listing.name}: node {_user_id(dataset, node)} of the {name} split has no label in "
                     f"{dataset.labels and dataset.labels.name}. Label it, or remove it from the split."
                 )
             roles[nodes] = role

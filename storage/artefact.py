@@ -1,6 +1,6 @@
 """A folder of checksummed blocks that is filled block by block and then sealed.
 
-While it is being filled, each finished block has a record under `.records/`. Sealing folds the records
+While it is being filled, each finished block has a record under `.records/`. Sealing merges the records
 into `manifest.json`. Progress is read from those two alone, never from which files exist.
 """
 
@@ -31,7 +31,7 @@ PIECE_BYTES = 1 << 18
 
 
 class Block(NamedTuple):
-    size: int
+    size: int  # bytes
     checksum: str
     note: Any = None
 
@@ -58,7 +58,7 @@ def _bytes_of(data: bytes | np.ndarray) -> memoryview:
     return memoryview(data)
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int]:
+def _file_version(status: os.stat_result) -> tuple[int, int]:
     return status.st_ino, status.st_mtime_ns
 
 
@@ -69,7 +69,7 @@ def _blocks_of(listing: dict[str, Any]) -> dict[str, Block]:
 class Artefact:
     def __init__(self, path: Path) -> None:
         self.path = path
-        # Inode and time of each block when it passed, since another command may replace the file.
+        # Each block's inode and time when its checksum was verified: another command may replace the file.
         self._verified: dict[str, tuple[int, int]] = {}
         self._has_checksum = True
         self.reload()
@@ -81,13 +81,13 @@ class Artefact:
         self.finished = (self.path / MANIFEST).exists()
         if self.finished:
             with durable.parsing_json(self.path / MANIFEST) as manifest:
-                self._adopt(manifest)
+                self._read_manifest(manifest)
             return
         for record in (self.path / RECORDS).glob("*.json"):
             with durable.parsing_json(record) as listing:
                 self.blocks |= _blocks_of(listing)
 
-    def _adopt(self, manifest: dict[str, Any]) -> None:
+    def _read_manifest(self, manifest: dict[str, Any]) -> None:
         durable.require_format(manifest["format"], FORMAT, self.path)
         require_checksum(manifest, self.path / MANIFEST)
         self.info, self.blocks = manifest["info"], _blocks_of(manifest["blocks"])
@@ -95,10 +95,10 @@ class Artefact:
 
     def write(self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None) -> None:
         """Commit a block, with an optional JSON `note`. Safe to repeat, and from any thread or process."""
-        self.stage(name, *parts, pad_to=pad_to, note=note)()
+        self.begin_write(name, *parts, pad_to=pad_to, note=note)()
 
-    def stage(self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None) -> Commit:
-        """`write` in two halves, as `durable.stage`."""
+    def begin_write(self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None) -> Commit:
+        """Start a `write`. Calling the result finishes it, as with `durable.begin_write`."""
         buffers = [_bytes_of(part) for part in parts]
         digest = xxhash.xxh3_64()
         for buffer in buffers:
@@ -107,13 +107,12 @@ class Artefact:
         for start in range(size, pad_to, PIECE_BYTES):
             digest.update(bytes(min(PIECE_BYTES, pad_to - start)))
         block = Block(max(size, pad_to), digest.hexdigest(), note)
-        commit_file = durable.stage(self.path / name, *buffers, pad_to=pad_to)
+        commit_file = durable.begin_write(self.path / name, *buffers, pad_to=pad_to)
 
         def commit() -> None:
             commit_file()
-            durable.write_json(
-                self.path / RECORDS / f"{quote(name, safe='')}.json", {name: block}, indent=None
-            )
+            record = self.path / RECORDS / f"{quote(name, safe='')}.json"
+            durable.write_json(record, {name: block}, indent=None)
             self.blocks[name] = block
 
         return commit
@@ -137,17 +136,17 @@ class Artefact:
         """Fill the contiguous `out` from byte `offset` of a block. Its first read checks the whole block."""
         target = _bytes_of(out)
         with self._open(name) as file:
-            stamp = _stamp(os.fstat(file.fileno()))
-            if self._verified.get(name) == stamp:
+            version = _file_version(os.fstat(file.fileno()))
+            if self._verified.get(name) == version:
                 file.seek(offset)
                 file.readinto(target)
                 return
             digest = xxhash.xxh3_64()
-            spare = memoryview(bytearray(PIECE_BYTES))
+            skipped = memoryview(bytearray(PIECE_BYTES))
 
             def hash_up_to(stop: int) -> None:
-                while size := file.readinto(spare[: stop - file.tell()]):
-                    digest.update(spare[:size])
+                while size := file.readinto(skipped[: stop - file.tell()]):
+                    digest.update(skipped[:size])
 
             hash_up_to(offset)
             for start in range(0, len(target), PIECE_BYTES):
@@ -156,15 +155,16 @@ class Artefact:
             hash_up_to(self.blocks[name].size)
         if digest.hexdigest() != self.blocks[name].checksum:
             raise DamageError(self.path / name, "does not match its checksum")
-        self._verified[name] = stamp
+        self._verified[name] = version
 
     def read(self, name: str, dtype: Any = np.uint8) -> np.ndarray:
+        """A whole block as a one-dimensional array, with its checksum verified."""
         out = np.empty(self._block(name).size, np.uint8)
         self.read_into(name, out)
         return out.view(dtype)
 
     def checked_path(self, name: str) -> Path:
-        """The file of a block, for mapping, once its length and checksum have passed."""
+        """The file of a block, for mapping, once its length and checksum are verified."""
         self.read_into(name, np.empty(0, np.uint8))
         return self.path / name
 
@@ -198,23 +198,21 @@ class Artefact:
         return found + [DamageError(self.path / name, "is not in the manifest") for name in self._unlisted()]
 
     def _unlisted(self) -> list[str]:
-        """Block files that a manifest of 0.1.0, which has no checksum, has lost."""
+        """Block files that the manifest omits. Only needed for 0.1.0, whose manifests have no checksum."""
         if not self.finished or self._has_checksum:
             return []
-        files = (path.relative_to(self.path) for path in self.path.rglob("[!.]*") if path.is_file())
-        return [
-            str(file) for file in files if BLOCK_NAME.fullmatch(str(file)) and str(file) not in self.blocks
-        ]
+        files = (str(path.relative_to(self.path)) for path in self.path.rglob("[!.]*") if path.is_file())
+        return [file for file in files if BLOCK_NAME.fullmatch(file) and file not in self.blocks]
 
     def reopen(self, without: Iterable[str]) -> None:
-        """Unseal, forgetting some blocks, so that the stage that made them writes them again."""
+        """Unseal, forgetting some blocks, so that they are written again."""
         for name in without:
             self.blocks.pop(name, None)
         records = self.path / RECORDS
-        staged = durable.temporary_name(records)
-        durable.write_json(staged / "earlier.json", self.blocks, indent=None)
+        temporary = durable.temporary_name(records)
+        durable.write_json(temporary / "earlier.json", self.blocks, indent=None)
         durable.remove_folder(records)
-        staged.rename(records)
+        temporary.rename(records)
         (self.path / MANIFEST).unlink(missing_ok=True)
         durable.sync_folder(self.path)
         self.reload()
@@ -222,12 +220,12 @@ class Artefact:
     def link_to(self, target: Path) -> None:
         """Make the same sealed artefact appear at `target`, sharing its disk space where possible."""
         names = [name for name in self.blocks if (self.path / name).exists()]
-        staged = durable.temporary_name(target)
+        temporary = durable.temporary_name(target)
         for name in [*names, MANIFEST]:
-            durable.link_or_copy(self.path / name, staged / name)
-        for folder in {(staged / name).parent for name in names} | {staged}:
+            durable.link_or_copy(self.path / name, temporary / name)
+        for folder in {(temporary / name).parent for name in names} | {temporary}:
             durable.sync_folder(folder)
-        staged.rename(target)
+        temporary.rename(target)
         durable.sync_folder(target.parent)
 
     def warm(self, name: str) -> None:
@@ -235,6 +233,6 @@ class Artefact:
         if name not in self._verified:
             self.checked_path(name)
             return
-        # Only Linux sends to a file; elsewhere the block is read when it is touched.
+        # Only Linux allows `sendfile` to a file; elsewhere the block is read when it is touched.
         with self._open(name) as file, open(os.devnull, "wb") as nowhere, suppress(OSError):
             os.sendfile(nowhere.fileno(), file.fileno(), 0, self.blocks[name].size)

@@ -6,7 +6,7 @@ little-endian array that can be mapped. The rest are row arrays in folders of th
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ WINDOW_ENTRIES = 1 << 20
 
 
 class Window(NamedTuple):
-    """Some consecutive entries, each with its row."""
+    """Entries of the matrix as arrays of shape (entries,). `weights` is empty if the graph has none."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -30,7 +30,6 @@ class Csr:
     def __init__(self, parts: Artefact, offsets: RowArray) -> None:
         self.parts, self.offsets = parts, offsets
         self.rows = len(offsets) - 1
-        self.info: dict[str, Any] = parts.info
         self.weighted: bool = parts.info["weighted"]
         self._bounds = np.cumsum([0, *parts.info["part_entries"]])
         self.entries = int(self._bounds[-1])
@@ -57,7 +56,7 @@ class Csr:
         return columns, weights
 
     def offset_batches(self) -> Iterator[tuple[int, np.ndarray]]:
-        """A first row, and the offsets that bound it and the rows after it."""
+        """For each batch of n rows: the number of its first row, and its n + 1 offsets."""
         for first in range(0, self.rows, self.offsets.height):
             yield first, self.offsets.read_rows(first, min(self.rows, first + self.offsets.height) + 1)
 

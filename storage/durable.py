@@ -14,9 +14,9 @@ from typing import IO, Any
 from hopstream.storage.errors import DamageError, InputError
 
 PARTIAL_SUFFIX = ".partial"
-# How some CIFS and FUSE mounts answer for a folder. They order its entries themselves, or not at all.
+# Some CIFS and FUSE mounts fail with these when a folder is synced. Nothing more can be done there.
 CANNOT_SYNC = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
-Commit = Callable[[], None]
+Commit = Callable[[], None]  # finishes a write that `begin_write` started
 
 
 def sync_folder(folder: Path) -> None:
@@ -38,7 +38,7 @@ def make_folder(folder: Path) -> None:
 
 
 def temporary_name(path: Path) -> Path:
-    # Unique, because a worker given up for dead may still be writing the same block.
+    # Unique, because a worker that Dask considers dead may still be writing the same block.
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}")
 
 
@@ -61,8 +61,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     sync_folder(path.parent)
 
 
-def stage(path: Path, *parts: bytes | memoryview, pad_to: int = 0) -> Commit:
-    """The quick half of writing a file, after which `parts` may be reused. The result waits for the disk."""
+def begin_write(path: Path, *parts: bytes | memoryview, pad_to: int = 0) -> Commit:
+    """Write `parts`, padded with zeros to `pad_to` bytes, under a temporary name.
+
+    The buffers may be reused on return. Calling the result waits for the disk and renames the file.
+    """
     with ExitStack() as stack:
         file = stack.enter_context(replacing(path))
         file.writelines(parts)
@@ -108,11 +111,11 @@ def require_format(found: int, newest: int, what: object) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    """Delete a folder so that an interruption leaves no half of it under its own name."""
+    """Delete a folder after renaming it, so that an interruption never leaves it half deleted."""
     if folder.exists():
-        doomed = temporary_name(folder)
-        folder.rename(doomed)
-        _remove(doomed)
+        obsolete = temporary_name(folder)
+        folder.rename(obsolete)
+        _remove(obsolete)
 
 
 def remove_partials(folder: Path, of: str | None = None) -> None:
@@ -122,7 +125,7 @@ def remove_partials(folder: Path, of: str | None = None) -> None:
 
 
 def _remove(path: Path) -> None:
-    """What a link points to is not ours to delete."""
+    """Delete a file or folder. Of a symbolic link, only the link is deleted."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -138,23 +141,23 @@ def link_or_copy(source: Path, target: Path) -> None:
             shutil.copyfileobj(original, copy)
 
 
-def swap_in(staged: Path, final: Path) -> None:
-    """Give the complete folder `staged` the name `final`. `finish_swap` completes an interrupted swap."""
+def swap_in(complete: Path, final: Path) -> None:
+    """Give the folder `complete` the name `final`. `finish_swap` completes an interrupted swap."""
     finish_swap(final)
-    staged.rename(_incoming(final))
+    complete.rename(_incoming(final))
     sync_folder(final.parent)
     finish_swap(final)
 
 
 def finish_swap(final: Path) -> None:
     if _incoming(final).exists():
-        doomed = temporary_name(final)
+        obsolete = temporary_name(final)
         if final.exists():
-            final.rename(doomed)
+            final.rename(obsolete)
         _incoming(final).rename(final)
         sync_folder(final.parent)
         with suppress(OSError):  # on NFS, a reader's open files cannot be deleted yet
-            _remove(doomed)
+            _remove(obsolete)
 
 
 def _incoming(final: Path) -> Path:

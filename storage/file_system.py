@@ -18,7 +18,10 @@ def nearest_existing(path: Path) -> Path:
 
 
 def abilities(folder: Path) -> Abilities:
-    """Tried on an empty file beside `folder`, or in it if it is a mount. Assumed, if none can be written."""
+    """Test links and locks with an empty file beside `folder`, or inside it if it is a mount point.
+
+    If no file can be written, both are assumed to work.
+    """
     place = nearest_existing(folder.resolve())
     if folder.exists() and not place.is_mount() and os.access(place.parent, os.W_OK):
         place = place.parent

@@ -10,8 +10,8 @@ from hopstream.storage.store import SPLITS
 MAX_CLASSES = 100_000
 # A node's role is a position in SPLITS, or this.
 NO_SPLIT = -1
-DEFAULT_SHARES = (0.6, 0.2)
-DEALT_AT_ONCE = 1 << 19
+DEFAULT_SHARES = (0.6, 0.2)  # train and valid; the rest is test
+SPLIT_BATCH_ROWS = 1 << 19
 
 
 class LabelKind:
@@ -55,7 +55,7 @@ class ManyLabels(LabelKind):
         return labels[:, columns] == 1
 
     def agree(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Rows agree if they share half or more of their labels, in the tasks that both know."""
+        """Rows agree if they share half or more of their labels, in the tasks known for both."""
         either = ((left == 1) | (right == 1)) & (left >= 0) & (right >= 0)
         return 2 * ((left == 1) & (right == 1)).sum(axis=1) >= either.sum(axis=1)
 
@@ -95,19 +95,20 @@ def class_indices(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarr
 def stratified_roles(
     batches: Callable[[int], Iterable[np.ndarray]], classes: int, seed: int
 ) -> Iterator[np.ndarray]:
-    """The default split, of labels that `batches` gives in batches of the size asked for.
+    """The default split: each row's role, in int8 batches. `batches(size)` gives the labels.
 
-    Each class's roles are dealt from an urn, so that no list of all its nodes is needed.
+    Each batch's roles are drawn without replacement from its class's remaining counts, so that no list of
+    all the class's nodes is needed.
     """
 
     def strata() -> Iterator[np.ndarray]:
-        return (label_kind(batch.shape).strata(batch) for batch in batches(DEALT_AT_ONCE))
+        return (label_kind(batch.shape).strata(batch) for batch in batches(SPLIT_BATCH_ROWS))
 
     sizes = np.zeros(classes, np.int64)
     for batch in strata():
         sizes += np.bincount(batch[batch >= 0], minlength=len(sizes))
     train, valid = (np.rint(sizes * share).astype(np.int64) for share in DEFAULT_SHARES)
-    urns = np.stack([train, valid, sizes - train - valid], axis=1)
+    remaining = np.stack([train, valid, sizes - train - valid], axis=1)
     random = np.random.default_rng(seed)
     for batch in strata():
         roles = np.full(len(batch), NO_SPLIT, np.int8)
@@ -115,7 +116,7 @@ def stratified_roles(
         bounds = np.searchsorted(batch[order], np.arange(len(sizes) + 1))
         for stratum in np.flatnonzero(np.diff(bounds)):
             members = order[bounds[stratum] : bounds[stratum + 1]]
-            drawn = random.multivariate_hypergeometric(urns[stratum], len(members))
-            urns[stratum] -= drawn
+            drawn = random.multivariate_hypergeometric(remaining[stratum], len(members))
+            remaining[stratum] -= drawn
             roles[members] = random.permutation(np.repeat(np.arange(len(SPLITS)), drawn))
         yield roles

@@ -1,4 +1,4 @@
-"""What loading each library adds to resident memory for good, so that it can be counted beforehand."""
+"""What loading each library permanently adds to resident memory, so that it can be budgeted in advance."""
 
 import runpy
 import sys
@@ -11,7 +11,7 @@ MIB = 1 << 20
 # Bytes by module. Once the module is imported, they are part of the memory that is measured.
 Libraries = dict[str, int]
 
-# The figures for kernels are those of compiling. Numba imports `arraymath` at a kernel's first call.
+# The figures for kernels include compiling them. Numba imports `arraymath` at a kernel's first call.
 NUMBA: Libraries = {"numba": 56 * MIB, "numba.np.arraymath": 66 * MIB}
 # Arrow imports pandas if it is installed.
 TABLES: Libraries = NUMBA | {"pyarrow": 46 * MIB, "pandas": 36 * MIB}
@@ -22,16 +22,17 @@ EVALUATOR: Libraries = {"ogb.nodeproppred": 96 * MIB}
 
 
 def torch_libraries() -> Libraries:
-    """Adam's first step imports `_dynamo`."""
+    """Includes `_dynamo`, which Adam's first update imports."""
     return {"torch": (560 if torch_has_cuda() else 192) * MIB, "torch._dynamo": 144 * MIB}
 
 
 @cache
 def torch_has_cuda() -> bool:
-    """Without importing torch."""
+    """Read from torch's version file, because importing torch takes seconds and much memory."""
     spec = find_spec("torch")
     return bool(spec and runpy.run_path(str(Path(str(spec.origin)).with_name("version.py"))).get("cuda"))
 
 
 def still_to_load(libraries: Libraries) -> int:
+    """Bytes that those of `libraries` not yet imported will add."""
     return sum(size for module, size in libraries.items() if module not in sys.modules)

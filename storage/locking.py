@@ -26,38 +26,26 @@ class NoLocksError(InputError):
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Hold the lock alone, or refuse at once. The file stays, so that readers can lock it too."""
+    """Hold the lock, or raise `BusyError` at once. The file is left in place for `is_locked`."""
     with path.open("ab") as file:
         _lock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
 
 
-@contextmanager
-def shared(path: Path) -> Iterator[None]:
-    """Keep writers out, or refuse at once. Creates nothing, and needs no write access."""
-    if not path.exists():
-        yield
-        if path.exists():  # there was nothing to lock, and a writer has come since
-            raise _busy(path)
-        return
-    with path.open("rb") as file:
-        with suppress(NoLocksError):  # where nothing can be locked, no writer starts
-            _lock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        yield
-
-
 def is_locked(path: Path) -> bool:
-    """Whether a writer holds the lock."""
+    """Whether a writer holds the lock. Creates nothing, and needs no write access."""
     try:
-        with shared(path):
-            return False
+        # No writer can be running if there is no lock file, or the file system has no locks.
+        with suppress(FileNotFoundError, NotADirectoryError, NoLocksError), path.open("rb") as file:
+            _lock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BusyError:
         return True
+    return False
 
 
 @contextmanager
 def in_turn(path: Path, activity: str) -> Iterator[None]:
-    """Wait for the lock, hold it alone, and leave no file behind."""
+    """Wait for the lock, hold it, then delete the lock file. `activity` ends the message about waiting."""
     while True:
         with path.open("ab") as file:
             try:
@@ -68,6 +56,7 @@ def in_turn(path: Path, activity: str) -> Iterator[None]:
             except NoLocksError:
                 path.unlink(missing_ok=True)
                 raise
+            # The previous holder may have deleted the file that we locked. If so, start again.
             if path.exists() and path.stat().st_ino == os.fstat(file.fileno()).st_ino:
                 try:
                     yield
@@ -81,7 +70,10 @@ def _lock(file: IO[bytes], operation: int) -> None:
     try:
         fcntl.flock(file, operation)
     except BlockingIOError:
-        raise _busy(path) from None
+        raise BusyError(
+            f"{path.parent} is busy: another hopstream command is using it. "
+            "Wait for that one to end, or set workdir to another folder."
+        ) from None
     except OSError as error:
         if error.errno not in NO_LOCKS:
             raise
@@ -90,10 +82,3 @@ def _lock(file: IO[bytes], operation: int) -> None:
             "could overwrite each other's work. Use a folder on another file system, or have this one "
             "mounted with locks (on Lustre, the option `flock`)."
         ) from None
-
-
-def _busy(path: Path) -> BusyError:
-    return BusyError(
-        f"{path.parent} is busy: another hopstream command is using it. "
-        "Wait for that one to end, or set workdir to another folder."
-    )

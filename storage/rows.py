@@ -20,7 +20,7 @@ TEXT = np.dtypes.StringDType()
 
 
 def chunk_height(rows: int, row_bytes: int) -> int:
-    """The power of two that gives 8 to 16 MiB a chunk, or all the rows if there are fewer."""
+    """Rows per chunk: the power of two that gives 8 to 16 MiB, or all the rows if there are fewer."""
     fitting = min(max(1, CHUNK_BYTES // max(1, row_bytes)), MAX_CHUNK_ROWS)
     return max(1, min(rows, 1 << (fitting.bit_length() - 1)))
 
@@ -63,18 +63,21 @@ class RowArray(Artefact):
         return f"c/{chunk}" + "/0" * (len(self.shape) - 1)
 
     def chunk_rows(self, chunk: int) -> tuple[int, int]:
+        """The chunk's first row, and the row after its last."""
         return chunk * self.height, min(len(self), (chunk + 1) * self.height)
 
     def missing_chunks(self) -> list[int]:
         return [chunk for chunk in range(self.chunks) if self.chunk_name(chunk) not in self.blocks]
 
     def notes(self) -> list[Any]:
+        """The JSON note that was written with each chunk."""
         return [self.blocks[self.chunk_name(chunk)].note for chunk in range(self.chunks)]
 
     def write_chunk(self, chunk: int, values: np.ndarray, note: Any = None) -> None:
-        self.stage_chunk(chunk, values, note)()
+        self.begin_write_chunk(chunk, values, note)()
 
-    def stage_chunk(self, chunk: int, values: np.ndarray, note: Any = None) -> Commit:
+    def begin_write_chunk(self, chunk: int, values: np.ndarray, note: Any = None) -> Commit:
+        """Start a `write_chunk`. Calling the result finishes it, as with `durable.begin_write`."""
         start, stop = self.chunk_rows(chunk)
         if values.shape != (stop - start, *self.shape[1:]):
             raise ValueError(f"chunk {chunk} of {self.path} cannot hold an array of shape {values.shape}")
@@ -83,12 +86,14 @@ class RowArray(Artefact):
 
             padded = np.full(self.height, "", object)
             padded[: len(values)] = values
-            return self.stage(self.chunk_name(chunk), bytes(VLenUTF8().encode(padded)), note=note)
+            return self.begin_write(self.chunk_name(chunk), bytes(VLenUTF8().encode(padded)), note=note)
         values = values.astype(self.dtype, copy=False)
-        return self.stage(self.chunk_name(chunk), values, pad_to=self.height * self.row_bytes, note=note)
+        return self.begin_write(
+            self.chunk_name(chunk), values, pad_to=self.height * self.row_bytes, note=note
+        )
 
     def fill(self, batches: Iterable[np.ndarray]) -> None:
-        """Write the chunks still missing from all the array's rows, given in batches of any size."""
+        """Write the missing chunks. `batches` gives all the array's rows, in batches of any size."""
         missing = set(self.missing_chunks())
         for chunk, values in enumerate(rebatch(batches, self.height)):
             if chunk in missing:
@@ -125,6 +130,7 @@ class RowArray(Artefact):
         return np.memmap(path, self.dtype, "r", shape=(stop - start, *self.shape[1:]))
 
     def batches(self, start: int = 0, size: int | None = None) -> Iterator[np.ndarray]:
+        """The rows from `start` on, `size` rows at a time (by default, a chunk's height)."""
         size = size or self.height
         for first in range(start, len(self), size):
             yield self.read_rows(first, min(len(self), first + size))
@@ -141,7 +147,7 @@ class RowArray(Artefact):
 
 
 def rebatch(batches: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
-    """The same rows in batches of exactly `size`, but for the last."""
+    """The same rows in batches of exactly `size` rows, except the last."""
     held: list[np.ndarray] = []
     count = 0
     for batch in batches:

@@ -12,18 +12,17 @@ from typing import Protocol
 import psutil
 
 from hopstream.storage.errors import BudgetError
-from hopstream.storage.libraries import Libraries, still_to_load
+from hopstream.storage.libraries import MIB, Libraries, still_to_load
 
-MIB = 1 << 20
 # The interpreter with NumPy and hopstream loaded.
 INTERPRETER_BYTES = 72 * MIB
 # Python objects, thread stacks and the allocator's slack, which no stage counts.
 SLACK_BYTES = 24 * MIB
-# A plan allows for this much growth, so that a later step does not refuse a budget that the plan accepted.
+# A plan allows for this much growth, so that a later stage does not refuse a budget that the plan accepted.
 DRIFT_BYTES = 8 * MIB
 # An allowance for CUDA torch, its context and Triton's compiler. Once they are loaded, they are measured.
 GPU_LIBRARY_BYTES = 1536 * MIB
-M_ARENA_MAX = -8
+M_ARENA_MAX = -8  # glibc's `mallopt` parameter
 
 _planned_resident = 0
 
@@ -45,7 +44,7 @@ def no_progress(title: str, total: int, unit: str) -> Iterator[Advance]:
 class Runtime:
     """`with runtime.progress(title, total, unit) as advance` shows a bar; `advance(n)` moves it on by n."""
 
-    memory: int
+    memory: int  # the budget of resident bytes
     threads: int = 1
     device: str = "cpu"
     device_memory: int | None = None
@@ -54,11 +53,11 @@ class Runtime:
 
     @property
     def may_use_gpu(self) -> bool:
-        """A GPU's libraries stay loaded, so `auto` takes them on only if as much again is left."""
+        """`auto` uses the GPU only if the budget is at least twice torch's own memory, which stays loaded."""
         return self.memory >= 2 * GPU_LIBRARY_BYTES if self.device == "auto" else self.device != "cpu"
 
     def working_memory(
-        self, task: str = "this step", least: int = 0, libraries: Libraries | None = None, advice: str = ""
+        self, task: str = "this stage", least: int = 0, libraries: Libraries | None = None, advice: str = ""
     ) -> int:
         """Bytes that may still be allocated beside `libraries`. Refuses to give less than `least`."""
         held = held_bytes(settled_bytes(), libraries or {})
@@ -68,7 +67,7 @@ class Runtime:
 
 
 def held_bytes(resident: int, libraries: Libraries) -> int:
-    """What a process that is now of `resident` bytes holds with `libraries`, before a step allocates."""
+    """Bytes that a process now of `resident` bytes holds once `libraries` load, before a stage allocates."""
     return SLACK_BYTES + max(INTERPRETER_BYTES + sum(libraries.values()), resident + still_to_load(libraries))
 
 
@@ -82,6 +81,7 @@ def too_little_memory(task: str, needed: int, budget: int, alternative: str = ""
 
 
 def enough_mib(needed: float) -> int:
+    """`needed` bytes in MiB, rounded up to a multiple of 16."""
     return math.ceil(needed / (16 * MIB)) * 16
 
 
@@ -90,14 +90,14 @@ def resident_bytes() -> int:
 
 
 def peak_resident_bytes() -> int | None:
-    """This process's high-water mark, where the system keeps one that a child does not inherit."""
+    """This process's peak so far; None outside Linux. `getrusage` would include the parent's peak."""
     with suppress(OSError, IndexError):
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     return None
 
 
 def planned_resident_bytes() -> int:
-    """Resident memory, rounded up and kept while it holds, so that `plan` and the `run` after it agree."""
+    """Resident bytes, rounded up and unchanged by small drifts, so that `plan` and a later `run` agree."""
     global _planned_resident
     if not 0 <= _planned_resident - (resident := settled_bytes()) < 2 * DRIFT_BYTES:
         _planned_resident = math.ceil(resident / DRIFT_BYTES + 0.5) * DRIFT_BYTES

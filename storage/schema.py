@@ -1,4 +1,4 @@
-"""What a store says of itself, in its group's `hopstream` attribute, and the names of its members."""
+"""A store's description, kept in its group's `hopstream` attribute, and the names of its members."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields

@@ -1,4 +1,4 @@
-"""The hop store: a plain Zarr v3 group of sealed row arrays, published in one step."""
+"""The hop store: a plain Zarr v3 group of sealed row arrays, published atomically."""
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -75,15 +75,15 @@ def publish(path: Path, members: Mapping[str, Artefact], schema: StoreSchema) ->
     """Replace the store at `path` by one of `members`, which are sealed arrays by name."""
     if path.exists() and not HopStore.is_ours(path):
         raise InputError(f"{path} was not written by hopstream. Move it, or choose another workdir.")
-    added, staged = _added_files(path, members), durable.temporary_name(path)
+    added, temporary = _added_files(path, members), durable.temporary_name(path)
     for name, array in members.items():
-        array.link_to(staged / name)
+        array.link_to(temporary / name)
     for file in added:
-        _carry_over(path / file, staged / file)
+        _copy_user_file(path / file, temporary / file)
     for group in _groups(members):
-        _write_group(staged / group, _added_attributes(path / group))
-    _write_group(staged, _added_attributes(path) | {"hopstream": schema.to_attributes()})
-    durable.swap_in(staged, path)
+        _write_group(temporary / group, _added_attributes(path / group))
+    _write_group(temporary, _added_attributes(path) | {"hopstream": schema.to_attributes()})
+    durable.swap_in(temporary, path)
     return HopStore(path)
 
 
@@ -105,7 +105,7 @@ def _added_files(path: Path, members: Collection[str]) -> set[Path]:
     """What the user has put into the store beside our members, relative to it."""
     try:
         old = list(HopStore(path).members)
-    except DamageError:  # the listing is lost, so go by what members look like
+    except DamageError:  # the list of members is lost, so count every folder with a manifest
         old = [*members, *(str(file.parent.relative_to(path)) for file in path.rglob(MANIFEST))]
     ours = {*map(Path, old), *(group / METADATA for group in _groups(old) | {Path()})}
     files = (file.relative_to(path) for file in path.rglob("*") if file.is_file() or file.is_symlink())
@@ -113,11 +113,11 @@ def _added_files(path: Path, members: Collection[str]) -> set[Path]:
     taken = added.union(*(file.parents for file in added))
     if clash := next((name for name in members if Path(name) in taken), None):
         raise InputError(f"{path / clash} was not written by hopstream, and would be overwritten. Rename it.")
-    # A group that no member needs stays for the user's arrays in it.
+    # Keep a group that has no members any more if it holds the user's arrays.
     return added | {group / METADATA for group in _groups(old) & taken if (path / group / METADATA).exists()}
 
 
-def _carry_over(file: Path, target: Path) -> None:
+def _copy_user_file(file: Path, target: Path) -> None:
     if file.is_symlink():
         durable.make_folder(target.parent)
         target.symlink_to(file.readlink())

@@ -24,6 +24,9 @@ OUR_NAMES = ("hops.zarr", "graph", "cache", "scratch", "arrays", "models", "metr
 INPUT_NAME = re.compile(r".+-[0-9a-f]{16}\.(npy|npz|parquet)")
 
 
+Batches = Callable[[], Iterable[np.ndarray]]
+
+
 class Workdir(WorkdirView):
     """Get one from `locked`."""
 
@@ -34,7 +37,7 @@ class Workdir(WorkdirView):
     @classmethod
     @contextmanager
     def locked(cls, path: Path) -> Iterator[Self]:
-        """Claim the folder, creating it if need be, and tidy up after an interrupted command."""
+        """Lock the folder, creating it if need be, and tidy up after an interrupted command."""
         workdir = cls(path)
         workdir._require_usable()
         durable.make_folder(workdir.path)
@@ -45,7 +48,7 @@ class Workdir(WorkdirView):
             yield workdir
 
     def _require_usable(self) -> None:
-        self.state()  # refuses a stranger's or a newer workdir.json before anything is tidied away
+        self.state()  # refuses a foreign or newer workdir.json before anything is deleted
         if not (self.path / STATE).exists() and (reason := self._why_unusable()):
             raise InputError(f"{self.path} {reason}. Set workdir to another folder.")
         if self.scratch.is_symlink():
@@ -109,13 +112,7 @@ class Workdir(WorkdirView):
         return artefact
 
     def array(
-        self,
-        kind: str,
-        recipe: Any,
-        shape: tuple[int, ...],
-        dtype: Any,
-        batches: Callable[[], Iterable[np.ndarray]],
-        **metadata: Any,
+        self, kind: str, recipe: Any, shape: tuple[int, ...], dtype: Any, batches: Batches, **metadata: Any
     ) -> RowArray:
         """The sealed array made from `recipe`. `batches` gives all its rows, if they are needed."""
         array = RowArray.create(self.artefact(kind, recipe).path, shape, dtype, **metadata)
@@ -126,26 +123,25 @@ class Workdir(WorkdirView):
 
     def flag_damage(self, errors: list[DamageError]) -> None:
         """Remember files whose damage shows only when they are read, so that the next run redoes them."""
-        names = {
-            str(error.path.relative_to(self.path)) for error in errors if self.path in error.path.parents
-        }
+        ours = (error.path for error in errors if self.path in error.path.parents)
+        names = {str(path.relative_to(self.path)) for path in ours}
         self.update_state(damaged=sorted(names.union(self.state().get("damaged", []))))
 
     def forget_flagged_blocks(self) -> None:
-        """Drop flagged damage from the cache, also where no stage of this run is going to look."""
+        """Remove flagged blocks from all cached artefacts, including those that this run will not open."""
         flagged = [self.path / name for name in self.state().get("damaged", [])]
         for folder in self.artefact_folders():
             if any(folder in file.parents for file in flagged):
                 self._without_damage(folder, folder)
 
     def discard(self, *paths: Path) -> None:
-        """Delete artefacts, but for members of the published store."""
+        """Delete artefacts, except members of the published store."""
         for path in paths:
             if path.parent in (self.cache, self.graphs):
                 durable.remove_folder(path)
 
     def retain(self, kind: str, recipe: Any) -> bool:
-        """Keep a finished artefact in the cache, even if the store is to lose it. False: there is none."""
+        """Keep a finished artefact in the cache, even if the next store omits it. False if there is none."""
         if not self.has(kind, recipe):
             return False
         artefact, own = self.artefact(kind, recipe), self._own_path(kind, recipe)
@@ -154,10 +150,11 @@ class Workdir(WorkdirView):
         return True
 
     def discard_unused(self) -> None:
+        """Delete the artefacts that this command has not asked for."""
         self.discard(*set(self.artefact_folders()) - self.used)
 
     def discard_unused_inputs(self) -> None:
-        """Delete the API's arrays, but for those that the latest run's settings or the tuned config name."""
+        """Delete the API's arrays, except those that the latest run's settings or the tuned config name."""
         named = json.dumps(self.state().get("settings"))
         with suppress(FileNotFoundError):
             named += self.tuned_config.read_text(errors="replace")
@@ -166,7 +163,7 @@ class Workdir(WorkdirView):
                 path.unlink()
 
     def discard_published(self) -> None:
-        """Delete the cached twins of the store's members."""
+        """Delete the cache's copies of the store's members."""
         store = self.store()
         published = set(store.members.values()) if store else set()
         self.discard(*(path for path in self.artefact_folders() if path.name.rpartition("-")[2] in published))

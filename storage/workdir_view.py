@@ -53,7 +53,7 @@ class WorkdirView:
             with durable.parsing_json(self.path / STATE) as state:
                 durable.require_format(state["format"], FORMAT, self.path)
                 return state
-        except DamageError as error:  # no run can make it again: it records which reads are to be trusted
+        except DamageError as error:  # it cannot be rebuilt: it records which input files were verified
             raise InputError(
                 f"{error.path} {error.problem}. Restore it from a copy, or set workdir to another folder."
             ) from None
@@ -62,7 +62,7 @@ class WorkdirView:
         return self.state().get(section, {}).get(key)
 
     def remember(self, section: str, key: str, value: Any) -> None:
-        """Only a locked workdir keeps `value` for `recall`."""
+        """Does nothing here. `Workdir` saves `value` for `recall`."""
 
     def store(self) -> HopStore | None:
         """The published store, unless there is none or its description is unreadable."""
@@ -73,11 +73,11 @@ class WorkdirView:
 
     def locate(self, kind: str, recipe: Any) -> Path:
         """Where the artefact made from `recipe` is or will be."""
-        mark = fingerprint(recipe)
+        wanted = fingerprint(recipe)
         own = self._own_path(kind, recipe)
         if not own.exists() and (store := self.store()):
             for name, member in store.members.items():
-                if member == mark and (store.path / name / MANIFEST).exists():
+                if member == wanted and (store.path / name / MANIFEST).exists():
                     return store.path / name
         return own
 
@@ -93,15 +93,10 @@ class WorkdirView:
         return Artefact(self.locate(kind, recipe)) if self.has(kind, recipe) else None
 
     def artefact_folders(self, *kinds: str) -> list[Path]:
-        """Finished or not. With `kinds`, only those."""
-        found = (
-            (path, ARTEFACT_NAME.fullmatch(path.name))
-            for top in (self.graphs, self.cache)
-            for path in top.glob("*")
-        )
-        return sorted(
-            path for path, name in found if name and path.is_dir() and (not kinds or name["kind"] in kinds)
-        )
+        """The folders of all artefacts, finished or not, or only of those of the given `kinds`."""
+        folders = sorted(path for top in (self.graphs, self.cache) for path in top.glob("*") if path.is_dir())
+        named = ((path, ARTEFACT_NAME.fullmatch(path.name)) for path in folders)
+        return [path for path, name in named if name and (not kinds or name["kind"] in kinds)]
 
     def model_folders(self) -> list[Path]:
         return sorted(path for path in self.models.glob("[!.]*") if path.is_dir())

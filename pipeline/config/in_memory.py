@@ -20,8 +20,8 @@ from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 
 # Stands for the folder of saved arrays until the workdir is known.
-UNPLACED = Path("/<in memory>")
-# A file's time is part of its identity. A fixed one lets an array that is saved again find its results.
+PLACEHOLDER_FOLDER = Path("/<in memory>")
+# A file's modification time enters its fingerprint. With a fixed time, saving an array again redoes nothing.
 SAVED_TIME = 1_000_000_000
 FILE_SETTINGS = r"source\.(edges|features|labels|splits(\.(train|valid|test))?)|propagate\.keep"
 LIST_SETTINGS = ("columns", "exclude", "unknown", "shape")
@@ -29,6 +29,8 @@ PYG_SPLITS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
 
 
 class GivenArrays:
+    """`overrides` is the given settings, with a placeholder path for each array among them."""
+
     def __init__(self, overrides: Mapping[str, Any]) -> None:
         self._files: dict[str, Any] = {}
         if hasattr(source := overrides.get("source"), "edge_stores"):
@@ -54,26 +56,26 @@ class GivenArrays:
             digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         name = f"{keys[-1].rpartition('.')[2]}-{digest.hexdigest()}.{suffix}"
         self._files[name] = value
-        return UNPLACED / name
+        return PLACEHOLDER_FOLDER / name
 
     def saved(self, settings: Settings) -> Settings:
-        """Save the arrays in the workdir, where a later run with equal arrays finds them and resumes."""
+        """Save the arrays in the workdir, under names from their contents, so that a later run resumes."""
         if not self._files:
             return settings
         with Workdir.locked(settings.workdir) as workdir:
             self._write(workdir.inputs)
-        return _placed(settings, workdir.inputs)
+        return _with_folder(settings, workdir.inputs)
 
     @contextmanager
-    def borrowed(self, settings: Settings) -> Iterator[Settings]:
-        """As `saved`, but leaving the workdir as it is."""
+    def saved_temporarily(self, settings: Settings) -> Iterator[Settings]:
+        """As `saved`, but without changing the workdir: if it lacks any, all go to a temporary folder."""
         inputs = WorkdirView(settings.workdir).inputs
         if all((inputs / name).exists() for name in self._files):
-            yield _placed(settings, inputs)
+            yield _with_folder(settings, inputs)
             return
         with tempfile.TemporaryDirectory() as folder:
             self._write(Path(folder))
-            yield _placed(settings, Path(folder))
+            yield _with_folder(settings, Path(folder))
 
     def _write(self, folder: Path) -> None:
         for name, value in self._files.items():
@@ -101,7 +103,7 @@ def _saveable(value: Any, setting: str) -> tuple[Any, str, tuple[np.ndarray, ...
         return contents, "parquet", (contents,)
     if np.ma.isMaskedArray(value) and value.mask.any():
         raise InputError(f"{setting} has masked values. Fill them: with -1 for labels, or NaN for features.")
-    array = _plain(np.asarray(value), setting)
+    array = _without_objects(np.asarray(value), setting)
     return array, "npy", (array,)
 
 
@@ -147,7 +149,7 @@ def _as_parquet(frame: Any, setting: str) -> np.ndarray:
     return np.frombuffer(sink.getvalue(), np.uint8)
 
 
-def _plain(values: np.ndarray, setting: str) -> np.ndarray:
+def _without_objects(values: np.ndarray, setting: str) -> np.ndarray:
     if values.dtype.kind not in "OT":
         return values
     if not all(isinstance(value, str) for value in values.flat):
@@ -155,13 +157,12 @@ def _plain(values: np.ndarray, setting: str) -> np.ndarray:
     return np.array(values.tolist(), str)
 
 
-def _placed(settings: Settings, folder: Path) -> Settings:
+def _with_folder(settings: Settings, folder: Path) -> Settings:
     def moved(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: moved(item) for key, item in value.items()}
-        return (
-            folder / Path(value).name if isinstance(value, str) and Path(value).parent == UNPLACED else value
-        )
+        is_placeholder = isinstance(value, str) and Path(value).parent == PLACEHOLDER_FOLDER
+        return folder / Path(value).name if is_placeholder else value
 
     return load_settings(overrides=[moved(as_overrides(settings))])
 

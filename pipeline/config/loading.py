@@ -108,9 +108,8 @@ def _types(annotation: Any) -> Iterator[Any]:
 
 
 def _section_of(annotation: Any) -> type[BaseModel] | None:
-    return next(
-        (kind for kind in _types(annotation) if isinstance(kind, type) and issubclass(kind, BaseModel)), None
-    )
+    classes = (kind for kind in _types(annotation) if isinstance(kind, type))
+    return next((kind for kind in classes if issubclass(kind, BaseModel)), None)
 
 
 def all_fields(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -124,12 +123,15 @@ def all_fields(section: type[BaseModel] = Settings, prefix: str = "") -> Iterato
 def _typed_section(
     section: type[BaseModel], given: Any, prefix: str, folder: Path, where: str
 ) -> dict[str, Any]:
+    """`given` as nested dicts, with dotted keys expanded and paths resolved against `folder`.
+
+    `prefix` is the section's dotted name, and `where` the file's name; both are for messages.
+    """
     if "path" in section.model_fields and isinstance(given, str | os.PathLike):
         given = {"path": given}
     if not isinstance(given, Mapping):
-        raise InputError(
-            f"{where}{prefix[:-1] or 'a config'} must be a mapping of settings, such as `key: value`."
-        )
+        name = prefix[:-1] or "a config"
+        raise InputError(f"{where}{name} must be a mapping of settings, such as `key: value`.")
     values: dict[str, Any] = {}
     for dotted, value in given.items():
         key, _, rest = str(dotted).partition(".")
@@ -144,14 +146,8 @@ def _typed_section(
             if not inner or field.default is None:  # an empty section changes nothing
                 values[key] = None
         elif inner:
-            _merge(
-                values,
-                {
-                    key: _typed_section(
-                        inner, {rest: value} if rest else value, f"{prefix}{key}.", folder, where
-                    )
-                },
-            )
+            typed = _typed_section(inner, {rest: value} if rest else value, f"{prefix}{key}.", folder, where)
+            _merge(values, {key: typed})
         else:
             values[key] = _typed_value(value, list(_types(field.annotation)), folder, key == "extra_stores")
     return values

@@ -40,7 +40,7 @@ def _scaled_alike(source: SourceSettings, scaling: dict[str, Any] | None, like: 
         raise _conflict("source.features.standardize", file.standardize, like, standardize)
     adopted: dict[str, Any] = {"standardize": standardize}
     if scaling and not standardize and "empty" not in file.model_fields_set:
-        adopted["empty"] = "mean"  # the only other use of the figures
+        adopted["empty"] = "mean"  # without `standardize`, a scaling is stored only for `empty: mean`
     return source.model_copy(update={"features": file.model_copy(update=adopted)})
 
 

@@ -11,7 +11,7 @@ MAX_DEPTH = 16
 
 
 class Unquoted(str):
-    """A value written without quotes. Only such a one can be null, or a position rather than a name."""
+    """A value written without quotes. Only these can mean null, or a column's position and not its name."""
 
 
 def parse_yaml(text: str | bytes, where: str) -> Any:

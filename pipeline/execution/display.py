@@ -14,6 +14,7 @@ from rich.text import Text
 from hopstream.storage.runtime import Advance, show_bytes
 
 LOG_LINE_SECONDS = 30
+RATE_PREFIXES = ((1e9, "G "), (1e6, "M "), (1e3, "k "))
 # No markup: file names and class names are the user's text.
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -50,9 +51,7 @@ def _pace(task: Task) -> str:
     if not task.completed or not elapsed:
         return ""
     rate, left = task.completed / elapsed, max(0, (task.total or 0) - task.completed)
-    scale, prefix = next(
-        (pair for pair in ((1e9, "G "), (1e6, "M "), (1e3, "k ")) if rate >= pair[0]), (1, "")
-    )
+    scale, prefix = next((pair for pair in RATE_PREFIXES if rate >= pair[0]), (1, ""))
     return f"{rate / scale:.3g} {prefix}{task.fields['unit']}/s, {show_seconds(left / rate)} left"
 
 
@@ -63,27 +62,21 @@ class PaceColumn(ProgressColumn):
 
 @contextmanager
 def progress_bar(title: str, total: int, unit: str) -> Iterator[Advance]:
-    """A bar on a terminal; in a log file, a line now and then."""
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        PaceColumn(),
-    )
-    bar = Progress(
-        *columns, console=messages, transient=True, refresh_per_second=4, disable=not messages.is_terminal
-    )
+    """A bar on a terminal; in a log file, a line every LOG_LINE_SECONDS."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), PaceColumn()
+    is_log = not messages.is_terminal
+    bar = Progress(*columns, console=messages, transient=True, refresh_per_second=4, disable=is_log)
     identifier = bar.add_task(title, total=total, unit=unit)
     task, next_line = bar.tasks[0], time.monotonic() + LOG_LINE_SECONDS
 
     def advance(done: int = 0, *, skipped: int = 0) -> None:
         nonlocal next_line
         bar.update(identifier, advance=done, total=(task.total or 0) - skipped)
-        if bar.disable and time.monotonic() > next_line:
+        if is_log and time.monotonic() > next_line:
             messages.print(f"{title}: {task.percentage:.0f}%, {_pace(task)}")
             next_line = time.monotonic() + LOG_LINE_SECONDS
 
-    with nullcontext() if bar.disable else bar:
+    with nullcontext() if is_log else bar:
         yield advance
     if total:
         messages.print(f"{title}: {int(task.completed):,} {unit} in {show_seconds(task.elapsed or 0)}")
@@ -101,26 +94,18 @@ def _gigabytes(count: int) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
 
 
+def _plan_row(stage: dict[str, Any]) -> list[str]:
+    memory = map(show_bytes, (stage["least_memory"], stage["memory"]))
+    disk = map(_gigabytes, (stage["disk"], stage["reads"]))
+    duration = "" if stage["seconds"] is None else show_seconds(stage["seconds"])
+    return [stage["name"], *memory, *disk, "finished" if stage["finished"] else duration, stage["detail"]]
+
+
 def print_plan(plan: dict[str, Any]) -> None:
     sizes = f"{plan['nodes']:,} nodes, {plan['edges']:,} edges, {plan['width']:,} features"
     print(f"{sizes}{'' if plan['exact'] else ' (not yet read from the data)'}")
     print(f"Budget {show_bytes(plan['budget'])}, {plan['threads']} threads, workdir {plan['workdir']}\n")
-    rows = [
-        [
-            stage["name"],
-            show_bytes(stage["least_memory"]),
-            show_bytes(stage["memory"]),
-            _gigabytes(stage["disk"]),
-            _gigabytes(stage["reads"]),
-            "finished"
-            if stage["finished"]
-            else ""
-            if stage["seconds"] is None
-            else show_seconds(stage["seconds"]),
-            stage["detail"],
-        ]
-        for stage in plan["stages"]
-    ]
+    rows = [_plan_row(stage) for stage in plan["stages"]]
     _print_table(["Stage", "Least memory", "Most memory", "Peak disk", "Reads", "Rough time", ""], rows)
     print(
         f"\nPeak disk {_gigabytes(plan['peak_disk'])}, of which {_gigabytes(plan['disk_needed'])} are "
@@ -132,10 +117,8 @@ def print_plan(plan: dict[str, Any]) -> None:
 
 def print_status(status: dict[str, Any]) -> None:
     print(f"{status['workdir']}{': a command is running' if status['running'] else ''}")
-    _print_table(
-        ["Stage", "State", ""],
-        [[stage["name"], stage["state"], stage["detail"]] for stage in status["stages"]],
-    )
+    rows = [[stage["name"], stage["state"], stage["detail"]] for stage in status["stages"]]
+    _print_table(["Stage", "State", ""], rows)
     print(f"Store: {status['store'] or 'none yet'}\nModels: {', '.join(status['models']) or 'none yet'}")
     for path in status["damaged"]:
         print(f"Damaged, to be redone by the next run: {path}")

@@ -23,7 +23,7 @@ def _physical_reads() -> int:
 
 
 class Meter:
-    """Keeps the figures under `measured` in the workdir's state. A stage entered again adds to its own."""
+    """Saves seconds and bytes under `measured` in the workdir's state. A stage entered twice accumulates."""
 
     def __init__(self, workdir: Workdir) -> None:
         self.workdir = workdir
@@ -47,9 +47,8 @@ class Meter:
         figures["disk"] = max(figures["disk"], folder_bytes(self.workdir.path))
         if (peak := peak_resident_bytes()) != high_water:
             figures["memory"] = max(figures["memory"], peak or 0)
-        self.workdir.update_state(
-            running=None, measured=self.workdir.state().get("measured", {}) | {name: figures}
-        )
+        measured = self.workdir.state().get("measured", {}) | {name: figures}
+        self.workdir.update_state(running=None, measured=measured)
 
     def _watch(self, figures: dict[str, float], ended: threading.Event) -> None:
         next_walk = 0.0

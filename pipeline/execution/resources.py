@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from hopstream.config.settings import ResourceSettings
-from hopstream.failures import address_space_limit
+from hopstream.execution.failures import address_space_limit
 from hopstream.storage.runtime import MIB, Progress, Runtime, no_progress, resident_bytes
 
 # The rest is left to the page cache, which reading ahead and writing need, and to other programs.
@@ -69,7 +69,7 @@ def _slurm_cores() -> int:
 
 
 def _control_groups() -> Iterator[Path]:
-    """Where this process's groups, of version 1 or 2, and those above them may be."""
+    """The possible folders of this process's cgroups, of version 1 or 2, and of their ancestors."""
     for line in _text(MEMBERSHIP).splitlines():
         _, controllers, group = line.split(":", 2)
         for mount in {controllers, *controllers.split(",")}:

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 
 def open_hop(path: str | os.PathLike[str], hop: int) -> "dask.array.Array":
-    """One hop of a store or workdir, lazily."""
+    """One hop of a store or workdir, as a lazy array of shape (kept nodes, features)."""
     import dask.array
 
-    store = _whole_store(Path(path))
+    store = _checked_store(Path(path))
     if FEATURE_HOPS.member(hop) not in store.members:
         raise InputError(f"{store.path} has hops 0 to {store.schema.hops}, not {hop}.")
     return dask.array.from_zarr(store.path, component=FEATURE_HOPS.member(hop))
@@ -28,11 +28,11 @@ def open_xarray(path: str | os.PathLike[str]) -> "xarray.Dataset":
     """A store or workdir, lazily, with `node_id` as a coordinate."""
     import xarray
 
-    return xarray.open_zarr(_whole_store(Path(path)).path, consolidated=False).set_coords(NODE_IDS)
+    return xarray.open_zarr(_checked_store(Path(path)).path, consolidated=False).set_coords(NODE_IDS)
 
 
-def _whole_store(path: Path) -> HopStore:
-    """Zarr would read a missing chunk as NaN without a word, so that is looked for first."""
+def _checked_store(path: Path) -> HopStore:
+    """Checks for missing chunks first, because Zarr would silently read them as NaN."""
     path = path if HopStore.is_ours(path) else WorkdirView(path).store_path
     if not HopStore.is_ours(path):
         raise InputError(

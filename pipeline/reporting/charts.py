@@ -35,7 +35,7 @@ MOST_MARKERS = 30
 MOST_TICKS = 12
 MOST_CURVE_POINTS = 400
 MOST_CURVES = 10
-# So that a margin of next to nothing does not fill its chart.
+# The margin's axis spans at least this, so that a negligible margin does not look large.
 LEAST_MARGIN_SPAN = 0.05
 Arguments = ParamSpec("Arguments")
 
@@ -52,7 +52,7 @@ def chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Argume
                 figure.legend(loc="outside upper right", ncols=4, columnspacing=1, handlelength=1.4)
             figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
         svg = text.getvalue()
-        # Groups are numbered alike in every chart, and a page may use an id only once.
+        # Every chart gives its groups the same ids, and ids must be unique in a page.
         return Markup(re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :]))
 
     return as_svg
@@ -86,10 +86,8 @@ def _shade(axes: Axes, pruned: Sequence[int]) -> None:
 @chart
 def degrees(axes: Axes, names: list[str], counts: list[int]) -> None:
     axes.bar(range(len(counts)), counts, color=BLUE)
-    step = -(-len(names) // MOST_TICKS)
-    axes.set_xticks(
-        range(0, len(names), step), names[::step], rotation=40, ha="right", rotation_mode="anchor"
-    )
+    ticks = range(0, len(names), -(-len(names) // MOST_TICKS))
+    axes.set_xticks(ticks, [names[tick] for tick in ticks], rotation=40, ha="right", rotation_mode="anchor")
     axes.set(xlabel="Neighbours", ylabel="Nodes")
     if max(counts) > 100 * min(filter(None, counts)):
         _log_axis(axes)
@@ -109,6 +107,7 @@ def spread(
     limits: tuple[float, float] | None = None,
     percent: bool = False,
 ) -> None:
+    """A median with bands around it. `percentiles` is (hops, 5): the 5th, 25th, 50th, 75th and 95th."""
     # A single hop would give bands without width.
     at = hops if len(hops) > 1 else [hops[0] - 0.1, hops[0] + 0.1]
     bands = np.broadcast_to(percentiles, (len(at), 5)).T
@@ -137,7 +136,7 @@ def shares(axes: Axes, hops: list[int], values: np.ndarray, pruned: Sequence[int
 
 @chart
 def first_hops(axes: Axes, counts: np.ndarray) -> None:
-    """The last count is of the nodes that never got there."""
+    """Nodes by the hop at which they first became over-smoothed. The last count is of those that did not."""
     last, values = len(counts) - 1, counts / counts.sum()
     axes.bar(range(1, last + 1), values[:-1], color=BLUE)
     beyond, width = last + max(1, last / 7), max(0.8, last / 25)

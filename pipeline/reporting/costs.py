@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from hopstream.execution.display import show_seconds
 from hopstream.storage.runtime import show_bytes
 
-# Measured and planned names of each figure.
-FIGURES = (("seconds", "seconds"), ("memory", "memory"), ("disk", "disk"), ("read", "reads"))
+# Each figure's name among the measurements, and in the plan.
+FIGURES = {"seconds": "seconds", "memory": "memory", "disk": "disk", "read": "reads"}
 
 
 class StageCost(NamedTuple):
@@ -24,9 +24,7 @@ def stage_costs(state: dict[str, Any]) -> list[StageCost]:
     costs = []
     for stage in plan["stages"]:
         measured = records.get(stage["name"], {})
-        cells = [
-            (_shown(name, measured.get(name)), _shown(name, stage[planned])) for name, planned in FIGURES
-        ]
+        cells = [(_shown(name, measured.get(name)), _shown(name, stage[FIGURES[name]])) for name in FIGURES]
         note = "earlier run" if stage["finished"] and measured else ""
         if stage["name"] == state.get("running"):
             note = "interrupted"

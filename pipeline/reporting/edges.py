@@ -21,9 +21,9 @@ PERCENTILES = (5, 25, 50, 75, 95)
 
 
 @dataclass(frozen=True)
-class Sample:
+class EdgeSample:
     edges: Window
-    rows: np.ndarray  # of the hops, ascending: every end, once
+    rows: np.ndarray  # the distinct rows of the hops that the edges touch, ascending
     left: np.ndarray  # each edge's ends, as positions in `rows`
     right: np.ndarray
     complete: bool  # whether it holds every edge that it could have drawn
@@ -37,7 +37,7 @@ class Attention:
     hops: list[int]
     factors: np.ndarray  # (hop, PERCENTILES)
     median_distance: float  # between the input features of neighbours that differ; 0 if none do
-    sample: Sample
+    sample: EdgeSample
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Agreement:
     chance: float
     kind: LabelKind
     plain_margin: float | None
-    margins: dict[int, float | None]  # by the hop that the step makes
-    sample: Sample
+    margins: dict[int, float | None]  # by hop
+    sample: EdgeSample
 
 
 def study_edges(data: ReportData) -> tuple[Attention | None, Agreement | None]:
-    """Each is None if no edge qualifies; the first also if no step has local attention."""
+    """Each is None if there is no edge to sample; the first also if the rule has no local attention."""
     graph, kept, labels = data.graph(), data.kept(), data.labels()
     width = max(data.hops[0].shape[1], labels.shape[1] if labels and labels.shape[1:] else 1)
     count = max(16, min(MOST_EDGES, SAMPLE_VALUES // width))
@@ -83,7 +83,7 @@ def study_edges(data: ReportData) -> tuple[Attention | None, Agreement | None]:
 
 
 def measured_hops(last: int) -> list[int]:
-    """Every hop, or the first ones and ever fewer after them."""
+    """Every hop, or if there are too many, the first ones and then geometrically spaced ones."""
     if last <= MOST_MEASURED_HOPS:
         return list(range(1, last + 1))
     half = MOST_MEASURED_HOPS // 2
@@ -102,16 +102,16 @@ def _labelled_nodes(labels: RowArray, kept: KeptRows) -> np.ndarray | None:
     return among
 
 
-def _sample(graph: Graph, kept: KeptRows, among: np.ndarray | None, count: int) -> Sample:
+def _sample(graph: Graph, kept: KeptRows, among: np.ndarray | None, count: int) -> EdgeSample:
     edges = sample_edges(graph.csr, count, among)
     nodes, ends = np.unique(np.concatenate([edges.rows, edges.columns]), return_inverse=True)
     complete = len(edges.rows) == graph.csr.entries or (among is not None and len(edges.rows) < count)
     left, right = np.split(ends, 2)
-    return Sample(edges, kept.rows_of(nodes), left, right, complete)
+    return EdgeSample(edges, kept.rows_of(nodes), left, right, complete)
 
 
-def _compare(hop: RowArray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """Reads only the sampled rows. Checksums would take the whole hop, so the check is the quick one."""
+def _compare(hop: RowArray, sample: EdgeSample) -> tuple[np.ndarray, np.ndarray]:
+    """Each edge's distance and cosine. Reads only the sampled rows, so it skips the full checksums."""
     if damage := hop.damage():
         raise damage[0]
     values = np.empty((len(sample.rows), hop.shape[1]), hop.dtype)
@@ -125,7 +125,7 @@ def _compare(hop: RowArray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _agreement(
-    labels: RowArray, sample: Sample, weights: np.ndarray, factors: dict[int, np.ndarray]
+    labels: RowArray, sample: EdgeSample, weights: np.ndarray, factors: dict[int, np.ndarray]
 ) -> Agreement:
     values = labels.take(sample.rows)
     left, right = values[sample.left], values[sample.right]

@@ -7,10 +7,10 @@ import numpy as np
 
 from hopstream.reporting.edges import Agreement, Attention
 from hopstream.reporting.hops import HopStatistics
-from hopstream.stages.propagation.sigma import TRUSTING_SHARPNESS, WARY_BELOW_HOMOPHILY
+from hopstream.stages.propagation.sigma import HIGH_HOMOPHILY_SHARPNESS, LOW_HOMOPHILY_LIMIT
 from hopstream.storage.schema import StoreSchema
 
-# Each is a share of an edge's weight, held by 95% of the edges.
+# Limits on the share of its weight that an edge keeps. One applies if 95% of the edges are beyond it.
 ALIKE_ABOVE = 0.95
 IGNORED_BELOW = 0.01
 NARROW_SPREAD = 0.9
@@ -37,10 +37,10 @@ def judge_sigma(schema: StoreSchema, attention: Attention) -> Finding | None:
             True,
         )
     low, middle, high = attention.factors[:, ::2].T
-    sharp, mild = (math.sqrt(attention.median_distance / 2 / rate) for rate in (1, TRUSTING_SHARPNESS))
+    sharp, mild = (math.sqrt(attention.median_distance / 2 / rate) for rate in (1, HIGH_HOMOPHILY_SHARPNESS))
     remedy = (
         f"Try `propagate.sigma` from {sharp:.2g} to {mild:.2g}, where a typical neighbour keeps "
-        f"{math.exp(-1):.0%} to {math.exp(-TRUSTING_SHARPNESS):.0%} of its weight, or `hopstream tune`."
+        f"{math.exp(-1):.0%} to {math.exp(-HIGH_HOMOPHILY_SHARPNESS):.0%} of its weight, or `hopstream tune`."
     )
     if low[0] >= ALIKE_ABOVE:
         return Finding(
@@ -53,7 +53,7 @@ def judge_sigma(schema: StoreSchema, attention: Attention) -> Finding | None:
     neighbours = schema.graph["entries"] / schema.graph["nodes"]
     faint = high < IGNORED_BELOW / (max(1, neighbours) if settings["renormalize"] else 1)
     if faint[0]:
-        return _too_small(name, schema, attention, faint, remedy)
+        return _too_small(name, schema, attention.hops, faint, remedy)
     text = (
         f"In hop 1 the median edge keeps {middle[0]:.1%} of its weight, and nine in ten keep "
         f"{low[0]:.1%} to {high[0]:.1%}."
@@ -61,20 +61,14 @@ def judge_sigma(schema: StoreSchema, attention: Attention) -> Finding | None:
     if middle[0] < IGNORED_BELOW and not settings["renormalize"]:
         return Finding(f"{name} is small: at first, most edges are ignored", f"{text} {remedy}")
     if low[0] >= NARROW_SPREAD * high[0]:
-        return Finding(
-            f"{name} damps all neighbours about equally", f"{text} A smaller σ would set them further apart."
-        )
+        text += " A smaller σ would set them further apart."
+        return Finding(f"{name} damps all neighbours about equally", text)
     return Finding(f"{name} tells near neighbours from far ones", text)
 
 
-def _too_small(
-    name: str, schema: StoreSchema, attention: Attention, faint: np.ndarray, remedy: str
-) -> Finding:
+def _too_small(name: str, schema: StoreSchema, hops: list[int], faint: np.ndarray, remedy: str) -> Finding:
     settings = schema.propagation
-    text = (
-        f"In {_span(attention.hops, faint)}, 95% of the edges keep less than {IGNORED_BELOW:.0%} "
-        "of their weight"
-    )
+    text = f"In {_span(hops, faint)}, 95% of the edges keep less than {IGNORED_BELOW:.0%} of their weight"
     if settings["renormalize"] and settings["self_loops"] == "none":
         return Finding(
             f"{name} is so small that only the nearest neighbours count",
@@ -86,17 +80,17 @@ def _too_small(
     if not faint.all():
         text += " Later the rows draw closer together, and some edges begin to count."
     homophily = (schema.derived_sigma or {}).get("training_homophily")
-    if meant := homophily is not None and homophily < WARY_BELOW_HOMOPHILY:
+    if intended := homophily is not None and homophily < LOW_HOMOPHILY_LIMIT:
         text += (
             " `propagate.sigma=auto` chose this on purpose: among training nodes, neighbours share a class "
             "little or no more often than chance. To see whether the edges help, compare on validation data."
         )
     scope = "" if faint.all() else " at first"
-    return Finding(f"{name} is so small that the graph is ignored{scope}", f"{text} {remedy}", not meant)
+    return Finding(f"{name} is so small that the graph is ignored{scope}", f"{text} {remedy}", not intended)
 
 
 def _span(hops: list[int], holds: np.ndarray) -> str:
-    """The hops from the first on for which something holds."""
+    """In words, the leading `hops` for which `holds` is true."""
     if holds.all() and len(hops) > 1:
         return "every hop"
     last = hops[int(np.cumprod(holds).sum()) - 1]
@@ -128,15 +122,15 @@ def _against(margin: float) -> str:
     return f"{abs(margin):.1%} {'more' if margin > 0 else 'less'} than"
 
 
-def _hears_only_itself(attention: Attention | None) -> bool:
-    """Such a node points the same way as before, which says nothing about T or depth."""
+def _ignores_neighbours(attention: Attention | None) -> bool:
+    """If so, rows keep their direction from hop to hop, and their cosines say nothing about T or depth."""
     return attention is not None and attention.factors[0, 2] < IGNORED_BELOW
 
 
 def judge_gate(
     temperature: float | None, statistics: HopStatistics, attention: Attention | None
 ) -> Finding | None:
-    if statistics.gates is None or _hears_only_itself(attention):
+    if statistics.gates is None or _ignores_neighbours(attention):
         return None
     low, high = statistics.gates[:, 0].min(), statistics.gates[:, -1].max()
     text = (
@@ -144,15 +138,13 @@ def judge_gate(
         "sum that they gather, and the rest from their old row."
     )
     if high - low < NARROW_GATES:
-        return Finding(
-            f"T = {temperature:g} gates all nodes about equally",
-            f"{text} A smaller T would hold back the nodes that are already smooth.",
-        )
+        text += " A smaller T would hold back the nodes that are already smooth."
+        return Finding(f"T = {temperature:g} gates all nodes about equally", text)
     return Finding(f"T = {temperature:g} holds back the nodes that are already smooth", text)
 
 
 def judge_depth(statistics: HopStatistics, attention: Attention | None) -> Finding | None:
-    if _hears_only_itself(attention):
+    if _ignores_neighbours(attention):
         return None
     counts = statistics.first_over_smoothed
     shares = np.cumsum(counts[:-1]) / counts.sum()

@@ -8,6 +8,7 @@ import numpy as np
 
 from hopstream.reporting.edges import PERCENTILES
 from hopstream.reporting.report_data import ReportData
+from hopstream.stages.propagation.engine.statistics import unpack_bits
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class HopStatistics:
     gates: np.ndarray | None
     norms: np.ndarray
     over_smoothed: np.ndarray  # shares
-    first_over_smoothed: np.ndarray  # tracked nodes for each hop that follows them, then those left
+    first_over_smoothed: np.ndarray  # tracked nodes first over-smoothed at each hop, then the rest
 
     @property
     def hops(self) -> list[int]:
@@ -57,11 +58,11 @@ def _percentiles(values: list[float], counts: list[int]) -> np.ndarray:
 
 
 def _first_over_smoothed(recorded: list[dict[str, Any]]) -> np.ndarray:
-    # Each pruned hop tracks other nodes, so none can be set beside another hop.
+    # Each pruned hop tracks other nodes, so it cannot be compared with another hop.
     comparable = list(takewhile(lambda hop: hop["whole"], recorded)) or recorded[:1]
     left, counts = np.ones(comparable[0]["tracked_nodes"], np.bool_), []
     for hop in comparable:
-        smooth = np.unpackbits(np.frombuffer(bytes.fromhex(hop["tracked"]), np.uint8), count=len(left)) > 0
+        smooth = unpack_bits(len(left), hop["tracked"])
         counts.append(np.count_nonzero(left & smooth))
         left &= ~smooth
     return np.array([*counts, np.count_nonzero(left)])

@@ -41,7 +41,7 @@ class Model:
         return TrainSettings(**self.description["settings"])
 
 
-class Group(NamedTuple):
+class GroupScore(NamedTuple):
     name: str
     nodes: int
     score: float
@@ -104,10 +104,8 @@ def _doubt(store: str, description: dict[str, Any]) -> str | None:
 
 def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
     """Runs the latest model on the test split, or on validation if training scored no test."""
-    store, split = (
-        ModelSources(model.store, model.settings).store,
-        "test" if model.metrics["test"] else "valid",
-    )
+    store = ModelSources(model.store, model.settings).store
+    split = "test" if model.metrics["test"] else "valid"
     labels = Labels(store)
     rows = read_splits(store, None, labels)[split]
     total, task = len(rows), Shape(**model.description["shape"]).task
@@ -119,35 +117,31 @@ def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
     graph = graph_for(model.settings, model.store, workdir, runtime)
     predicted = predicted_classes(workdir, rows, runtime, graph=graph)
     if (theirs := model.description["class_names"]) and not labels.multilabel:  # perhaps in another order
-        ours = {
-            name: index for index, name in enumerate(labels.class_names or map(str, range(labels.classes)))
-        }
+        names = labels.class_names or map(str, range(labels.classes))
+        ours = {name: index for index, name in enumerate(names)}
         predicted = np.array([ours.get(name, -1) for name in theirs])[predicted]
     return Scored(split, total, total > most, rows, values, predicted, labels.class_names, task)
 
 
-def by_class(scored: Scored) -> list[Group]:
+def by_class(scored: Scored) -> list[GroupScore]:
     """Accuracy on each class's nodes, or each task's F1 with its count of positive nodes. Largest first."""
     sizes, hits, chances = scored.task.by_class(scored.labels, scored.predicted)
     names = scored.class_names or range(len(sizes))
     order = [index for index in np.argsort(-sizes, kind="stable").tolist() if chances[index]]
-    return [Group(str(names[i]), int(sizes[i]), float(hits[i] / chances[i])) for i in order]
+    return [GroupScore(str(names[i]), int(sizes[i]), float(hits[i] / chances[i])) for i in order]
 
 
-def by_degree(scored: Scored, model: Model, data: ReportData) -> list[Group]:
+def by_degree(scored: Scored, model: Model, data: ReportData) -> list[GroupScore]:
     """Accuracy, or micro F1, for each power of two of neighbours."""
     if data.store is None or str(data.store.path) != model.store:
         raise UnavailableError("The model was trained on a store whose edges are not at hand.")
     nodes = data.kept().nodes_of(scored.rows)
     starts, stops = np.split(data.graph().csr.offsets.take(np.concatenate([nodes, nodes + 1])), 2)
     bins = np.frexp(stops - starts)[1]
-    sizes, hits, chances = (
-        np.bincount(bins, part) for part in scored.task.by_row(scored.labels, scored.predicted)
-    )
-    return [
-        Group(degree_range(i), int(sizes[i]), float(hits[i] / chances[i]))
-        for i in np.flatnonzero(chances).tolist()
-    ]
+    by_row = scored.task.by_row(scored.labels, scored.predicted)
+    sizes, hits, chances = (np.bincount(bins, part) for part in by_row)
+    used = np.flatnonzero(chances).tolist()
+    return [GroupScore(degree_range(i), int(sizes[i]), float(hits[i] / chances[i])) for i in used]
 
 
 def degree_range(power: int) -> str:

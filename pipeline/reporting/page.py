@@ -38,14 +38,14 @@ def write_report(view: WorkdirView) -> Path:
     """Write `report.html`. Refuses a busy workdir, whose hops could be replaced while they are read."""
     stages = [] if view.busy() else workdir_status(view)["stages"]
     with Workdir.locked(view.path) as workdir:
-        page = _environment().get_template("page.html").render(Contents(workdir, stages).gather())
+        page = _environment().get_template("page.html").render(PageVariables(workdir, stages).gather())
         path = workdir.path / "report.html"
         with durable.replacing(path) as file:
             file.write(page.encode(errors="replace"))
     return path
 
 
-class Contents:
+class PageVariables:
     """The template's variables. A part that cannot be made leaves its reason in `missing`."""
 
     def __init__(self, workdir: Workdir, stages: list[dict[str, str]]) -> None:
@@ -122,11 +122,13 @@ class Contents:
         return found
 
     def _settings(self) -> dict[str, list[tuple[str, str]]]:
-        """Those that were given and those left at their defaults, and what the latest model made of them."""
+        """The settings given, those left at their defaults, and those that the latest model used."""
         listed: dict[str, dict[str, str]] = {}
         if given := self.state.get("settings"):
             listed["given"] = dict(_flattened(given))
-            if "source.dataset" not in listed["given"]:  # filled in for every run, but used by no other
+            if (
+                "source.dataset" not in listed["given"]
+            ):  # `source.root` is always set, but only data sets use it
                 listed["given"].pop("source.root", None)
             with self._part("settings"):
                 every = dict(_flattened(load_settings(overrides=[given]).model_dump(mode="json")))
@@ -149,7 +151,7 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _without_secrets(text: Any) -> str:
-    """Reports get passed around, so a URL loses its password and its query."""
+    """Remove the password and the query from each URL, because reports get shared."""
     return URL.sub(r"\g<scheme>\g<place>", str(text))
 
 

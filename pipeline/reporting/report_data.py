@@ -80,7 +80,7 @@ class ReportData:
             return KeptRows(None)
         if self.home and (selection := Selection.find(recipe, self.home)):
             return KeptRows(selection.mask())
-        # `clean` removes the selection, but ids that are plain node numbers say the same.
+        # `clean` removes the selection, but if the ids are node numbers, they list the kept nodes.
         if self.store and self.store.members[NODE_IDS] == fingerprint({NODE_IDS: nodes, "rows": recipe}):
             mask = np.zeros(nodes, np.bool_)
             for numbers in self.store.array(NODE_IDS).batches():
@@ -116,9 +116,8 @@ def _unfinished(workdir: WorkdirView, recipes: dict[str, Any]) -> ReportData:
     # A recipe is recorded when its stage begins, so hop 1's may date from other inputs.
     if first != first | features | graph.recipe or "hop" not in first:
         return ReportData(schema, home=workdir)
-    settings = {
-        key.partition(".")[2]: first[key] for key in first if key.startswith(("propagate.", "graph."))
-    }
+    keys = (key for key in first if key.startswith(("propagate.", "graph.")))
+    settings = {key.partition(".")[2]: first[key] for key in keys}
     wanted = (first | {"hop": hop} if hop else features for hop in count())
     finished = takewhile(lambda recipe: workdir.has("hop", recipe), wanted)
     hops = [RowArray(workdir.locate("hop", recipe)) for recipe in finished]

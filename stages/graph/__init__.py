@@ -1,1 +1,1 @@
-"""The CSR build: an external sort of the edges whose cuts never depend on the budget."""
+"""The CSR build: an external sort of the edges whose runs and parts never depend on the budget."""

@@ -22,10 +22,11 @@ from hopstream.storage.workdir_view import WorkdirView
 class Graph:
     recipe: dict[str, Any]
     csr: Csr
-    degrees: RowArray  # (node, 2) float32: the weight off the diagonal, and that of the listed self loop
+    degrees: RowArray  # (nodes, 2) float32: each row's weight off the diagonal, and its self loop's
 
     @property
     def summary(self) -> dict[str, Any]:
+        """Counts of nodes, edges, entries and degrees, as JSON."""
         return self.degrees.info
 
 
@@ -46,6 +47,7 @@ def graph_pieces(recipe: dict[str, Any]) -> list[dict[str, Any]]:
 def build_graph(
     edges: Edges, nodes: int, settings: GraphSettings, workdir: Workdir, runtime: Runtime
 ) -> Graph:
+    """The graph's CSR and degrees, computing only what `workdir` lacks."""
     recipe = graph_recipe(edges, nodes, settings)
     parts, offsets, degrees = (workdir.artefact("graph", piece) for piece in graph_pieces(recipe))
     if not parts.finished:
@@ -68,10 +70,11 @@ def _sort_edges(
     edges: Edges, nodes: int, settings: GraphSettings, parts: Artefact, workdir: Workdir, runtime: Runtime
 ) -> None:
     layout = SortLayout.of(edges.count, edges.weighted, settings)
-    room = runtime.working_memory("building the graph", layout.shared_memory + layout.thread_memory, SORTING)
-    from hopstream.stages.graph.sort import ExternalSort  # only now, so that its kernels were counted
+    least = layout.shared_memory + layout.thread_memory
+    memory = runtime.working_memory("building the graph", least, SORTING)
+    from hopstream.stages.graph.sort import ExternalSort  # after the budget check: it loads Numba
 
-    threads = min(runtime.threads, (room - layout.shared_memory) // max(1, layout.thread_memory))
+    threads = min(runtime.threads, (memory - layout.shared_memory) // max(1, layout.thread_memory))
     spill = workdir.artefact("spill", graph_recipe(edges, nodes, settings))
     ExternalSort(layout, settings, spill, max(1, threads), runtime).run(edges, nodes, parts)
 

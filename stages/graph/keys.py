@@ -12,6 +12,7 @@ SHIFT = np.uint64(32)
 
 
 def check_edges(batch: EdgeBatch, first: int, nodes: int, name: str) -> None:
+    """Refuse unknown nodes and bad weights. `first` is the number of the batch's first edge in the file."""
     for ends in (batch.sources, batch.targets):
         if ends.dtype.kind not in "iu":
             raise InputError(f"{name} holds {ends.dtype} values. Save the edges as integer node ids.")
@@ -91,7 +92,7 @@ def _merge_repeats(keys: np.ndarray, weights: np.ndarray, add: bool) -> int:
     return count
 
 
-# What one part of the CSR knows of a row: its entries off the diagonal, their weight, and its self loop.
+# A row's totals within one part of the CSR: its entries off the diagonal, their weight, and its self loop.
 ROW_SUMMARY = np.dtype([("row", "u4"), ("count", "u4"), ("weight", "f4"), ("loop", "f4")])
 
 

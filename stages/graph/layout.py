@@ -1,4 +1,4 @@
-"""How the CSR build cuts its work, and what that costs. A function of the graph's size alone."""
+"""The sizes of the sort's runs and pages, and their cost in bytes. They depend on the graph's size alone."""
 
 import math
 from dataclasses import dataclass
@@ -28,23 +28,20 @@ class SortLayout:
             run_keys *= 2
         run_edges = run_keys // keys_per_edge
         weighted = has_weights or settings.repeats == "sum"
-        return cls(
-            keys, run_keys, run_edges, -(-edges // run_edges), max(1, run_keys // PAGES_PER_RUN), weighted
-        )
+        runs = -(-edges // run_edges)
+        return cls(keys, run_keys, run_edges, runs, max(1, run_keys // PAGES_PER_RUN), weighted)
 
     @property
     def thread_memory(self) -> int:
-        """To sort a run (the listed edges, narrowed ids, keys) or merge a part (keys, columns, summaries)."""
+        """Bytes to sort a run (edges, 32-bit ids, keys) or to merge a part (keys, columns, summaries)."""
         keys = min(self.keys, self.run_keys + 2 * self.runs * self.page_keys)
         return keys * (52 if self.weighted else 34)
 
     @property
     def shared_memory(self) -> int:
-        """The batch being read, twice over for the reader's conversions, and the runs' indexes."""
-        return (
-            2 * min(self.keys, self.run_edges) * (24 if self.weighted else 16)
-            + self.keys // self.page_keys * 40
-        )
+        """Bytes of the batch being read, doubled for the reader's conversions, and of the runs' indexes."""
+        batch_bytes = min(self.keys, self.run_edges) * (24 if self.weighted else 16)
+        return 2 * batch_bytes + self.keys // self.page_keys * 40
 
     @property
     def spill_bytes(self) -> int:

@@ -18,7 +18,7 @@ def sort_keys(keys: np.ndarray, weights: np.ndarray | None) -> None:
 
 @compiled
 def _sort(keys: np.ndarray, weights: np.ndarray, spare_keys: np.ndarray, spare_weights: np.ndarray) -> None:
-    # The zeros between a key's row and its column would make digits that tell nothing apart.
+    # Shift out the column's unused high bits: they are 0 in every key, so sorting by them is wasted work.
     used = U64(0)
     for index in range(len(keys)):
         used |= keys[index] & U64(0xFFFFFFFF)
@@ -58,7 +58,7 @@ def _move_rows(keys: np.ndarray, source: np.uint64, target: np.uint64) -> None:
 def _distribute(
     keys: np.ndarray, weights: np.ndarray, spare_keys: np.ndarray, spare_weights: np.ndarray, ends: np.ndarray
 ) -> int:
-    """Order by the top digit of the keys' range. Returns how many buckets, ending at `ends`, need more."""
+    """Bucket by the top digit of the keys' range, filling `ends`. Returns the buckets left to sort."""
     low, high = ~U64(0), U64(0)
     for index in range(len(keys)):
         low, high = min(low, keys[index]), max(high, keys[index])

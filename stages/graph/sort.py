@@ -19,7 +19,7 @@ from hopstream.storage.runtime import Runtime
 
 log = logging.getLogger("hopstream")
 
-# Each drop waits for the disk, so they are few.
+# Truncate the spill files rarely: each time waits for all pending commits.
 SPILL_DROPS = 12
 FEWEST_PARTS_PER_DROP = 8
 
@@ -36,7 +36,7 @@ class ExternalSort:
             self._write_runs(edges, nodes)
             self._merge_runs(edges, parts)
         except DamageError as error:
-            # Also the way back when a finished part is lost after its share of the runs was dropped.
+            # This also happens when a finished part is lost after its keys were truncated from the runs.
             log.warning("%s %s; sorting the edges again.", error.path, error.problem)
             durable.remove_folder(self.spill.artefact.path)
             self.spill.artefact.reload()
@@ -47,7 +47,7 @@ class ExternalSort:
         if self.spill.artefact.finished:
             return
         size = self.layout.run_edges
-        # The last run is always read again: only the end of a stream shows that all of it was sound.
+        # The last run is always read again: an archive's CRC is checked only at the stream's end.
         first = len(list(takewhile(self.spill.has_run, range(self.layout.runs - 1))))
 
         def sort_run(numbered: tuple[int, EdgeBatch]) -> tuple[Commit, int]:
@@ -56,13 +56,11 @@ class ExternalSort:
                 return lambda: None, len(batch.sources)
             edge_keys.check_edges(batch, run * size, nodes, edges.name)
             keys, weights, loops = edge_keys.keys_of(batch, self.settings)
-            return self.spill.stage_run(run, *self._merged(keys, weights), loops), len(batch.sources)
+            return self.spill.begin_write_run(run, *self._merged(keys, weights), loops), len(batch.sources)
 
         batches = enumerate(edges.batches(first * size, size), first)
-        with (
-            self.runtime.progress("graph: sort", edges.count - first * size, "edges") as advance,
-            Committer() as committer,
-        ):
+        progress = self.runtime.progress("graph: sort", edges.count - first * size, "edges")
+        with progress as advance, Committer() as committer:
             for commit, count in in_order(sort_run, batches, self.threads):
                 committer.add(commit)
                 advance(count)
@@ -76,13 +74,13 @@ class ExternalSort:
         kinds = ("columns", "weights", "rows") if self.layout.weighted else ("columns", "rows")
         numbers = range(len(cuts) - 1)
         missing = [[kind for kind in kinds if f"{kind}/{part}" not in parts.blocks] for part in numbers]
-        # From the top down, because a file can be shortened at its end only.
+        # Largest keys first, because a file can be shortened at its end only.
         todo = [part for part in numbers[::-1] if missing[part]]
 
         def merge_part(part: int) -> list[Commit]:
             keys, weights = self._merged(*self.spill.read_range(cuts[part], cuts[part + 1]))
             pieces = dict(zip(("columns", "weights", "rows"), edge_keys.unpack(keys, weights), strict=True))
-            return [parts.stage(f"{kind}/{part}", pieces[kind]) for kind in missing[part]]
+            return [parts.begin_write(f"{kind}/{part}", pieces[kind]) for kind in missing[part]]
 
         with self.runtime.progress("graph: merge", len(todo), "parts") as advance, Committer() as committer:
             for done, commits in enumerate(in_order(merge_part, todo, self.threads), 1):
@@ -95,11 +93,5 @@ class ExternalSort:
         sizes = [parts.blocks[f"columns/{part}"].size // 4 for part in numbers]
         distinct = sum(sizes) // (2 if self.settings.direction == "both" else 1)
         repeats = edges.count - self.spill.artefact.info["loops"] - distinct
-        parts.seal(
-            {
-                "weighted": self.layout.weighted,
-                "part_entries": sizes,
-                "edges": edges.count,
-                "repeats": repeats,
-            }
-        )
+        counts = {"part_entries": sizes, "edges": edges.count, "repeats": repeats}
+        parts.seal({"weighted": self.layout.weighted, **counts})

@@ -1,4 +1,4 @@
-"""Sorted runs of keys on disk, read by key range and shortened from the top as they are used up."""
+"""Sorted runs of keys on disk, read by key range and truncated once their largest keys are merged."""
 
 import os
 
@@ -14,13 +14,12 @@ PAGE = np.dtype([("first_key", "u8"), ("keys_checksum", "u8"), ("weights_checksu
 
 
 def _checksums(values: np.ndarray, page_keys: int) -> list[int]:
-    return [
-        xxhash.xxh3_64_intdigest(values[at : at + page_keys].data) for at in range(0, len(values), page_keys)
-    ]
+    pages = (values[at : at + page_keys] for at in range(0, len(values), page_keys))
+    return [xxhash.xxh3_64_intdigest(page.data) for page in pages]
 
 
 class Spill:
-    """A run's files shrink, so they are checked page by page against its index, the block that commits it."""
+    """A run's files get truncated, so each page has its own checksum, kept in the run's `index` block."""
 
     def __init__(self, artefact: Artefact, page_keys: int, weighted: bool) -> None:
         self.artefact, self.page_keys = artefact, page_keys
@@ -30,27 +29,27 @@ class Spill:
     def has_run(self, run: int) -> bool:
         return f"index/{run}" in self.artefact.blocks
 
-    def stage_run(self, run: int, keys: np.ndarray, weights: np.ndarray | None, loops: int) -> Commit:
+    def begin_write_run(self, run: int, keys: np.ndarray, weights: np.ndarray | None, loops: int) -> Commit:
         pages = np.zeros(-(-len(keys) // self.page_keys), PAGE)
         pages["first_key"] = keys[:: self.page_keys]
         commits = []
         for kind, values in zip(self.kinds, (keys, weights), strict=False):
             assert values is not None
             pages[f"{kind}_checksum"] = _checksums(values, self.page_keys)
-            commits.append(durable.stage(self.artefact.path / kind / str(run), values.data))
-        commits.append(self.artefact.stage(f"index/{run}", pages, note={"keys": len(keys), "loops": loops}))
+            commits.append(durable.begin_write(self.artefact.path / kind / str(run), values.data))
+        note = {"keys": len(keys), "loops": loops}
+        commits.append(self.artefact.begin_write(f"index/{run}", pages, note=note))
 
         def commit() -> None:
-            for step in commits:
-                step()
+            for commit_file in commits:
+                commit_file()
 
         return commit
 
     def finish(self, runs: int) -> None:
         notes = [self.artefact.blocks[f"index/{run}"].note for run in range(runs)]
-        self.artefact.seal(
-            {"keys": [note["keys"] for note in notes], "loops": sum(n["loops"] for n in notes)}
-        )
+        loops = sum(note["loops"] for note in notes)
+        self.artefact.seal({"keys": [note["keys"] for note in notes], "loops": loops})
 
     def split_points(self, part_keys: int) -> list[int]:
         """Keys that cut all runs together into ranges of at most `part_keys` plus a page of each run."""
@@ -64,17 +63,13 @@ class Spill:
 
     def read_range(self, low: int, high: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The keys from `low` up to `high`, run after run, with their weights."""
-        spans = [
-            (max(0, self._pages_below(run, low) - 1), self._pages_below(run, high))
-            for run in range(len(self._pages))
-        ]
-        room = sum(stop - start for start, stop in spans) * self.page_keys
-        found = {kind: np.empty(room, dtype) for kind, dtype in self.kinds.items()}
+        runs = range(len(self._pages))
+        spans = [(max(0, self._pages_below(run, low) - 1), self._pages_below(run, high)) for run in runs]
+        capacity = sum(stop - start for start, stop in spans) * self.page_keys
+        found = {kind: np.empty(capacity, dtype) for kind, dtype in self.kinds.items()}
         count = 0
         for run, (start, stop) in enumerate(spans):
-            pieces = {
-                kind: self._read_pages(run, kind, start, stop, out[count:]) for kind, out in found.items()
-            }
+            pieces = {kind: self._read_pages(run, kind, start, stop, found[kind][count:]) for kind in found}
             first, last = np.searchsorted(pieces["keys"], np.array([low, high], np.uint64)).tolist()
             for piece in pieces.values():
                 piece[: last - first] = piece[first:last]
@@ -96,7 +91,7 @@ class Spill:
         return out
 
     def drop_from(self, key: int) -> None:
-        """Give back the disk space of the keys from `key` up."""
+        """Truncate every run after its last page that has a key below `key`."""
         for run in range(len(self._pages)):
             for kind, dtype in self.kinds.items():
                 path = self.artefact.path / kind / str(run)

@@ -23,7 +23,7 @@ _opened: dict[int, "Device"] = {}
 
 def require_device(runtime: Runtime) -> None:
     """Refuse a device that was asked for by name and is not there, before any work starts."""
-    if _is_named(runtime) and not runtime.scheduler and (reason := _absence(_index(runtime))):
+    if _is_named(runtime) and not runtime.scheduler and (reason := _why_unavailable(_index(runtime))):
         raise InputError(
             f"resources.device={runtime.device} is not available: {reason}, or set resources.device=cpu."
         )
@@ -31,30 +31,32 @@ def require_device(runtime: Runtime) -> None:
 
 def expects_gpu(runtime: Runtime) -> bool:
     """Whether this process will try a GPU, as far as can be told without loading torch."""
-    return not runtime.scheduler and runtime.may_use_gpu and (_is_named(runtime) or not _absence(0))
+    return not runtime.scheduler and runtime.may_use_gpu and (_is_named(runtime) or not _why_unavailable(0))
 
 
 def device_memory_for(runtime: Runtime, rule: Rule, least: Buffers, least_host: int, task: str) -> int | None:
-    """The bytes that a hop may allocate on its GPU, which is now open and checked. None: use the CPU."""
+    """Open and check the GPU. Returns the bytes that a hop may allocate on it, or None to use the CPU.
+
+    The hop needs at least the buffers `least` on the device, and `least_host` bytes on the host.
+    """
     require_device(runtime)
     index, named = _index(runtime), _is_named(runtime)
-    if runtime.device == "cpu" or _absence(index):
+    if runtime.device == "cpu" or _why_unavailable(index):
         return None
     least_host += PINNED_BYTES + (0 if index in _opened else GPU_LIBRARY_BYTES)
     spare = runtime.working_memory(f"{task} on a GPU", least_host) if named else runtime.working_memory(task)
     if not runtime.may_use_gpu or spare < least_host:
-        _say_once(logging.INFO, "resources.memory leaves too little room for torch, so the GPU is not used.")
+        _log_once(logging.INFO, "resources.memory leaves too little room for torch, so the GPU is not used.")
         return None
     if failure := _self_check(index, rule, least.width, least.itemsize, least.weighted):
         problem = f"The self-check of cuda:{index} failed: {failure}."
         if named:
-            raise HopstreamError(
-                f"{problem} Repair the driver, torch or Triton, or set resources.device=cpu."
-            )
-        _say_once(logging.WARNING, f"{problem} Using the CPU.")
+            remedy = "Repair the driver, torch or Triton, or set resources.device=cpu."
+            raise HopstreamError(f"{problem} {remedy}")
+        _log_once(logging.WARNING, f"{problem} Using the CPU.")
         return None
     try:
-        return _room_on(_opened[index], runtime.device_memory, least.device_bytes(), task)
+        return _usable_bytes(_opened[index], runtime.device_memory, least.device_bytes(), task)
     except InputError as error:
         if named:
             raise
@@ -84,7 +86,7 @@ def _index(runtime: Runtime) -> int:
     return int(runtime.device.partition(":")[2] or 0)
 
 
-def _absence(index: int) -> str | None:
+def _why_unavailable(index: int) -> str | None:
     """Why that GPU cannot be used, with the remedy."""
     if not torch_has_cuda():
         return "this torch was built without CUDA. Install a CUDA build"
@@ -99,7 +101,7 @@ def _absence(index: int) -> str | None:
 
 @cache
 def _device_count() -> int:
-    """Asked of the driver itself, so that the stages before the hops need no room for torch."""
+    """Asks the driver directly, so that torch's memory is not needed before the hops."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -121,7 +123,7 @@ def _open(index: int) -> "Device":
 def _self_check(index: int, rule: Rule, width: int, itemsize: int, weighted: bool) -> str | None:
     """What went wrong, if anything."""
     try:
-        from hopstream.stages.kernels.gpu.self_check import check_device
+        from hopstream.stages.kernels.self_check import check_device
 
         if index not in _opened:
             _opened[index] = _open(index)
@@ -132,7 +134,7 @@ def _self_check(index: int, rule: Rule, width: int, itemsize: int, weighted: boo
     return None
 
 
-def _room_on(device: "Device", budget: int | None, least: int, task: str) -> int:
+def _usable_bytes(device: "Device", budget: int | None, least: int, task: str) -> int:
     if budget is not None and budget < (needed := least + device.reserved):
         raise InputError(
             f"resources.device_memory is {show_bytes(budget)}, but {task} needs {show_bytes(needed)}. "
@@ -147,5 +149,5 @@ def _room_on(device: "Device", budget: int | None, least: int, task: str) -> int
 
 
 @cache
-def _say_once(level: int, message: str) -> None:
+def _log_once(level: int, message: str) -> None:
     log.log(level, "%s", message)

@@ -1,6 +1,6 @@
 """What the engine hands to a kernel, on any device.
 
-One step from rows m, with Â_ij = row_scale_i × A_ij × column_scale_j:
+The rule of one hop from rows m, with Â_ij = row_scale_i × A_ij × column_scale_j:
 
     m̂_i = Σ_j Â_ij f(m_i, m_j) m_j        over the neighbours and the self loop, whose f is 1
     c_i = cos(m̂_i, m_i),  g_i = sigmoid((1 − 2 c_i) / T)
@@ -14,17 +14,19 @@ import numpy as np
 
 # f: 1, exp(−decay ‖m_i − m_j‖), or max(0, cos(m_i, m_j))
 UNIFORM, RBF, COSINE = range(3)
-# The last line: m̂_i alone, the gate above, or m_i + residual × m̂_i
+# The new m_i: m̂_i alone, the gate above, or m_i + residual × m̂_i
 REPLACE, GATE, RESIDUAL = range(3)
 NORM_EPSILON = 1e-10
-# Rows with more entries than this are hubs: their float32 sums are emptied into float64 ones as they grow.
+# Rows with more entries than this are hubs: they are summed in float64, from float32 partial sums.
 HUB_ENTRIES = 512
-# Columns of `Band.measures`.
+# Columns of `Band.measures`. The last three count a row's values; FLUSHED ones round to 0 when stored.
 COSINE_WITH_PREVIOUS, SQUARED_NORM, NONZERO, FLUSHED, OVERFLOWED = range(5)
 MEASURES = 5
 
 
 class Rule(NamedTuple):
+    """The formula applied in one hop."""
+
     similarity: int = UNIFORM
     decay: float = 0.0  # 1 / 2σ²
     renormalize: bool = False  # divide each row's weights Â_ij f by their sum
@@ -52,7 +54,7 @@ class Entries(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """The previous hop from row `first` on, in chunks of `height` rows but for the last."""
+    """The previous hop from row `first` on, in chunks of `height` rows except the last."""
 
     first: int
     height: int  # a power of two, unless there is one chunk

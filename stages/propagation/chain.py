@@ -18,32 +18,34 @@ from hopstream.storage.workdir import Workdir
 
 @dataclass(frozen=True)
 class ChainRecipe:
-    """Names every artefact of a chain. Doing no work, it also serves `plan` and `status`."""
+    """The recipes of a chain's hops. It computes nothing, so `plan` and `status` use it too."""
 
     matrix: dict[str, Any]
     graph: dict[str, Any]
     r: float
     self_loops: str
-    step: dict[str, Any]
-    kept: Any
+    rule: dict[str, Any]  # as `rule_recipe` gives it
+    kept: Any  # the recipe of the kept rows; None if all are kept
 
     def full(self, hop: int) -> dict[str, Any]:
+        """The recipe of `hop` for all nodes."""
         if hop == 0:
             return self.matrix
-        step = {f"propagate.{name}": value for name, value in self.step.items()}
-        return self.matrix | operator_recipe(self.graph, self.r, self.self_loops) | step | {"hop": hop}
+        rule = {f"propagate.{name}": value for name, value in self.rule.items()}
+        return self.matrix | operator_recipe(self.graph, self.r, self.self_loops) | rule | {"hop": hop}
 
     def result(self, hop: int) -> dict[str, Any]:
+        """The recipe of `hop` for the kept rows."""
         return self.full(hop) if self.kept is None else self.full(hop) | {"rows": self.kept}
 
     def pruned(self, hop: int, last: int) -> dict[str, Any]:
-        """`hop` of only the rows that the result of hop `last` depends on."""
+        """The recipe of `hop` for only the rows that the result of hop `last` depends on."""
         if hop == last:
             return self.result(hop)
         return self.full(hop) | {"rows": pruning.frontier_recipe(self.graph, self.kept, last - hop)}
 
 
-class Level(NamedTuple):
+class ComputedHop(NamedTuple):
     """A computed hop, of all nodes or of a frontier."""
 
     hop: int
@@ -66,9 +68,7 @@ class Chain:
 
     def results(self, wanted: Sequence[int], keep_last_full: bool = False) -> dict[int, RowArray]:
         """The kept rows of the `wanted` hops. With `keep_last_full`, a later call can go on from there."""
-        missing = [
-            hop for hop in wanted if not self.workdir.artefact("hop", self.recipe.result(hop)).finished
-        ]
+        missing = [hop for hop in wanted if not self._is_finished(self.recipe.result(hop))]
         if self.kept is None:
             for hop in [hop for hop in missing if hop - 1 in wanted or hop == 0]:
                 self._advance([hop], wanted)
@@ -76,13 +76,17 @@ class Chain:
         if missing:
             self._advance(missing, wanted)
         self.reused.drop()
-        spare = [hop for hop in range(max(wanted) + 1) if self._is_cache(hop, wanted) and self._has_full(hop)]
-        if spare and keep_last_full:
-            self.workdir.artefact("hop", self.recipe.full(spare.pop()))
-        self.workdir.discard(*(self.workdir.locate("hop", self.recipe.full(hop)) for hop in spare))
+        cached = [k for k in range(max(wanted) + 1) if self._is_cache(k, wanted) and self._has_full(k)]
+        if cached and keep_last_full:
+            self.workdir.artefact("hop", self.recipe.full(cached.pop()))
+        self.workdir.discard(*(self.workdir.locate("hop", self.recipe.full(hop)) for hop in cached))
         return {hop: RowArray(self.workdir.locate("hop", self.recipe.result(hop))) for hop in wanted}
 
+    def _is_finished(self, recipe: dict[str, Any]) -> bool:
+        return self.workdir.artefact("hop", recipe).finished
+
     def _is_cache(self, hop: int, wanted: Sequence[int]) -> bool:
+        """Whether the hop for all nodes is only an intermediate result."""
         return self.kept is not None or hop not in wanted
 
     def _has_full(self, hop: int) -> bool:
@@ -98,7 +102,7 @@ class Chain:
         level = self._starting_point(min(missing), last, needed)
         while True:
             if self.kept is not None and level.hop in missing:
-                self._export(level, self.kept)
+                self._write_kept_rows(level, self.kept)
             if level.hop == last:
                 return
             with self.timed(f"{self.title} {level.hop + 1}"):
@@ -110,18 +114,15 @@ class Chain:
     def _level_recipe(self, hop: int, last: int, rows: Selection | None) -> dict[str, Any]:
         return self.recipe.full(hop) if rows is None else self.recipe.pruned(hop, last)
 
-    def _starting_point(self, latest: int, last: int, needed: dict[int, Selection]) -> Level:
+    def _starting_point(self, latest: int, last: int, needed: dict[int, Selection]) -> ComputedHop:
         for hop in range(latest, 0, -1):
             for rows in (needed.get(hop), None):
                 recipe = self._level_recipe(hop, last, rows)
-                if (
-                    self.workdir.has("hop", recipe)
-                    and (found := self.workdir.artefact("hop", recipe)).finished
-                ):
-                    return Level(hop, RowArray(found.path), rows)
-        return Level(0, self.first(), None)
+                if self.workdir.has("hop", recipe) and self._is_finished(recipe):
+                    return ComputedHop(hop, RowArray(self.workdir.locate("hop", recipe)), rows)
+        return ComputedHop(0, self.first(), None)
 
-    def _next(self, level: Level, last: int, rows: Selection | None) -> Level:
+    def _next(self, level: ComputedHop, last: int, rows: Selection | None) -> ComputedHop:
         from hopstream.stages.propagation.engine.bands import Hop
         from hopstream.stages.propagation.engine.hop import compute_hop
 
@@ -134,12 +135,12 @@ class Chain:
             if rows is not None:
                 self.reused.drop()
                 operator, own = pruning.restrict(operator, source, rows, level.rows, scratch)
-            title, rule = f"{self.title} {hop}", rule_of(self.recipe.step)
+            title, rule = f"{self.title} {hop}", rule_of(self.recipe.rule)
             compute_hop(Hop(title, operator, rule, source, own, out, self.reused), self.runtime)
             durable.remove_folder(scratch)
-        return Level(hop, out, rows)
+        return ComputedHop(hop, out, rows)
 
-    def _export(self, level: Level, kept: Selection) -> None:
+    def _write_kept_rows(self, level: ComputedHop, kept: Selection) -> None:
         path = self.workdir.artefact("hop", self.recipe.result(level.hop)).path
         out = RowArray.create(path, (kept.count, level.values.shape[1]), level.values.dtype)
         if not out.finished:

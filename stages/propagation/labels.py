@@ -19,7 +19,7 @@ from hopstream.storage.workdir import Workdir
 SLAB_COLUMNS = 32
 BATCH_ROWS = 1 << 15
 
-Seeds = Callable[[range], Iterator[np.ndarray]]  # the given columns for all nodes, in batches
+Seeds = Callable[[range], Iterator[np.ndarray]]  # hop 0 in batches: (nodes, given columns) float32
 
 
 def label_hop_recipe(seeds: Any, graph: dict[str, Any], hops: int, kept: Any) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class LabelPropagation:
     runtime: Runtime
 
     def run(self, name: Any, seeds: Seeds, classes: int, hops: int) -> tuple[dict[str, Any], RowArray]:
-        """The recipe and the kept rows of the last hop. `name` identifies the seeds."""
+        """The last hop's recipe, and its (kept rows, classes) values. `name` identifies the seeds."""
         recipe = label_hop_recipe(name, self.graph.recipe, hops, self.kept and self.kept.recipe)
         slabs: list[RowArray] = []
 
@@ -68,9 +68,8 @@ class LabelPropagation:
             yield from map(np.hstack, zip(*(slab.batches(size=height) for slab in slabs), strict=True))
 
         shape = (self.kept.count if self.kept else self.graph.csr.rows, classes)
-        array = self.workdir.array(
-            "label-hop", recipe, shape, np.float32, joined, dimensions=("node", "class")
-        )
+        dimensions = ("node", "class")
+        array = self.workdir.array("label-hop", recipe, shape, np.float32, joined, dimensions=dimensions)
         self.workdir.discard(*(slab.path for slab in slabs))
         return recipe, array
 
@@ -78,11 +77,8 @@ class LabelPropagation:
         matrix = {"seeds": name, "columns": [columns.start, columns.stop]}
         shape = (self.graph.csr.rows, len(columns))
         first = partial(self.workdir.array, "hop", matrix, shape, np.float32, partial(seeds, columns))
-        recipe = ChainRecipe(
-            matrix, self.graph.recipe, 0, "none", {"method": "plain"}, self.kept and self.kept.recipe
-        )
-        title = f"classes {columns.start}–{columns.stop - 1}, label hop"
-        chain = Chain(
-            recipe, self.graph, first, 4 * len(columns), self.kept, self.workdir, self.runtime, title
-        )
+        kept = self.kept and self.kept.recipe
+        recipe = ChainRecipe(matrix, self.graph.recipe, 0, "none", {"method": "plain"}, kept)
+        title, row_bytes = f"classes {columns.start}–{columns.stop - 1}, label hop", 4 * len(columns)
+        chain = Chain(recipe, self.graph, first, row_bytes, self.kept, self.workdir, self.runtime, title)
         return chain.results([hops])[hops]

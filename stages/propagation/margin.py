@@ -1,6 +1,6 @@
 """Attention and the Edge Weight Margin on a sample of edges, worked out afterwards from the stored hops.
 
-The step that makes hop k + 1 gives the edge into i from j the weight Â_ij f(m_i, m_j), with m from hop k.
+Hop k + 1 gives the edge into i from j the weight Â_ij f(m_i, m_j), with m from hop k.
 Its margin is (s − d) / d, where s and d are the mean weights of edges whose ends have the same label and
 different ones. Self loops are not edges here, and `renormalize` is not applied.
 """
@@ -16,7 +16,7 @@ PIECE_VALUES = 1 << 19
 
 
 def normalised_weights(graph: Graph, edges: Window, r: float, self_loops: str) -> np.ndarray:
-    """Â_ij of each edge."""
+    """Â_ij of each edge, of shape (edges,)."""
     ends = graph.degrees.take(np.concatenate([edges.rows, edges.columns]).astype(np.int64)).astype(np.float64)
     degrees = ends[:, 0] + (ends[:, 1] if self_loops == "keep" else float(self_loops == "one"))
     exponents = np.repeat([r - 1, -r], len(edges.rows))
@@ -42,7 +42,7 @@ def _norms(rows: np.ndarray) -> np.ndarray:
 
 
 def attention_factors(rule: Rule, distances: np.ndarray, cosines: np.ndarray) -> np.ndarray:
-    """f of each edge."""
+    """The attention factor f(m_i, m_j) of each edge, from its ends' distance and cosine."""
     if rule.similarity == interface.RBF:
         return np.exp(-rule.decay * distances)
     return cosines.clip(0) if rule.similarity == interface.COSINE else np.ones(len(distances))

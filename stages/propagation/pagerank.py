@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,13 @@ def personalised_pagerank(
     workdir: Workdir,
     runtime: Runtime,
 ) -> RowArray:
-    """`steps` of Z ← (1 − α) Â Z + α `scores`. `name` identifies the operator and the scores."""
-    recipes = [{"pagerank": name, "alpha": alpha, "step": step} for step in range(steps + 1)]
-    done = max(
-        (step for step in range(steps + 1) if workdir.artefact("pagerank", recipes[step]).finished), default=0
-    )
+    """`steps` iterations of Z ← (1 − α) Â Z + α `scores`, of shape (nodes, classes).
+
+    `name` identifies the operator and the scores.
+    """
+    recipes = [{"pagerank": name, "alpha": alpha, "step": number} for number in range(steps + 1)]
+    finished = [workdir.artefact("pagerank", recipe).finished for recipe in recipes]
+    done = max(compress(range(steps + 1), finished), default=0)
     current = RowArray(workdir.locate("pagerank", recipes[done])) if done else scores
 
     def restarted(walked: RowArray) -> Iterator[np.ndarray]:
@@ -37,14 +40,12 @@ def personalised_pagerank(
             batch += alpha * start
             yield batch
 
-    for step in range(done + 1, steps + 1):
-        walked = RowArray.create(workdir.artefact("walk", recipes[step]).path, scores.shape, scores.dtype)
+    for number, recipe in enumerate(recipes[done + 1 :], done + 1):
+        walked = RowArray.create(workdir.artefact("walk", recipe).path, scores.shape, scores.dtype)
         if not walked.finished:
-            compute_hop(Hop(f"PageRank step {step}", operator, Rule(), current, current, walked), runtime)
+            compute_hop(Hop(f"PageRank step {number}", operator, Rule(), current, current, walked), runtime)
         if current is not scores:
             workdir.discard(current.path)
-        current = workdir.array(
-            "pagerank", recipes[step], scores.shape, scores.dtype, partial(restarted, walked)
-        )
+        current = workdir.array("pagerank", recipe, scores.shape, scores.dtype, partial(restarted, walked))
         workdir.discard(walked.path)
     return current

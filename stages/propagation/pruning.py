@@ -17,12 +17,12 @@ from hopstream.storage.workdir import Workdir
 
 
 def pruning_memory(nodes: int) -> int:
-    """Two masks, the numbers of up to half the nodes, and a window of entries."""
+    """Bytes for two masks, the numbers of up to half the nodes, and a window of entries."""
     return 4 * nodes + min(64 * MIB, 400 * nodes)
 
 
 def pruned_bytes(rows: float, entries: float, row_bytes: int, weighted: bool) -> float:
-    """Disk for a pruned hop: its rows before and after, and its own CSR and scales."""
+    """Bytes on disk for a pruned hop: its rows before and after, and its own CSR and scales."""
     return rows * (2 * row_bytes + 20) + entries * (8 if weighted else 4)
 
 
@@ -35,7 +35,7 @@ def frontiers(
 ) -> list[Selection]:
     """The rows needed 0, 1, … hops before the last, while together they take less disk than a full hop."""
     found: list[Selection] = []
-    room = float(csr.rows * row_bytes)
+    disk_left = float(csr.rows * row_bytes)
     for depth in range(hops):
         recipe = frontier_recipe(graph, kept.recipe, depth)
         frontier = Selection.reuse(recipe, workdir)
@@ -43,8 +43,8 @@ def frontiers(
             mask = _with_neighbours(csr, found[-1].mask()) if found else kept.mask()
             entries = sum(int(counts.sum()) for counts in _row_lengths(csr, mask))
             frontier = Selection.save(recipe, mask, workdir, entries=entries)
-        room -= pruned_bytes(frontier.count, frontier.flags.info["entries"], row_bytes, csr.weighted)
-        if room < 0:
+        disk_left -= pruned_bytes(frontier.count, frontier.flags.info["entries"], row_bytes, csr.weighted)
+        if disk_left < 0:
             break
         found.append(frontier)
     return found
@@ -113,7 +113,7 @@ def _restricted_csr(csr: Csr, mask: np.ndarray, rows: int, columns: Selection | 
 
 
 def _gathered(csr: Csr, mask: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The wanted rows' columns and weights, in pieces worth a file each."""
+    """The wanted rows' columns and weights, joined into pieces large enough for a file each."""
     columns: list[np.ndarray] = []
     weights: list[np.ndarray] = []
     for window in csr.windows(mask):

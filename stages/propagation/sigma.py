@@ -19,16 +19,17 @@ from hopstream.storage.runtime import MIB
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 
-RULE_VERSION = 2
+DERIVATION_VERSION = 2
 SAMPLE_VALUES = 1 << 21
 MOST_SAMPLED_EDGES = 1 << 13
-# median distance / 2σ²: at the median a neighbour keeps exp(−sharpness) of its weight. Rows that are left to
-# themselves shrink, and their distances with them, so shutting neighbours out for some hops takes a lot.
-WARY_SHARPNESS = 64.0
-SELECTIVE_SHARPNESS = 2.0
-TRUSTING_SHARPNESS = 0.125
-WARY_BELOW_HOMOPHILY = 0.1
-SELECTIVE_BELOW_HOMOPHILY = 0.4
+# Sharpness is median distance / 2σ², so the median neighbour keeps exp(−sharpness) of its weight.
+# The first is very large because rows that ignore their neighbours shrink with each hop, and so do their
+# distances: a smaller value would stop ignoring neighbours after a few hops.
+LOW_HOMOPHILY_SHARPNESS = 64.0
+MEDIUM_HOMOPHILY_SHARPNESS = 2.0
+HIGH_HOMOPHILY_SHARPNESS = 0.125
+LOW_HOMOPHILY_LIMIT = 0.1
+MEDIUM_HOMOPHILY_LIMIT = 0.4
 FEWEST_LABELLED_EDGES = 10
 STANDARD_ERRORS = 2
 
@@ -49,15 +50,16 @@ def sigma_for(median_distance: float, sharpness: float) -> float:
 
 
 def sigma_memory(nodes: int, width: int) -> int:
-    """The sample has at least 16 edges, however wide the rows."""
+    """Bytes needed to derive σ. The sample has at least 16 edges, however wide the rows."""
     return 2 * nodes + max(min(72 * MIB, 30_000 * nodes), 320 * width)
 
 
 def sigma_recipe(features: dict[str, Any], graph: dict[str, Any], targets: Any) -> dict[str, Any]:
-    return features | graph | {"rule": RULE_VERSION, "training labels": targets}
+    return features | graph | {"rule": DERIVATION_VERSION, "training labels": targets}
 
 
 def known_sigma(recipe: dict[str, Any], workdir: WorkdirView) -> dict[str, Any]:
+    """What `derive_sigma` returned earlier; empty if it has not run."""
     try:
         return Artefact(workdir.locate("sigma", recipe)).info
     except DamageError:  # `derive_sigma` names the file and redoes it
@@ -78,15 +80,16 @@ def derive_sigma(
         homophily = _training_homophily(graph, targets)
         sigma = sigma_for(distance, _sharpness(homophily)) if distance else 1.0
         evidence = {"median_distance": distance, "training_homophily": homophily and homophily.estimate}
-        artefact.seal({"sigma": float(f"{sigma:.3g}"), **evidence, "rule": RULE_VERSION})
+        artefact.seal({"sigma": float(f"{sigma:.3g}"), **evidence, "rule": DERIVATION_VERSION})
     return artefact.info
 
 
 def _sharpness(homophily: Homophily | None) -> float:
-    """Distrusting a useful graph costs most where labels are few, so it takes clear evidence."""
-    if homophily is None or homophily.upper_bound >= SELECTIVE_BELOW_HOMOPHILY:
-        return TRUSTING_SHARPNESS
-    return WARY_SHARPNESS if homophily.upper_bound < WARY_BELOW_HOMOPHILY else SELECTIVE_SHARPNESS
+    """Uses the upper bound: with few labels, ignoring useful edges costs more than using poor ones."""
+    if homophily is None or homophily.upper_bound >= MEDIUM_HOMOPHILY_LIMIT:
+        return HIGH_HOMOPHILY_SHARPNESS
+    is_low = homophily.upper_bound < LOW_HOMOPHILY_LIMIT
+    return LOW_HOMOPHILY_SHARPNESS if is_low else MEDIUM_HOMOPHILY_SHARPNESS
 
 
 def _median_distance(graph: Graph, features: RowArray) -> float:
@@ -115,5 +118,5 @@ def _training_homophily(graph: Graph, targets: NodeTargets | None) -> Homophily 
 
 
 def _wilson_upper_bound(share: float, count: int) -> float:
-    doubt = STANDARD_ERRORS**2 / count
-    return (share + doubt / 2 + math.sqrt(doubt * share * (1 - share) + doubt**2 / 4)) / (1 + doubt)
+    spread = STANDARD_ERRORS**2 / count
+    return (share + spread / 2 + math.sqrt(spread * share * (1 - share) + spread**2 / 4)) / (1 + spread)

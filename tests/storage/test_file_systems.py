@@ -28,21 +28,16 @@ def test_readers_share_a_lock_and_a_writer_holds_it_alone(tmp_path):
     lock = tmp_path / ".lock"
     with locking.exclusive(lock):
         assert locking.is_locked(lock)
-        for second in (locking.exclusive, locking.shared):
-            with pytest.raises(locking.BusyError, match=f"{tmp_path} is busy"), second(lock):
-                pass
-    with locking.shared(lock), locking.shared(lock):
-        assert not locking.is_locked(lock)
-        with pytest.raises(locking.BusyError), locking.exclusive(lock):
+        with pytest.raises(locking.BusyError, match=f"{tmp_path} is busy"), locking.exclusive(lock):
             pass
+    assert not locking.is_locked(lock)
+    with lock.open("rb") as other_reader:
+        fcntl.flock(other_reader, fcntl.LOCK_SH)
+        assert not locking.is_locked(lock)
 
 
-def test_a_reader_creates_no_lock_file_and_notices_a_writer_that_did(tmp_path):
-    lock = tmp_path / ".lock"
-    with locking.shared(lock):
-        assert not locking.is_locked(lock) and not list(tmp_path.iterdir())
-    with pytest.raises(locking.BusyError), locking.shared(lock), locking.exclusive(lock):
-        pass
+def test_asking_about_a_lock_creates_no_file(tmp_path):
+    assert not locking.is_locked(tmp_path / ".lock") and not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])

@@ -16,8 +16,8 @@ from triton.backends.compiler import GPUTarget
 
 from hopstream.stages.kernels.gpu.kernel import GpuKernel
 from hopstream.stages.kernels.gpu.memory import Buffers
-from hopstream.stages.kernels.gpu.self_check import DEGREES, SLAB_ROWS, SOURCE_ROWS, small_hop
 from hopstream.stages.kernels.interface import Rule
+from hopstream.stages.kernels.self_check import DEGREES, SOURCE_ROWS, STRIP_ROWS, small_hop
 from support.gpu import InterpretedDevice
 
 CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
@@ -48,7 +48,7 @@ def compile_all(capability, variants):
 
     triton.JITFunction.__getitem__ = compile_only
     for rule, width, itemsize, weighted in variants:
-        buffers = Buffers(len(DEGREES), sum(DEGREES), 1, SLAB_ROWS, SOURCE_ROWS, width, itemsize, weighted)
+        buffers = Buffers(len(DEGREES), sum(DEGREES), 1, STRIP_ROWS, SOURCE_ROWS, width, itemsize, weighted)
         small_hop(GpuKernel(Rule(*rule), buffers, InterpretedDevice(pinned_bytes=1 << 20), None, 1), buffers)
     for binary, width in binaries.items():
         facts = {

@@ -31,7 +31,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype | type) -> np.ndarray:
 
 
 def load_kernel(rule: Rule, itemsize: int) -> None:
-    """Compute one row, so that what compiling leaves behind is measured before a tiling is chosen."""
+    """Compute one row, so that the compiler's memory is already counted when a tiling is chosen."""
     row, floats = np.zeros((1, 1), f"f{itemsize}"), partial(np.ones, dtype=np.float32)
     with ThreadPoolExecutor(1) as pool:
         kernel = CpuKernel(rule, pool, 1)

@@ -21,8 +21,8 @@ F32, I16, I32, I64 = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(
 GROUP = 8
 LARGEST_HALF = 65520.0  # anything from here up rounds to infinity
 SMALLEST_HALF = 2.0**-25  # anything up to here rounds to zero
-# An Intel core waits for few cache lines at once, so a burst of prefetches stalls it. Spread among the
-# arithmetic, they overlap it. AMD's cores take the burst.
+# An Intel core can have few cache misses pending, so a burst of prefetches stalls it: there they are
+# interleaved with the arithmetic. AMD's cores do not stall.
 SPREAD_PREFETCH = not cpu_target.target_context.codegen().magic_tuple()[1].startswith("znver")
 
 

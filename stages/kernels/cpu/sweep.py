@@ -1,4 +1,4 @@
-"""The fused CPU kernel. Serial and without the GIL; `cpu.py` runs it on several threads."""
+"""The fused CPU kernel. Serial and without the GIL; `kernel.py` runs it on several threads."""
 
 import math
 from functools import partial
@@ -23,8 +23,8 @@ from hopstream.stages.kernels.interface import (
     Rule,
 )
 
-# Numba's cache watches this file alone. A test keeps this digest of simd.py and interface.py current.
-INLINED_SOURCES = "a2a9986c5a03"
+# A digest of simd.py and interface.py, checked by a test: Numba recompiles only when this file changes.
+INLINED_SOURCES = "306500b017d0"
 
 QUEUE = 1024
 BLOCK_BYTES = 128 << 10  # of sums, zeroed, filled and finished while they stay in cache
@@ -49,7 +49,7 @@ class Sums(NamedTuple):
 
 
 class Addresses(NamedTuple):
-    """A panel as the addresses of its chunks, which need not lie together."""
+    """A panel as the addresses of its chunks, which need not be contiguous."""
 
     first: int
     shift: int
@@ -58,7 +58,7 @@ class Addresses(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """Edges listed ahead of their turn, so that prefetching runs across the ends of rows.
+    """Edges listed before they are added, so that prefetching continues from one row into the next.
 
     Four edges of one row make a quad, which loads that row and its sum once. A quad is filled up with
     `zeros` of weight −0, since adding −0 changes no bit of any sum.
@@ -124,7 +124,7 @@ def _list_edges(
     zeros = np.int64(queue.zeros.ctypes.data)
     count = 0
     while row < stop and count < QUEUE:
-        at = np.uint64(row)  # unsigned indices spare Numba's test for negative ones
+        at = np.uint64(row)  # unsigned indices avoid Numba's test for negative ones
         begin, end, cursor = band.offsets[at], band.offsets[at + np.uint64(1)], sums.cursors[at]
         flush_at = cursor + FLUSH_EVERY - (cursor - begin) % FLUSH_EVERY if end - begin > HUB_ENTRIES else -1
         end = min(end, loaded_end)
@@ -186,7 +186,7 @@ def _add_edges(
     sums: Sums,
     rule: Rule,
 ) -> None:
-    """Four stages run a group apart: touch a neighbour's row, fetch the rest, compare it, add it."""
+    """Per neighbour, each GROUP edges after the last: prefetch its first line, the rest, compare, add."""
     width, row_bytes = own.shape[1], own.strides[0]
     own_base = np.int64(own.ctypes.data)
     block_base = np.int64(block.ctypes.data) - block_start * width * 4

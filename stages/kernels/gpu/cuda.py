@@ -1,4 +1,4 @@
-"""The calls that only a real device can answer: memory, streams and events."""
+"""The calls that need a real GPU, which tests replace: memory, streams and events."""
 
 from collections.abc import Callable
 
@@ -24,11 +24,11 @@ class Stream:
             work()
 
     def mark(self) -> torch.cuda.Event:
-        """An event that passes when all work queued so far is done. The host can `synchronize` on it."""
+        """An event that completes when all work queued so far is done. The host can `synchronize` on it."""
         return self.queue.record_event()
 
     def wait(self, event: torch.cuda.Event) -> None:
-        """Hold back the work queued from now on until `event` has passed."""
+        """Hold back the work queued from now on until `event` completes."""
         self.queue.wait_event(event)
 
 
@@ -52,7 +52,7 @@ class Device:
                 f"{self.name} ran out of memory, most likely because another program took some. "
                 "Lower resources.device_memory and run again: finished bands stay."
             ) from None
-        # torch orders the reuse of memory on the default stream alone, and ours are two others.
+        # torch's allocator tracks only the default stream, so tell it that our two streams use this memory.
         torch.cuda.synchronize(self.place)
         tensor.record_stream(self.copies.queue)
         tensor.record_stream(self.kernels.queue)

@@ -1,4 +1,4 @@
-"""Runs the Triton kernels over a band. Panels are packed into two slabs: one fills, one is swept."""
+"""Runs the Triton kernels over a band. One strip of rows is uploaded while the other is read."""
 
 from collections import deque
 from collections.abc import Callable
@@ -13,12 +13,12 @@ import torch
 from hopstream.stages.kernels.gpu import triton_sweep
 from hopstream.stages.kernels.gpu.cuda import Device
 from hopstream.stages.kernels.gpu.memory import Arrays, Buffers
-from hopstream.stages.kernels.gpu.transfers import Link
+from hopstream.stages.kernels.gpu.transfers import Transfers
 from hopstream.stages.kernels.interface import HUB_ENTRIES, Band, Entries, Panel, Rule
 
 WIDEST_BLOCK = 4096
 MOST_EDGES = 16
-VALUES_PER_WARP = 512  # of a step's (edges, block) tile; more would spill registers
+VALUES_PER_WARP = 512  # of one (edges, block) tile; more would spill registers
 FLOAT32_RANGE = (1e-37, 1e37)
 
 
@@ -37,8 +37,8 @@ def hub_pieces(offsets: np.ndarray, hubs: np.ndarray, first: int, stop: int) -> 
 
 
 @dataclass
-class Slab:
-    """Rows `first` to `stop` of the previous hop. `swept` passes when no kernel reads them any more."""
+class Strip:
+    """Rows `first` to `stop` of the previous hop. The event `swept` completes once kernels have read them."""
 
     arrays: dict[str, torch.Tensor]
     swept: Any
@@ -47,15 +47,14 @@ class Slab:
 
 
 class GpuKernel:
-    """A `Kernel`. Once it holds the whole previous hop, an empty panel at the hop's end stands for all."""
+    """A `Kernel`. Once it holds the whole previous hop, `gather` needs only one empty panel per band."""
 
     def __init__(self, rule: Rule, buffers: Buffers, device: Device, pool: Executor, threads: int) -> None:
         self.rule, self.buffers, self.device = rule, buffers, device
-        self.link = Link(device, pool, threads)
+        self.transfers = Transfers(device, pool, threads)
         self.arrays = self._allocate(buffers.band_arrays())
-        self.slabs = deque(
-            Slab(self._allocate(buffers.slab_arrays()), device.kernels.mark()) for _ in range(buffers.slabs)
-        )
+        strips = (self._allocate(buffers.strip_arrays()) for _ in range(buffers.strips))
+        self.strips = deque(Strip(arrays, device.kernels.mark()) for arrays in strips)
         self.has_hop = False
 
     def _allocate(self, arrays: Arrays) -> dict[str, torch.Tensor]:
@@ -76,12 +75,14 @@ class GpuKernel:
         self.loaded = range(entries.first, entries.first + len(entries.columns))
         pieces = hub_pieces(self.band.offsets, self.hubs, self.loaded.start, self.loaded.stop)
         self.pieces = len(pieces)
-        self.device.copies.wait(self.device.kernels.mark())  # they may still read the entries before these
+        self.device.copies.wait(
+            self.device.kernels.mark()
+        )  # kernels may still be reading the earlier entries
         self._upload(columns=entries.columns, weights=entries.weights, pieces=pieces)
 
     def _upload(self, **arrays: np.ndarray) -> None:
         for name, values in arrays.items():
-            self.link.upload(values, self.arrays[name])
+            self.transfers.upload(values, self.arrays[name])
 
     def gather(self, panel: Panel, last: bool) -> None:
         if not self.has_hop:
@@ -90,49 +91,50 @@ class GpuKernel:
             self._sweep(last)
         if last:
             self.device.copies.wait(self.device.kernels.mark())
-            self.link.download(self.arrays["own"], self.band.out)
-            self.link.download(self.arrays["measures"], self.band.measures)
+            self.transfers.download(self.arrays["own"], self.band.out)
+            self.transfers.download(self.arrays["measures"], self.band.measures)
 
     def _pack(self, panel: Panel) -> None:
-        """Copy the panel into slabs. A full one is swept only when more rows come, as it may be the last."""
+        """Copy the panel into strips. A full one is swept only when more rows come, as it may be the last."""
         done = 0
         for chunk in panel.chunks:
             while len(chunk):
-                if self.slabs[0].stop - self.slabs[0].first == self.buffers.slab_rows:
+                if self.strips[0].stop - self.strips[0].first == self.buffers.strip_rows:
                     self._sweep(last=False)
-                slab = self.slabs[0]
-                if slab.first == slab.stop:
-                    slab.first = slab.stop = panel.first + done
-                    self.device.copies.wait(slab.swept)
-                held = slab.stop - slab.first
-                count = min(len(chunk), self.buffers.slab_rows - held)
-                self.link.upload(chunk[:count], slab.arrays["slab"][held:])
-                self.link.upload(panel.column_scales[done : done + count], slab.arrays["slab_scales"][held:])
-                chunk, done, slab.stop = chunk[count:], done + count, slab.stop + count
+                strip = self.strips[0]
+                if strip.first == strip.stop:
+                    strip.first = strip.stop = panel.first + done
+                    self.device.copies.wait(strip.swept)
+                held = strip.stop - strip.first
+                count = min(len(chunk), self.buffers.strip_rows - held)
+                self.transfers.upload(chunk[:count], strip.arrays["strip"][held:])
+                self.transfers.upload(
+                    panel.column_scales[done : done + count], strip.arrays["strip_scales"][held:]
+                )
+                chunk, done, strip.stop = chunk[count:], done + count, strip.stop + count
 
     def _sweep(self, last: bool) -> None:
-        slab, kernels = self.slabs[0], self.device.kernels
+        strip, kernels = self.strips[0], self.device.kernels
         kernels.wait(self.device.copies.mark())
         for launch in self.launches(last):
             kernels.run(launch)
-        slab.swept, self.carried = kernels.mark(), True
+        strip.swept, self.carried = kernels.mark(), True
         self.has_hop = self.buffers.holds_hop
         if not self.has_hop:
-            slab.first = slab.stop
-            self.slabs.rotate()
+            strip.first = strip.stop
+            self.strips.rotate()
 
     def launches(self, last: bool) -> list[Callable[[], object]]:
-        """The kernels, with their arguments, that add the current slab to the band."""
-        rule, slab = self.rule, self.slabs[0]
-        constants = tile_of(self.buffers.width)
+        """The kernels, with their arguments, that add the current strip to the band."""
+        rule, strip = self.rule, self.strips[0]
         available = {
             **self.arrays,
-            **slab.arrays,
-            **constants,
+            **strip.arrays,
+            **tile_of(self.buffers.width),
             "loaded_first": self.loaded.start,
             "loaded_stop": self.loaded.stop,
-            "slab_first": slab.first,
-            "slab_stop": slab.stop,
+            "strip_first": strip.first,
+            "strip_stop": strip.stop,
             "partial": int(not self.buffers.holds_hop),
             "carried": int(self.carried),
             "decay": float(rule.decay),
@@ -144,15 +146,9 @@ class GpuKernel:
             "MIX": rule.mix,
         }
         rows_kernel = triton_sweep.finish_rows if last else triton_sweep.add_rows
-        return [
-            partial(
-                kernel[(programs,)],
-                **{name: available[name] for name in kernel.arg_names},
-                num_warps=constants["num_warps"],
-            )
-            for kernel, programs in (
-                (triton_sweep.add_hub_pieces, self.pieces),
-                (rows_kernel, len(self.band.own)),
-            )
-            if programs
-        ]
+        launches: list[Callable[[], object]] = []
+        for kernel, programs in (triton_sweep.add_hub_pieces, self.pieces), (rows_kernel, len(self.band.own)):
+            if programs:
+                arguments = {name: available[name] for name in (*kernel.arg_names, "num_warps")}
+                launches.append(partial(kernel[(programs,)], **arguments))
+        return launches

@@ -15,12 +15,12 @@ Arrays = dict[str, tuple[tuple[int, ...], str]]
 
 
 class Buffers(NamedTuple):
-    """The most that the device holds at once. A slab is a run of the previous hop's rows."""
+    """The most that the device holds at once. A strip is a range of the previous hop's rows."""
 
     rows: int
     entries: int
     hubs: int
-    slab_rows: int
+    strip_rows: int
     source_rows: int
     width: int
     itemsize: int
@@ -33,14 +33,14 @@ class Buffers(NamedTuple):
     @property
     def holds_hop(self) -> bool:
         """The previous hop is copied once and stays for all bands."""
-        return self.slab_rows >= self.source_rows
+        return self.strip_rows >= self.source_rows
 
     @property
-    def slabs(self) -> int:
+    def strips(self) -> int:
         return 1 if self.holds_hop else 2
 
     def band_arrays(self) -> Arrays:
-        """None is empty, so that a kernel never gets a null pointer."""
+        """Shapes and types by name. No array is empty, so that a kernel never gets a null pointer."""
         entries = max(1, self.entries)
         return {
             "own": ((self.rows, self.width), self.dtype),
@@ -56,14 +56,14 @@ class Buffers(NamedTuple):
             "weights": ((entries if self.weighted else 1,), "float32"),
         }
 
-    def slab_arrays(self) -> Arrays:
+    def strip_arrays(self) -> Arrays:
         return {
-            "slab": ((self.slab_rows, self.width), self.dtype),
-            "slab_scales": ((self.slab_rows,), "float32"),
+            "strip": ((self.strip_rows, self.width), self.dtype),
+            "strip_scales": ((self.strip_rows,), "float32"),
         }
 
     def device_bytes(self) -> int:
-        return _bytes(self.band_arrays()) + self.slabs * _bytes(self.slab_arrays())
+        return _bytes(self.band_arrays()) + self.strips * _bytes(self.strip_arrays())
 
 
 def _bytes(arrays: Arrays) -> int:

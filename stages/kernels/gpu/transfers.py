@@ -1,4 +1,4 @@
-"""Copies between host arrays and the device through two pinned buffers: one fills while the other travels."""
+"""Copies between host arrays and the device through two pinned buffers, so that filling overlaps sending."""
 
 from collections import deque
 from concurrent.futures import Executor
@@ -14,10 +14,10 @@ from hopstream.stages.kernels.gpu.memory import PINNED_BUFFER_BYTES
 SMALLEST_THREAD_SHARE = 1 << 20
 
 
-class Link:
+class Transfers:
     def __init__(self, device: Device, pool: Executor, threads: int) -> None:
         self.copies, self.pool, self.threads = device.copies, pool, threads
-        # Each buffer with the event that ends its last journey, the older first.
+        # Each buffer with the event that marks the end of its last copy, the older first.
         self._buffers = deque((device.pinned(PINNED_BUFFER_BYTES), self.copies.mark()) for _ in range(2))
         self._size = len(self._buffers[0][0])
 
@@ -36,21 +36,21 @@ class Link:
     def download(self, source: torch.Tensor, target: np.ndarray) -> None:
         """Fill the contiguous `target` from the start of `source`, and wait for it."""
         host, remote = target.reshape(-1, copy=False).view(np.uint8), _bytes_of(source)
-        on_the_way: deque[tuple[np.ndarray, torch.Tensor, Any]] = deque()
+        pending: deque[tuple[np.ndarray, torch.Tensor, Any]] = deque()
 
         def receive() -> None:
-            part, buffer, arrived = on_the_way.popleft()
+            part, buffer, arrived = pending.popleft()
             arrived.synchronize()
             self._copy_on_host(part, buffer.numpy()[: len(part)])
 
         for at in range(0, len(host), self._size):
-            if len(on_the_way) == len(self._buffers):
+            if len(pending) == len(self._buffers):
                 receive()
             part = host[at : at + self._size]
-            buffer, _ = self._buffers.popleft()  # the stream itself keeps this copy behind the last one
+            buffer, _ = self._buffers.popleft()  # no wait: the stream runs its copies in order
             self._send(buffer, buffer[: len(part)], remote[at : at + len(part)])
-            on_the_way.append((part, *self._buffers[-1]))
-        while on_the_way:
+            pending.append((part, *self._buffers[-1]))
+        while pending:
             receive()
 
     def _send(self, buffer: torch.Tensor, target: torch.Tensor, source: torch.Tensor) -> None:

@@ -1,6 +1,6 @@
-"""The fused GPU kernels. A program owns one row, or one piece of a hub, and adds EDGES neighbours a step.
+"""The fused GPU kernels. A program owns one row, or one piece of a hub, and adds EDGES neighbours at once.
 
-`slab` holds rows `slab_first` to `slab_stop` of the previous hop, and `columns` holds the band's entries
+`strip` holds rows `strip_first` to `strip_stop` of the previous hop, and `columns` holds the band's entries
 `loaded_first` to `loaded_stop`. Every row and entry number is widened to 64 bits before it is multiplied.
 A row wider than BLOCK is done block by block, and each block measures the similarities again.
 """
@@ -30,7 +30,7 @@ SEARCH = tl.constexpr(64)
 
 # Triton would otherwise compile again whenever one of these is 1 or a multiple of 16.
 kernel = triton.jit(
-    do_not_specialize=["loaded_first", "loaded_stop", "slab_first", "slab_stop", "partial", "carried"]
+    do_not_specialize=["loaded_first", "loaded_stop", "strip_first", "strip_stop", "partial", "carried"]
 )
 
 
@@ -40,8 +40,8 @@ def _columns_at(columns, entries, mask):
 
 
 @triton.jit
-def _span(columns, begin, end, loaded_first, loaded_stop, slab_first, slab_stop, partial):
-    """Of the band's entries `begin` to `end`, the places in `columns` of those that point into the slab."""
+def _span(columns, begin, end, loaded_first, loaded_stop, strip_first, strip_stop, partial):
+    """Of the band's entries `begin` to `end`, the places in `columns` of those that point into the strip."""
     low = tl.maximum(begin, loaded_first) - loaded_first
     high = tl.minimum(end, loaded_stop) - loaded_first
     if partial != 0:
@@ -51,8 +51,8 @@ def _span(columns, begin, end, loaded_first, loaded_stop, slab_first, slab_stop,
             entries = at + tl.arange(0, SEARCH)
             listed = entries < stop
             column = _columns_at(columns, entries, listed)
-            low += tl.sum((listed & (column < slab_first)).to(tl.int32))
-            high += tl.sum((listed & (column < slab_stop)).to(tl.int32))
+            low += tl.sum((listed & (column < strip_first)).to(tl.int32))
+            high += tl.sum((listed & (column < strip_stop)).to(tl.int32))
             at += SEARCH
     return low, high
 
@@ -87,7 +87,7 @@ def _compare(mine, theirs, SIMILARITY: tl.constexpr):
 
 @triton.jit
 def _gather(
-    own_row, start, low, high, columns, weights, slab, slab_scales, slab_first, decay,
+    own_row, start, low, high, columns, weights, strip, strip_scales, strip_first, decay,
     SIMILARITY: tl.constexpr, WEIGHTED: tl.constexpr,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, EDGES: tl.constexpr,
 ):  # fmt: skip
@@ -98,10 +98,10 @@ def _gather(
     while low < high:
         entries = low + tl.arange(0, EDGES)
         listed = entries < high
-        place = _columns_at(columns, entries, listed) - slab_first
-        rows = slab + place * WIDTH
+        place = _columns_at(columns, entries, listed) - strip_first
+        rows = strip + place * WIDTH
         theirs = _blocks(rows, listed, start, WIDTH, BLOCK)
-        weight = tl.load(slab_scales + place, listed, 0.0)
+        weight = tl.load(strip_scales + place, listed, 0.0)
         if WEIGHTED:
             weight *= tl.load(weights + entries, listed, 0.0)
         if SIMILARITY != UNIFORM:
@@ -130,22 +130,22 @@ def _gather(
 
 @kernel
 def add_hub_pieces(
-    pieces, hub_sums, own, offsets, hub_slots, columns, weights, slab, slab_scales,
-    loaded_first, loaded_stop, slab_first, slab_stop, partial, decay,
+    pieces, hub_sums, own, offsets, hub_slots, columns, weights, strip, strip_scales,
+    loaded_first, loaded_stop, strip_first, strip_stop, partial, decay,
     SIMILARITY: tl.constexpr, WEIGHTED: tl.constexpr,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, EDGES: tl.constexpr,
 ):  # fmt: skip
-    """A piece is (row, first entry). Pieces meet in float64 `hub_sums`, whose last column is the mass."""
+    """A piece is (row, first entry). Pieces add up in float64 `hub_sums`, whose last column is the mass."""
     piece = pieces + 2 * tl.program_id(0).to(tl.int64)
     row, begin = tl.load(piece), tl.load(piece + 1)
     end = tl.minimum(begin + PIECE, tl.load(offsets + row + 1))
-    low, high = _span(columns, begin, end, loaded_first, loaded_stop, slab_first, slab_stop, partial)
+    low, high = _span(columns, begin, end, loaded_first, loaded_stop, strip_first, strip_stop, partial)
     if low < high:
         target = hub_sums + tl.load(hub_slots + row).to(tl.int64) * (WIDTH + 1)
         for start in range(0, WIDTH, BLOCK):
             total, mass = _gather(
-                own + row * WIDTH, start, low, high, columns, weights, slab, slab_scales, slab_first, decay,
-                SIMILARITY, WEIGHTED, WIDTH, BLOCK, EDGES,
+                own + row * WIDTH, start, low, high, columns, weights, strip, strip_scales, strip_first,
+                decay, SIMILARITY, WEIGHTED, WIDTH, BLOCK, EDGES,
             )  # fmt: skip
             across = start + tl.arange(0, BLOCK)
             tl.atomic_add(target + across, total.to(tl.float64), across < WIDTH, sem="relaxed")
@@ -155,22 +155,22 @@ def add_hub_pieces(
 
 @kernel
 def add_rows(
-    sums, masses, carried, own, offsets, hub_slots, columns, weights, slab, slab_scales,
-    loaded_first, loaded_stop, slab_first, slab_stop, partial, decay,
+    sums, masses, carried, own, offsets, hub_slots, columns, weights, strip, strip_scales,
+    loaded_first, loaded_stop, strip_first, strip_stop, partial, decay,
     SIMILARITY: tl.constexpr, WEIGHTED: tl.constexpr,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, EDGES: tl.constexpr,
 ):  # fmt: skip
-    """Any slab but the band's last. Unless `carried`, `sums` and `masses` hold nothing yet."""
+    """Any strip but the band's last. Unless `carried`, `sums` and `masses` hold nothing yet."""
     row = tl.program_id(0).to(tl.int64)
     begin, end = tl.load(offsets + row), tl.load(offsets + row + 1)
     end = tl.where(end - begin > PIECE, begin, end)
-    low, high = _span(columns, begin, end, loaded_first, loaded_stop, slab_first, slab_stop, partial)
+    low, high = _span(columns, begin, end, loaded_first, loaded_stop, strip_first, strip_stop, partial)
     if (low < high) | (carried == 0):
         earlier_mass = tl.load(masses + row, carried != 0, 0.0)
         for start in range(0, WIDTH, BLOCK):
             total, mass = _gather(
-                own + row * WIDTH, start, low, high, columns, weights, slab, slab_scales, slab_first, decay,
-                SIMILARITY, WEIGHTED, WIDTH, BLOCK, EDGES,
+                own + row * WIDTH, start, low, high, columns, weights, strip, strip_scales, strip_first,
+                decay, SIMILARITY, WEIGHTED, WIDTH, BLOCK, EDGES,
             )  # fmt: skip
             across = start + tl.arange(0, BLOCK)
             total += tl.load(sums + row * WIDTH + across, (across < WIDTH) & (carried != 0), 0.0)
@@ -198,18 +198,18 @@ def _write(own_row, start, value, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
 @kernel
 def finish_rows(
     sums, masses, carried, hub_sums, scales, measures, temperature, residual,
-    own, offsets, hub_slots, columns, weights, slab, slab_scales,
-    loaded_first, loaded_stop, slab_first, slab_stop, partial, decay,
+    own, offsets, hub_slots, columns, weights, strip, strip_scales,
+    loaded_first, loaded_stop, strip_first, strip_stop, partial, decay,
     SIMILARITY: tl.constexpr, WEIGHTED: tl.constexpr, RENORMALIZE: tl.constexpr, MIX: tl.constexpr,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, EDGES: tl.constexpr,
 ):  # fmt: skip
-    """The band's last slab, the self loop and the mix. The new rows replace `own`."""
+    """The band's last strip, the self loop and the mix. The new rows replace `own`."""
     row = tl.program_id(0).to(tl.int64)
     own_row, sums_row = own + row * WIDTH, sums + row * WIDTH
     begin, end = tl.load(offsets + row), tl.load(offsets + row + 1)
     is_hub = end - begin > PIECE
     end = tl.where(is_hub, begin, end)
-    low, high = _span(columns, begin, end, loaded_first, loaded_stop, slab_first, slab_stop, partial)
+    low, high = _span(columns, begin, end, loaded_first, loaded_stop, strip_first, strip_stop, partial)
     hub = hub_sums + tl.load(hub_slots + row, is_hub, 0).to(tl.int64) * (WIDTH + 1)
     scale, loop = tl.load(scales + 2 * row), tl.load(scales + 2 * row + 1)
     total, mine = tl.zeros((BLOCK,), tl.float32), tl.zeros((BLOCK,), tl.float32)
@@ -217,7 +217,7 @@ def finish_rows(
     dot, total_square, own_square = zero, zero, zero
     for start in range(0, WIDTH, BLOCK):
         total, mass = _gather(
-            own_row, start, low, high, columns, weights, slab, slab_scales, slab_first, decay,
+            own_row, start, low, high, columns, weights, strip, strip_scales, strip_first, decay,
             SIMILARITY, WEIGHTED, WIDTH, BLOCK, EDGES,
         )  # fmt: skip
         across = start + tl.arange(0, BLOCK)

@@ -11,14 +11,9 @@ from hopstream.stages.kernels import interface
 from hopstream.stages.kernels.cpu.kernel import aligned_empty
 from hopstream.stages.kernels.devices import make_kernel
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
-from hopstream.stages.parallel import Committer
+from hopstream.stages.parallel import Committer, read_in_parallel
 from hopstream.stages.propagation.engine.operator import Operator
-from hopstream.stages.propagation.engine.panels import (
-    MappedPanels,
-    ResidentPanel,
-    ReusedArray,
-    read_in_parallel,
-)
+from hopstream.stages.propagation.engine.panels import MappedPanels, ResidentPanel, ReusedArray
 from hopstream.stages.propagation.engine.statistics import summarise_chunk
 from hopstream.stages.propagation.engine.tiling import Tiling
 from hopstream.storage.durable import Commit
@@ -43,6 +38,7 @@ class Hop:
 def compute_bands(
     hop: Hop, bands: Iterable[range], tiling: Tiling, runtime: Runtime, advance: Advance
 ) -> None:
+    """Compute and write `bands`, each a range of `hop.out`'s chunks. `advance` counts rows."""
     with ThreadPoolExecutor(runtime.threads) as pool, Committer() as committer:
         worker = BandWorker(hop, tiling, runtime, pool)
         for chunks in bands:
@@ -78,9 +74,8 @@ class BandWorker:
         offsets = self.csr.offsets.read_rows(start, stop + 1)
         base = int(offsets[0])
         offsets -= base
-        band = Band(
-            own, hop.operator.row_scales.read_rows(start, stop), offsets, out, self.measures[: len(out)]
-        )
+        scales = hop.operator.row_scales.read_rows(start, stop)
+        band = Band(own, scales, offsets, out, self.measures[: len(out)])
         self.kernel.begin(band)
         firsts = range(0, max(1, int(offsets[-1])), len(self.columns))
         reported = 0
@@ -93,12 +88,12 @@ class BandWorker:
                 advance(done - reported)
                 reported = done
         self._require_in_range(band, start)
-        # A few at a time: each staged chunk holds a file open until it is committed.
+        # A few at a time: each chunk holds a file open until it is committed.
         for at in range(0, len(chunks), 16):
-            yield from self.pool.map(partial(self._stage, band, start), chunks[at : at + 16])
+            yield from self.pool.map(partial(self._begin_write, band, start), chunks[at : at + 16])
 
     def _sweep(self) -> Iterable[tuple[Panel, bool]]:
-        """A GPU that holds the previous hop gets it once. After that, an empty panel stands for it."""
+        """A GPU that holds the previous hop is sent it once. Later bands get one empty panel."""
         if self.device_holds_hop and self.swept:
             return [(Panel(len(self.hop.source), 1, [], np.empty(0, np.float32)), True)]
         self.swept = True
@@ -127,8 +122,8 @@ class BandWorker:
                 f"{band.out.dtype}. {wider} propagate.normalize=l2, or scale the features down."
             )
 
-    def _stage(self, band: Band, start: int, chunk: int) -> Commit:
+    def _begin_write(self, band: Band, start: int, chunk: int) -> Commit:
         low, high = self.hop.out.chunk_rows(chunk)
         rows = slice(low - start, high - start)
         note = summarise_chunk(band.measures[rows], low, len(self.hop.out)) | {"device": self.device}
-        return self.hop.out.stage_chunk(chunk, band.out[rows], note)
+        return self.hop.out.begin_write_chunk(chunk, band.out[rows], note)

@@ -21,13 +21,7 @@ from hopstream.stages.kernels.devices import device_memory_for
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.engine.bands import Hop, compute_bands
-from hopstream.stages.propagation.engine.tiling import (
-    HopShape,
-    Tiling,
-    choose_gpu_tiling,
-    choose_tiling,
-    cut_bands,
-)
+from hopstream.stages.propagation.engine.tiling import HopShape, Tiling, choose_gpu_tiling, choose_tiling
 from hopstream.storage import durable
 from hopstream.storage.errors import BudgetError, HopstreamError, InputError
 from hopstream.storage.libraries import PROPAGATING
@@ -42,8 +36,8 @@ BANDS_PER_WORKER = 2
 # Dask pauses a worker at 80% of its memory limit.
 USABLE_SHARE_OF_LIMIT = 0.75
 _one_band_at_a_time = threading.Lock()
-# What a worker may allocate on its host and, if it has one, on its GPU.
-Room = tuple[int, int | None]
+# The free bytes that a worker may allocate on its host and, if it has one, on its GPU.
+Free = tuple[int, int | None]
 
 
 def connect(address: str) -> Client:
@@ -80,31 +74,32 @@ def _answers(client: Client) -> bool:
 
 
 def compute_on_cluster(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runtime) -> None:
-    # Only a worker that sees this very folder can see a file that was made a moment ago.
+    """Compute the chunks that `hop.out` lacks. `entries` is (chunks,): the CSR entries of each chunk."""
+    # Workers look for this new file, which proves that they share this folder and not a copy of it.
     token = durable.temporary_name(hop.out.path / "visible")
     token.touch()
     with _session(str(runtime.scheduler)) as client:
         for _ in range(ASKING_ATTEMPTS):
             remote = _worker_runtime(client, runtime)
             try:
-                if rooms := _ask_workers(client, token, remote, hop.rule, shape):
+                if free := _ask_workers(client, token, remote, hop.rule, shape):
                     break
             except BudgetError as error:
-                raise (
-                    _too_small_a_worker(error, remote) if remote.memory < runtime.memory else error
-                ) from None
+                if remote.memory < runtime.memory:
+                    raise _too_small_a_worker(error, remote) from None
+                raise
         else:
             raise HopstreamError(
                 f"The scheduler at {runtime.scheduler} cannot reach any of its workers. "
                 "Check their logs and open ports, then run again: finished bands stay."
             )
-        spare, on_device = zip(*rooms, strict=True)
-        threads, tallest = remote.threads, -(-shape.chunks // (BANDS_PER_WORKER * len(rooms)))
+        spare, on_device = zip(*free, strict=True)
+        threads, tallest = remote.threads, -(-shape.chunks // (BANDS_PER_WORKER * len(free)))
         if all(on_device):
             tiling = choose_gpu_tiling(shape, min(spare), min(on_device), threads, tallest)
         else:
             tiling = choose_tiling(shape, min(spare), threads, most_band_chunks=tallest)
-        bands = cut_bands(hop.out.missing_chunks(), entries, tiling)
+        bands = tiling.cut_bands(hop.out.missing_chunks(), entries)
         # A task is one band, so holding the whole hop for later ones would gain nothing.
         arguments = (pickle.dumps(hop), tiling._replace(resident=False), remote, token)
         with runtime.progress(hop.title, len(bands), "bands") as advance:
@@ -126,7 +121,7 @@ def _workers(client: Client) -> dict[str, Any]:
 
 
 def _worker_runtime(client: Client, runtime: Runtime) -> Runtime:
-    """What the smallest worker can give."""
+    """The memory and threads that every worker has."""
     while not (workers := _workers(client).values()):
         log.warning("Waiting for a worker to join %s.", runtime.scheduler)
         client.wait_for_workers(1)
@@ -135,8 +130,8 @@ def _worker_runtime(client: Client, runtime: Runtime) -> Runtime:
     return replace(runtime, memory=memory, threads=threads, scheduler=None, progress=no_progress)
 
 
-def _ask_workers(client: Client, token: Path, runtime: Runtime, rule: Rule, shape: HopShape) -> list[Room]:
-    """The room on each worker, leaving out those that have just died."""
+def _ask_workers(client: Client, token: Path, runtime: Runtime, rule: Rule, shape: HopShape) -> list[Free]:
+    """The free memory of each worker, leaving out those that have just died."""
     answers = client.run(_working_memory, token, runtime, rule, shape, on_error="return").values()
     for answer in answers:
         if isinstance(answer, Exception) and not isinstance(answer, OSError):
@@ -179,7 +174,7 @@ def _require_visible(token: Path, address: str) -> None:
         )
 
 
-def _working_memory(token: Path, runtime: Runtime, rule: Rule, shape: HopShape, dask_worker: Worker) -> Room:
+def _working_memory(token: Path, runtime: Runtime, rule: Rule, shape: HopShape, dask_worker: Worker) -> Free:
     _require_visible(token, dask_worker.address)
     task, least = f"the Dask worker at {dask_worker.address}", shape.least_memory(runtime.threads)
     on_device = device_memory_for(runtime, rule, shape.least_buffers(), least, task)
@@ -201,7 +196,7 @@ def _compute_band(chunks: range, pickled_hop: bytes, tiling: Tiling, runtime: Ru
     with _one_band_at_a_time:
         hop = _opened(pickled_hop, token)
         if tiling.buffers:  # a worker that joined after the tiling was chosen has yet to check its GPU
-            smallest = tiling.buffers._replace(rows=1, entries=1, hubs=0, slab_rows=1)
+            smallest = tiling.buffers._replace(rows=1, entries=1, hubs=0, strip_rows=1)
             if not device_memory_for(runtime, hop.rule, smallest, 0, hop.title):
                 tiling = tiling._replace(buffers=None)
         if not tiling.buffers:

@@ -1,4 +1,4 @@
-"""One hop from start to seal, on whichever executor the run uses."""
+"""Computes and seals one hop, in this process or on a Dask cluster."""
 
 import logging
 from dataclasses import replace
@@ -11,13 +11,7 @@ from hopstream.stages.kernels.devices import device_memory_for
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.propagation.engine.bands import Hop, compute_bands
 from hopstream.stages.propagation.engine.statistics import summarise_hop
-from hopstream.stages.propagation.engine.tiling import (
-    HopShape,
-    choose_gpu_tiling,
-    chunk_loads,
-    cut_bands,
-    tile_here,
-)
+from hopstream.stages.propagation.engine.tiling import HopShape, choose_gpu_tiling, chunk_loads, tile_here
 from hopstream.storage.runtime import Runtime
 
 log = logging.getLogger("hopstream")
@@ -26,7 +20,7 @@ log = logging.getLogger("hopstream")
 def compute_hop(hop: Hop, runtime: Runtime) -> None:
     """Compute the chunks that `hop.out` lacks, and seal it."""
     out, csr = hop.out, hop.operator.csr
-    if missing := out.missing_chunks():
+    if out.missing_chunks():
         entries, hubs = chunk_loads(csr, out.height)
         shape = HopShape(
             len(out), len(hop.source), out.shape[1], out.dtype.itemsize, csr.entries, csr.weighted, hubs
@@ -36,17 +30,15 @@ def compute_hop(hop: Hop, runtime: Runtime) -> None:
 
             compute_on_cluster(hop, shape, entries, runtime)
         else:
-            _compute_here(hop, shape, entries, missing, runtime)
+            _compute_here(hop, shape, entries, runtime)
     notes = out.notes()
     statistics = summarise_hop(notes, len(out), whole=hop.own is hop.source)
     out.seal({"statistics": statistics, "devices": sorted({note["device"] for note in notes})})
     warn_if_flushed(hop.title, notes)
 
 
-def _compute_here(
-    hop: Hop, shape: HopShape, entries: np.ndarray, missing: list[int], runtime: Runtime
-) -> None:
-    least = shape.least_memory()
+def _compute_here(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runtime) -> None:
+    missing, least = hop.out.missing_chunks(), shape.least_memory()
     if on_device := device_memory_for(runtime, hop.rule, shape.least_buffers(), least, hop.title):
         memory = runtime.working_memory(hop.title, least + PINNED_BYTES)
         threads = shape.threads_within(memory - PINNED_BYTES, runtime.threads)
@@ -55,18 +47,18 @@ def _compute_here(
         load_kernel(hop.rule, shape.itemsize)
         memory = runtime.working_memory(hop.title, least)
         tiling, threads, _ = tile_here(shape, memory, runtime.threads)
-    bands = cut_bands(missing, entries, tiling)
+    bands = tiling.cut_bands(missing, entries)
     if len(missing) < hop.out.chunks:
         log.info("%s: resuming with %d of %d chunks left.", hop.title, len(missing), hop.out.chunks)
     if tiling.buffers:
-        slabs = -(-shape.source_rows // tiling.buffers.slab_rows)
-        log.info("%s: %d bands × %d slabs on the GPU.", hop.title, len(bands), slabs)
+        strips = -(-shape.source_rows // tiling.buffers.strip_rows)
+        log.info("%s: %d bands × %d strips on the GPU.", hop.title, len(bands), strips)
     elif not tiling.resident:
         log.info("%s: %d bands × %d panels.", hop.title, len(bands), tiling.panels(shape))
     rows = sum(stop - start for start, stop in map(hop.out.chunk_rows, missing))
     with runtime.progress(hop.title, rows, "rows") as advance:
         compute_bands(hop, bands, tiling, replace(runtime, threads=threads), advance)
-    # The array counts as used while it is kept, so the next hop must find room for this tiling beside it.
-    # The hop after a pruned one reads another number of rows.
+    # A kept array counts as used memory when the next hop is tiled, so keep it only if this tiling fits
+    # twice. After a pruned hop it would have the wrong number of rows.
     if tiling.buffers or 2 * tiling.memory > memory or hop.own is not hop.source:
         hop.reused.drop()

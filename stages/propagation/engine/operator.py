@@ -61,8 +61,8 @@ def uses_sigma(settings: PropagateSettings) -> bool:
     return settings.method == "npa" and settings.local_attention and settings.similarity == "rbf"
 
 
-def step_recipe(settings: PropagateSettings, sigma: float | None) -> dict[str, Any]:
-    """The settings that decide one step, without those that it ignores."""
+def rule_recipe(settings: PropagateSettings, sigma: float | None) -> dict[str, Any]:
+    """The settings that decide a hop's rule, without those that it ignores."""
     recipe: dict[str, Any] = {"method": settings.method}
     if settings.method == "npa":
         recipe |= {"local_attention": settings.local_attention, "renormalize": settings.renormalize}
@@ -79,14 +79,15 @@ def step_recipe(settings: PropagateSettings, sigma: float | None) -> dict[str, A
     return recipe
 
 
-def rule_of(step: dict[str, Any]) -> Rule:
+def rule_of(recipe: dict[str, Any]) -> Rule:
+    """The kernel's form of what `rule_recipe` gives."""
     similarities = {None: interface.UNIFORM, "rbf": interface.RBF, "cosine": interface.COSINE}
-    mix = interface.GATE if "temperature" in step else interface.REPLACE
+    mix = interface.GATE if "temperature" in recipe else interface.REPLACE
     return Rule(
-        similarity=similarities[step.get("similarity")],
-        decay=0.5 / step["sigma"] ** 2 if "sigma" in step else 0.0,
-        renormalize=step.get("renormalize", False),
-        mix=interface.RESIDUAL if "residual" in step else mix,
-        temperature=float(step.get("temperature", 1)),
-        residual=float(step.get("residual", 0)),
+        similarity=similarities[recipe.get("similarity")],
+        decay=0.5 / recipe["sigma"] ** 2 if "sigma" in recipe else 0.0,
+        renormalize=recipe.get("renormalize", False),
+        mix=interface.RESIDUAL if "residual" in recipe else mix,
+        temperature=float(recipe.get("temperature", 1)),
+        residual=float(recipe.get("residual", 0)),
     )

@@ -8,30 +8,20 @@ from contextlib import suppress
 import numpy as np
 
 from hopstream.stages.kernels.interface import Panel
+from hopstream.stages.parallel import read_in_parallel
 from hopstream.storage.rows import RowArray
 
 READ_AHEAD_THREADS = 2
 
 
-def read_in_parallel(array: RowArray, start: int, stop: int, out: np.ndarray, pool: Executor) -> np.ndarray:
-    def read(chunk: int) -> None:
-        low, high = array.chunk_rows(chunk)
-        array.read_rows(max(low, start), min(high, stop), out[max(low, start) - start :])
-
-    list(pool.map(read, range(start // array.height, -(-stop // array.height))))
-    return out[: stop - start]
-
-
 class ReusedArray:
-    """The array that held a resident hop, kept for the next one, since the system clears every new page."""
+    """One array reused for each hop held in memory: a new one costs the time to zero all its pages."""
 
     def __init__(self) -> None:
         self._array: np.ndarray | None = None
 
-    def fitting(self, source: RowArray) -> np.ndarray:
-        from hopstream.stages.kernels.cpu.kernel import (
-            aligned_empty,  # loads Numba, which `plan` does without
-        )
+    def shaped_like(self, source: RowArray) -> np.ndarray:
+        from hopstream.stages.kernels.cpu.kernel import aligned_empty  # here, so that `plan` loads no Numba
 
         if self._array is None:
             self._array = aligned_empty(source.shape, source.dtype)
@@ -45,7 +35,7 @@ class ResidentPanel:
     """A hop that fits, copied once into memory, where huge pages make gathering quickest."""
 
     def __init__(self, source: RowArray, scales: RowArray, pool: Executor, reused: ReusedArray) -> None:
-        self.rows = read_in_parallel(source, 0, len(source), reused.fitting(source), pool)
+        self.rows = read_in_parallel(source, 0, len(source), reused.shaped_like(source), pool)
         self._panel = Panel(0, len(source), [self.rows], scales.read_rows())
 
     def sweep(self) -> Iterator[tuple[Panel, bool]]:
@@ -57,9 +47,8 @@ class MappedPanels:
 
     def __init__(self, source: RowArray, scales: RowArray, panel_chunks: int) -> None:
         self.source, self.scales = source, scales
-        self._panels = [
-            range(source.chunks)[at : at + panel_chunks] for at in range(0, source.chunks, panel_chunks)
-        ]
+        chunks = range(source.chunks)
+        self._panels = [chunks[at : at + panel_chunks] for at in chunks[::panel_chunks]]
         self._scales = np.empty(min(len(source), panel_chunks * source.height), np.float32)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if soft < panel_chunks + 256:  # each mapping holds a file open

@@ -8,19 +8,21 @@ from hopstream.stages.kernels import interface
 
 OVER_SMOOTHED_COSINE = 0.95
 COSINE_BINS = 400  # of equal width from -1 to 1
-# A squared norm's bin is its float32 exponent and two leading bits, so eight bins double the norm.
+# A squared norm's bin is its float32 exponent and two leading bits, so the norm doubles every eight bins.
 NORM_SHIFT = 21
 TRACKED_NODES = 1 << 15
 
 
-def tracking_stride(rows: int) -> int:
-    return max(1, rows // TRACKED_NODES)
+def unpack_bits(count: int, hexadecimal: str) -> np.ndarray:
+    """The (count,) booleans that a `tracked` entry holds."""
+    return np.unpackbits(np.frombuffer(bytes.fromhex(hexadecimal), np.uint8), count=count) > 0
 
 
 def summarise_chunk(measures: np.ndarray, first_row: int, rows: int) -> dict[str, Any]:
+    """A chunk's note, from its (chunk's rows, MEASURES) `measures`. `rows` is the height of the whole hop."""
     cosines, squared_norms, *counts = np.ascontiguousarray(measures.T)
     smooth = cosines >= OVER_SMOOTHED_COSINE
-    stride = tracking_stride(rows)
+    stride = max(1, rows // TRACKED_NODES)
     tracked = smooth[-first_row % stride :: stride]
     cosine_bins = ((cosines + 1) * (COSINE_BINS / 2)).astype(np.int32).clip(0, COSINE_BINS - 1)
     return {
@@ -44,12 +46,7 @@ def summarise_hop(notes: list[dict[str, Any]], rows: int, whole: bool) -> dict[s
 
     `tracked` has a bit, in hexadecimal, for each of `tracked_nodes` evenly spaced rows: set if over-smoothed.
     """
-    tracked = np.concatenate(
-        [
-            np.unpackbits(np.frombuffer(bytes.fromhex(bits), np.uint8), count=size)
-            for size, bits in (n["tracked"] for n in notes)
-        ]
-    )
+    tracked = np.concatenate([unpack_bits(*note["tracked"]) for note in notes])
     cosine_bins, cosine_counts = _merged([note["cosines"] for note in notes])
     norm_bins, norm_counts = _merged([note["norms"] for note in notes])
     squared_norms = (norm_bins << NORM_SHIFT | 1 << NORM_SHIFT - 1).astype(np.int32).view(np.float32)

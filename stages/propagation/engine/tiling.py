@@ -1,4 +1,4 @@
-"""The memory sum of one hop: how tall a band and how large a panel the budget allows."""
+"""The memory that one hop needs, in bytes: how tall a band and how large a panel the budget allows."""
 
 import math
 from bisect import bisect
@@ -16,13 +16,13 @@ from hopstream.storage.rows import chunk_height
 # Offsets, cursors, scales, measures, hub slots, mass and the temporaries that cut a band into pieces.
 ROW_OVERHEAD_BYTES = 88
 THREAD_BYTES = 1 << 20
-# Of the memory beyond the least, the most that further threads may take.
+# Threads after the first may take this share of the memory above the minimum.
 THREAD_SHARE = 1 / 4
 FEWEST_ENTRIES = 1 << 20
 ENTRY_HEADROOM = 1.15
 RESIDENT_CHUNKS_PER_THREAD = 2
-# A slab's share of a GPU's memory, and a panel's share of its host's. Bands get the rest.
-SLAB_SHARE, GPU_PANEL_SHARE = 1 / 16, 1 / 8
+# A strip's share of a GPU's memory, and a panel's share of its host's. Bands get the rest.
+STRIP_SHARE, GPU_PANEL_SHARE = 1 / 16, 1 / 8
 GPU_PANEL_CHUNKS = 16
 # Rough rates. They steer the choice of tiles and the plan's times, never the result.
 DISK_BYTES_PER_SECOND = 1e9
@@ -33,6 +33,8 @@ ROW_SCAN_SECONDS = 10e-9
 
 @dataclass(frozen=True)
 class HopShape:
+    """A hop of (rows, width) values of `itemsize` bytes, gathered from (source_rows, width)."""
+
     rows: int
     source_rows: int
     width: int
@@ -79,29 +81,26 @@ class HopShape:
     def band_bytes(self, chunks: int, entries: int) -> int:
         rows = min(self.rows, chunks * self.height)
         hub_sums = min(rows, chunks * self.chunk_hubs) * 8 * self.width
-        return (
-            rows * (self.row_bytes + 4 * self.width + ROW_OVERHEAD_BYTES)
-            + entries * self.entry_bytes
-            + hub_sums
-        )
+        bytes_per_row = self.row_bytes + 4 * self.width + ROW_OVERHEAD_BYTES
+        return rows * bytes_per_row + entries * self.entry_bytes + hub_sums
 
     def usual_entries(self, chunks: int) -> int:
-        return min(
-            self.entries, max(FEWEST_ENTRIES, int(ENTRY_HEADROOM * self.entries * chunks / self.chunks))
-        )
+        """The entries to allow for in a band of `chunks` chunks: the average, with some headroom."""
+        expected = int(ENTRY_HEADROOM * self.entries * chunks / self.chunks)
+        return min(self.entries, max(FEWEST_ENTRIES, expected))
+
+    def usual_band_bytes(self, chunks: int) -> int:
+        return self.band_bytes(chunks, self.usual_entries(chunks))
 
     def least_memory(self, threads: int = 1) -> int:
-        return (
-            self.panel_bytes(1)
-            + self.band_bytes(1, min(self.entries, FEWEST_ENTRIES))
-            + threads * self.thread_bytes
-        )
+        smallest_band = self.band_bytes(1, min(self.entries, FEWEST_ENTRIES))
+        return self.panel_bytes(1) + smallest_band + threads * self.thread_bytes
 
-    def buffers(self, chunks: int, entries: int, slab_rows: int) -> Buffers:
+    def buffers(self, chunks: int, entries: int, strip_rows: int) -> Buffers:
         rows = min(self.rows, chunks * self.height)
         hubs = min(rows, chunks * self.chunk_hubs)
         return Buffers(
-            rows, entries, hubs, slab_rows, self.source_rows, self.width, self.itemsize, self.weighted
+            rows, entries, hubs, strip_rows, self.source_rows, self.width, self.itemsize, self.weighted
         )
 
     def least_buffers(self) -> Buffers:
@@ -124,6 +123,20 @@ class Tiling(NamedTuple):
     def panels(self, shape: HopShape) -> int:
         return -(-shape.source_chunks // self.panel_chunks)
 
+    def cut_bands(self, missing: list[int], entries: np.ndarray) -> list[range]:
+        """Group the `missing` chunks into ranges that fit a band. `entries` counts each chunk's entries."""
+        bands: list[range] = []
+        held = 0
+        for chunk in missing:
+            held += int(entries[chunk])
+            adjoins = bands and bands[-1].stop == chunk and len(bands[-1]) < self.band_chunks
+            if adjoins and held <= self.band_entries:
+                bands[-1] = range(bands[-1].start, chunk + 1)
+            else:
+                bands.append(range(chunk, chunk + 1))
+                held = int(entries[chunk])
+        return bands
+
 
 def choose_tiling(
     shape: HopShape, memory: int, threads: int, page_cache: int = 0, most_band_chunks: int | None = None
@@ -134,29 +147,25 @@ def choose_tiling(
     """
     tallest = min(shape.chunks, most_band_chunks or shape.chunks)
 
-    def widest(panel_chunks: int) -> Tiling | None:
+    def tallest_band(panel_chunks: int) -> Tiling | None:
         resident = panel_chunks == shape.source_chunks
         fixed = shape.panel_bytes(panel_chunks) + threads * shape.thread_bytes
         # With the hop in memory, short bands cost no reads, and each is written while the next is computed.
         limit = min(tallest, RESIDENT_CHUNKS_PER_THREAD * threads) if resident else tallest
-        low, high = 1, limit
-        while low < high:
-            middle = (low + high + 1) // 2
-            fits = fixed + shape.band_bytes(middle, shape.usual_entries(middle)) <= memory
-            low, high = (middle, high) if fits else (low, middle - 1)
-        room = (memory - fixed - shape.band_bytes(low, 0)) // shape.entry_bytes
-        if room < min(shape.entries, FEWEST_ENTRIES):
+        chunks = max(1, bisect(range(1, limit + 1), memory - fixed, key=shape.usual_band_bytes))
+        most_entries = (memory - fixed - shape.band_bytes(chunks, 0)) // shape.entry_bytes
+        if most_entries < min(shape.entries, FEWEST_ENTRIES):
             return None
-        entries = min(room, shape.usual_entries(2 * low))
-        return Tiling(low, entries, panel_chunks, resident, fixed + shape.band_bytes(low, entries))
+        entries = min(most_entries, shape.usual_entries(2 * chunks))
+        return Tiling(chunks, entries, panel_chunks, resident, fixed + shape.band_bytes(chunks, entries))
 
     sizes = {-(-shape.source_chunks // panels) for panels in range(1, shape.source_chunks + 1)}
-    tilings = [tiling for size in sorted(sizes) if (tiling := widest(size))]
+    tilings = [tiling for size in sorted(sizes) if (tiling := tallest_band(size))]
     return min(tilings, key=lambda tiling: tiling_seconds(shape, tiling, threads, page_cache))
 
 
 def tile_here(shape: HopShape, memory: int, threads: int) -> tuple[Tiling, int, int]:
-    """For the plan and the run alike: the tiling, the threads that fit, and the bytes of page cache."""
+    """This machine's tiling, the threads that fit, and its bytes of page cache. `plan` and `run` share it."""
     threads, page_cache = shape.threads_within(memory, threads), psutil.virtual_memory().available - memory
     return choose_tiling(shape, memory, threads, page_cache), threads, page_cache
 
@@ -171,12 +180,12 @@ def choose_gpu_tiling(
     """
     least, fixed = shape.least_buffers(), PINNED_BYTES + threads * shape.thread_bytes
     limit = min(shape.chunks, most_band_chunks or shape.chunks, MOST_BAND_ROWS // shape.height)
-    slab_rows = shape.source_rows
-    if holds_hop := least._replace(slab_rows=slab_rows).device_bytes() <= device_memory:
+    strip_rows = shape.source_rows
+    if holds_hop := least._replace(strip_rows=strip_rows).device_bytes() <= device_memory:
         limit = limit if most_band_chunks else min(limit, RESIDENT_CHUNKS_PER_THREAD * threads)
     else:
-        share = min(SLAB_SHARE * device_memory, (device_memory - least.device_bytes()) / 2)
-        slab_rows = min(slab_rows - 1, max(least.slab_rows, int(share / (shape.row_bytes + 4))))
+        share = min(STRIP_SHARE * device_memory, (device_memory - least.device_bytes()) / 2)
+        strip_rows = min(strip_rows - 1, max(least.strip_rows, int(share / (shape.row_bytes + 4))))
     share = min(GPU_PANEL_SHARE * memory, memory - PINNED_BYTES - shape.least_memory(threads))
     panel_chunks = max(1, min(GPU_PANEL_CHUNKS, shape.source_chunks, int(share / shape.panel_bytes(1))))
 
@@ -185,19 +194,19 @@ def choose_gpu_tiling(
         return fixed + shape.panel_bytes(panel_chunks) + shape.band_bytes(chunks, entries) - sums_on_device
 
     def too_large(chunks: int, entries: int) -> bool:
-        on_device = shape.buffers(chunks, entries, slab_rows).device_bytes()
+        on_device = shape.buffers(chunks, entries, strip_rows).device_bytes()
         return on_device > device_memory or host_bytes(chunks, entries, panel_chunks) > memory
 
     chunks = max(1, bisect(range(1, limit + 1), False, key=lambda n: too_large(n, shape.usual_entries(n))))
     entries = bisect(range(1, shape.usual_entries(2 * chunks) + 1), False, key=lambda n: too_large(chunks, n))
     resident = not holds_hop and host_bytes(chunks, entries, shape.source_chunks) <= memory
     panel_chunks = shape.source_chunks if resident else panel_chunks
-    used, buffers = host_bytes(chunks, entries, panel_chunks), shape.buffers(chunks, entries, slab_rows)
+    used, buffers = host_bytes(chunks, entries, panel_chunks), shape.buffers(chunks, entries, strip_rows)
     return Tiling(chunks, entries, panel_chunks, resident, used, buffers)
 
 
 def tiling_seconds(shape: HopShape, tiling: Tiling, threads: int, page_cache: int) -> float:
-    """What tiling adds to a hop: reading the panels, and coming back to each row once a panel."""
+    """Seconds that tiling adds to a hop: reading the panels, and coming back to each row once a panel."""
     hop_bytes, panels = shape.source_rows * shape.row_bytes, tiling.panels(shape)
     rate = CACHED_BYTES_PER_SECOND if hop_bytes < page_cache else DISK_BYTES_PER_SECOND
     touched = -math.expm1(-shape.entries / shape.rows / panels)
@@ -213,22 +222,6 @@ def chunk_loads(csr: Csr, height: int) -> tuple[np.ndarray, int]:
         last = first + len(offsets) - 1
         touched = np.arange(first // height, -(-last // height) + 1)
         entries[touched[:-1]] += np.diff(offsets[np.clip(touched * height, first, last) - first])
-        hubs += np.bincount(
-            (first + np.flatnonzero(np.diff(offsets) > HUB_ENTRIES)) // height, minlength=chunks
-        )
+        hub_rows = first + np.flatnonzero(np.diff(offsets) > HUB_ENTRIES)
+        hubs += np.bincount(hub_rows // height, minlength=chunks)
     return entries, int(hubs.max())
-
-
-def cut_bands(missing: list[int], entries: np.ndarray, tiling: Tiling) -> list[range]:
-    """Group the chunks still to do into runs that fit a band."""
-    bands: list[range] = []
-    held = 0
-    for chunk in missing:
-        held += int(entries[chunk])
-        adjoins = bands and bands[-1].stop == chunk and len(bands[-1]) < tiling.band_chunks
-        if adjoins and held <= tiling.band_entries:
-            bands[-1] = range(bands[-1].start, chunk + 1)
-        else:
-            bands.append(range(chunk, chunk + 1))
-            held = int(entries[chunk])
-    return bands

@@ -57,10 +57,10 @@ def break_at(operation, failure, names, patch):
 
 
 def log_commits(log, patch):
-    stage = Artefact.stage
+    begin_write = Artefact.begin_write
 
     def logged(self, name, *parts, **named):
-        commit = stage(self, name, *parts, **named)
+        commit = begin_write(self, name, *parts, **named)
 
         def commit_and_log():
             commit()
@@ -70,7 +70,7 @@ def log_commits(log, patch):
 
         return commit_and_log
 
-    patch.setattr(Artefact, "stage", logged)
+    patch.setattr(Artefact, "begin_write", logged)
 
 
 def kill():

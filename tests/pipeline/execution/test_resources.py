@@ -6,9 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from hopstream import failures
 from hopstream.config.settings import ResourceSettings
-from hopstream.execution import resources
+from hopstream.execution import failures, resources
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import MIB
 from support.jobs import arguments, command, write_graph

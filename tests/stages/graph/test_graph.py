@@ -50,7 +50,7 @@ def test_the_csr_holds_the_adjacency_in_sorted_rows(tmp_path, direction, repeats
     weights = random.integers(1, 9, len(pairs)) / 4 if weighted else None
     with small_blocks(run_keys=128):
         graph = build(tmp_path, pairs, 320, weights, direction=direction, repeats=repeats)
-        assert len(graph.csr.info["part_entries"]) > 2
+        assert len(graph.csr.parts.info["part_entries"]) > 2
         expected = reference.adjacency(320, pairs, weights, direction, "keep", repeats)
         assert np.array_equal(dense(graph), expected)
     assert (

@@ -38,8 +38,8 @@ def device(monkeypatch):
 
         hasten_interpreter(monkeypatch)
         opened = InterpretedDevice()
-        monkeypatch.setattr(devices, "_absence", lambda index: None)
-    elif reason := devices._absence(0):
+        monkeypatch.setattr(devices, "_why_unavailable", lambda index: None)
+    elif reason := devices._why_unavailable(0):
         pytest.skip(f"no CUDA device: {reason}")
     else:
         opened = devices._open(0)
@@ -55,7 +55,14 @@ def run_band(device, rule, source, own, scales, offsets, columns, weights, colum
     held, panel_rows = tiles.get("entries", max(1, len(columns))), tiles.get("panel_rows", len(source))
     hubs, stop = int((np.diff(offsets) > interface.HUB_ENTRIES).sum()), first + len(source)
     buffers = Buffers(
-        len(own), held, hubs, tiles.get("slab_rows", stop), stop, own.shape[1], own.itemsize, len(weights) > 0
+        len(own),
+        held,
+        hubs,
+        tiles.get("strip_rows", stop),
+        stop,
+        own.shape[1],
+        own.itemsize,
+        len(weights) > 0,
     )
     out, measures = own.copy(), np.empty((len(own), interface.MEASURES), np.float32)
     with ThreadPoolExecutor(2) as pool:
@@ -137,7 +144,7 @@ def assert_close(found, expected):
         (RBF, 8200, "float16", False, "one"),
     ],
 )
-@pytest.mark.parametrize("tiles", [{}, {"slab_rows": 5, "panel_rows": 3}], ids=["held", "streamed"])
+@pytest.mark.parametrize("tiles", [{}, {"strip_rows": 5, "panel_rows": 3}], ids=["held", "streamed"])
 def test_every_rule_matches_the_reference(device, step, width, dtype, weighted, self_loops, tiles):
     device.pinned_bytes = 100 * width
     matrix, features = small_graph(width, dtype, weighted, self_loops, nodes=6 if width > 1000 else 9)
@@ -159,19 +166,19 @@ def test_every_rule_matches_the_reference(device, step, width, dtype, weighted, 
 
 
 @pytest.mark.parametrize("lazy", [("copies",), ("kernels",), ("copies", "kernels")])
-@pytest.mark.parametrize("slab_rows", [2, 9])
-def test_neither_stream_overtakes_the_other(device, lazy, slab_rows):
+@pytest.mark.parametrize("strip_rows", [2, 9])
+def test_neither_stream_overtakes_the_other(device, lazy, strip_rows):
     if INTERPRETED:
         device = type(device)(lazy, pinned_bytes=24)
     matrix, features = small_graph(4)
     found, _, expected = hop_of(
-        device, matrix, features, PLAIN, rows=4, slab_rows=slab_rows, panel_rows=5, entries=8
+        device, matrix, features, PLAIN, rows=4, strip_rows=strip_rows, panel_rows=5, entries=8
     )
     assert_close(found, expected)
 
 
-@pytest.mark.parametrize("tiles", [{}, {"slab_rows": 400, "panel_rows": 250, "entries": 700}])
-def test_hubs_are_split_across_programs_slabs_and_loads(device, tiles):
+@pytest.mark.parametrize("tiles", [{}, {"strip_rows": 400, "panel_rows": 250, "entries": 700}])
+def test_hubs_are_split_across_programs_strips_and_loads(device, tiles):
     nodes = 1100
     spokes = [(hub, node) for hub, stop in ((0, nodes), (2, 516)) for node in range(3, stop)]
     features = np.random.default_rng(0).normal(0.3, 0.5, (nodes, 3)).astype(np.float32)
@@ -192,7 +199,7 @@ def test_a_hub_keeps_terms_that_a_float32_sum_would_drop(device):
 
 
 def test_columns_beyond_31_bits(device):
-    found, _, expected = hop_of(device, *small_graph(4), RBF, first=2**32 - 20, slab_rows=5)
+    found, _, expected = hop_of(device, *small_graph(4), RBF, first=2**32 - 20, strip_rows=5)
     assert_close(found, expected)
 
 
@@ -226,7 +233,7 @@ def job(device, tmp_path, monkeypatch):
 def unchecked(monkeypatch):
     """The self-check takes the interpreter a second, so only the tests about it run it."""
     if INTERPRETED:
-        monkeypatch.setattr("hopstream.stages.kernels.gpu.self_check.check_device", lambda *_: None)
+        monkeypatch.setattr("hopstream.stages.kernels.self_check.check_device", lambda *_: None)
 
 
 @pytest.fixture
@@ -250,11 +257,11 @@ def test_a_hop_that_fits_is_copied_once_for_all_bands(job, unchecked, kernels):
     assert (buffers.rows, copied) == (8, 12)
 
 
-def test_a_small_budget_forces_slabs_and_holds(job, device, unchecked, kernels):
+def test_a_small_budget_forces_strips_and_holds(job, device, unchecked, kernels):
     budget = 4500
     assert job(device="cuda", device_memory=device.reserved + budget) == [["cuda:0"]]
     buffers, copied = kernels.popitem()
-    assert buffers.slab_rows < 12 < copied
+    assert buffers.strip_rows < 12 < copied
     assert getattr(device, "allocated", buffers.device_bytes()) == buffers.device_bytes() <= budget
 
 

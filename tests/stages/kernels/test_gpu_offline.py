@@ -82,7 +82,7 @@ def test_tiles_fit_both_budgets(
     assert tiling.buffers.device_bytes() <= device_memory
     assert tiling.buffers.rows == min(rows, tiling.band_chunks * shape.height) < 2**31
     assert tiling.buffers.entries == tiling.band_entries >= min(shape.entries, FEWEST_ENTRIES)
-    assert tiling.buffers.slab_rows > 0
+    assert tiling.buffers.strip_rows > 0
 
 
 def test_a_28_gb_hop_streams_through_a_24_gb_card_in_few_passes():

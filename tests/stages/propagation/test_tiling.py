@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hopstream.stages.propagation.engine.tiling import HopShape, Tiling, choose_tiling, cut_bands
+from hopstream.stages.propagation.engine.tiling import HopShape, Tiling, choose_tiling
 
 
 @settings(max_examples=60)
@@ -28,5 +28,5 @@ def test_a_hop_that_fits_is_read_once():
 
 def test_bands_skip_finished_chunks_and_stand_alone_around_a_hub():
     entries = np.array([5, 5, 5, 5, 500, 5, 5, 5, 5, 5])
-    bands = cut_bands([0, 1, 3, 4, 5, 6, 7, 8], entries, Tiling(3, 100, 1, False, 0))
+    bands = Tiling(3, 100, 1, False, 0).cut_bands([0, 1, 3, 4, 5, 6, 7, 8], entries)
     assert [list(band) for band in bands] == [[0, 1], [3], [4], [5, 6, 7], [8]]

@@ -13,15 +13,15 @@ from hopstream.stages.kernels.interface import Band, Entries, Kernel, Panel, Rul
 from hopstream.storage.errors import HopstreamError
 
 DEGREES = (3, 0, interface.HUB_ENTRIES + 9, 1, 70, 17)
-SOURCE_ROWS, SLAB_ROWS = 20, 7
+SOURCE_ROWS, STRIP_ROWS = 20, 7
 TOLERANCES = {"float32": 1e-4, "float16": 2e-3}
 
 
 def check_device(device: Device, rule: Rule, width: int, itemsize: int, weighted: bool) -> None:
-    """Raises unless both agree. It compiles and runs the very kernels that a hop of this kind will use."""
-    # The user's numbers could silence the neighbours of these rows. They are no part of the compiled code.
+    """Raises unless both agree. It compiles and runs the same kernels that a hop of this kind will use."""
+    # Use fixed σ and T: the user's could make all weights 0 and hide a fault. The compiled code is the same.
     rule = rule._replace(decay=width**-0.5, temperature=1.0, residual=0.5)
-    buffers = Buffers(len(DEGREES), sum(DEGREES), 1, SLAB_ROWS, SOURCE_ROWS, width, itemsize, weighted)
+    buffers = Buffers(len(DEGREES), sum(DEGREES), 1, STRIP_ROWS, SOURCE_ROWS, width, itemsize, weighted)
     with ThreadPoolExecutor(1) as pool:
         expected = small_hop(CpuKernel(rule, pool, 1), buffers)
         found = small_hop(GpuKernel(rule, buffers, device, pool, 1), buffers)

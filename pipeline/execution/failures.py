@@ -11,6 +11,7 @@ from hopstream.storage.errors import BudgetError, HopstreamError, InputError
 # Measured: with less, NumPy and Numba do not load. A CUDA build of torch reserves about 3.5 GiB.
 LEAST_ADDRESS_SPACE = 512 << 20
 AMPLE_ADDRESS_SPACE = 6 << 30
+BAD_PATH_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, FileExistsError)
 # How the loader, the thread library, torch and C++ say that an allocation failed.
 NO_MEMORY = re.compile(
     r"(can't|cannot) allocate|out of memory|bad_alloc|failed to map segment|cannot map zero-fill"
@@ -26,7 +27,7 @@ def address_space_limit() -> int | None:
 
 
 def check_address_space() -> None:
-    """Said beforehand, because compiled libraries that cannot allocate may end the process on the spot."""
+    """Check `ulimit -v` first: a compiled library that cannot allocate may abort without a message."""
     if (limit := address_space_limit()) is None:
         return
     if limit < LEAST_ADDRESS_SPACE:
@@ -50,11 +51,8 @@ def explained(error: Exception) -> HopstreamError | None:
         place = f"{error.filename}: " if error.filename else ""
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some disk space" if full else "Put that right"
-        bad_path = isinstance(
-            error, FileNotFoundError | IsADirectoryError | NotADirectoryError | FileExistsError
-        )
         message = f"{place}{error.strerror or error}. {remedy} and repeat the command; finished work is kept."
-        return InputError(message) if bad_path else HopstreamError(message)
+        return InputError(message) if isinstance(error, BAD_PATH_ERRORS) else HopstreamError(message)
     return None
 
 
