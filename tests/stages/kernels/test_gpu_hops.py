@@ -32,7 +32,7 @@ PLAIN = {"method": "plain"}
 def device(monkeypatch):
     monkeypatch.setattr(devices, "_opened", {})
     devices._self_check.cache_clear()
-    devices._say_once.cache_clear()
+    devices._log_once.cache_clear()
     if INTERPRETED:
         from support.gpu import InterpretedDevice, hasten_interpreter
 

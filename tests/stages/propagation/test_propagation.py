@@ -45,16 +45,16 @@ def test_one_step_by_hand(tmp_path):
 @pytest.mark.parametrize(("share", "arrays"), [(0.4, 1), (0.6, 3)])
 def test_hops_share_one_array_only_if_it_leaves_room(tmp_path, monkeypatch, share, arrays):
     source, used = write_graph(tmp_path / "graph"), []
-    fitting, choose = panels.ReusedArray.fitting, tiling_module.choose_tiling
+    shaped_like, choose = panels.ReusedArray.shaped_like, tiling_module.choose_tiling
 
     def recording(self, source):
-        used.append(fitting(self, source))
+        used.append(shaped_like(self, source))
         return used[-1]
 
     def taking_its_share(shape, memory, *rest):
         return choose(shape, memory, *rest)._replace(memory=int(share * memory))
 
-    monkeypatch.setattr(panels.ReusedArray, "fitting", recording)
+    monkeypatch.setattr(panels.ReusedArray, "shaped_like", recording)
     monkeypatch.setattr(tiling_module, "choose_tiling", taking_its_share)
     propagate(tmp_path / "run", source, hops=3)
     assert (len(used), len(set(map(id, used)))) == (3, arrays)
