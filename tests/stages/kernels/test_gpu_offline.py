@@ -40,7 +40,9 @@ def python(*words, **environment):
 
 @needs_triton
 def test_the_kernels_and_their_tiling_pass_in_the_interpreter():
-    done = python("-m", "pytest", "-q", "--tb=short", "tests/stages/kernels/test_gpu_hops.py", TRITON_INTERPRET="1")
+    done = python(
+        "-m", "pytest", "-q", "--tb=short", "tests/stages/kernels/test_gpu_hops.py", TRITON_INTERPRET="1"
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert " passed" in done.stdout
 
