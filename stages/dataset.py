@@ -19,19 +19,13 @@ MAX_WIDTH = 1 << 20
 class Rows(Protocol):
     """An array that is read once, front to back."""
 
-    @property
-    def name(self) -> str:
-        """What messages call it: usually its file."""
+    name: str  # what messages call it: usually its file
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
     @property
     def identity(self) -> Any:
         """A JSON value that changes whenever the contents may have. Cheap, and the same on every run."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype: ...
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         """Fresh arrays of exactly `size` rows (the last may be shorter), beginning at row `start`.
@@ -42,6 +36,8 @@ class Rows(Protocol):
 
 
 class EdgeBatch(NamedTuple):
+    """Arrays of shape (edges,)."""
+
     sources: np.ndarray
     targets: np.ndarray
     weights: np.ndarray | None = None
@@ -50,17 +46,10 @@ class EdgeBatch(NamedTuple):
 class Edges(Protocol):
     """Edges as listed, in any integer type. The CSR build checks the ids' range and the weights."""
 
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def identity(self) -> Any: ...
-
-    @property
-    def count(self) -> int: ...
-
-    @property
-    def weighted(self) -> bool: ...
+    name: str
+    identity: Any
+    count: int
+    weighted: bool
 
     def batches(self, start: int, size: int) -> Iterator[EdgeBatch]:
         """As `Rows.batches`."""
@@ -121,7 +110,7 @@ class Source(Protocol):
 
 
 def file_identity(path: Path) -> dict[str, Any]:
-    """Stands for a file's contents. Its folder is left out, so that moving the data redoes nothing."""
+    """A file's name, size and time, for recipes. Its folder is left out, so moving it redoes nothing."""
     try:
         status = path.stat()
     except FileNotFoundError:

@@ -7,7 +7,12 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hopstream.stages.dataset import MAX_WIDTH
 
-Column = int | str
+Column = int | str  # a position or a name
+_SPLITS = ("train", "valid", "test")
+
+
+def _optional(description: str) -> Any:
+    return Field(default=None, description=description)
 
 
 class Section(BaseModel):
@@ -17,15 +22,11 @@ class Section(BaseModel):
 class TextFormat(Section):
     """How a text table is written. What is left unset is worked out from its first rows."""
 
-    delimiter: str | None = Field(
-        default=None, description="Separator of a text table: one character, tab or space."
-    )
-    header: bool | None = Field(
-        default=None, description="Whether the first row of a text table names its columns."
-    )
+    delimiter: str | None = _optional("Separator of a text table: one character, tab or space.")
+    header: bool | None = _optional("Whether the first row of a text table names its columns.")
     skip: int | None = Field(default=None, ge=0, description="Lines to skip above the header or first row.")
-    decimal: Literal[".", ","] | None = Field(default=None, description="Decimal mark of a text table.")
-    encoding: str | None = Field(default=None, description="Encoding of a text file that is not UTF-8.")
+    decimal: Literal[".", ","] | None = _optional("Decimal mark of a text table.")
+    encoding: str | None = _optional("Encoding of a text file that is not UTF-8.")
 
     @model_validator(mode="before")
     @classmethod
@@ -39,33 +40,23 @@ class FileSettings(TextFormat):
     """A path, or a mapping with `path` and what the file cannot say for itself."""
 
     path: Path = Field(description="The file, or a glob of its parts.")
-    key: str | None = Field(default=None, description="The array to read from an .npz file or a Zarr group.")
-    shape: tuple[int, ...] | None = Field(default=None, description="Shape of a headerless array.")
-    dtype: str | None = Field(default=None, description="Type of a headerless array, such as float16.")
+    key: str | None = _optional("The array to read from an .npz file or a Zarr group.")
+    shape: tuple[int, ...] | None = _optional("Shape of a headerless array.")
+    dtype: str | None = _optional("Type of a headerless array, such as float16.")
 
 
 class EdgeFile(FileSettings):
-    source: Column | None = Field(
-        default=None, description="Column of the edges' sources, by name or position."
-    )
-    target: Column | None = Field(default=None, description="Column of the edges' targets.")
-    weight: Column | None = Field(
-        default=None, description="Column of the weights, or `none` to ignore them."
-    )
-    weight_file: Path | None = Field(
-        default=None, description="An .npy of one weight for each edge of an array."
-    )
+    source: Column | None = _optional("Column of the edges' sources, by name or position.")
+    target: Column | None = _optional("Column of the edges' targets.")
+    weight: Column | None = _optional("Column of the weights, or `none` to ignore them.")
+    weight_file: Path | None = _optional("An .npy of one weight for each edge of an array.")
 
 
 class FeatureFile(FileSettings):
-    id: Column | None = Field(
-        default=None, description="Column of the node ids, or `row` if row i is node i."
-    )
-    id_file: Path | None = Field(default=None, description="A list of the node id of each row of an array.")
-    column: Column | None = Field(
-        default=None, description="A column that holds each node's features as a list."
-    )
-    columns: tuple[Column, ...] | None = Field(default=None, description="The columns to use, in this order.")
+    id: Column | None = _optional("Column of the node ids, or `row` if row i is node i.")
+    id_file: Path | None = _optional("A list of the node id of each row of an array.")
+    column: Column | None = _optional("A column that holds each node's features as a list.")
+    columns: tuple[Column, ...] | None = _optional("The columns to use, in this order.")
     exclude: tuple[Column, ...] = Field(default=(), description="Columns to leave out.")
     standardize: bool = Field(default=False, description="Scale every column to mean 0 and variance 1.")
     text: Literal["error", "drop"] = Field(default="error", description="What to do with columns of text.")
@@ -75,32 +66,24 @@ class FeatureFile(FileSettings):
 
 
 class NodeFile(FileSettings):
-    id: Column | None = Field(
-        default=None, description="Column of the node ids, or `row` if row i is node i."
-    )
-    column: Column | None = Field(default=None, description="Column of the values.")
+    id: Column | None = _optional("Column of the node ids, or `row` if row i is node i.")
+    column: Column | None = _optional("Column of the values.")
 
 
 class LabelFile(NodeFile):
-    columns: tuple[Column, ...] | None = Field(
-        default=None, description="Columns of 0 and 1, for multi-label tasks."
-    )
-    unknown: tuple[int | str, ...] | None = Field(
-        default=None, description="Values that mean unlabelled, as an empty cell does."
-    )
+    columns: tuple[Column, ...] | None = _optional("Columns of 0 and 1, for multi-label tasks.")
+    unknown: tuple[int | str, ...] | None = _optional("Values that mean unlabelled, as an empty cell does.")
 
 
 class SplitFiles(TextFormat):
     """A file for each split, or one `path` that holds them all."""
 
-    train: NodeFile | None = Field(default=None, description="Training nodes: ids, or a mask.")
-    valid: NodeFile | None = Field(default=None, description="Validation nodes.")
-    test: NodeFile | None = Field(default=None, description="Test nodes.")
-    path: Path | None = Field(default=None, description="Instead: one file that gives every node's split.")
-    id: Column | None = Field(
-        default=None, description="Its column of node ids, or `row` if row i is node i."
-    )
-    column: Column | None = Field(default=None, description="Its column of train, valid and test.")
+    train: NodeFile | None = _optional("Training nodes: ids, or a mask.")
+    valid: NodeFile | None = _optional("Validation nodes.")
+    test: NodeFile | None = _optional("Test nodes.")
+    path: Path | None = _optional("Instead: one file that gives every node's split.")
+    id: Column | None = _optional("Its column of node ids, or `row` if row i is node i.")
+    column: Column | None = _optional("Its column of train, valid and test.")
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -117,34 +100,24 @@ class SplitFiles(TextFormat):
         return NodeFile(**self.model_dump(exclude=set(_SPLITS))) if self.path else None
 
 
-_SPLITS = ("train", "valid", "test")
-
-
 class SourceSettings(Section):
-    dataset: str | None = Field(
-        default=None, description="A named data set, such as cora or ogbn-papers100M."
-    )
+    dataset: str | None = _optional("A named data set, such as cora or ogbn-papers100M.")
     root: Path = Field(
         default=Path("data"), description="Where a named data set is found, or else downloaded."
     )
-    url: str | None = Field(default=None, description="A mirror of the named data set.")
+    url: str | None = _optional("A mirror of the named data set.")
     fold: int = Field(default=0, ge=0, description="Which split to use, where a named data set has several.")
-    edges: EdgeFile | None = Field(default=None, description="Your edges.")
-    features: FeatureFile | None = Field(
-        default=None, description="Your features; may replace a named data set's."
-    )
+    edges: EdgeFile | None = _optional("Your edges.")
+    features: FeatureFile | None = _optional("Your features; may replace a named data set's.")
     random_features: int | None = Field(
         default=None,
         ge=1,
         le=MAX_WIDTH,
         description="Width of seeded random features, for a graph that has none.",
     )
-    labels: LabelFile | None = Field(
-        default=None, description="Your labels. Without any, a run ends with the hops."
-    )
-    splits: SplitFiles | None = Field(
-        default=None,
-        description="Your splits. Without any: seeded, stratified 60/20/20 of the labelled nodes.",
+    labels: LabelFile | None = _optional("Your labels. Without any, a run ends with the hops.")
+    splits: SplitFiles | None = _optional(
+        "Your splits. Without any: seeded, stratified 60/20/20 of the labelled nodes."
     )
     ids: Literal["auto", "text"] = Field(
         default="auto", description="With auto, ids are integers if all of them are; with text, never."

@@ -3,7 +3,7 @@
 import logging
 
 from hopstream.stages.source_settings import EdgeFile
-from hopstream.stages.sources.columns.selection import Chosen, index_columns, require_data
+from hopstream.stages.sources.columns.selection import ColumnSelection, index_columns, require_data
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.formats.text import SPACES
@@ -12,7 +12,7 @@ from hopstream.storage.errors import InputError
 log = logging.getLogger("hopstream")
 
 
-def edge_columns(table: Table, file: EdgeFile) -> Chosen:
+def edge_columns(table: Table, file: EdgeFile) -> ColumnSelection:
     require_data(table, (*sum(words.ENDPOINTS, ()), *words.WEIGHTS))
     ignored = file.weight == "none" and not table.called(["none"])
     if file.weight is not None and not ignored:
@@ -46,7 +46,7 @@ def edge_columns(table: Table, file: EdgeFile) -> Chosen:
         log.info("%s: ignoring %s. For weights, set source.edges.weight.", table.name, table.listed(unread))
     if table.sample[0] == ["0", "1"] and table.first.delimiter not in (None, SPACES) and table.header_advice:
         log.info("%s: pandas calls columns 0 and 1.%s", table.name, table.header_advice)
-    return Chosen(table, ids, [] if ignored else weights)
+    return ColumnSelection(table, ids, [] if ignored else weights)
 
 
 def _without_attributes(table: Table, free: list[int], file: EdgeFile) -> list[int]:

@@ -3,58 +3,51 @@
 import logging
 
 from hopstream.stages.source_settings import FeatureFile
-from hopstream.stages.sources.columns.selection import (
-    Chosen,
-    id_column,
-    index_columns,
-    is_list,
-    is_mask,
-    require_data,
-)
+from hopstream.stages.sources.columns.selection import ColumnSelection, id_column, index_columns, require_data
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.words import is_list, is_mask
 from hopstream.storage.errors import InputError
 from hopstream.storage.splits import split_of
 
 log = logging.getLogger("hopstream")
 
 
-def feature_columns(table: Table, file: FeatureFile, others: list[Chosen]) -> Chosen:
+def feature_columns(table: Table, file: FeatureFile, others: list[ColumnSelection]) -> ColumnSelection:
     """`others` are the labels and splits, whose columns must stay out wherever they appear."""
     require_data(table, words.IDS)
     hints = [words.plain(other.table.names[i]) for other in others for i in other.ids if other.table.sample]
-    secret = set(table.called([*words.LABELS, *words.SPLITS, *words.MASKS]))
-    secret.update(i for i in table.columns if split_of(table.names[i]) and is_mask(table.cells(i)))
-    banned = set()
+    target_like = set(table.called([*words.LABELS, *words.SPLITS, *words.MASKS]))
+    target_like.update(i for i in table.columns if split_of(table.names[i]) and is_mask(table.cells(i)))
+    targets = set()
     for other in others:
         if other.table.paths == table.paths:
-            banned.update(other.values)
-        banned.update(table.called([words.plain(other.table.names[i]) for i in other.values]))
-    if all(name.isdigit() for name in table.names[1:]):  # pandas' numbering names nothing
-        banned = {i for other in others if other.table.paths == table.paths for i in other.values}
+            targets.update(other.values)
+        targets.update(table.called([words.plain(other.table.names[i]) for i in other.values]))
+    if all(name.isdigit() for name in table.names[1:]):  # pandas' default names match by chance
+        targets = {i for other in others if other.table.paths == table.paths for i in other.values}
     wanted = file.columns or ([] if file.column is None else [file.column])
     values = [table.find(column, "columns") for column in wanted]
     excluded = [table.find(column, "exclude") for column in file.exclude]
-    ids = id_column(table, file.id, [*values, *excluded, *secret, *banned], hints)
-    if leaking := [column for column in values if column in banned or column in ids]:
+    ids = id_column(table, file.id, [*values, *excluded, *target_like, *targets], hints)
+    if leaking := [column for column in values if column in targets or column in ids]:
         raise InputError(
             f"{table.name}: column {table.listed(leaking)} holds ids, labels or splits, so it cannot be a "
             "feature. Take it out of source.features.columns."
         )
     if not values:
-        naming = {*index_columns(table), *table.named_index, *table.called([*hints, *words.IDS])}
-        hidden = (secret | banned | naming) - {*ids, *excluded}
+        id_like = {*index_columns(table), *table.named_index, *table.called([*hints, *words.IDS])}
+        hidden = (target_like | targets | id_like) - {*ids, *excluded}
         if hidden:
-            log.info(
-                "%s: leaving out %s, as ids, labels or splits.", table.name, table.listed(sorted(hidden))
-            )
+            shown = table.listed(sorted(hidden))
+            log.info("%s: leaving out %s, as ids, labels or splits.", table.name, shown)
         values = [column for column in table.columns if column not in hidden and column not in ids]
     values = _without_text(table, [column for column in values if column not in excluded], file)
     if not values:
         raise InputError(
             f"{table.name} has no column of features. Check source.features.columns and delimiter."
         )
-    return Chosen(table, ids, values)
+    return ColumnSelection(table, ids, values)
 
 
 def _without_text(table: Table, columns: list[int], file: FeatureFile) -> list[int]:
@@ -72,6 +65,5 @@ def _without_text(table: Table, columns: list[int], file: FeatureFile) -> list[i
         )
     if textual:
         log.info("%s: leaving out the text in %s.", table.name, table.listed(textual))
-    return sorted(
-        set(columns) - set(textual), key={column: i for i, column in enumerate(columns)}.__getitem__
-    )
+    position = {column: i for i, column in enumerate(columns)}
+    return sorted(set(columns) - set(textual), key=position.__getitem__)

@@ -1,8 +1,9 @@
-"""Which columns of a table hold ids, labels and splits: as the settings say, or else as its top shows."""
+"""Which columns of a table hold ids, labels and splits: as the settings say, or else from its first rows."""
 
 import logging
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from hopstream.stages.source_settings import Column, LabelFile, NodeFile
 from hopstream.stages.sources.formats import words
@@ -14,7 +15,9 @@ log = logging.getLogger("hopstream")
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ColumnSelection:
+    """A table, with the positions of its columns of ids and of values."""
+
     table: Table
     ids: list[int]  # none if row i is node i
     values: list[int]
@@ -31,12 +34,24 @@ class Chosen:
         return self.table.name
 
     @property
+    def titles(self) -> list[str]:
+        """What messages call the columns of values."""
+        return [f"column {words.show(self.table.title(column))}" for column in self.values]
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """How many numbers each column of values holds in a row: more than 1 for a list."""
+        lists = [i for i in self.values if is_list_column(self.table, i)]
+        lengths = {i: len(words.list_items(next(filter(None, self.table.cells(i))))) for i in lists}
+        return [lengths.get(i, 1) for i in self.values]
+
+    @property
     def identity(self) -> dict[str, object]:
         return self.table.identity | {"ids": self.ids, "values": self.values}
 
 
 def require_data(table: Table, needed: tuple[str, ...]) -> None:
-    """`needed` are the usual names of the columns that will be looked for."""
+    """Refuse an empty table, or one that is partitioned by a column with one of the `needed` names."""
     if not table.sample:
         raise InputError(f"{table.name} has no rows of data. Check the file, and its `header` and `skip`.")
     for name in table.partition_columns:
@@ -52,18 +67,15 @@ def index_columns(table: Table) -> list[int]:
     return nameless + table.called(words.ROW_INDEXES)
 
 
-def _is_distinct(cells: list[str]) -> bool:
-    return len(set(cells)) >= 0.9 * len(cells)
-
-
 def _could_be_ids(cells: list[str]) -> bool:
     whole = all(words.is_whole(cell) for cell in cells if cell)
-    worded = not any(words.is_number(cell) or is_list(cell) for cell in cells)
-    return _is_distinct(cells) and (whole or worded)
+    textual = not any(words.is_number(cell) or words.is_list(cell) for cell in cells)
+    distinct = len(set(cells)) >= 0.9 * len(cells)
+    return distinct and (whole or textual)
 
 
 def id_column(table: Table, given: Column | None, taken: list[int], hints: list[str]) -> list[int]:
-    """The id column of a table of nodes, or none. `hints` are what other files call theirs."""
+    """The id column of a table of nodes, or none. `hints` are other files' names for theirs."""
     if given == "row" and not table.called(["row"]):
         return []
     if given is not None:
@@ -76,13 +88,13 @@ def id_column(table: Table, given: Column | None, taken: list[int], hints: list[
     indexes = [column for column in index_columns(table) if column in free]
     others = [column for column in free if column not in indexes]
     lone = bool(indexes) and len(others) + len(taken) == 1
-    guess, rivals = ([], []) if lone else _guess_ids(table, others, indexes)
+    guess, unclear = ([], []) if lone else _guess_ids(table, others, indexes)
     if not guess:  # reset_index() leaves the old index beside the new one
-        rivals += [column for column in indexes[1:] if table.cells(column) != table.cells(indexes[0])]
-    if rivals:
+        unclear += [column for column in indexes[1:] if table.cells(column) != table.cells(indexes[0])]
+    if unclear:
         otherwise = f"{indexes[0]} if the index holds them" if indexes else "row if row i is node i"
         raise InputError(
-            f"{table.name}: it is unclear whether column {table.listed(rivals[:1])} holds the node ids. Set "
+            f"{table.name}: it is unclear whether column {table.listed(unclear[:1])} holds the node ids. Set "
             f"{table.setting}.id to the column of ids, or to {otherwise}."
         )
     if guess:
@@ -91,13 +103,13 @@ def id_column(table: Table, given: Column | None, taken: list[int], hints: list[
 
 
 def called_like_ids(table: Table, columns: list[int]) -> list[int]:
-    """Those such as user_id or userId whose values could be ids."""
+    """Of these columns, those named like user_id or userId whose values could be ids."""
     called = [i for i in columns if re.search(r"[\W_](?i:id)$|[a-z]I[dD]$", table.names[i])]
     return [column for column in called if _could_be_ids(table.cells(column))]
 
 
 def _guess_ids(table: Table, columns: list[int], indexes: list[int]) -> tuple[list[int], list[int]]:
-    """The likeliest of these columns if there is one, and those that leave a doubt."""
+    """The likeliest of these columns if there is one, and any others that may be the ids."""
 
     def possible(among: list[int]) -> list[int]:
         return [column for column in among if _could_be_ids(table.cells(column))]
@@ -135,15 +147,15 @@ def _node_ids(table: Table, given: Column | None, values: list[int], hints: list
     return free[:1] if not ids and given is None and len(table.columns) == 2 else ids
 
 
-def label_columns(table: Table, file: LabelFile, hints: list[str]) -> Chosen:
+def label_columns(table: Table, file: LabelFile, hints: list[str]) -> ColumnSelection:
     require_data(table, (*words.IDS, *words.LABELS))
     wanted = file.columns or ([] if file.column is None else [file.column])
     values = [table.find(column, "column") for column in wanted]
     ids = _node_ids(table, file.id, values or table.called(words.LABELS), hints)
-    return Chosen(table, ids, values or _value_column(table, ids, words.LABELS, "labels"))
+    return ColumnSelection(table, ids, values or _value_column(table, ids, words.LABELS, "labels"))
 
 
-def split_columns(table: Table, file: NodeFile, hints: list[str]) -> Chosen:
+def split_columns(table: Table, file: NodeFile, hints: list[str]) -> ColumnSelection:
     """One column of split names, or a column of 0 and 1 for each split."""
     require_data(table, (*words.IDS, *words.SPLITS))
     if file.column is not None:
@@ -152,22 +164,26 @@ def split_columns(table: Table, file: NodeFile, hints: list[str]) -> Chosen:
         masks = [i for i in table.columns if split_of(table.names[i])]
         values = table.called(words.SPLITS)[:1] or (masks if len(masks) > 1 else [])
     ids = _node_ids(table, file.id, values, hints)
-    return Chosen(table, ids, values or _value_column(table, ids, words.SPLITS, "splits"))
+    return ColumnSelection(table, ids, values or _value_column(table, ids, words.SPLITS, "splits"))
 
 
-def member_columns(table: Table, file: NodeFile, hints: list[str]) -> Chosen:
+def member_columns(table: Table, file: NodeFile, hints: list[str]) -> ColumnSelection:
     """A list of ids, or a mask."""
     if not table.sample:
-        return Chosen(table, [0], [])
+        return ColumnSelection(table, [0], [])
     if file.column is not None:
         values = [table.find(file.column, "column")]
-        if is_mask(table.cells(values[0])) or file.id is not None:
-            return Chosen(table, _node_ids(table, file.id, values, hints), values)
-        return Chosen(table, values, [])
+        if words.is_mask(table.cells(values[0])) or file.id is not None:
+            return ColumnSelection(table, _node_ids(table, file.id, values, hints), values)
+        return ColumnSelection(table, values, [])
     free = [column for column in table.columns if column not in index_columns(table)] or table.columns
     if len(free) == 1 and file.id is None:
         index = [column for column in table.columns if column not in free][:1]
-        return Chosen(table, index, free) if is_mask(table.cells(free[0])) else Chosen(table, free, [])
+        return (
+            ColumnSelection(table, index, free)
+            if words.is_mask(table.cells(free[0]))
+            else ColumnSelection(table, free, [])
+        )
     if file.id is None and not table.has_header and all(map(words.is_whole, table.sample[0])):
         raise InputError(
             f"{table.name} has {table.width} numbers in a row. Write one id a line, or set "
@@ -175,36 +191,21 @@ def member_columns(table: Table, file: NodeFile, hints: list[str]) -> Chosen:
         )
     ids = _node_ids(table, file.id, [], hints)
     others = [column for column in free if column not in ids]
-    masks = [i for i in others if is_mask(table.cells(i)) and i not in table.called(words.LABELS)]
+    masks = [i for i in others if words.is_mask(table.cells(i)) and i not in table.called(words.LABELS)]
     ours = [i for i in masks if split_of(table.names[i]) == table.setting.rpartition(".")[2]]
     if ids and len(ours) == 1 and file.id is None:
-        return Chosen(table, ids, ours)
+        return ColumnSelection(table, ids, ours)
     if (masks and file.id is None) or not ids:
         raise InputError(
             f"{table.name}: it is unclear whether this lists nodes or marks them. Set {table.setting}.column "
             f"to the column that marks them, or {table.setting}.id alone if every row counts."
         )
-    return Chosen(table, ids, [])
-
-
-def is_mask(cells: list[str]) -> bool:
-    spelled = {cell.lower() for cell in cells}
-    binary = len(cells) > 2 and all(re.fullmatch(r"([01]([.,]0+(e\+00)?)?)?", cell) for cell in spelled)
-    return binary or spelled <= {*words.TRUE, *words.FALSE, ""}
-
-
-def list_items(cell: str) -> list[str]:
-    return cell.strip("[]() ").replace(",", " ").replace(";", " ").split()
-
-
-def is_list(cell: str) -> bool:
-    items = list_items(cell)
-    return cell.startswith("[") or (len(items) > 1 and all(map(words.is_number, items)))
+    return ColumnSelection(table, ids, [])
 
 
 def is_list_column(table: Table, column: int) -> bool:
     """Not `1,5` or `1 234 567`, which may be single numbers."""
     cells = [cell for cell in table.cells(column)[:20] if cell]
     ungrouped = (cell for cell in cells if not re.fullmatch(words.GROUPED_NUMBER, cell))
-    plainly = any(cell.startswith(("[", "(")) or len(list_items(cell)) > 2 for cell in ungrouped)
-    return plainly and all(map(is_list, cells))
+    plainly = any(cell.startswith(("[", "(")) or len(words.list_items(cell)) > 2 for cell in ungrouped)
+    return plainly and all(map(words.is_list, cells))

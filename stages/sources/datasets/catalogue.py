@@ -8,10 +8,10 @@ from hopstream.stages.sources.datasets import geom_gcn, ogb, planetoid, ppnp
 from hopstream.storage.errors import InputError
 
 READERS: dict[str, type] = {
-    **dict.fromkeys(planetoid.PUBLISHED, planetoid.Planetoid),
-    **dict.fromkeys(geom_gcn.PUBLISHED, geom_gcn.GeomGcn),
-    **dict.fromkeys(ppnp.PUBLISHED, ppnp.Ppnp),
-    **dict.fromkeys(ogb.PUBLISHED, ogb.Ogb),
+    **dict.fromkeys(planetoid.PUBLISHED, planetoid.PlanetoidSource),
+    **dict.fromkeys(geom_gcn.PUBLISHED, geom_gcn.GeomGcnSource),
+    **dict.fromkeys(ppnp.PUBLISHED, ppnp.PpnpSource),
+    **dict.fromkeys(ogb.PUBLISHED, ogb.OgbSource),
 }
 
 

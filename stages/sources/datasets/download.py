@@ -1,4 +1,4 @@
-"""Downloads that resume, and that take their name only once they are whole."""
+"""Downloads that resume. A file gets its final name only when it is complete."""
 
 import logging
 import os
@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from hopstream.storage import durable, locking
 from hopstream.storage.errors import HopstreamError, InputError
@@ -21,10 +21,10 @@ FORMAT = 1
 TIMEOUT_SECONDS = 30.0
 # The pauses between attempts that bring nothing new. Any progress starts the series again.
 PAUSE_SECONDS = (0.1, 1.0, 2.0, 4.0, 8.0)
-# A transfer that is under way is worth waiting out a longer outage.
+# Added once this many bytes have arrived, so that a large transfer survives a longer outage.
 LONGER_PAUSE_SECONDS = (15.0, 30.0)
-PATIENT_FROM_BYTES = 64 * MIB
-PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+LONGER_PAUSE_FROM_BYTES = 64 * MIB
+RETRIED_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
 Result = TypeVar("Result")
 
@@ -34,7 +34,7 @@ class DownloadError(HopstreamError):
 
 
 class _Interrupted(Exception):
-    """A failure that another attempt may not meet."""
+    """A failure that is worth retrying."""
 
 
 def partial_path(target: Path) -> Path:
@@ -72,7 +72,7 @@ def download(url: str, target: Path, runtime: Runtime, check: Callable[[Path], o
 
 
 class _Transfer:
-    """The bytes so far, beside a record of which remote file they begin."""
+    """A partial download, and a JSON record of the remote file that it came from."""
 
     def __init__(self, url: str, target: Path, runtime: Runtime) -> None:
         self.url = url
@@ -90,7 +90,8 @@ class _Transfer:
         start = max(0, bytes_fetched(self.target) - 1) if self.record.exists() else 0
         with _request(self.url, f"{start}-" if start else None) as response:
             length = _whole_length(response)
-            remote = {"format": FORMAT, "url": self.url, "length": length, "version": _version(response)}
+            version = response.headers.get("ETag") or response.headers.get("Last-Modified")
+            remote = {"format": FORMAT, "url": self.url, "length": length, "version": version}
             if start and (response.status_code == 416 or not self._continues(remote)):
                 self.discard()
                 raise _Interrupted("the file on the server is not the one that was begun")
@@ -100,29 +101,24 @@ class _Transfer:
                 file.seek(start)
                 with self.runtime.progress(f"download {self.target.name}", length or 0, "B") as advance:
                     advance(skipped=start)
-                    _copy_body(response, file, advance)
-                file.flush()
+                    # read1 returns what has arrived, so a broken connection loses none of it.
+                    while piece := response.raw.read1(MIB):
+                        file.write(piece)
+                        file.flush()
+                        advance(len(piece))
                 os.fsync(file.fileno())
                 if length is not None and file.tell() != length:
                     raise _Interrupted(f"it sent {file.tell():,} of {length:,} bytes")
 
     def _continues(self, remote: dict[str, object]) -> bool:
         begun = durable.read_json(self.record)
-        # Mirrors stamp one file differently, so between them only the length and the final check can tell.
+        # Mirrors give one file different ETags, so after a change of mirror only the length is compared.
         same_version = begun["url"] != self.url or begun["version"] == remote["version"]
         return same_version and begun["length"] == remote["length"]
 
 
-def _copy_body(response: "requests.Response", file: IO[bytes], advance: Callable[[int], None]) -> None:
-    # read1 hands over what has arrived, so a broken connection loses none of it.
-    while piece := response.raw.read1(MIB):
-        file.write(piece)
-        file.flush()
-        advance(len(piece))
-
-
 def remote_length(url: str) -> int | None:
-    """The length of a file on a server, if the server tells."""
+    """The bytes of a file on a server, or None if the server does not say."""
 
     def attempt() -> int | None:
         # Signed addresses often allow nothing but GET.
@@ -150,7 +146,7 @@ def _request(url: str, span: str | None, method: str = "GET") -> "requests.Respo
         return response
     response.close()
     status = f"HTTP {response.status_code} {response.reason}"
-    if response.status_code in PASSING_STATUSES:
+    if response.status_code in RETRIED_STATUSES:
         raise _Interrupted(status)
     raise InputError(f"{url} answered {status}. Set source.url to a mirror, or put the file in source.root.")
 
@@ -167,10 +163,6 @@ def _first_byte(response: "requests.Response") -> int:
     return int(response.headers["Content-Range"].removeprefix("bytes ").partition("-")[0])
 
 
-def _version(response: "requests.Response") -> str | None:
-    return response.headers.get("ETag") or response.headers.get("Last-Modified")
-
-
 def _with_retries(url: str, attempt: Callable[[], Result], reached: Callable[[], int]) -> Result:
     import requests
     import urllib3
@@ -183,7 +175,7 @@ def _with_retries(url: str, attempt: Callable[[], Result], reached: Callable[[],
             cause = _root_cause(error)
         if reached() > furthest:
             failures, furthest = 0, reached()
-        pauses = PAUSE_SECONDS + (LONGER_PAUSE_SECONDS if furthest >= PATIENT_FROM_BYTES else ())
+        pauses = PAUSE_SECONDS + (LONGER_PAUSE_SECONDS if furthest >= LONGER_PAUSE_FROM_BYTES else ())
         if failures == len(pauses):
             raise DownloadError(
                 f"Could not download {url}: {cause}. Run again to carry on from byte {reached():,}, set "

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from hopstream.stages.dataset import Sizes
-from hopstream.stages.sources.datasets.small import GITHUB, Graph, PublishedFile, SmallSource
+from hopstream.stages.sources.datasets.small import GITHUB, PublishedFile, SmallGraph, SmallSource
 
 CORRECTED = f"{GITHUB}/bingzhewei/geom-gcn/1124af17444d"
 # Cornell as it was before July 2022, with Texas's features and labels. Earlier papers used this copy.
@@ -23,11 +23,9 @@ PUBLISHED = {
 MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
 
 
-class GeomGcn(SmallSource):
+class GeomGcnSource(SmallSource):
     folds = 10
-
-    def published_sizes(self) -> Sizes:
-        return PUBLISHED[self.name]
+    published = PUBLISHED
 
     def files(self) -> Mapping[str, PublishedFile]:
         stem = self.name.removesuffix("-2020")
@@ -47,13 +45,8 @@ class GeomGcn(SmallSource):
         folder_name = (root.parent if root.name == "raw" else root).name.lower()
         has_splits = any(root.glob(f"{name}_split_*.npz"))
         is_own = folder_name == name or (folder_name not in PUBLISHED and has_splits)
-        return (
-            f"geom-gcn/{name}",
-            name,
-            f"new_data/{name}",
-            f"{name}/raw",
-            *((".", "raw") if is_own else ()),
-        )
+        folders = (f"geom-gcn/{name}", name, f"new_data/{name}", f"{name}/raw")
+        return (*folders, ".", "raw") if is_own else folders
 
     def read_file(self, part: str, path: Path) -> Any:
         if part == "split":
@@ -69,12 +62,12 @@ class GeomGcn(SmallSource):
         features = _from_indices(values) if self.name == "film" else np.array(values, np.float32)
         return features, np.array([label for _, _, label in rows], np.int64)
 
-    def assemble(self, parts: Mapping[str, Any]) -> Graph:
+    def assemble(self, parts: Mapping[str, Any]) -> SmallGraph:
         features, labels = parts["nodes"]
         if any(mask.shape != labels.shape for mask in parts["split"].values()):
             raise ValueError(f"the split is not one of {len(labels):,} nodes")
         splits = {name: np.flatnonzero(mask) for name, mask in parts["split"].items()}
-        return Graph(parts["edges"], features, labels, splits)
+        return SmallGraph(parts["edges"], features, labels, splits)
 
 
 def _from_indices(lists: list[np.ndarray]) -> scipy.sparse.csr_array:

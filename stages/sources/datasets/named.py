@@ -1,18 +1,17 @@
 """What all named data sets have in common."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from hopstream.stages.dataset import Rows, Sizes
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.datasets.download import DownloadError
 from hopstream.storage.errors import InputError
 
 
 class NamedSource:
-    folds = 1
+    """`replacement` holds the user's features, if they take the place of the data set's own."""
+
+    folds = 1  # how many published splits there are
 
     def __init__(self, name: str, settings: SourceSettings, replacement: Rows | None) -> None:
         if settings.fold >= self.folds:
@@ -47,11 +46,3 @@ class NamedSource:
         if sizes.exact or not self.settings.url:
             self.checked_replacement(sizes.nodes)
         return replace(sizes, width=self.replacement.shape[-1])
-
-    @contextmanager
-    def explaining_absence(self, path: Path) -> Iterator[None]:
-        """Name the file that a failed download was to supply."""
-        try:
-            yield
-        except (DownloadError, InputError, OSError) as error:
-            raise InputError(f"{self.name} needs {path}, which is missing. {error}") from None

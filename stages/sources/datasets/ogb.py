@@ -1,11 +1,10 @@
 """OGB's node property prediction sets, read in place from their archive or folder."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,15 +13,16 @@ from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.datasets import download
 from hopstream.stages.sources.datasets.named import NamedSource
 from hopstream.stages.sources.datasets.ogb_csv import CsvMember
-from hopstream.stages.sources.datasets.ogb_files import Archive, Files, Folder
-from hopstream.stages.sources.datasets.ogb_layouts import CsvLayout, NpzLayout, Table
-from hopstream.stages.sources.datasets.ogb_reads import Reads
-from hopstream.stages.sources.datasets.ogb_sets import ORIGIN, PUBLISHED, SPLITS
+from hopstream.stages.sources.datasets.ogb_files import OgbArchive, OgbFiles, OgbFolder
+from hopstream.stages.sources.datasets.ogb_layouts import CsvLayout, NpzLayout
+from hopstream.stages.sources.datasets.ogb_reads import BatchTest, CheckedRows
+from hopstream.stages.sources.datasets.ogb_sets import ORIGIN, PUBLISHED
 from hopstream.stages.sources.datasets.zipstream import STREAM_MEMORY
 from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 from hopstream.storage.runtime import Runtime
+from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -31,7 +31,7 @@ log = logging.getLogger("hopstream")
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
-class Ogb(NamedSource):
+class OgbSource(NamedSource):
     def __init__(self, name: str, settings: SourceSettings, replacement: Rows | None) -> None:
         super().__init__(name, settings, replacement)
         self.published = PUBLISHED[name]
@@ -47,7 +47,7 @@ class Ogb(NamedSource):
         self.url = settings.url or f"{ORIGIN}/{self.target.name}"
         if self.url.endswith("/"):
             self.url += self.target.name
-        self._opened: _Opened | None = None
+        self._opened: _OpenedSet | None = None
 
     def is_archive(self, path: Path) -> bool:
         return path.suffix.lower() == ".zip"
@@ -62,50 +62,48 @@ class Ogb(NamedSource):
 
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
         if not self._open_if_present():
-            download.download(
-                self.url, self.target, runtime, lambda path: self._check_download(path, runtime)
-            )
+            download.download(self.url, self.target, runtime, partial(self._check_download, runtime=runtime))
         opened = self._open_if_present()
         assert opened
-        opened.layout.settle(workdir, patient=True)
+        opened.layout.resolve_headers(workdir, search=True)
         dataset = self._dataset(opened, workdir)
         self._warn_unless_published(opened)
         return dataset
 
     def peek(self, workdir: WorkdirView) -> Dataset | None:
         opened = self._open_if_present()
-        if opened and opened.layout.settle(workdir, patient=False):
+        if opened and opened.layout.resolve_headers(workdir, search=False):
             return self._dataset(opened, workdir)
         return None
 
-    def _open_if_present(self) -> "_Opened | None":
+    def _open_if_present(self) -> "_OpenedSet | None":
         if self._opened is None and (files := self._find()):
             layout = NpzLayout if self.published.binary else CsvLayout
             splits = {name: CsvMember(files, self.published.split(name)).column() for name in SPLITS}
-            self._opened = _Opened(files, layout(files, self.published, self.members), splits)
+            self._opened = _OpenedSet(files, layout(files, self.published, self.members), splits)
         return self._opened
 
-    def _find(self) -> Files | None:
+    def _find(self) -> OgbFiles | None:
         root, stem = self.settings.root, self.name.replace("-", "_")
         names = (stem, f"{stem}_pyg", f"{stem}_dgl", self.name, self.published.archive)
         places = [root, *(parent / name for parent in (root, root / "ogb") for name in names)]
-        folders = [Folder(place) for place in places if Folder(place).has(self.published.labels)]
+        folders = [OgbFolder(place) for place in places if OgbFolder(place).has(self.published.labels)]
         for folder in folders:
             if not self._lacking(folder):
                 return folder
         for path in (root, *(place / self.target.name for place in (*places, root / "ogb"))):
             if path.is_file():
-                return self._complete(Archive(path, self.published.edges), path)
+                return self._complete(OgbArchive(path, self.published.edges), path)
         if self.is_archive(root) and not root.exists():
             raise InputError(f"source.root: {root} does not exist. Check the path.")
-        # Someone who has most of the files has not asked for a download of up to 60 GB.
+        # Report an incomplete folder, because replacing it would download up to 60 GB unasked.
         return self._complete(folders[0], folders[0].path) if folders and not self.settings.url else None
 
-    def _lacking(self, files: Files) -> list[str]:
+    def _lacking(self, files: OgbFiles) -> list[str]:
         needed = {*self.members.values(), *self.published.counts, *map(self.published.split, SPLITS)}
         return sorted(member for member in needed if not files.has(member))
 
-    def _complete(self, files: Files, place: object) -> Files:
+    def _complete(self, files: OgbFiles, place: object) -> OgbFiles:
         if lacking := self._lacking(files):
             raise InputError(
                 f"{place} is incomplete or is not {self.name}: it lacks {', '.join(lacking)}. Supply what is "
@@ -115,7 +113,7 @@ class Ogb(NamedSource):
 
     def _check_download(self, path: Path, runtime: Runtime) -> None:
         shown_as = f"the archive at {self.url}"
-        archive = Archive(path, self.published.edges, shown_as)
+        archive = OgbArchive(path, self.published.edges, shown_as)
         archive.check(runtime)
         self._complete(archive, shown_as)
 
@@ -139,7 +137,7 @@ class Ogb(NamedSource):
             exact=False,
         )
 
-    def _stored_sizes(self, opened: "_Opened") -> Sizes:
+    def _stored_sizes(self, opened: "_OpenedSet") -> Sizes:
         headers = opened.layout.headers
         nodes, *tasks = headers["labels"].shape
         return Sizes(
@@ -154,20 +152,16 @@ class Ogb(NamedSource):
             exact=opened.layout.exact,
         )
 
-    def _dataset(self, opened: "_Opened", workdir: WorkdirView) -> Dataset:
+    def _dataset(self, opened: "_OpenedSet", workdir: WorkdirView) -> Dataset:
         nodes = opened.layout.headers["labels"].shape[0]
 
-        def rows(part: str, plausible: Callable[[np.ndarray], bool]) -> Rows:
-            table, header = opened.layout.table(part, workdir), opened.layout.headers[part]
-            reads = Reads(workdir, opened.files, table.member, part)
-            return _CheckedRows(
-                table, reads, header.shape, np.dtype(header.dtype).newbyteorder("="), plausible
-            )
+        def rows(part: str, is_valid: BatchTest) -> Rows:
+            return CheckedRows(opened.layout.reader(part, workdir), part, is_valid, workdir)
 
         pairs = rows("edges", lambda ids: _within(ids, 0, nodes - 1))
         return Dataset(
             nodes=nodes,
-            edges=PairEdges(_BothWays(pairs) if self.published.undirected else pairs),
+            edges=PairEdges(_WithReverses(pairs) if self.published.undirected else pairs),
             features=self.checked_replacement(nodes)
             or rows("features", lambda values: _within(values, -FLOAT16_MAX, FLOAT16_MAX)),
             labels=rows("labels", self._are_classes),
@@ -181,17 +175,16 @@ class Ogb(NamedSource):
     def _are_classes(self, labels: np.ndarray) -> bool:
         return bool(np.isin(labels[~np.isnan(labels)], np.arange(self.published.sizes.classes)).all())
 
-    def _warn_unless_published(self, opened: "_Opened") -> None:
+    def _warn_unless_published(self, opened: "_OpenedSet") -> None:
         found, published = self._stored_sizes(opened), self.published.sizes
+        path = opened.files.path
         if (found.nodes, found.edges) != (published.nodes, published.edges):
             log.warning(
-                f"{opened.files.path} has {found.nodes:,} nodes and {found.edges:,} edges, but the published "
+                f"{path} has {found.nodes:,} nodes and {found.edges:,} edges, but the published "
                 f"{self.name} has {published.nodes:,} and {published.edges:,}. Scores will not be comparable."
             )
         if opened.files.has(f"{self.published.splits}/split_dict.pt"):
-            log.warning(
-                "%s has a split_dict.pt, which is ignored: the CSV splits are used.", opened.files.path
-            )
+            log.warning(f"{path} has a split_dict.pt, which is ignored: the CSV splits are used.")
 
 
 def _within(values: np.ndarray, low: float, high: float) -> bool:
@@ -199,40 +192,20 @@ def _within(values: np.ndarray, low: float, high: float) -> bool:
 
 
 @dataclass(frozen=True)
-class _Opened:
-    files: Files
+class _OpenedSet:
+    files: OgbFiles
     layout: CsvLayout | NpzLayout
     splits: dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class _CheckedRows:
-    table: Table
-    reads: Reads
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    plausible: Callable[[np.ndarray], bool]
-
-    @property
-    def name(self) -> str:
-        return self.table.name
-
-    @property
-    def identity(self) -> Any:
-        return self.reads.identity | {"shape": list(self.shape)}
-
-    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
-        return self.reads.checked(self.table.batches(start, size), self.plausible, self.table.verify)
-
-
-class _BothWays:
+class _WithReverses:
     """Each pair followed by its reverse, so that every `graph.direction` sees an undirected graph."""
 
     def __init__(self, pairs: Rows) -> None:
         self.pairs = pairs
         self.name = pairs.name
         self.identity = pairs.identity | {"reverses": True}
-        self.shape = (2 * pairs.shape[0], 2)
+        self.shape: tuple[int, ...] = (2 * pairs.shape[0], 2)
         self.dtype = pairs.dtype
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.sources.datasets import zipstream
-from hopstream.stages.sources.datasets.ogb_files import Files
-from hopstream.stages.sources.datasets.ogb_reads import suspecting_damage
+from hopstream.stages.sources.datasets.ogb_files import OgbFiles
+from hopstream.stages.sources.datasets.ogb_reads import check_crc_on_error
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
@@ -19,7 +19,7 @@ REMEDY = "Replace it with the file that OGB publishes."
 
 @dataclass(frozen=True)
 class CsvMember:
-    files: Files
+    files: OgbFiles
     member: str
 
     @property
@@ -30,12 +30,12 @@ class CsvMember:
         zipstream.drain(self._text())
 
     def width(self) -> int:
-        with suspecting_damage(self.verify):
+        with check_crc_on_error(self.verify):
             return zipstream.as_file(self._text()).readline(MAX_LINE_BYTES).count(b",") + 1
 
     def column(self) -> np.ndarray:
         """The whole of a file of one integer a line."""
-        with suspecting_damage(self.verify):
+        with check_crc_on_error(self.verify):
             return np.concatenate([np.empty((0, 1), np.int64), *self._blocks(np.int64, 1)])[:, 0]
 
     def count(self, heading: str | None = None) -> int:

@@ -19,13 +19,13 @@ from hopstream.storage.runtime import Runtime
 TAIL_BYTES = 1 << 16
 
 
-class Header(NamedTuple):
+class ArrayHeader(NamedTuple):
     shape: tuple[int, ...]
     fortran: bool
     dtype: str
 
     @classmethod
-    def read(cls, file: Any, name: str) -> "Header":
+    def read(cls, file: Any, name: str) -> "ArrayHeader":
         shape, fortran, dtype = read_npy_header(file, name)
         return cls(shape, fortran and len(shape) == 2 and min(shape) > 1, dtype.str)
 
@@ -40,7 +40,7 @@ def _copy_stamp(path: Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ino]
 
 
-class Folder:
+class OgbFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -53,13 +53,13 @@ class Folder:
     def size(self, member: str) -> int:
         return file_identity(self.path / member)["bytes"]
 
-    def contents(self, member: str) -> str:
-        """Stands for what a member should hold. Gzip and zip files both keep their CRCs at the end."""
+    def content_stamp(self, member: str) -> str:
+        """Identifies a member's contents by its size and its end, where gzip and zip keep their CRCs."""
         with (self.path / member).open("rb") as file:
             file.seek(max(0, self.size(member) - TAIL_BYTES))
             return f"{self.size(member)}-{xxhash.xxh3_64_hexdigest(file.read())}"
 
-    def copy(self, member: str) -> list[int]:
+    def copy_stamp(self, member: str) -> list[int]:
         """Tells this copy of a member from another, which may be damaged differently."""
         return _copy_stamp(self.path / member)
 
@@ -71,9 +71,11 @@ class Folder:
         """The .npy file of one array in an .npz."""
         return zipstream.read_ahead(self._array_pieces(member, key))
 
-    def headers(self, member: str, keys: list[str], patience: float) -> dict[str, Header]:
+    def headers(self, member: str, keys: list[str], search_bytes: float) -> dict[str, ArrayHeader]:
         name = self.name(member)
-        return {key: Header.read(zipstream.as_file(self._array_pieces(member, key)), name) for key in keys}
+        return {
+            key: ArrayHeader.read(zipstream.as_file(self._array_pieces(member, key)), name) for key in keys
+        }
 
     def _array_pieces(self, member: str, key: str) -> Iterator[bytes]:
         path = self.path / member
@@ -83,15 +85,16 @@ class Folder:
         return zipstream.member_pieces(path, f"{key}.npy", path)
 
 
-class Archive:
-    """The same interface as `Folder`. `landmark` is a member by which the top folder is recognised."""
+class OgbArchive:
+    """The same interface as `OgbFolder`. The top folder is the one that holds `known_member`."""
 
-    def __init__(self, path: Path, landmark: str, shown_as: str | None = None) -> None:
+    def __init__(self, path: Path, known_member: str, shown_as: str | None = None) -> None:
         self.path = path
         self.shown_as = shown_as or str(path)
         with zipstream.open_zip(path, self.shown_as) as archive:
             listed = archive.infolist()
-        tops = (item.filename.removesuffix(landmark) for item in listed if item.filename.endswith(landmark))
+        names = [item.filename for item in listed]
+        tops = (name.removesuffix(known_member) for name in names if name.endswith(known_member))
         top = min(tops, key=len, default="")
         self._members = {item.filename.removeprefix(top): item for item in listed}
         self._npz: dict[str, zipstream.ForwardZip] = {}
@@ -105,10 +108,10 @@ class Archive:
     def size(self, member: str) -> int:
         return self._members[member].file_size
 
-    def contents(self, member: str) -> str:
+    def content_stamp(self, member: str) -> str:
         return f"{self.size(member)}-{self._members[member].CRC:08x}"
 
-    def copy(self, member: str) -> list[int]:
+    def copy_stamp(self, member: str) -> list[int]:
         return _copy_stamp(self.path)
 
     def pieces(self, member: str) -> Iterator[bytes]:
@@ -120,19 +123,19 @@ class Archive:
             self._npz[member] = zipstream.ForwardZip(lambda: self.pieces(member), self.name(member))
         return self._npz[member].pieces(f"{key}.npy", to_the_end=last)
 
-    def headers(self, member: str, keys: list[str], patience: float) -> dict[str, Header]:
-        """The headers that can be reached by inflating no more than `patience` bytes."""
+    def headers(self, member: str, keys: list[str], search_bytes: float) -> dict[str, ArrayHeader]:
+        """The headers that can be reached by inflating no more than `search_bytes` bytes."""
         name, found = self.name(member), {}
         stream = zipstream.streamed_members(self.pieces(member), name)
         for file, run in itertools.groupby(stream, itemgetter(0)):
             key, pieces = file.removesuffix(".npy"), map(itemgetter(1), run)
             if key in keys:
-                found[key] = Header.read(zipstream.as_file(pieces), name)
-                if len(found) == len(keys) or found[key].bytes > patience:
+                found[key] = ArrayHeader.read(zipstream.as_file(pieces), name)
+                if len(found) == len(keys) or found[key].bytes > search_bytes:
                     return found
             for piece in pieces:
-                patience -= len(piece)
-                if patience < 0:
+                search_bytes -= len(piece)
+                if search_bytes < 0:
                     return found
         absent = next(key for key in keys if key not in found)
         raise ArchiveError(name, "incomplete or corrupt", f"it has no {absent}.npy")
@@ -145,4 +148,4 @@ class Archive:
                     advance(len(piece))
 
 
-Files = Folder | Archive
+OgbFiles = OgbFolder | OgbArchive

@@ -1,6 +1,5 @@
 """The arrays in OGB's deflated .npz files, streamed in whichever memory order they were saved."""
 
-import io
 import logging
 import math
 import shutil
@@ -8,13 +7,14 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from hopstream.stages.dataset import file_identity
 from hopstream.stages.sources.datasets import zipstream
-from hopstream.stages.sources.datasets.ogb_files import Files, Header
-from hopstream.stages.sources.formats.npy import FileRows
+from hopstream.stages.sources.datasets.ogb_files import ArrayHeader, OgbFiles
+from hopstream.stages.sources.formats.npy import FileRows, read_values
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import MIB, show_bytes
@@ -23,20 +23,20 @@ log = logging.getLogger("hopstream")
 
 SPOOLED_ID = np.dtype(np.uint32)
 SPOOL_ROWS = 1 << 17
-# A wait shorter than this much inflating is not worth a message.
+# Inflating more than this without progress gets a message.
 NOTICEABLE_BYTES = 512 * MIB
 
 
 @dataclass(frozen=True)
 class NpzArray:
-    """`expected` may be an assumption. If it proves wrong, `on_surprise` is given the real header."""
+    """`expected` may be an assumption. If it proves wrong, `on_mismatch` is given the real header."""
 
-    files: Files
+    files: OgbFiles
     member: str
     key: str
-    expected: Header
+    expected: ArrayHeader
     scratch: Path
-    on_surprise: Callable[[str, Header], None]
+    on_mismatch: Callable[[str, ArrayHeader], None]
 
     @property
     def name(self) -> str:
@@ -46,6 +46,7 @@ class NpzArray:
         zipstream.drain(self.files.array_pieces(self.member, self.key))
 
     def rows(self, start: int, size: int) -> Iterator[np.ndarray]:
+        """As `Rows.batches`."""
         file, header = self._open(last=True)
         if header.fortran:
             yield from self._transposed_rows(file, header, start, size)
@@ -62,36 +63,30 @@ class NpzArray:
             yield from self._joined_halves(file, nodes, start, size)
         zipstream.drain(zipstream.pieces_of(file))
 
-    def _open(self, last: bool) -> tuple[io.BufferedReader, Header]:
+    def _open(self, last: bool) -> tuple[IO[bytes], ArrayHeader]:
         file = zipstream.as_file(self.files.array_pieces(self.member, self.key, last))
-        header = Header.read(file, self.name)
+        header = ArrayHeader.read(file, self.name)
         if (header.shape, header.dtype) != (self.expected.shape, self.expected.dtype):
-            self.on_surprise(self.key, header)
+            self.on_mismatch(self.key, header)
             raise InputError(
                 f"{self.name} is {header.shape} of {np.dtype(header.dtype)}, but the run was planned for "
                 f"{self.expected.shape} of {np.dtype(self.expected.dtype)}. Run again to plan for it."
             )
         return file, header
 
-    def _values(
-        self, file: io.BufferedReader, shape: tuple[int, ...], start: int, size: int
-    ) -> Iterator[np.ndarray]:
+    def _values(self, file: IO[bytes], shape: tuple[int, ...], start: int, size: int) -> Iterator[np.ndarray]:
         dtype = np.dtype(self.expected.dtype)
         skipped = min(start, shape[0]) * math.prod(shape[1:]) * dtype.itemsize
         if skipped > NOTICEABLE_BYTES:
             log.info("Passing over the %s of %s that is already done", show_bytes(skipped), self.name)
         for done in range(0, skipped, MIB):
             file.read(min(MIB, skipped - done))
+        truncated = zipstream.ArchiveError(self.name, "truncated", "it is shorter than its header says")
         for first in range(start, shape[0], size):
-            batch = np.empty((min(size, shape[0] - first), *shape[1:]), dtype)
-            if file.readinto(batch.reshape(-1).view(np.uint8).data) != batch.nbytes:
-                raise zipstream.ArchiveError(self.name, "truncated", "it is shorter than its header says")
-            yield batch.astype(dtype.newbyteorder("="), copy=False)
+            yield read_values(file, (min(size, shape[0] - first), *shape[1:]), dtype, truncated)
 
-    def _joined_halves(
-        self, file: io.BufferedReader, nodes: int, start: int, size: int
-    ) -> Iterator[np.ndarray]:
-        """In C order all sources come before the first target, so they wait on disk, in 32 bits."""
+    def _joined_halves(self, file: IO[bytes], nodes: int, start: int, size: int) -> Iterator[np.ndarray]:
+        """In C order all sources come before the first target, so they are spooled to disk, in 32 bits."""
         half = self.expected.shape[1:]
         if self.expected.bytes > NOTICEABLE_BYTES:
             log.info("Reading the sources of %s, which come before all the targets", self.name)
@@ -112,9 +107,9 @@ class NpzArray:
                 yield pairs
 
     def _transposed_rows(
-        self, file: io.BufferedReader, header: Header, start: int, size: int
+        self, file: IO[bytes], header: ArrayHeader, start: int, size: int
     ) -> Iterator[np.ndarray]:
-        """In Fortran order no row is complete before the last column, so the array waits on disk."""
+        """In Fortran order no row is complete before the last column, so the array is spooled to disk."""
         durable.make_folder(self.scratch)
         if shutil.disk_usage(self.scratch).free < header.bytes:
             raise InputError(

@@ -1,27 +1,30 @@
 """Keeps what was read from a damaged copy of an archive out of every result.
 
-A CRC speaks only at the end of a member, when a stage has long since committed its first blocks. So a
+A CRC is checked only at the end of a member, after a stage has committed its first blocks. So a
 member's identity is its recorded CRC, which survives moving and copying, plus a count of abandoned reads.
 A read is abandoned when it fails its CRC, or when it is unfinished and the file is replaced.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
-from hopstream.stages.sources.datasets.ogb_files import Files
+import numpy as np
+
+from hopstream.stages.sources.datasets.ogb_files import ArrayHeader, OgbFiles
 from hopstream.stages.sources.datasets.zipstream import ArchiveError
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir_view import WorkdirView
 
 STATE_KEY = "archive_reads"
 
-Batch = TypeVar("Batch")
+BatchTest = Callable[[np.ndarray], bool]
 
 
 @contextmanager
-def suspecting_damage(verify: Callable[[], None]) -> Iterator[None]:
-    """Garbage usually shows before the CRC does. Ask the CRC before blaming the contents."""
+def check_crc_on_error(verify: Callable[[], None]) -> Iterator[None]:
+    """On a parse error, check the CRC first, so that damage is reported as damage."""
     try:
         yield
     except ArchiveError:
@@ -31,36 +34,53 @@ def suspecting_damage(verify: Callable[[], None]) -> Iterator[None]:
         raise
 
 
-class Reads:
-    """The record, in the workdir's state, of reading one `part` of a data set from `member`."""
+@dataclass(frozen=True)
+class MemberReader:
+    """Reads the edges, features or labels from one member of an archive."""
 
-    def __init__(self, workdir: WorkdirView, files: Files, member: str, part: str) -> None:
-        self._workdir, self._files, self._member = workdir, files, member
-        self._copy = files.copy(member)
-        contents = files.contents(member)
+    name: str
+    files: OgbFiles
+    member: str
+    header: ArrayHeader
+    batches: Callable[[int, int], Iterator[np.ndarray]]  # as `Rows.batches`
+    verify: Callable[[], None]  # reads the whole member, to check its CRC
+
+
+class CheckedRows:
+    """A member as `Rows`, with each read recorded in the workdir's state.
+
+    `part` is edges, features or labels. `is_valid` says whether a batch's values are in range.
+    """
+
+    def __init__(self, reader: MemberReader, part: str, is_valid: BatchTest, workdir: WorkdirView) -> None:
+        self._reader, self._is_valid, self._workdir = reader, is_valid, workdir
+        self.name, self.shape = reader.name, reader.header.shape
+        self.dtype = np.dtype(reader.header.dtype).newbyteorder("=")
+        self._copy = reader.files.copy_stamp(reader.member)
+        contents = reader.files.content_stamp(reader.member)
         self._key = f"{part} {contents}"
         last = workdir.recall(STATE_KEY, self._key) or {"abandoned": 0, "unfinished": None}
         self._abandoned = last["abandoned"] + (last["unfinished"] not in (None, self._copy))
         self.identity: Any = {"part": part, "contents": contents, "abandoned_reads": self._abandoned}
+        self.identity["shape"] = list(self.shape)
 
-    def checked(
-        self, batches: Iterator[Batch], plausible: Callable[[Batch], bool], verify: Callable[[], None]
-    ) -> Iterator[Batch]:
-        """Pass `batches` on. One that a stage might refuse waits until `verify` has tested the CRC."""
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        """Checks the CRC before it yields an invalid batch, so that damage is reported as damage."""
+        reader = self._reader
         self._record(self._abandoned, self._copy)
         verified = False
         try:
-            with suspecting_damage(verify):
-                for batch in batches:
-                    if not verified and not plausible(batch):
-                        verify()
+            with check_crc_on_error(reader.verify):
+                for batch in reader.batches(start, size):
+                    if not verified and not self._is_valid(batch):
+                        reader.verify()
                         verified = True
                     yield batch
         except ArchiveError:
             self._record(self._abandoned + 1, None)
             raise
-        if self._files.copy(self._member) != self._copy:
-            name = self._files.name(self._member)
+        if reader.files.copy_stamp(reader.member) != self._copy:
+            name = reader.files.name(reader.member)
             raise InputError(f"{name} changed while it was being read. Run again once it is complete.")
         self._record(self._abandoned, None)
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from hopstream.stages.dataset import Sizes
 
 ORIGIN = "https://snap.stanford.edu/ogb/data/nodeproppred"
-SPLITS = ("train", "valid", "test")
 
 
 @dataclass(frozen=True)

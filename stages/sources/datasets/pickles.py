@@ -1,6 +1,6 @@
 """Reads pickled NumPy arrays and SciPy CSR matrices without running anything that a file names.
 
-Even NumPy's own constructors are kept out of a pickle's reach, since they can be made to treat bytes as
+A pickle may not call even NumPy's own constructors, since they can be made to treat bytes as
 pointers. Each allowed name maps to a stand-in that only records its arguments.
 """
 

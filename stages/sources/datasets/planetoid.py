@@ -9,7 +9,7 @@ import scipy.sparse
 
 from hopstream.stages.dataset import Sizes
 from hopstream.stages.sources.datasets.pickles import load_pickle
-from hopstream.stages.sources.datasets.small import GITHUB, Graph, PublishedFile, SmallSource
+from hopstream.stages.sources.datasets.small import GITHUB, PublishedFile, SmallGraph, SmallSource
 
 ORIGIN = f"{GITHUB}/kimiyoung/planetoid/master/data"
 PUBLISHED = {
@@ -23,9 +23,8 @@ PARTS = ("allx", "tx", "y", "ally", "ty", "graph", "test.index")
 VALIDATION_NODES = 500
 
 
-class Planetoid(SmallSource):
-    def published_sizes(self) -> Sizes:
-        return PUBLISHED[self.name]
+class PlanetoidSource(SmallSource):
+    published = PUBLISHED
 
     def files(self) -> Mapping[str, PublishedFile]:
         own = (self.name, self.name.title(), PYG_FOLDERS[self.name])
@@ -44,20 +43,22 @@ class Planetoid(SmallSource):
             return scipy.sparse.csr_array(value, dtype=np.float32)
         return np.where(value.any(axis=1), value.argmax(axis=1), -1)
 
-    def assemble(self, parts: Mapping[str, Any]) -> Graph:
+    def assemble(self, parts: Mapping[str, Any]) -> SmallGraph:
         test, known = parts["test.index"], len(parts["ally"])
         # The node of each row of allx, then tx. Citeseer has nodes with neither features nor a label.
-        owners = np.concatenate([np.arange(known), test])
-        nodes = int(max(owners.max(), parts["graph"].max())) + 1
+        row_nodes = np.concatenate([np.arange(known), test])
+        nodes = int(max(row_nodes.max(), parts["graph"].max())) + 1
         if (parts["allx"].shape[0], parts["tx"].shape[0], len(parts["ty"])) != (known, len(test), len(test)):
             raise ValueError("allx and ally, or tx, ty and test.index, differ in length")
-        if len(np.unique(owners)) < len(owners) or nodes > 2 * len(owners):
+        if len(np.unique(row_nodes)) < len(row_nodes) or nodes > 2 * len(row_nodes):
             raise ValueError("test.index or graph names nodes that it cannot")
         rows = scipy.sparse.vstack([parts["allx"], parts["tx"]]).tocoo()
-        features = scipy.sparse.csr_array((rows.data, (owners[rows.row], rows.col)), (nodes, rows.shape[1]))
+        features = scipy.sparse.csr_array(
+            (rows.data, (row_nodes[rows.row], rows.col)), (nodes, rows.shape[1])
+        )
         labels = np.full(nodes, -1)
-        labels[owners] = np.concatenate([parts["ally"], parts["ty"]])
+        labels[row_nodes] = np.concatenate([parts["ally"], parts["ty"]])
         train = len(parts["y"])
         valid = np.arange(train, min(known, train + VALIDATION_NODES))
         splits = {"train": np.arange(train), "valid": valid, "test": np.sort(test)}
-        return Graph(parts["graph"], features, labels, splits)
+        return SmallGraph(parts["graph"], features, labels, splits)

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from hopstream.stages.dataset import Sizes
 from hopstream.stages.sources.datasets.pickles import checked_csr, load_pickle
-from hopstream.stages.sources.datasets.small import GITHUB, Graph, PublishedFile, SmallSource
+from hopstream.stages.sources.datasets.small import GITHUB, PublishedFile, SmallGraph, SmallSource
 
 PPNP = f"{GITHUB}/gasteigerjo/ppnp/8514e4dc2c5f/ppnp/data"
 GRAPHDATA = f"{GITHUB}/EdisonLeeeee/GraphData/f8022c26b917/datasets"
@@ -36,13 +36,11 @@ FOLD_SEEDS = (
 )
 
 
-class Ppnp(SmallSource):
+class PpnpSource(SmallSource):
     """The largest component, undirected and without self loops, with its nodes in their original order."""
 
     folds = len(FOLD_SEEDS)
-
-    def published_sizes(self) -> Sizes:
-        return PUBLISHED[self.name]
+    published = PUBLISHED
 
     def files(self) -> Mapping[str, PublishedFile]:
         return {"graph": FILES[self.name]}
@@ -55,7 +53,7 @@ class Ppnp(SmallSource):
         with np.load(path) as arrays:
             return _matrix(arrays, "adj_matrix"), _matrix(arrays, "attr_matrix"), arrays["labels"]
 
-    def assemble(self, parts: Mapping[str, Any]) -> Graph:
+    def assemble(self, parts: Mapping[str, Any]) -> SmallGraph:
         from scipy.sparse.csgraph import connected_components
 
         adjacency, features, labels = parts["graph"]
@@ -65,7 +63,7 @@ class Ppnp(SmallSource):
         pairs = np.column_stack((linked + linked.T).nonzero()).astype(np.int64)
         splits = draw_splits(labels[kept], KNOWN_NODES[self.name], FOLD_SEEDS[self.settings.fold])
         features = features[kept].astype(np.float32)
-        return Graph(pairs[pairs[:, 0] != pairs[:, 1]], features, labels[kept], splits, node_ids=kept)
+        return SmallGraph(pairs[pairs[:, 0] != pairs[:, 1]], features, labels[kept], splits, node_ids=kept)
 
 
 def draw_splits(labels: np.ndarray, known_nodes: int, seed: int) -> dict[str, np.ndarray]:

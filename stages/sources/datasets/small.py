@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes
-from hopstream.stages.sources.datasets.download import download
+from hopstream.stages.sources.datasets.download import DownloadError, download
 from hopstream.stages.sources.datasets.named import NamedSource
 from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
 from hopstream.storage.errors import InputError
@@ -23,14 +23,16 @@ from hopstream.storage.workdir_view import WorkdirView
 
 GITHUB = "https://raw.githubusercontent.com"
 READER_MEMORY = 16 * MIB
+# What parsing a damaged or wrong file can raise.
+READ_ERRORS = (ValueError, LookupError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
-class Graph:
-    pairs: np.ndarray
-    features: Any
-    labels: np.ndarray
-    splits: dict[str, np.ndarray]
+class SmallGraph:
+    pairs: np.ndarray  # (edges, 2)
+    features: Any  # (nodes, width), dense or CSR
+    labels: np.ndarray  # (nodes,), with -1 for unknown
+    splits: dict[str, np.ndarray]  # node numbers
     node_ids: np.ndarray | None = None
 
 
@@ -44,22 +46,21 @@ class PublishedFile:
 class SmallSource(NamedSource, ABC):
     """Read whole on every run, so its identities are its contents."""
 
-    @abstractmethod
-    def published_sizes(self) -> Sizes: ...
+    published: Mapping[str, Sizes]  # by the data set's name
 
     @abstractmethod
     def files(self) -> Mapping[str, PublishedFile]:
-        """The files needed, by the part that they play."""
+        """The files needed, by a name for what each holds."""
 
     @abstractmethod
     def read_file(self, part: str, path: Path) -> Any: ...
 
     @abstractmethod
-    def assemble(self, parts: Mapping[str, Any]) -> Graph: ...
+    def assemble(self, parts: Mapping[str, Any]) -> SmallGraph: ...
 
     def sizes(self) -> Sizes:
         if self._missing():
-            sizes = replace(self.published_sizes(), exact=False)
+            sizes = replace(self.published[self.name], exact=False)
         else:
             graph = self._graph
             sizes = Sizes(
@@ -72,13 +73,16 @@ class SmallSource(NamedSource, ABC):
         return self.with_replacement_width(replace(sizes, reader_memory=READER_MEMORY))
 
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
-        # Missing files join those already there.
+        # Download into the folder that holds the other files, if there are any.
         found = [path for file in self.files().values() if (path := self._find(file))]
         for part, file in self._missing().items():
             folder = found[0].parent if found else self.settings.root / file.folders[0]
             url = f"{(self.settings.url or file.origin).rstrip('/')}/{file.name}"
-            with self.explaining_absence(folder / file.name):
+            try:
                 download(url, folder / file.name, runtime, partial(self._read, part))
+            except (DownloadError, InputError, OSError) as error:
+                problem = f"{self.name} needs {folder / file.name}, which is missing."
+                raise InputError(f"{problem} {error}") from None
         return self._dataset()
 
     def peek(self, workdir: WorkdirView) -> Dataset | None:
@@ -92,14 +96,15 @@ class SmallSource(NamedSource, ABC):
         return {part: file for part, file in self.files().items() if not self._find(file)}
 
     def _read(self, part: str, path: Path) -> Any:
-        with _blaming(f"{path} is not {self.name}'s {self.files()[part].name}"):
+        with _as_input_error(f"{path} is not {self.name}'s {self.files()[part].name}"):
             return self.read_file(part, path)
 
     @cached_property
-    def _graph(self) -> Graph:
+    def _graph(self) -> SmallGraph:
         paths = {part: path for part, file in self.files().items() if (path := self._find(file))}
         parts = {part: self._read(part, path) for part, path in paths.items()}
-        with _blaming(f"The files of {self.name} in {next(iter(paths.values())).parent} do not fit together"):
+        folder = next(iter(paths.values())).parent
+        with _as_input_error(f"The files of {self.name} in {folder} do not fit together"):
             return self.assemble(parts)
 
     def _dataset(self) -> Dataset:
@@ -120,16 +125,8 @@ class SmallSource(NamedSource, ABC):
 
 
 @contextmanager
-def _blaming(finding: str) -> Iterator[None]:
+def _as_input_error(problem: str) -> Iterator[None]:
     try:
         yield
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise InputError(f"{finding} ({error}). Replace or delete the damaged copy.") from None
+    except READ_ERRORS as error:
+        raise InputError(f"{problem} ({error}). Replace or delete the damaged copy.") from None

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -33,7 +34,7 @@ class ArchiveError(InputError):
 
 
 @contextmanager
-def naming_damage(name: object) -> Iterator[None]:
+def as_archive_error(name: object) -> Iterator[None]:
     try:
         yield
     except EOFError:
@@ -61,12 +62,12 @@ def pieces_of(file: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
 
 def member_pieces(path: Path, member: str, name: object) -> Iterator[bytes]:
     """A member of a zip file. Its CRC is checked at the end."""
-    with open_zip(path, name) as archive, naming_damage(name), archive.open(member) as file:
+    with open_zip(path, name) as archive, as_archive_error(name), archive.open(member) as file:
         yield from pieces_of(file)
 
 
 def gunzipped(pieces: Iterator[bytes], name: object) -> Iterator[bytes]:
-    with naming_damage(name), gzip.open(as_file(pieces)) as file:
+    with as_archive_error(name), gzip.open(as_file(pieces)) as file:
         yield from pieces_of(file)
 
 
@@ -77,10 +78,7 @@ def drain(items: Iterator[Any]) -> None:
 def read_ahead(items: Iterator[Item], depth: int = PIECES_AHEAD) -> Generator[Item, None, None]:
     """The same items, made on another thread at most `depth` in advance. zlib releases the GIL."""
     pool = ThreadPoolExecutor(1, "hopstream-inflate")
-
-    def following() -> Item | None:
-        return next(items, None)
-
+    following = partial(next, items, None)
     try:
         pending = deque(pool.submit(following) for _ in range(depth))
         while (item := pending.popleft().result()) is not None:
@@ -111,7 +109,7 @@ def as_file(pieces: Iterator[bytes]) -> io.BufferedReader:
 
 
 def streamed_members(pieces: Iterator[bytes], name: object) -> Iterator[tuple[str, bytes]]:
-    """(member, piece) through a zip that can only be read forwards. An empty piece: that CRC has passed."""
+    """(member, piece) through a zip that can only be read forwards. An empty piece ends each member."""
     from stream_unzip import TruncatedDataError, UnzipError, stream_unzip
 
     try:
@@ -132,15 +130,15 @@ class ForwardZip:
         self.name = name
         self._restart = restart
         # Where the last finished read stopped, and the members behind that point.
-        self._parked: tuple[Iterator[tuple[str, bytes]], set[str]] | None = None
+        self._paused: tuple[Iterator[tuple[str, bytes]], set[str]] | None = None
 
     def pieces(self, member: str, to_the_end: bool = False) -> Iterator[bytes]:
         """One member. `to_the_end` goes on through the rest, which checks the enclosing stream's CRC too."""
-        parked, self._parked = self._parked, None
-        if parked is None or member in parked[1]:
+        paused, self._paused = self._paused, None
+        if paused is None or member in paused[1]:
             outer = read_ahead(self._restart(), OUTER_PIECES_AHEAD)
-            parked = read_ahead(streamed_members(outer, self.name)), set()
-        stream, passed = parked
+            paused = read_ahead(streamed_members(outer, self.name)), set()
+        stream, passed = paused
         for found, piece in stream:
             passed.add(found)
             if found == member:
@@ -152,4 +150,4 @@ class ForwardZip:
         if to_the_end:
             drain(stream)
         else:
-            self._parked = parked
+            self._paused = paused

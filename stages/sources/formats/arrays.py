@@ -1,8 +1,7 @@
 """`Rows` and `Edges` over arrays in memory, and over other `Rows`."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,8 @@ class MemoryRows:
         self.values = values
         self.shape: tuple[int, ...] = values.shape
         self.dtype: np.dtype = values.dtype
-        self.identity = identity or {"shape": list(self.shape), "contents": _digest(values)}
+        parts = (values.data, values.indices, values.indptr) if hasattr(values, "indptr") else (values,)
+        self.identity = identity or content_identity(self.shape, self.dtype, parts)
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         for first in range(start, self.shape[0], size):
@@ -27,50 +27,30 @@ class MemoryRows:
             yield batch.toarray() if hasattr(batch, "toarray") else batch.copy()
 
 
-def _digest(values: Any) -> str:
-    digest = xxhash.xxh3_64(str(values.dtype).encode())
-    for part in (values.data, values.indices, values.indptr) if hasattr(values, "indptr") else (values,):
+def content_identity(shape: tuple[int, ...], dtype: np.dtype, parts: Iterable[np.ndarray]) -> Any:
+    """The identity of an array that has no file: its shape and a digest of the `parts` that hold it."""
+    digest = xxhash.xxh3_64(str(dtype).encode())
+    for part in parts:
         digest.update(repr(part.tolist()).encode() if part.dtype.kind in "OT" else part.tobytes())
-    return digest.hexdigest()
+    return {"shape": list(shape), "contents": digest.hexdigest()}
 
 
-@dataclass(frozen=True)
 class MappedRows:
     """`rows` with a function applied to each batch, which keeps its length. `change` joins the identity."""
 
-    rows: Rows
-    function: Callable[[np.ndarray], np.ndarray]
-    change: Any
-
-    @property
-    def name(self) -> str:
-        return self.rows.name
-
-    @property
-    def identity(self) -> Any:
-        return [self.rows.identity, self.change]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.rows.shape[0], *self._nothing().shape[1:])
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._nothing().dtype
-
-    @property
-    def reader_memory(self) -> int:
-        return getattr(self.rows, "reader_memory", 0)
-
-    def _nothing(self) -> np.ndarray:
-        return self.function(np.empty((0, *self.rows.shape[1:]), self.rows.dtype))
+    def __init__(self, rows: Rows, function: Callable[[np.ndarray], np.ndarray], change: Any) -> None:
+        self.rows, self.function, self.name = rows, function, rows.name
+        self.identity: Any = [rows.identity, change]
+        empty = function(np.empty((0, *rows.shape[1:]), rows.dtype))
+        self.shape, self.dtype = (rows.shape[0], *empty.shape[1:]), empty.dtype
+        self.reader_memory = getattr(rows, "reader_memory", 0)
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         return map(self.function, self.rows.batches(start, size))
 
 
-def modest_batches(rows: Rows) -> Iterator[np.ndarray]:
-    """All the rows, in batches that fit any budget and do not depend on it."""
+def small_batches(rows: Rows) -> Iterator[np.ndarray]:
+    """All the rows, in batches of about 4 MiB, so that they fit any budget and do not depend on it."""
     row_bytes = math.prod(rows.shape[1:]) * max(8, rows.dtype.itemsize)
     return rows.batches(0, max(1, min(1 << 17, (4 << 20) // max(1, row_bytes))))
 
@@ -79,28 +59,13 @@ def row_place(name: str, first: int, row: int) -> str:
     return f"{name}, row {first + row:,} (counting from 0)"
 
 
-@dataclass(frozen=True)
 class PairEdges:
-    """Edges from rows of (source, target), with optional weights in the same order."""
+    """Edges from (edges, 2) rows of source and target, with optional weights in the same order."""
 
-    pairs: Rows
-    weights: Rows | None = None
-
-    @property
-    def name(self) -> str:
-        return self.pairs.name
-
-    @property
-    def identity(self) -> Any:
-        return [self.pairs.identity, self.weights.identity] if self.weights else self.pairs.identity
-
-    @property
-    def count(self) -> int:
-        return self.pairs.shape[0]
-
-    @property
-    def weighted(self) -> bool:
-        return self.weights is not None
+    def __init__(self, pairs: Rows, weights: Rows | None = None) -> None:
+        self.pairs, self.weights, self.name = pairs, weights, pairs.name
+        self.identity = [pairs.identity, weights.identity] if weights else pairs.identity
+        self.count, self.weighted = pairs.shape[0], weights is not None
 
     def batches(self, start: int, size: int) -> Iterator[EdgeBatch]:
         if self.weights is None:

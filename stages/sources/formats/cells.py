@@ -16,6 +16,7 @@ from hopstream.storage.errors import InputError
 # Includes the short form of a spreadsheet or R, which may have dropped digits.
 FLOAT_LIKE = rf"{words.WHOLE_FLOAT}|-?\d([.,]\d+)?[eE]\+\d+"
 LARGEST_EXACT_FLOAT = 2**53
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 # Arrow's own allocator keeps freed memory, which the budget would count.
 pa.set_memory_pool(pa.system_memory_pool())
@@ -37,18 +38,16 @@ def as_text(column: Any, place: Place) -> Any:
         raise InputError(f"{place(0)} holds {column.type} values. Save text or numbers.") from None
 
 
-def id_reader(table: Table, column: int, always_text: bool) -> Callable[[Any, Place], Any]:
+def id_reader(table: Table, column: int, text_ids: bool) -> Callable[[Any, Place], Any]:
     """A function from a batch of this column to its ids, as integers or text."""
     cells = table.cells(column)
-    floats = not always_text and all(re.fullmatch(words.WHOLE_FLOAT, cell) for cell in cells if cell)
-    numeric = not always_text and all(re.fullmatch(rf"-?\d*|{FLOAT_LIKE}", cell) for cell in cells)
+    floats = not text_ids and all(re.fullmatch(words.WHOLE_FLOAT, cell) for cell in cells if cell)
+    numeric = not text_ids and all(re.fullmatch(rf"-?\d*|{FLOAT_LIKE}", cell) for cell in cells)
     mixed = numeric and not floats and any(re.fullmatch(FLOAT_LIKE, cell) for cell in cells)
     title = f"column {words.show(table.title(column))}"
 
     def read(ids: Any, place: Place) -> Any:
-        empty = (
-            pc.equal(pc.binary_length(ids).fill_null(0), 0) if is_text(ids) else ids.is_null(nan_is_null=True)
-        )
+        empty = pc.equal(ids.fill_null(""), "") if is_text(ids) else ids.is_null(nan_is_null=True)
         if (row := first_true(empty)) is not None:
             raise InputError(f"{place(row)} has no id in {title}. Fill it in, or remove the row.")
         if pa.types.is_integer(ids.type):
@@ -94,6 +93,7 @@ def numbers(columns: list[Any], decimal: str, titles: list[str], place: Place) -
 
 
 def flat_numbers(cells: Any, decimal: str, place: Place) -> np.ndarray:
+    """(cells,) float64 from one Arrow array, as `numbers` reads it."""
     spelled = cells
     if is_text(cells) and decimal == ",":  # 1.234 must fail, as it may mean a thousand
         spelled = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
@@ -104,7 +104,7 @@ def flat_numbers(cells: Any, decimal: str, place: Place) -> np.ndarray:
         spelled = pc.if_else(pc.is_in(spelled, pa.array(spellings)), meaning, spelled)
     if (values := _floats(spelled)) is not None:
         return values
-    low, high = 0, len(cells)
+    low, high = 0, len(cells)  # bisect for the first bad cell, which Arrow does not report
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if _floats(spelled[low:middle]) is None else (middle, high)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from hopstream.stages.dataset import MAX_WIDTH, file_identity
 from hopstream.stages.source_settings import FileSettings
@@ -15,9 +16,11 @@ Entry = tuple[int, str, list[int]]
 
 
 class JsonLists:
+    """A file of this format. Opening it reads nothing."""
+
     def __init__(self, file: FileSettings) -> None:
         self.file, self.name = file, str(file.path)
-        self.identity = file_identity(file.path) | {"encoding": file.encoding, "shape": str(file.shape)}
+        self.identity: Any = file_identity(file.path) | {"encoding": file.encoding, "shape": str(file.shape)}
 
 
 def read_entries(file: FileSettings) -> Iterator[Entry]:

@@ -13,6 +13,8 @@ from hopstream.stages.dataset import Rows, file_identity, require_unchanged
 from hopstream.stages.source_settings import FileSettings
 from hopstream.storage.errors import InputError
 
+PIECE_BYTES = 1 << 22
+
 
 def open_npy(file: FileSettings, scratch: Path | None) -> Rows:
     """An .npy file, or a headerless array if the settings give its shape and type."""
@@ -61,7 +63,18 @@ def read_npy_header(file: IO[bytes], name: object) -> tuple[tuple[int, ...], boo
     return shape, fortran, dtype
 
 
-@dataclass(frozen=True)
+def read_values(file: Any, shape: tuple[int, ...], dtype: np.dtype, if_short: InputError) -> np.ndarray:
+    """The next values of a compressed stream, as an array of this shape in native byte order."""
+    values = np.empty(shape, dtype)
+    raw = values.reshape(-1).view(np.uint8).data
+    for start in range(0, len(raw), PIECE_BYTES):  # in pieces, because zipfile copies all that it reads
+        piece = raw[start : start + PIECE_BYTES]
+        if file.readinto(piece) < len(piece):
+            raise if_short
+    return values.astype(dtype.newbyteorder("="), copy=False)
+
+
+@dataclass
 class FileRows:
     """An uncompressed array of one or two dimensions. Not mapped: that would count as memory."""
 
@@ -72,14 +85,16 @@ class FileRows:
     offset: int  # bytes before the first value
     file: dict[str, Any]  # its `file_identity` when it was opened
 
+    def __post_init__(self) -> None:
+        self.name = str(self.path)
+        self.identity = self.file | {"shape": list(self.shape), "dtype": self.dtype.str}
+
     @classmethod
     def npy(cls, path: Path) -> "FileRows":
         identity = file_identity(path)
         with path.open("rb") as file:
             shape, fortran, dtype = read_npy_header(file, path)
             offset = file.tell()
-        if len(shape) not in (1, 2):
-            raise InputError(f"{path} has shape {shape}. Save an array of one or two dimensions.")
         expected = offset + math.prod(shape) * dtype.itemsize
         if identity["bytes"] < expected:
             raise InputError(
@@ -87,14 +102,6 @@ class FileRows:
                 f"{identity['bytes']:,}. Copy or save it again."
             )
         return cls(path, shape, dtype, fortran, offset, identity)
-
-    @property
-    def name(self) -> str:
-        return str(self.path)
-
-    @property
-    def identity(self) -> Any:
-        return self.file | {"shape": list(self.shape), "dtype": self.dtype.str}
 
     def transposed(self) -> "FileRows":
         return FileRows(self.path, self.shape[::-1], self.dtype, not self.fortran, self.offset, self.file)

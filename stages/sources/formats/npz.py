@@ -1,5 +1,6 @@
 """Streams over the arrays in an .npz file, dense or saved by SciPy."""
 
+import copy
 import math
 import shutil
 import tempfile
@@ -7,7 +8,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,11 +15,10 @@ import numpy as np
 
 from hopstream.stages.dataset import EdgeBatch, Rows, file_identity, require_unchanged
 from hopstream.stages.source_settings import FileSettings
-from hopstream.stages.sources.formats.npy import FileRows, read_npy_header
+from hopstream.stages.sources.formats.npy import PIECE_BYTES, FileRows, read_npy_header, read_values
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
-PIECE_BYTES = 1 << 22
 ENTRIES_AT_ONCE = 1 << 18
 
 
@@ -44,42 +43,29 @@ def open_npz(file: FileSettings, scratch: Path | None) -> Rows:
         return SparseRows(path)
     if file.key is None and len(names) != 1:
         raise InputError(f"{path} holds {len(names)} arrays. Set its `key` to one of: {', '.join(names)}.")
-    return MemberRows.open(path, file.key or names[0], scratch)
+    return MemberRows(path, file.key or names[0], scratch)
 
 
-@dataclass(frozen=True)
 class MemberRows:
     """One array of an .npz. One that is stored by column is first unpacked into `scratch`."""
 
-    path: Path
-    key: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    fortran: bool
-    file: dict[str, Any]
-    scratch: Path | None = None
-
-    @classmethod
-    def open(cls, path: Path, key: str, scratch: Path | None = None) -> "MemberRows":
-        identity = file_identity(path)
+    def __init__(self, path: Path, key: str, scratch: Path | None = None) -> None:
+        self.path, self.key, self.scratch = path, key, scratch
+        self.name, self.file = f"{path} ({key})", file_identity(path)
         if key not in (names := array_names(path)):
             raise InputError(f"{path} has no array {key!r}. Set `key` to one of: {', '.join(names)}.")
         with _opened(path) as archive, archive.open(f"{key}.npy") as member:
-            shape, fortran, dtype = read_npy_header(member, f"{path} ({key})")
-            if member.tell() + math.prod(shape) * dtype.itemsize != archive.getinfo(f"{key}.npy").file_size:
-                raise InputError(f"{path} ({key}) is not as long as its header says. Save it again.")
-        return cls(path, key, shape, dtype, fortran, identity, scratch)
-
-    @property
-    def name(self) -> str:
-        return f"{self.path} ({self.key})"
-
-    @property
-    def identity(self) -> Any:
-        return self.file | {"key": self.key, "shape": list(self.shape)}
+            self.shape, self.fortran, self.dtype = read_npy_header(member, self.name)
+            value_bytes = archive.getinfo(f"{key}.npy").file_size - member.tell()
+        if value_bytes != math.prod(self.shape) * self.dtype.itemsize:
+            raise InputError(f"{self.name} is not as long as its header says. Save it again.")
+        self.identity = self.file | {"key": key, "shape": list(self.shape)}
 
     def transposed(self) -> "MemberRows":
-        return replace(self, shape=self.shape[::-1], fortran=not self.fortran)
+        other = copy.copy(self)
+        other.shape, other.fortran = self.shape[::-1], not self.fortran
+        other.identity = self.identity | {"shape": list(other.shape)}
+        return other
 
     @contextmanager
     def values(self) -> Iterator[IO[bytes]]:
@@ -89,21 +75,15 @@ class MemberRows:
             yield member
         require_unchanged(self.path, self.file)
 
-    def take(self, member: IO[bytes], *shape: int) -> np.ndarray:
-        out = np.empty(shape, self.dtype)
-        raw = out.reshape(-1).view(np.uint8)
-        for start in range(0, len(raw), PIECE_BYTES):
-            piece = raw[start : start + PIECE_BYTES]
-            if len(data := member.read(len(piece))) < len(piece):
-                raise InputError(f"{self.name} ends early. Save it again.")
-            piece[:] = np.frombuffer(data, np.uint8)
-        return out.astype(self.dtype.newbyteorder("="), copy=False)
+    def _read(self, member: IO[bytes], *shape: int) -> np.ndarray:
+        return read_values(member, shape, self.dtype, InputError(f"{self.name} ends early. Save it again."))
 
-    def small(self) -> Any:
+    def metadata_value(self) -> Any:
+        """The `format` or `shape` of a sparse matrix, as a Python value."""
         if math.prod(self.shape) * self.dtype.itemsize > 1024:
             raise InputError(f"{self.path} was not written by scipy.sparse.save_npz. Save it with that.")
         with self.values() as member:
-            return self.take(member, *self.shape).tolist()
+            return self._read(member, *self.shape).tolist()
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         if self.fortran and len(self.shape) == 2:
@@ -111,18 +91,18 @@ class MemberRows:
             return
         with self.values() as member:
             for first in range(0, start, size):
-                self.take(member, min(size, start - first), *self.shape[1:])
+                self._read(member, min(size, start - first), *self.shape[1:])
             for first in range(start, self.shape[0], size):
-                yield self.take(member, min(size, self.shape[0] - first), *self.shape[1:])
+                yield self._read(member, min(size, self.shape[0] - first), *self.shape[1:])
 
     def _unpacked_batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         if self.scratch:
             self.scratch.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self.scratch) as copy:
+        with tempfile.NamedTemporaryFile(dir=self.scratch) as unpacked:
             with self.values() as member:
-                shutil.copyfileobj(member, copy, PIECE_BYTES)
-            copy.flush()
-            path = Path(copy.name)
+                shutil.copyfileobj(member, unpacked, PIECE_BYTES)
+            unpacked.flush()
+            path = Path(unpacked.name)
             rows = FileRows(path, self.shape, self.dtype, True, 0, file_identity(path))
             yield from rows.batches(start, size)
 
@@ -134,15 +114,15 @@ class SparseRows:
         self.path = path
         self.name = str(path)
         self.identity = file_identity(path)
-        layout = MemberRows.open(path, "format").small()
-        self.format = layout.decode(errors="replace") if isinstance(layout, bytes) else str(layout)
-        self.shape: tuple[int, ...] = tuple(np.ravel(MemberRows.open(path, "shape").small()).tolist())
+        stored = MemberRows(path, "format").metadata_value()
+        self.format = stored.decode(errors="replace") if isinstance(stored, bytes) else str(stored)
+        self.shape: tuple[int, ...] = tuple(np.ravel(MemberRows(path, "shape").metadata_value()).tolist())
         if self.format not in ("csr", "csc", "coo") or len(self.shape) != 2:
             raise self.wrong_format()
-        self.data = MemberRows.open(path, "data")
+        self.data = MemberRows(path, "data")
         self.dtype = self.data.dtype
         keys = ("row", "col") if self.format == "coo" else ("indptr", "indices")
-        self.major, self.minor = (MemberRows.open(path, key) for key in keys)
+        self.major, self.minor = (MemberRows(path, key) for key in keys)
         lines = self.shape[self.format == "csc"]
         expected = self.data.shape if self.format == "coo" else (lines + 1,)
         integers = self.major.dtype.kind in "iu" and self.minor.dtype.kind in "iu"
@@ -159,7 +139,7 @@ class SparseRows:
         return InputError(f"{self.path} has indices that do not fit its shape {self.shape}. Save it again.")
 
     def entries(self) -> Iterator[EdgeBatch]:
-        """Rows, columns and values as stored."""
+        """The row, column and value of each entry, in stored order."""
         streams = self._majors(), *(part.batches(0, ENTRIES_AT_ONCE) for part in (self.minor, self.data))
         for major, minor, values in zip(*streams, strict=True):
             rows, columns = (minor, major) if self.format == "csc" else (major, minor)
@@ -169,6 +149,7 @@ class SparseRows:
             yield EdgeBatch(rows, columns, values)
 
     def _majors(self) -> Iterator[np.ndarray]:
+        """Each entry's row, or its column in CSC."""
         if self.format == "coo":
             return self.major.batches(0, ENTRIES_AT_ONCE)
         return rebatch(self._expanded_offsets(), ENTRIES_AT_ONCE)

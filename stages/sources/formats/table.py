@@ -14,7 +14,7 @@ from hopstream.stages.sources.formats import FORMATS, find_format, words
 from hopstream.stages.sources.formats.table_part import Cells, TableHints, TablePart
 from hopstream.storage.errors import InputError
 
-# These enter recipes, so a new setting is not added here unless it may change old fingerprints.
+# The settings that enter a table's identity, when they are set.
 TEXT_SETTINGS = {"delimiter", "header", "skip", "decimal", "encoding"}
 
 
@@ -74,7 +74,7 @@ class Table:
 
     @property
     def header_advice(self) -> str:
-        """For a message that a header taken for data would explain."""
+        """Advice to add to an error whose cause may be a header that was read as data."""
         if self.has_header or self.file.header is not None or not self.sample:
             return ""
         first = words.show(",".join(self.sample[0]))
@@ -100,12 +100,14 @@ class Table:
         return filled if self.sample else list(range(self.width))
 
     def cells(self, column: int) -> list[str]:
+        """A column's first rows, as text."""
         return [row[column] for row in self.sample]
 
     def title(self, column: int) -> str:
         return self.names[column] or str(column)
 
     def listed(self, columns: Sequence[int] | None = None) -> str:
+        """The columns' names, for a message."""
         columns = self.columns if columns is None else columns
         return ", ".join(words.show(self.title(i)) for i in columns[:12]) + (", ..." if columns[12:] else "")
 

@@ -14,8 +14,8 @@ from hopstream.stages.dataset import file_identity, require_unchanged
 from hopstream.storage.errors import InputError
 
 BLOCK_CHARACTERS = 1 << 20
-MAX_LINE = 1 << 24
-SPACES = " "
+MAX_LINE = 1 << 24  # characters
+SPACES = " "  # as a delimiter, any run of spaces and tabs
 
 csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
 
@@ -51,6 +51,7 @@ def opened(path: Path, encoding: str | None) -> Iterator[IO[str]]:
 
 
 def blocks(path: Path, encoding: str | None, skip: int = 0) -> Iterator[TextBlock]:
+    """The file after its first `skip` lines, as whole rows of about `BLOCK_CHARACTERS` at a time."""
     line = 1
     with opened(path, encoding) as file:
         while line <= skip and _rest_of_line(file, path, line):

@@ -57,10 +57,10 @@ def open_text_table(path: Path, hints: TableHints) -> TablePart:
         raise InputError(f"{path} is a Matrix Market file. Convert it with scipy.io.mmread and save_npz.")
     lines = block.text.split("\n", 20 * SAMPLE_ROWS)[: 20 * SAMPLE_ROWS]
     content = [line for line in lines if line.strip(' \t,;|"')]
-    bare = [line for line in content if not ANY_COMMENT.match(line)][:SAMPLE_ROWS]
-    delimiter = _delimiter(path, given.delimiter, bare or content[:SAMPLE_ROWS])
-    # Among text ids, #tag is an id.
-    numeric = _mostly(bool(STARTS_WITH_NUMBER.match(line)) for line in bare[len(bare) // 2 :])
+    uncommented = [line for line in content if not ANY_COMMENT.match(line)][:SAMPLE_ROWS]
+    delimiter = _delimiter(path, given.delimiter, uncommented or content[:SAMPLE_ROWS])
+    # In a table of text ids, a line that starts with #tag is a row and not a comment.
+    numeric = _mostly(bool(STARTS_WITH_NUMBER.match(line)) for line in uncommented[len(uncommented) // 2 :])
     tagless = re.compile(rf"\s*[#%]([\s#%]|[^{re.escape(delimiter)}]*$)")
     syntax = text.Syntax(delimiter, ANY_COMMENT if numeric else tagless)
     rows = list(islice(text.rows_of(block, syntax), SAMPLE_ROWS))
@@ -120,38 +120,31 @@ def _has_row_names(rows: list[Row], lines: list[str], first_line: int) -> bool:
     return header.count('"') == 2 * len(rows[0][1]) and row.startswith('"') and has_bare_cell
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(map(bool, cells))
-
-
 def _top_of_table(path: Path, rows: list[Row], given: TextFormat, named: set[str]) -> tuple[int, bool]:
     """The first row below any titles, and whether it is a header."""
     late = [cells for _, cells in rows[len(rows) // 2 :]]
     width = Counter(map(len, late)).most_common(1)[0][0]
     late = [cells for cells in late if len(cells) == width]
-    valued = [
-        column
-        for column in range(width)
-        if _mostly((is_value(row[column]) for row in late[:30] if not words.is_missing(row[column])), 0.75)
-    ]
+    present = [[row[i] for row in late[:30] if not words.is_missing(row[i])] for i in range(width)]
+    numeric = [i for i, cells in enumerate(present) if _mostly(map(is_value, cells), 0.75)]
 
     def is_known(cells: list[str]) -> bool:
         return any(plain(cell) in named or plain(cell) in words.COLUMN_NAMES for cell in cells)
 
     def names_values(cells: list[str]) -> list[bool]:
-        return [not is_value(cells[i]) and not words.is_missing(cells[i]) for i in valued if i < len(cells)]
+        return [not is_value(cells[i]) and not words.is_missing(cells[i]) for i in numeric if i < len(cells)]
 
     def is_header(cells: list[str]) -> bool:
-        return len(cells) == width and (is_known(cells) or (bool(valued) and all(names_values(cells))))
+        return len(cells) == width and (is_known(cells) or (bool(numeric) and all(names_values(cells))))
 
     def is_title(cells: list[str]) -> bool:
-        return not is_value(cells[0]) and (len(cells) != width or _filled(cells) == 1 < width)
+        return not is_value(cells[0]) and (len(cells) != width or sum(map(bool, cells)) == 1 < width)
 
     top = 0
     if given.skip is None:
         for index, (_, cells) in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
             below = rows[index + 1][1]
-            over_header = is_header(below) and (width > 1 or bool(valued))
+            over_header = is_header(below) and (width > 1 or bool(numeric))
             if not over_header and len(cells) == width and _is_over_index(cells):
                 break
             if not over_header and 1 < len(cells) == width - 1 and is_known(cells):
@@ -160,11 +153,11 @@ def _top_of_table(path: Path, rows: list[Row], given: TextFormat, named: set[str
                     "Name every column, or set the file's `skip` if this line is a title."
                 )
             # A title may happen to have as many cells as the header below it.
-            lesser = not is_known(cells) and (is_known(below) or not is_header(cells))
-            if not (is_title(cells) or (over_header and valued and lesser and not is_value(cells[0]))):
+            worse = not is_known(cells) and (is_known(below) or not is_header(cells))
+            if not (is_title(cells) or (over_header and numeric and worse and not is_value(cells[0]))):
                 break
             # A short row of text may be a broken row of data, unless a header or numbers follow.
-            if over_header or (0 in valued and not is_title(below)):
+            if over_header or (0 in numeric and not is_title(below)):
                 top = index + 1
     line, first = rows[top]
     if given.header is not None:
@@ -186,6 +179,10 @@ def _is_over_index(cells: list[str]) -> bool:
 
 
 def _judge_header(first: list[str], body: list[list[str]], known: bool, naming: list[bool]) -> bool | None:
+    """Whether `first` is a header, or None if that is unclear.
+
+    `known`: it has a usual column name. `naming`: for each column of numbers, whether its cell is a word.
+    """
     flags = bool(body) and all(row[0].lower() in ("true", "false") for row in body)
     if first == ["0"] and flags:  # pandas calls a nameless column 0
         return True
@@ -194,15 +191,14 @@ def _judge_header(first: list[str], body: list[list[str]], known: bool, naming: 
     counted = first[1:] if not is_number(first[0]) else first
     if len(first) > 1 and counted == [str(number) for number in range(len(counted))]:
         # pandas' default column names, or a row that happens to count.
-        fractions = any(
-            not words.is_integer(cell) for row in body[:10] for cell in row[-len(counted) :][:2] if cell
-        )
+        below = (cell for row in body[:10] for cell in row[-len(counted) :][:2] if cell)
+        fractions = not all(map(words.is_integer, below))
         if not first[0] or known or (fractions and len(counted) > 2):
             return True
-        if len(counted) > 2 or (
-            fractions and counted is first and not any(is_number(row[0]) for row in body)
-        ):
-            return None if len(counted) > 2 else True
+        if len(counted) > 2:
+            return None
+        if fractions and counted is first and not any(is_number(row[0]) for row in body):
+            return True
     if any(naming):
         return True if known or all(naming) or not any(map(is_number, first)) else None
     if naming and all(first):

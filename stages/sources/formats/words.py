@@ -17,13 +17,7 @@ _DIRECTIONS = (
 DIRECTED = tuple(
     (start + noun, end + noun) for noun in ("", "id", "node", "nodeid") for start, end in _DIRECTIONS
 )
-ENDPOINTS = (
-    *DIRECTED,
-    ("startid", "endid"),
-    ("node1", "node2"),
-    ("id1", "id2"),
-    ("u", "v"),
-)
+ENDPOINTS = (*DIRECTED, ("startid", "endid"), ("node1", "node2"), ("id1", "id2"), ("u", "v"))
 WEIGHTS = ("weight", "weights", "edgeweight")
 LABELS = ("label", "labels", "class", "classlabel", "target")
 SPLITS = ("split", "splits", "subset", "partition")
@@ -68,6 +62,21 @@ def is_value(cell: str) -> bool:
 
 def is_missing(cell: str) -> bool:
     return cell.lower() in MISSING
+
+
+def is_mask(cells: list[str]) -> bool:
+    spelled = {cell.lower() for cell in cells}
+    binary = len(cells) > 2 and all(re.fullmatch(r"([01]([.,]0+(e\+00)?)?)?", cell) for cell in spelled)
+    return binary or spelled <= {*TRUE, *FALSE, ""}
+
+
+def list_items(cell: str) -> list[str]:
+    return cell.strip("[]() ").replace(",", " ").replace(";", " ").split()
+
+
+def is_list(cell: str) -> bool:
+    items = list_items(cell)
+    return cell.startswith("[") or (len(items) > 1 and all(map(is_number, items)))
 
 
 def show(value: object) -> str:

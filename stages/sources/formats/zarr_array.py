@@ -37,7 +37,7 @@ def _holds_array(path: Path) -> bool:
 
 
 class ZarrRows:
-    """A local Zarr array, read a band of whole chunks at a time."""
+    """A local Zarr array, read in rows of whole chunks."""
 
     def __init__(self, path: Path, name: str) -> None:
         self.path, self.name = path, name
@@ -49,9 +49,9 @@ class ZarrRows:
         require_plain_codecs(self.array, path)
         self.shape: tuple[int, ...] = self.array.shape
         self.dtype = np.dtype(self.array.dtype)
-        self.band_rows: int = self.array.chunks[0] if self.shape else 1
-        # The band, its chunks while they are decoded, and their compressed bytes.
-        self.reader_memory = 3 * self.band_rows * math.prod(self.shape[1:]) * self.dtype.itemsize
+        self.chunk_rows: int = self.array.chunks[0] if self.shape else 1
+        # Bytes for one row of chunks three times: as the result, while decoded, and compressed.
+        self.reader_memory = 3 * self.chunk_rows * math.prod(self.shape[1:]) * self.dtype.itemsize
 
     def _current_identity(self) -> dict[str, Any]:
         files = sorted(Path(folder, name) for folder, _, names in os.walk(self.path) for name in names)
@@ -60,16 +60,16 @@ class ZarrRows:
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         require_intact(self.path)
-        yield from rebatch(self._bands(start, max(1, size // self.band_rows) * self.band_rows), size)
+        yield from rebatch(self._pieces(start, max(1, size // self.chunk_rows) * self.chunk_rows), size)
         if self._current_identity() != self.identity:
             raise InputError(f"{self.path} changed while it was being read. Run again once it is complete.")
 
-    def _bands(self, start: int, height: int) -> Iterator[np.ndarray]:
-        for first in range(start - start % self.band_rows, self.shape[0], height):
+    def _pieces(self, start: int, height: int) -> Iterator[np.ndarray]:
+        for first in range(start - start % self.chunk_rows, self.shape[0], height):
             try:
-                band = self.array[max(start, first) : first + height]
+                rows = self.array[max(start, first) : first + height]
             except (ValueError, RuntimeError) as error:
                 raise InputError(
                     f"{self.path} has a damaged chunk at or after row {first:,} ({error}). Copy it again."
                 ) from None
-            yield band.astype(self.dtype.newbyteorder("="), copy=False) if self.dtype.kind != "T" else band
+            yield rows.astype(self.dtype.newbyteorder("="), copy=False) if self.dtype.kind != "T" else rows

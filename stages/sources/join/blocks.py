@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +16,12 @@ from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 
 BLOCK_BYTES = 8 << 20
-# Raise it when some files would be converted differently. Only their results are then redone.
+# Raise this version when some files would be converted differently. Only their results are then redone.
 CONVERSION = 1
 
 
 class NotConvertedError(Exception):
-    """Raised to a caller that only peeks."""
+    """A conversion is needed, but the workdir is open for reading only."""
 
 
 class BlockWriter:
@@ -63,6 +62,8 @@ Convert = Callable[[BlockWriter], dict[str, Any] | None]
 
 
 class BlockRows:
+    """One array that a `BlockWriter` wrote, as `Rows`."""
+
     def __init__(self, artefact: Artefact, array: str, name: str, identity: Any) -> None:
         self.artefact, self.array, self.name, self.identity = artefact, array, name, identity
         described = artefact.info["arrays"][array]
@@ -83,25 +84,15 @@ class BlockRows:
             yield batch
 
 
-@dataclass(frozen=True)
 class StoredIds:
-    array: RowArray
-    name: str
+    """The sorted node ids in the cache, as `Rows`."""
 
-    @property
-    def identity(self) -> Any:
-        return {"ids": self.array.info["digest"]}
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
+    def __init__(self, array: RowArray, name: str) -> None:
+        self.array, self.name, self.shape, self.dtype = array, name, array.shape, array.dtype
+        self.identity = {"ids": array.info["digest"]}
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
-        # By whole chunks, as one of text is decoded whole.
+        # Read whole chunks, because a chunk of text cannot be decoded in part.
         first, skipped = divmod(start, self.array.height)
         chunks = range(first, self.array.chunks)
         return rebatch((self.array.read_chunk(i)[skipped if i == first else 0 :] for i in chunks), size)
@@ -146,10 +137,10 @@ class Conversions:
         results = json.dumps(self.workdir.state().get("recipes"), sort_keys=True)
         return "unknown" if CONVERSION > 1 and json.dumps(recipe, sort_keys=True) in results else None
 
-    def revised(self, part: str, stream: Any) -> Any:
-        """One part of a `Dataset`, under another identity if its files were replaced."""
-        sample = self._replaced.get(part)
-        return revisions.Revised(stream, sample) if stream and sample else stream
+    def revised(self, field: str, stream: Any) -> Any:
+        """One field of a `Dataset`, under another identity if its files were replaced."""
+        sample = self._replaced.get(field)
+        return revisions.RevisedStream(stream, sample) if stream and sample else stream
 
 
 def _digest(artefact: Artefact) -> str:

@@ -1,4 +1,4 @@
-"""Feature rows from a table, and their way into node order."""
+"""Reads feature rows from a table, and sorts feature rows by node number."""
 
 import logging
 import tempfile
@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hopstream.stages.sources.columns.selection import Chosen, is_list_column
+from hopstream.stages.sources.columns.selection import ColumnSelection, is_list_column
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import first_true, flat_numbers, is_text, numbers
+from hopstream.stages.sources.formats.cells import FLOAT32_MAX, first_true, flat_numbers, is_text, numbers
 from hopstream.stages.sources.formats.table_part import Cells, Place
 from hopstream.stages.sources.join.blocks import BlockWriter
 from hopstream.stages.sources.join.listing import Listing, table_listing
@@ -21,13 +21,12 @@ from hopstream.storage.errors import InputError
 log = logging.getLogger("hopstream")
 
 BUCKET_BYTES = 8 << 20
-LARGEST = float(np.finfo(np.float32).max)
 
 
-def feature_listing(chosen: Chosen, widths: list[int], empty: str, always_text: bool) -> Listing:
-    table = chosen.table
-    titles = [f"column {words.show(table.title(column))}" for column in chosen.values]
-    lists = [is_list_column(table, column) for column in chosen.values]
+def feature_listing(selection: ColumnSelection, allow_empty: bool, text_ids: bool) -> Listing:
+    """Batches of (rows, features) float32, with NaN for an empty cell if those are allowed."""
+    table, titles, widths = selection.table, selection.titles, selection.widths
+    lists = [is_list_column(table, column) for column in selection.values]
     owners = np.repeat(np.arange(len(titles)), widths)
 
     def convert(cells: Cells) -> np.ndarray:
@@ -41,7 +40,7 @@ def feature_listing(chosen: Chosen, widths: list[int], empty: str, always_text: 
             values = np.hstack(pieces)
         else:
             values = numbers(cells.columns, table.decimal, titles, cells.place)
-        bad = ~(abs(values) <= LARGEST) if empty == "error" else abs(values) > LARGEST
+        bad = abs(values) > FLOAT32_MAX if allow_empty else ~(abs(values) <= FLOAT32_MAX)
         if bad.any():
             row, column = np.argwhere(bad)[0]
             problem = (
@@ -52,7 +51,7 @@ def feature_listing(chosen: Chosen, widths: list[int], empty: str, always_text: 
             raise InputError(f"{cells.place(row)}, {titles[owners[column]]} {problem}")
         return values.astype(np.float32, order="C")
 
-    return table_listing(table, chosen.ids, chosen.values, convert, always_text)
+    return table_listing(selection, convert, text_ids)
 
 
 def _list_values(column: Any, width: int, title: str, place: Place) -> np.ndarray:
@@ -74,13 +73,13 @@ def _list_values(column: Any, width: int, title: str, place: Place) -> np.ndarra
 def write_in_node_order(
     listing: Listing, numbering: Numbering, writer: BlockWriter, width: int, dtype: Any
 ) -> None:
-    """Spill the rows by range of nodes, then put each range together. Nodes without a row get zeros."""
+    """Spill the rows by range of nodes, then sort each range in memory. Nodes without a row get zeros."""
     record = np.dtype([("node", np.uint32), ("values", dtype, (width,))])
     height = max(1, BUCKET_BYTES // record.itemsize)
     numbering.runtime.working_memory("ordering the features", numbering.nodes + 4 * BUCKET_BYTES)
     numbering.scratch.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=numbering.scratch) as folder:
-        for nodes, values in _once_each(listing, numbering):
+        for nodes, values in _refusing_repeats(listing, numbering):
             order = np.argsort(nodes // height, kind="stable")
             records = np.empty(len(nodes), record)
             records["node"], records["values"] = nodes[order], values[order]
@@ -98,7 +97,7 @@ def write_in_node_order(
             writer.add("features", rows)
 
 
-def _once_each(listing: Listing, numbering: Numbering) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _refusing_repeats(listing: Listing, numbering: Numbering) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     seen = np.full(numbering.nodes, False)
     for batch, (nodes,) in numbering.number(listing):
         repeated = np.ones(len(nodes), bool)
@@ -111,10 +110,5 @@ def _once_each(listing: Listing, numbering: Numbering) -> Iterator[tuple[np.ndar
         seen[nodes] = True
         yield nodes, batch.values
     if lacking := numbering.nodes - np.count_nonzero(seen):
-        log.warning(
-            "%s has no row for %s of %s nodes, which get zeros. %s",
-            listing.name,
-            f"{lacking:,}",
-            f"{numbering.nodes:,}",
-            numbering.advice,
-        )
+        share = f"{lacking:,} of {numbering.nodes:,} nodes"
+        log.warning("%s has no row for %s, which get zeros. %s", listing.name, share, numbering.advice)

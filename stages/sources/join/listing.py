@@ -1,6 +1,6 @@
-"""Any file that names nodes, as batches of ids with whatever it says about them."""
+"""A listing is any file that names nodes, read as batches of ids with the values beside them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -11,8 +11,10 @@ import pyarrow as pa
 from hopstream.stages.dataset import Edges, Rows
 from hopstream.stages.parallel import in_order
 from hopstream.stages.source_settings import FileSettings
-from hopstream.stages.sources.formats.arrays import modest_batches, row_place
-from hopstream.stages.sources.formats.cells import id_reader
+from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.arrays import row_place, small_batches
+from hopstream.stages.sources.formats.cells import FLOAT32_MAX, id_reader, numbers
 from hopstream.stages.sources.formats.json_lists import Entry, read_entries
 from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.formats.table_part import Cells, Place
@@ -21,13 +23,13 @@ from hopstream.storage.libraries import TABLES
 from hopstream.storage.runtime import MIB, Runtime
 
 Result = TypeVar("Result")
-# A block of short cells parsed line by line, with its keys and numbers.
+# The most that one reading thread holds: a block of short cells parsed line by line, with keys and numbers.
 THREAD_BYTES = 64 * MIB
-EDGES_AT_ONCE = 1 << 17
+BATCH_ROWS = 1 << 17
 JSON_BATCH_VALUES = 1 << 19
 
 
-class Batch(NamedTuple):
+class IdBatch(NamedTuple):
     ids: list[Any]  # Arrow arrays: two for edges, none if row i is node i, else one
     values: Any
     place: Place
@@ -42,15 +44,15 @@ class Batch(NamedTuple):
 @dataclass(frozen=True)
 class Listing:
     name: str
-    tasks: Callable[[], Iterator[Callable[[], Batch]]]
+    tasks: Callable[[], Iterator[Callable[[], IdBatch]]]  # starts a pass; each task parses one batch
     estimated_rows: int
     table: Table | None = None
     id_columns: tuple[int, ...] = ()
 
-    def each(self, work: Callable[[Batch], Result], runtime: Runtime) -> Iterator[tuple[Batch, Result]]:
+    def map(self, work: Callable[[IdBatch], Result], runtime: Runtime) -> Iterator[tuple[IdBatch, Result]]:
         """Every batch in order, with the result of `work` on it."""
 
-        def parse(task: Callable[[], Batch]) -> tuple[Batch, Result]:
+        def parse(task: Callable[[], IdBatch]) -> tuple[IdBatch, Result]:
             batch = task()
             return batch, work(batch)
 
@@ -60,8 +62,8 @@ class Listing:
                 advance(batch.rows)
                 yield batch, result
 
-    def batches(self, runtime: Runtime) -> Iterator[Batch]:
-        return (batch for batch, _ in self.each(lambda batch: None, runtime))
+    def batches(self, runtime: Runtime) -> Iterator[IdBatch]:
+        return (batch for batch, _ in self.map(lambda batch: None, runtime))
 
 
 def reader_threads(runtime: Runtime) -> int:
@@ -70,26 +72,27 @@ def reader_threads(runtime: Runtime) -> int:
 
 
 def table_listing(
-    table: Table,
-    ids: list[int],
-    columns: list[int],
-    convert: Callable[[Cells], Any] | None,
-    always_text: bool,
+    selection: ColumnSelection, convert: Callable[[Cells], Any] | None, text_ids: bool
 ) -> Listing:
-    readers = [id_reader(table, column, always_text) for column in ids]
+    """The table's ids, with what `convert` makes of each batch of its columns of values."""
+    table, ids = selection.table, selection.ids
+    readers = [id_reader(table, column, text_ids) for column in ids]
 
-    def batch(parse: Callable[[], Cells]) -> Batch:
+    def batch(parse: Callable[[], Cells]) -> IdBatch:
         cells, place = parse()
         named = [read(column, place) for read, column in zip(readers, cells, strict=False)]
-        return Batch(named, convert(Cells(cells[len(ids) :], place)) if convert else None, place)
+        return IdBatch(
+            named, convert(Cells(cells[len(ids) :], place)) if convert and selection.values else None, place
+        )
 
-    def tasks() -> Iterator[Callable[[], Batch]]:
-        return (partial(batch, parse) for parse in table.batches(ids + columns))
+    def tasks() -> Iterator[Callable[[], IdBatch]]:
+        return (partial(batch, parse) for parse in table.batches(ids + selection.values))
 
     return Listing(table.name, tasks, table.estimated_rows, table, tuple(ids))
 
 
 def arrow_ids(ids: np.ndarray, name: str) -> Any:
+    """An Arrow array of integers or text from ids of shape (rows,) or (rows, 1)."""
     if ids.ndim == 2 and ids.shape[1] == 1:
         ids = ids[:, 0]
     if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iuUSTO"):
@@ -97,47 +100,60 @@ def arrow_ids(ids: np.ndarray, name: str) -> Any:
     return pa.array(ids) if ids.dtype.kind in "iu" else pa.array(ids.tolist(), pa.string())
 
 
-def array_listing(ids: Rows) -> Listing:
-    def tasks() -> Iterator[Callable[[], Batch]]:
-        first = 0
-        for batch in modest_batches(ids):
-            yield partial(Batch, [arrow_ids(batch, ids.name)], None, partial(row_place, ids.name, first))
-            first += len(batch)
+def _numpy_listing(name: str, rows: int, batches: Callable[[], Iterable[tuple[Any, Any]]]) -> Listing:
+    """`batches` gives pairs of the columns of ids, as NumPy arrays, and their values."""
 
-    return Listing(ids.name, tasks, ids.shape[0])
+    def tasks() -> Iterator[Callable[[], IdBatch]]:
+        first = 0
+        for columns, values in batches():
+            ids = [arrow_ids(column, name) for column in columns]
+            yield partial(IdBatch, ids, values, partial(row_place, name, first))
+            first += len(ids[0])
+
+    return Listing(name, tasks, rows)
+
+
+def array_listing(ids: Rows) -> Listing:
+    return _numpy_listing(ids.name, ids.shape[0], lambda: (([batch], None) for batch in small_batches(ids)))
 
 
 def range_listing(name: str, nodes: int) -> Listing:
-    def tasks() -> Iterator[Callable[[], Batch]]:
-        for first in range(0, nodes, EDGES_AT_ONCE):
-            ids = pa.array(np.arange(first, min(nodes, first + EDGES_AT_ONCE)))
-            yield partial(Batch, [ids], None, partial(row_place, name, first))
-
-    return Listing(name, tasks, nodes)
+    """The ids 0 to `nodes` - 1."""
+    spans = [(first, min(nodes, first + BATCH_ROWS)) for first in range(0, nodes, BATCH_ROWS)]
+    return _numpy_listing(name, nodes, lambda: (([np.arange(*span)], None) for span in spans))
 
 
 def edge_listing(edges: Edges) -> Listing:
-    def tasks() -> Iterator[Callable[[], Batch]]:
-        for number, batch in enumerate(edges.batches(0, EDGES_AT_ONCE)):
-            ids = [arrow_ids(batch.sources, edges.name), arrow_ids(batch.targets, edges.name)]
-            yield partial(Batch, ids, batch.weights, partial(row_place, edges.name, number * EDGES_AT_ONCE))
+    batches = partial(edges.batches, 0, BATCH_ROWS)
+    return _numpy_listing(edges.name, edges.count, lambda: ((ends, weights) for *ends, weights in batches()))
 
-    return Listing(edges.name, tasks, edges.count)
+
+def edge_table_listing(selection: ColumnSelection, text_ids: bool) -> Listing:
+    def weights(cells: Cells) -> np.ndarray:
+        values = numbers(cells.columns, selection.table.decimal, selection.titles, cells.place)[:, 0]
+        if (bad := np.flatnonzero(~((values >= 0) & (values <= FLOAT32_MAX)))).size:
+            raise InputError(
+                f"{cells.place(bad[0])} has the weight {words.show(cells.columns[0][bad[0]])}. Weights may "
+                "not be negative, empty, NaN or infinite: correct it, or set source.edges.weight=none."
+            )
+        return values
+
+    return table_listing(selection, weights, text_ids)
 
 
 def json_listing(file: FileSettings, width: int | None) -> Listing:
     """Rows of 0 and 1, or only the ids if no `width` is given."""
 
-    def batch(entries: list[Entry]) -> Batch:
+    def batch(entries: list[Entry]) -> IdBatch:
         values: Any = None
         if width is not None:
             values = np.zeros((len(entries), width), np.uint8)
             for row, (_, _, indices) in zip(values, entries, strict=True):
                 row[indices] = 1
         ids = pa.array([name for _, name, _ in entries], pa.string())
-        return Batch([ids], values, lambda row: f"{file.path}, line {entries[row][0]:,}")
+        return IdBatch([ids], values, lambda row: f"{file.path}, line {entries[row][0]:,}")
 
-    def tasks() -> Iterator[Callable[[], Batch]]:
+    def tasks() -> Iterator[Callable[[], IdBatch]]:
         entries, size = [], 0
         for entry in read_entries(file):
             entries.append(entry)
@@ -152,14 +168,14 @@ def json_listing(file: FileSettings, width: int | None) -> Listing:
 def with_rows(ids: Listing, rows: Rows) -> Listing:
     """Each id with the row of `rows` in the same position."""
 
-    def tasks() -> Iterator[Callable[[], Batch]]:
-        pieces, values, count = modest_batches(rows), np.empty(0), 0
+    def tasks() -> Iterator[Callable[[], IdBatch]]:
+        pieces, values, count = small_batches(rows), np.empty(0), 0
         for batch in (task() for task in ids.tasks()):
             done, total = 0, len(batch.ids[0])
             while done < total and len(values := values if len(values) else next(pieces, values)):
                 size = min(total - done, len(values))
                 place = partial(_shifted, batch.place, done)
-                yield partial(Batch, [batch.ids[0][done : done + size]], values[:size], place)
+                yield partial(IdBatch, [batch.ids[0][done : done + size]], values[:size], place)
                 done, values = done + size, values[size:]
             count += total
         if count != rows.shape[0] or next(pieces, None) is not None:

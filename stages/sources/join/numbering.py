@@ -1,4 +1,4 @@
-"""Turns users' ids into node numbers. Ids that do not fit in memory at once take a pass for each share."""
+"""Turns users' ids into node numbers. Ids that do not fit in memory at once take several passes."""
 
 import logging
 import tempfile
@@ -13,8 +13,8 @@ import numpy as np
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.cells import as_text
-from hopstream.stages.sources.join.keys import ABSENT, NATURAL, keys_of, new_table, probe, table_capacity
-from hopstream.stages.sources.join.listing import THREAD_BYTES, Batch, Listing, arrow_ids, reader_threads
+from hopstream.stages.sources.join.id_keys import ABSENT, NATURAL, keys_of, new_table, probe, table_capacity
+from hopstream.stages.sources.join.listing import THREAD_BYTES, IdBatch, Listing, arrow_ids, reader_threads
 from hopstream.storage.errors import InputError
 from hopstream.storage.libraries import TABLES
 from hopstream.storage.runtime import MIB, Runtime
@@ -26,13 +26,14 @@ EXAMPLES = 5
 
 
 def join_memory(runtime: Runtime) -> int:
+    """Bytes left for the ids beside the reading threads."""
     readers = reader_threads(runtime) * THREAD_BYTES
     return runtime.working_memory("reading tables", readers + LEAST_JOIN_BYTES, TABLES) - readers
 
 
 @dataclass
 class Numbering:
-    """Node i has id `ids[i]`, or i itself without `ids`. `origin` says in a message where nodes come from."""
+    """Node i has id `ids[i]`, or i itself without `ids`. `origin` names their source in messages."""
 
     nodes: int
     ids: Rows | None
@@ -40,10 +41,10 @@ class Numbering:
     drop_missing: bool
     scratch: Path
     runtime: Runtime
-    advice: str = ""
-    can_grow: bool = True
+    advice: str = ""  # added to the error about ids that are not nodes
+    can_grow: bool = True  # whether that error may suggest source.missing_nodes=zeros
 
-    def number(self, listing: Listing) -> Iterator[tuple[Batch, np.ndarray]]:
+    def number(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
         """Each batch with its (id columns, rows) node numbers: `ABSENT` for ids to be dropped."""
         rows = lacking = 0
         examples: dict[str, None] = {}
@@ -68,24 +69,24 @@ class Numbering:
         )
         if not all(map(str.isascii, examples)):
             problem += " Ids match byte for byte, so write accents in one Unicode form in every file."
-        hint = self.better_column(listing)
+        hint = self._advise_other_column(listing)
         if not self.drop_missing or lacking == rows:
             adding = " or zeros (to add the nodes)" if self.can_grow else ""
             remedy = f"Correct them, or set source.missing_nodes to drop (the rows){adding}."
             raise InputError(f"{problem} {hint or self.advice + remedy}")
         log.warning("%s They are dropped. %s", problem, hint)
 
-    def _look_up(self, listing: Listing) -> Iterator[tuple[Batch, np.ndarray]]:
-        share = table_capacity(join_memory(self.runtime)) if self.ids else self.nodes
-        starts = range(0, self.nodes, share)
+    def _look_up(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
+        per_pass = table_capacity(join_memory(self.runtime)) if self.ids else self.nodes
+        starts = range(0, self.nodes, per_pass)
         if len(starts) == 1:
-            yield from listing.each(partial(self._find, self._table(0, share)), self.runtime)
+            yield from listing.map(partial(self._find, self._table(0, per_pass)), self.runtime)
             return
         self.scratch.mkdir(exist_ok=True)
         with tempfile.TemporaryFile(dir=self.scratch) as found:
             for start in starts:
-                find, offset = partial(self._find, self._table(start, share)), 0
-                for batch, numbers in listing.each(find, self.runtime):
+                find, offset = partial(self._find, self._table(start, per_pass)), 0
+                for batch, numbers in listing.map(find, self.runtime):
                     found.seek(offset)
                     if start:
                         earlier = np.frombuffer(found.read(numbers.nbytes), np.int64)
@@ -98,10 +99,10 @@ class Numbering:
                         found.write(numbers.tobytes())
                 del find
 
-    def _table(self, start: int, share: int) -> np.ndarray | None:
+    def _table(self, start: int, per_pass: int) -> np.ndarray | None:
         if self.ids is None:
             return None
-        stop = min(self.nodes, start + share)
+        stop = min(self.nodes, start + per_pass)
         table = new_table(stop - start)
         for ids in self.ids.batches(start, 1 << 16):
             keys = keys_of(arrow_ids(ids[: stop - start], self.ids.name))
@@ -110,39 +111,36 @@ class Numbering:
                 break
         return table
 
-    def _find(self, table: np.ndarray | None, batch: Batch) -> np.ndarray:
+    def _find(self, table: np.ndarray | None, batch: IdBatch) -> np.ndarray:
         numbers = np.full((len(batch.ids), len(batch.ids[0])), ABSENT, np.int64)
         for ids, out in zip(batch.ids, numbers, strict=True):
             keys = keys_of(ids)
             if table is None:
-                np.copyto(
-                    out, keys[:, 0], "unsafe", where=(keys[:, 1] == NATURAL) & (keys[:, 0] < self.nodes)
-                )
+                known = (keys[:, 1] == NATURAL) & (keys[:, 0] < self.nodes)
+                np.copyto(out, keys[:, 0], "unsafe", where=known)
             else:
                 probe(table, keys, out, ABSENT)
         return numbers
 
-    def better_column(self, listing: Listing) -> str:
+    def _advise_other_column(self, listing: Listing) -> str:
         """Advice, if another column of the listing's first rows names more distinct nodes than its ids do."""
         table = listing.table
         if table is None or not listing.id_columns:
             return ""
         columns = [i for i in table.columns[:50] if not table.sample[0][i].startswith("[")]
         cells, place = next(table.batches(columns))()
-        sample = Batch([as_text(column, place) for column in cells], None, place)
+        sample = IdBatch([as_text(column, place) for column in cells], None, place)
         _, numbers = next(self._look_up(Listing(listing.name, lambda: iter([lambda: sample]), 1)))
         matched = dict(zip(columns, (numbers != ABSENT).mean(axis=1), strict=True))
-        spread = {
-            i: len(np.unique(found[found != ABSENT])) for i, found in zip(columns, numbers, strict=True)
-        }
-        chosen = min(listing.id_columns, key=lambda column: matched.get(column, 0))
-        best = max(set(columns) - set(listing.id_columns), key=spread.__getitem__, default=None)
-        unique = len(listing.id_columns) == 2 or (best is not None and spread[best] >= 0.9 * numbers.shape[1])
-        if best is None or not unique or matched[best] < 0.95 or matched.get(chosen, 0) > 0.5:
+        named = {i: len(np.setdiff1d(found, ABSENT)) for i, found in zip(columns, numbers, strict=True)}
+        used = min(listing.id_columns, key=lambda column: matched.get(column, 0))
+        best = max(set(columns) - set(listing.id_columns), key=named.__getitem__, default=None)
+        unique = len(listing.id_columns) == 2 or (best is not None and named[best] >= 0.9 * numbers.shape[1])
+        if best is None or not unique or matched[best] < 0.95 or matched.get(used, 0) > 0.5:
             return ""
-        key = "id" if len(listing.id_columns) == 1 else ("source", "target")[listing.id_columns.index(chosen)]
+        key = "id" if len(listing.id_columns) == 1 else ("source", "target")[listing.id_columns.index(used)]
         return (
             f"Column {words.show(table.title(best))} matches {matched[best]:.0%} of the time and "
-            f"{words.show(table.title(chosen))} {matched.get(chosen, 0):.0%}: "
+            f"{words.show(table.title(used))} {matched.get(used, 0):.0%}: "
             f"set {table.setting}.{key}={table.title(best)} if it holds the ids."
         )

@@ -5,7 +5,6 @@ each identity, the workdir records the first contents that it saw. Those keep th
 other contents add their digest to it, so that whatever is made from them gets another name.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -38,7 +37,7 @@ def revised_identity(identity: Any, **digests: str) -> Any:
     return identity | digests
 
 
-class Revised:
+class RevisedStream:
     """Rows or edges whose identity includes a sample of their files."""
 
     def __init__(self, stream: Any, sample: str) -> None:
@@ -51,15 +50,15 @@ class Revised:
 def replaced_inputs(settings: SourceSettings, keep: Path | None, workdir: WorkdirView) -> dict[str, str]:
     """The sample of each input whose files only share their name, size and time with those first seen."""
     replaced = {}
-    for part, files in _files_by_part(settings, keep):
-        identity, sample = [part, [file_identity(file) for file in files]], _sample(files)
+    for field, files in _files_by_field(settings, keep):
+        identity, sample = [field, [file_identity(file) for file in files]], _sample(files)
         if first_contents(workdir, identity, partial(str, sample)) != sample:
-            replaced[part] = sample
+            replaced[field] = sample
     return replaced
 
 
-def _files_by_part(settings: SourceSettings, keep: Path | None) -> Iterator[tuple[str, list[Path]]]:
-    """Every file that is read, under the name of the part of a `Dataset` that it goes into."""
+def _files_by_field(settings: SourceSettings, keep: Path | None) -> Iterator[tuple[str, list[Path]]]:
+    """Every file that is read, under the name of the field of a `Dataset` that it goes into."""
     edges, features, splits = settings.edges, settings.features, settings.splits
     given: dict[str, list[FileSettings | Path | None]] = {
         "edges": [edges, edges and edges.weight_file],
@@ -68,9 +67,9 @@ def _files_by_part(settings: SourceSettings, keep: Path | None) -> Iterator[tupl
         "splits": [splits.combined(), *splits.separate().values()] if splits else [],
         "kept": [keep],
     }
-    for part, files in given.items():
+    for field, files in given.items():
         if paths := [_location(file) for file in files if file]:
-            yield part, [found for path in paths for found in find_parts(path)]
+            yield field, [found for path in paths for found in find_parts(path)]
 
 
 def _location(file: FileSettings | Path) -> Path:
@@ -91,7 +90,6 @@ def _sample(files: list[Path]) -> str:
         start = piece * (total - PIECE_BYTES) // (SAMPLE_PIECES - 1)
         index = int(np.searchsorted(ends, start, side="right"))
         with files[index].open("rb") as opened:
-            digest.update(
-                os.pread(opened.fileno(), PIECE_BYTES, start - int(ends[index - 1] if index else 0))
-            )
+            opened.seek(start - int(ends[index - 1] if index else 0))
+            digest.update(opened.read(PIECE_BYTES))
     return digest.hexdigest()

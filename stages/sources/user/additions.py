@@ -9,11 +9,11 @@ import numpy as np
 
 from hopstream.stages.dataset import MAX_NODES, Dataset, Rows, Sizes
 from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
-from hopstream.stages.sources.columns.selection import Chosen
+from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.formats.matrices import is_array, open_matrix
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions, NotConvertedError
-from hopstream.stages.sources.user.derived import prepared, select_columns
+from hopstream.stages.sources.user.derived import fill_and_scale, select_columns
 from hopstream.stages.sources.user.inputs import open_members
 from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.storage.errors import InputError
@@ -53,9 +53,8 @@ class AmendedSource:
     def _amended(self, dataset: Dataset, kept: Rows | None, cache: Conversions) -> Dataset:
         if self.file is None:
             return replace(dataset, kept=kept)
-        features, about = prepared(
-            cache.revised("features", dataset.features), self.file, self.scaling, cache
-        )
+        features = cache.revised("features", dataset.features)
+        features, about = fill_and_scale(features, self.file, self.scaling, cache)
         return replace(dataset, kept=kept, features=features, description=dataset.description | about)
 
 
@@ -72,7 +71,7 @@ def _replacement_features(file: FeatureFile) -> Rows:
 def _node_list(path: Path, cache: Conversions, runtime: Runtime) -> Rows:
     """A list of node numbers, or a mask, for a named data set. The stages check their range."""
     opened = open_members(NodeFile(path=path), "propagate.keep", [])
-    if not isinstance(opened, Chosen):
+    if not isinstance(opened, ColumnSelection):
         return opened
 
     def convert(writer: BlockWriter) -> None:

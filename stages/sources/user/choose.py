@@ -9,6 +9,7 @@ from hopstream.storage.errors import InputError
 
 
 def choose_source(settings: SourceSettings, keep: Path | None, scaling: dict[str, Any] | None) -> Source:
+    """`keep` is the file of `propagate.keep`, and `scaling` that of the features in `propagate.like`."""
     if settings.dataset is None:
         if settings.edges is None:
             raise InputError(

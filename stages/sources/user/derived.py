@@ -1,46 +1,39 @@
-"""Features that are generated, selected, filled in or standardised on their way to the stages."""
+"""Features that are generated, selected, filled in or standardised as they are read."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import FeatureFile
-from hopstream.stages.sources.formats.arrays import MappedRows, modest_batches
+from hopstream.stages.sources.formats.arrays import MappedRows, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
-RANDOM_BLOCK_VALUES = 1 << 18
+BLOCK_VALUES = 1 << 18
 
 
-@dataclass(frozen=True)
 class RandomRows:
     """Standard normal values. Each block has a seed of its own, so any row can be the first one read."""
 
-    shape: tuple[int, ...]
-    seed: int
-    name: str = "source.random_features"
-    dtype: np.dtype = np.dtype(np.float32)  # noqa: RUF009
-
-    @property
-    def identity(self) -> Any:
-        return {"random": list(self.shape), "seed": self.seed}
+    def __init__(self, shape: tuple[int, ...], seed: int) -> None:
+        self.name, self.shape, self.seed = "source.random_features", shape, seed
+        self.dtype: np.dtype = np.dtype(np.float32)
+        self.identity = {"random": list(shape), "seed": seed}
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         return rebatch(self._blocks(start), size)
 
     def _blocks(self, start: int) -> Iterator[np.ndarray]:
         nodes, width = self.shape
-        height = max(1, RANDOM_BLOCK_VALUES // width)
+        height = max(1, BLOCK_VALUES // width)
         for first in range(start - start % height, nodes, height):
             random = np.random.default_rng([self.seed, first // height])
-            yield random.standard_normal((min(height, nodes - first), width), np.float32)[
-                max(0, start - first) :
-            ]
+            block = random.standard_normal((min(height, nodes - first), width), np.float32)
+            yield block[max(0, start - first) :]
 
 
 def select_columns(rows: Rows, file: FeatureFile) -> Rows:
@@ -58,10 +51,13 @@ def select_columns(rows: Rows, file: FeatureFile) -> Rows:
     return MappedRows(rows, lambda batch: batch[:, kept], {"columns": fingerprint(kept)})
 
 
-def prepared(
+def fill_and_scale(
     rows: Rows, file: FeatureFile, scaling: dict[str, Any] | None, cache: Conversions
 ) -> tuple[Rows, dict[str, Any]]:
-    """The features filled in and standardised, by `scaling` or else their own figures, and those figures."""
+    """The features filled in and standardised, and the entry of the description that records the scaling.
+
+    `scaling` holds another run's `mean` and `scale` for each column. Without it they are measured.
+    """
     if not (file.standardize or file.empty == "mean"):
         return rows if file.empty == "error" else _rescaled(rows, file, None), {}
     if scaling is None:
@@ -73,7 +69,7 @@ def prepared(
 def _statistics(rows: Rows) -> dict[str, list[float]]:
     """Each column's mean and standard deviation (1 if it is constant), over its finite values."""
     count, mean, squares = np.zeros((3, rows.shape[1]))
-    for batch in modest_batches(rows):
+    for batch in small_batches(rows):
         known = np.isfinite(batch)
         added = known.sum(axis=0)
         deviations = np.where(known, batch - mean, 0)
@@ -97,7 +93,7 @@ def _rescaled(rows: Rows, file: FeatureFile, scaling: dict[str, Any] | None) -> 
 
     def apply(batch: np.ndarray) -> np.ndarray:
         out = batch.astype(np.float32)
-        step = max(1, RANDOM_BLOCK_VALUES // rows.shape[1])
+        step = max(1, BLOCK_VALUES // rows.shape[1])
         for first in range(0, len(batch), step):
             values = batch[first : first + step].astype(np.float64)
             if file.empty != "error":

@@ -1,7 +1,6 @@
 """Edges given as an array of pairs or as a SciPy adjacency matrix."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,28 +8,21 @@ import numpy as np
 
 from hopstream.stages.dataset import EdgeBatch, Edges, Rows
 from hopstream.stages.source_settings import EdgeFile, FileSettings
-from hopstream.stages.sources.formats.arrays import PairEdges, modest_batches
+from hopstream.stages.sources.formats.arrays import PairEdges, small_batches
 from hopstream.stages.sources.formats.matrices import open_array
 from hopstream.stages.sources.formats.npz import SparseRows
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
+EDGE_RECORD = np.dtype([("source", np.int64), ("target", np.int64), ("weight", np.float64)])
 
-@dataclass(frozen=True)
+
 class Adjacency:
     """Entry (i, j) is an edge from i to j. A stored 0 is no edge; the rest are weights unless all 1."""
 
-    matrix: SparseRows
-    count: int
-    weighted: bool
-
-    @property
-    def name(self) -> str:
-        return self.matrix.name
-
-    @property
-    def identity(self) -> Any:
-        return self.matrix.identity | {"weighted": self.weighted}
+    def __init__(self, matrix: SparseRows, count: int, weighted: bool) -> None:
+        self.matrix, self.name, self.count, self.weighted = matrix, matrix.name, count, weighted
+        self.identity = matrix.identity | {"weighted": weighted}
 
     def batches(self, start: int, size: int) -> Iterator[EdgeBatch]:
         for batch in rebatch(self._records(start), size):
@@ -38,9 +30,7 @@ class Adjacency:
 
     def _records(self, skip: int) -> Iterator[np.ndarray]:
         for sources, targets, weights in self.matrix.entries():
-            records = np.empty(
-                len(sources), [("source", np.int64), ("target", np.int64), ("weight", np.float64)]
-            )
+            records = np.empty(len(sources), EDGE_RECORD)
             records["source"], records["target"], records["weight"] = sources, targets, weights
             records = records[records["weight"] != 0]
             yield records[skip:]
@@ -48,14 +38,16 @@ class Adjacency:
 
 
 def count_entries(matrix: SparseRows) -> dict[str, Any]:
+    """The `count` of entries that are not 0, and whether any is not 1 (`weighted`)."""
     count, weighted = 0, False
-    for values in modest_batches(matrix.data):
+    for values in small_batches(matrix.data):
         count += int(np.count_nonzero(values))
         weighted |= bool(((values != 0) & (values != 1)).any())
     return {"count": count, "weighted": weighted}
 
 
 def open_edge_array(file: EdgeFile, scratch: Path | None) -> Edges | SparseRows:
+    """Edges from an array of shape (edges, 2) or (2, edges), or else a sparse (nodes, nodes) matrix."""
     rows: Any = open_array(file, scratch)
     if file.source is not None or file.target is not None or file.weight not in (None, "none"):
         raise InputError(
@@ -69,11 +61,8 @@ def open_edge_array(file: EdgeFile, scratch: Path | None) -> Edges | SparseRows:
                 "square and real, and holds its own weights."
             )
         return rows
-    if (
-        len(rows.shape) != 2
-        or 2 not in rows.shape
-        or (rows.shape[1] != 2 and not hasattr(rows, "transposed"))
-    ):
+    transposable = hasattr(rows, "transposed")
+    if len(rows.shape) != 2 or not (rows.shape[1] == 2 or (rows.shape[0] == 2 and transposable)):
         raise InputError(
             f"{rows.name} has shape {rows.shape}. Save edges as an .npy of shape (E, 2) or (2, E), or an "
             "adjacency matrix with scipy.sparse.save_npz. Weights go in source.edges.weight_file."

@@ -9,7 +9,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Edges, Rows, Sizes
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.columns.selection import Chosen
+from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats.arrays import PairEdges
 from hopstream.stages.sources.formats.json_lists import JsonLists, json_width
 from hopstream.stages.sources.formats.matrices import require_within_limits
@@ -17,8 +17,8 @@ from hopstream.stages.sources.formats.npz import SparseRows
 from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions, NotConvertedError
 from hopstream.stages.sources.user import derived
 from hopstream.stages.sources.user.edge_arrays import Adjacency, count_entries
-from hopstream.stages.sources.user.inputs import Inputs
-from hopstream.stages.sources.user.labels_and_splits import Annotated
+from hopstream.stages.sources.user.inputs import UserFiles
+from hopstream.stages.sources.user.labels_and_splits import LabelAndSplitReader
 from hopstream.stages.sources.user.nodes import Nodes, find_nodes, id_listing
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.workdir import Workdir
@@ -28,8 +28,8 @@ log = logging.getLogger("hopstream")
 
 # Arrow's libraries, one reading thread and the smallest table of ids.
 TABLE_READER_BYTES = 96 * MIB
-# Guesses at what only reading can tell. They are low, so that they refuse no run.
-EDGES_A_NODE, JSON_BYTES_A_NODE = 100, 1000
+# Used to estimate the node count before the file is read. The estimates are low, so that they refuse no run.
+EDGES_PER_NODE, JSON_BYTES_PER_NODE = 100, 1000
 
 
 class FileSource:
@@ -37,7 +37,7 @@ class FileSource:
         self, settings: SourceSettings, keep: Path | None = None, scaling: dict[str, Any] | None = None
     ) -> None:
         self.settings, self.keep, self.scaling = settings, keep, scaling
-        self._inputs = Inputs(settings, keep, None)
+        self._inputs = UserFiles(settings, keep, None)
         self._known: Dataset | None = None
 
     def sizes(self) -> Sizes:
@@ -65,7 +65,7 @@ class FileSource:
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
         self._inputs.unpack_in(workdir.scratch)
         cache = Conversions(workdir, self.settings, self.keep)
-        self._known = _Assembly(self._inputs, cache, runtime).dataset(self.scaling)
+        self._known = _DatasetBuilder(self._inputs, cache, runtime).dataset(self.scaling)
         if getattr(self._inputs.edges, "count", 0) == 2:
             log.warning("%s has shape (2, 2). Each row is read as one edge.", self._known.edges.name)
         features, labels = self._inputs.features, self._inputs.labels
@@ -77,39 +77,42 @@ class FileSource:
     def peek(self, workdir: WorkdirView) -> Dataset | None:
         cache = Conversions(WorkdirView(workdir.path), self.settings, self.keep)
         try:
-            self._known = _Assembly(self._inputs, cache, Runtime(0)).dataset(self.scaling)
+            self._known = _DatasetBuilder(self._inputs, cache, Runtime(0)).dataset(self.scaling)
         except NotConvertedError:
             return None
         return self._known
 
 
 def _has_ids(opened: Any) -> bool:
-    return isinstance(opened, JsonLists) or (isinstance(opened, Chosen) and bool(opened.ids))
+    return isinstance(opened, JsonLists) or (isinstance(opened, ColumnSelection) and bool(opened.ids))
 
 
 def _listed_rows(lists: list[Any]) -> int | None:
-    countable = lists and not any(isinstance(rows, Chosen) or rows.dtype == np.bool_ for rows in lists)
+    """How many nodes these arrays of ids list. None if a table or a mask would have to be read."""
+    countable = lists and not any(
+        isinstance(rows, ColumnSelection) or rows.dtype == np.bool_ for rows in lists
+    )
     return sum(rows.shape[0] for rows in lists) if countable else None
 
 
-def _estimate(inputs: Inputs) -> Sizes:
+def _estimate(inputs: UserFiles) -> Sizes:
     edges, features = inputs.edges, inputs.features
-    if isinstance(edges, Chosen):
+    if isinstance(edges, ColumnSelection):
         count, weighted = edges.table.estimated_rows, bool(edges.values)
     elif isinstance(edges, SparseRows):
         count, weighted = edges.data.shape[0], False
     else:
         count, weighted = edges.count, edges.weighted
     if features is None:
-        nodes, width = max(1, count // EDGES_A_NODE), inputs.settings.random_features or 1
+        nodes, width = max(1, count // EDGES_PER_NODE), inputs.settings.random_features or 1
     elif isinstance(features, JsonLists):
-        nodes, width = 1 + features.identity["bytes"] // JSON_BYTES_A_NODE, 1
-    elif isinstance(features, Chosen):
-        nodes, width = features.table.estimated_rows, sum(inputs.feature_widths)
+        nodes, width = 1 + features.identity["bytes"] // JSON_BYTES_PER_NODE, 1
+    elif isinstance(features, ColumnSelection):
+        nodes, width = features.table.estimated_rows, sum(features.widths)
     else:
         nodes, width = features.shape
-    copied = isinstance(features, Chosen | JsonLists) or inputs.row_ids is not None
-    joined = copied or isinstance(edges, Chosen) or inputs.settings.missing_nodes != "error"
+    copied = isinstance(features, ColumnSelection | JsonLists) or inputs.row_ids is not None
+    joined = copied or isinstance(edges, ColumnSelection) or inputs.settings.missing_nodes != "error"
     return Sizes(
         nodes,
         count,
@@ -125,14 +128,12 @@ def _estimate(inputs: Inputs) -> Sizes:
 
 
 @dataclass(frozen=True)
-class _Assembly:
-    inputs: Inputs
+class _DatasetBuilder:
+    """Makes the `Dataset`, converting what is not yet in the cache."""
+
+    inputs: UserFiles
     cache: Conversions
     runtime: Runtime
-
-    @property
-    def _always_text(self) -> bool:
-        return self.inputs.settings.ids == "text"
 
     def dataset(self, scaling: dict[str, Any] | None) -> Dataset:
         inputs = self.inputs
@@ -140,8 +141,8 @@ class _Assembly:
         rows = by_row.shape[0] if by_row else None
         nodes = find_nodes(inputs, listed, None if inputs.row_ids else rows, self.cache, self.runtime)
         # The small files first, so that a mistake in one shows before the edges are read.
-        annotated = Annotated(inputs, nodes, rows, self.cache, self.runtime)
-        (labels, class_names), splits, kept = annotated.labels(), annotated.splits(), annotated.kept()
+        reader = LabelAndSplitReader(inputs, nodes, rows, self.cache, self.runtime)
+        (labels, class_names), splits, kept = reader.labels(), reader.splits(), reader.kept()
         revised = self.cache.revised
         features, description = self._prepared(revised("features", self._features(nodes, by_row)), scaling)
         return Dataset(
@@ -156,53 +157,58 @@ class _Assembly:
             description,
         )
 
-    def _listed_edges(self) -> Edges | Chosen:
+    def _listed_edges(self) -> Edges | ColumnSelection:
         edges, file = self.inputs.edges, self.inputs.settings.edges
         if not isinstance(edges, SparseRows):
             return edges
-        info = self.cache.converted(
-            "adjacency", {"matrix": edges.identity}, lambda _: count_entries(edges)
-        ).info
+        recipe = {"matrix": edges.identity}
+        info = self.cache.converted("adjacency", recipe, lambda _: count_entries(edges)).info
         return Adjacency(edges, info["count"], info["weighted"] and not (file and file.weight == "none"))
 
-    def _edges(self, listed: Edges | Chosen, nodes: Nodes) -> Edges:
+    def _edges(self, listed: Edges | ColumnSelection, nodes: Nodes) -> Edges:
         settings = self.inputs.settings
         numbers = not isinstance(listed, PairEdges) or listed.pairs.dtype.kind not in "US"
-        if not isinstance(listed, Chosen) and numbers and not nodes.ids and settings.missing_nodes != "drop":
+        if (
+            not isinstance(listed, ColumnSelection)
+            and numbers
+            and not nodes.ids
+            and settings.missing_nodes != "drop"
+        ):
             return listed
 
         def convert(writer: BlockWriter) -> None:
-            from hopstream.stages.sources.join.edges import edge_table_listing, write_edges
+            from hopstream.stages.sources.join.listing import edge_table_listing
 
-            read: Any = edge_table_listing if isinstance(listed, Chosen) else id_listing
+            read: Any = edge_table_listing if isinstance(listed, ColumnSelection) else id_listing
             writer.add("pairs", np.empty((0, 2), np.uint32))
             numbering = nodes.numbering(settings.missing_nodes, self.cache, self.runtime)
-            write_edges(read(listed, self._always_text), numbering, writer)
+            for batch, ends in numbering.number(read(listed, self.inputs.text_ids)):
+                kept = (ends >= 0).all(axis=0) if numbering.drop_missing else slice(None)
+                writer.add("pairs", ends[:, kept].T.astype(np.uint32, order="C"))
+                if batch.values is not None:
+                    writer.add("weights", batch.values[kept].astype(np.float32))
 
         recipe = {"edges": listed.identity, "nodes": nodes.identity, "ids": settings.ids}
         recipe["dropping"] = settings.missing_nodes == "drop"
         pairs = self.cache.rows("source-edges", recipe, convert, "pairs", listed.name)
-        weighted = "weights" in pairs.artefact.info["arrays"]
-        return PairEdges(
-            pairs, BlockRows(pairs.artefact, "weights", pairs.name, "weights") if weighted else None
-        )
+        if "weights" not in pairs.artefact.info["arrays"]:
+            return PairEdges(pairs)
+        return PairEdges(pairs, BlockRows(pairs.artefact, "weights", pairs.name, "weights"))
 
-    def _feature_listing(self, features: Chosen) -> Any:
+    def _feature_listing(self, features: ColumnSelection) -> Any:
         from hopstream.stages.sources.join.features import feature_listing
 
-        file = self.inputs.settings.features
-        return feature_listing(
-            features, self.inputs.feature_widths, file.empty if file else "", self._always_text
-        )
+        return feature_listing(features, self._allows_empty, self.inputs.text_ids)
 
-    def _feature_recipe(self, features: Any) -> dict[str, Any]:
+    @property
+    def _allows_empty(self) -> bool:
         file = self.inputs.settings.features
-        return {"features": features.identity, "empty_cells": bool(file and file.empty != "error")}
+        return bool(file and file.empty != "error")
 
     def _features_by_row(self) -> Rows | None:
         """The features, if their file has no ids."""
         features = self.inputs.features
-        if not isinstance(features, Chosen):
+        if not isinstance(features, ColumnSelection):
             return None if isinstance(features, JsonLists) else features
         if features.ids:
             return None
@@ -211,9 +217,8 @@ class _Assembly:
             for batch in self._feature_listing(features).batches(self.runtime):
                 writer.add("features", batch.values)
 
-        return self.cache.rows(
-            "source-rows", self._feature_recipe(features), convert, "features", features.name
-        )
+        recipe = {"features": features.identity, "empty_cells": self._allows_empty}
+        return self.cache.rows("source-rows", recipe, convert, "features", features.name)
 
     def _features(self, nodes: Nodes, by_row: Rows | None) -> Rows:
         settings, features, row_ids = self.inputs.settings, self.inputs.features, self.inputs.row_ids
@@ -228,24 +233,21 @@ class _Assembly:
 
             dtype: Any = np.float32
             if by_row:
-                ids = id_listing(row_ids, self._always_text) if row_ids else None
+                ids = id_listing(row_ids, self.inputs.text_ids) if row_ids else None
                 rows = listing.with_rows(ids or listing.range_listing(by_row.name, by_row.shape[0]), by_row)
                 width, dtype = by_row.shape[1], by_row.dtype.newbyteorder("=")
             elif isinstance(features, JsonLists):
                 width, dtype = json_width(features.file), np.uint8
                 rows = listing.json_listing(features.file, width)
             else:
-                assert isinstance(features, Chosen)
-                rows, width = self._feature_listing(features), sum(self.inputs.feature_widths)
+                assert isinstance(features, ColumnSelection)
+                rows, width = self._feature_listing(features), sum(features.widths)
             require_within_limits(rows.name, nodes.count, width)
-            write_in_node_order(
-                rows, nodes.numbering("error", self.cache, self.runtime), writer, width, dtype
-            )
+            numbering = nodes.numbering("error", self.cache, self.runtime)
+            write_in_node_order(rows, numbering, writer, width, dtype)
 
-        recipe = self._feature_recipe(features) | {
-            "nodes": nodes.identity,
-            "row_ids": row_ids and row_ids.identity,
-        }
+        recipe = {"features": features.identity, "empty_cells": self._allows_empty}
+        recipe |= {"nodes": nodes.identity, "row_ids": row_ids and row_ids.identity}
         return self.cache.rows("source-features", recipe, convert, "features", features.name)
 
     def _prepared(self, rows: Rows, scaling: dict[str, Any] | None) -> tuple[Rows, dict[str, Any]]:
@@ -256,7 +258,7 @@ class _Assembly:
             return rows, description
         if isinstance(opened, JsonLists):
             rows = derived.select_columns(rows, file)
-        if isinstance(opened, Chosen) and opened.table.has_header:
+        if isinstance(opened, ColumnSelection) and opened.table.has_header:
             description["columns"] = [opened.table.title(column) for column in opened.values]
-        rows, about = derived.prepared(rows, file, scaling, self.cache)
+        rows, about = derived.fill_and_scale(rows, file, scaling, self.cache)
         return rows, description | about

@@ -4,11 +4,11 @@ from functools import cached_property
 from pathlib import Path
 
 from hopstream.stages.dataset import Edges, Rows
-from hopstream.stages.source_settings import NodeFile, SourceSettings
+from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
 from hopstream.stages.sources.columns import selection as columns
 from hopstream.stages.sources.columns.edges import edge_columns
 from hopstream.stages.sources.columns.features import feature_columns
-from hopstream.stages.sources.columns.selection import Chosen
+from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import find_format, words
 from hopstream.stages.sources.formats.json_lists import JsonLists
 from hopstream.stages.sources.formats.matrices import is_array, open_array, open_matrix, require_within_limits
@@ -19,7 +19,7 @@ from hopstream.stages.sources.user.edge_arrays import open_edge_array
 from hopstream.stages.sources.user.split_arrays import arrays_of_splits
 from hopstream.storage.errors import InputError
 
-Opened = Rows | Chosen
+Opened = Rows | ColumnSelection
 
 
 def open_members(file: NodeFile, setting: str, hints: list[str]) -> Opened:
@@ -27,11 +27,19 @@ def open_members(file: NodeFile, setting: str, hints: list[str]) -> Opened:
     return open_array(file) if is_array(file) else columns.member_columns(Table(file, setting), file, hints)
 
 
-class Inputs:
+def _id_column_names(*files: FeatureFile | NodeFile | None) -> list[str]:
+    """The names that these settings give to id columns, which are looked for in the other files too."""
+    return [words.plain(file.id) for file in files if file and isinstance(file.id, str) and file.id != "row"]
+
+
+class UserFiles:
+    """Opens each file on first use. `scratch` is a folder for temporary copies."""
+
     def __init__(self, settings: SourceSettings, keep: Path | None, scratch: Path | None) -> None:
         self.settings, self.keep, self.scratch = settings, keep, scratch
-        given = settings.features and settings.features.id
-        self._hints = [words.plain(given)] if isinstance(given, str) and given != "row" else []
+        self.text_ids = settings.ids == "text"
+        self._id_names = _id_column_names(settings.features)
+        self._all_id_names = _id_column_names(settings.features, settings.labels)
 
     def unpack_in(self, scratch: Path) -> None:
         """Reopen the arrays that may need unpacking, now that there is a place for it."""
@@ -41,7 +49,7 @@ class Inputs:
                 vars(self).pop(name, None)
 
     @cached_property
-    def edges(self) -> Edges | SparseRows | Chosen:
+    def edges(self) -> Edges | SparseRows | ColumnSelection:
         file = self.settings.edges
         if file is None:
             raise InputError("No graph is given. Set source.edges.")
@@ -76,26 +84,14 @@ class Inputs:
         others = [self.labels, self.split_table, *self.splits.values()]
         table = Table(file, "source.features")
         require_within_limits(table.name, 1, max(1, table.width - 1))
-        return feature_columns(table, file, [other for other in others if isinstance(other, Chosen)])
-
-    @cached_property
-    def feature_widths(self) -> list[int]:
-        """Of each chosen column of a feature table: more than 1 for a list."""
-        assert isinstance(self.features, Chosen)
-        table = self.features.table
-        return [
-            len(columns.list_items(next(filter(None, table.cells(column)))))
-            if columns.is_list_column(table, column)
-            else 1
-            for column in self.features.values
-        ]
+        return feature_columns(table, file, [other for other in others if isinstance(other, ColumnSelection)])
 
     @cached_property
     def row_ids(self) -> Opened | None:
         """The ids of the rows of a feature array."""
         path = self.settings.features.id_file if self.settings.features else None
         opened = open_members(NodeFile(path=path), "source.features.id_file", []) if path else None
-        if isinstance(opened, Chosen) and opened.values:
+        if isinstance(opened, ColumnSelection) and opened.values:
             raise InputError(f"{path} holds only 0 and 1. Give the id of each row of the features.")
         return opened
 
@@ -106,14 +102,14 @@ class Inputs:
             return None
         if is_array(file):
             return open_array(file, self.scratch)
-        return columns.label_columns(Table(file, "source.labels"), file, self._hints)
+        return columns.label_columns(Table(file, "source.labels"), file, self._id_names)
 
     @cached_property
-    def split_table(self) -> Chosen | None:
+    def split_table(self) -> ColumnSelection | None:
         file = self.settings.splits.combined() if self.settings.splits else None
         if file is None or is_array(file):
             return None
-        return columns.split_columns(Table(file, "source.splits"), file, self._node_hints)
+        return columns.split_columns(Table(file, "source.splits"), file, self._all_id_names)
 
     @cached_property
     def splits(self) -> dict[str, Opened]:
@@ -122,18 +118,11 @@ class Inputs:
             return {}
         if file := self.settings.splits.combined():
             return dict(arrays_of_splits(file))
-        separate = self.settings.splits.separate().items()
-        return {
-            name: open_members(file, f"source.splits.{name}", self._node_hints) for name, file in separate
-        }
+        separate, hints = self.settings.splits.separate().items(), self._all_id_names
+        return {name: open_members(file, f"source.splits.{name}", hints) for name, file in separate}
 
     @cached_property
     def kept(self) -> Opened | None:
         if self.keep is None:
             return None
-        return open_members(NodeFile(path=self.keep), "propagate.keep", self._node_hints)
-
-    @property
-    def _node_hints(self) -> list[str]:
-        given = self.settings.labels and self.settings.labels.id
-        return self._hints + ([words.plain(given)] if isinstance(given, str) and given != "row" else [])
+        return open_members(NodeFile(path=self.keep), "propagate.keep", self._all_id_names)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hopstream.stages.dataset import Rows
-from hopstream.stages.sources.columns.selection import Chosen
-from hopstream.stages.sources.formats.arrays import MappedRows, modest_batches, row_place
+from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.formats.arrays import MappedRows, row_place, small_batches
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
-from hopstream.stages.sources.user.inputs import Inputs, Opened
+from hopstream.stages.sources.user.inputs import Opened, UserFiles
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.stages.sources.user.split_arrays import as_mask_or_ids, mask_of
 from hopstream.storage.classes import Classes, spellings_of
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Annotated:
-    """`feature_rows` is the length of a feature array, with which arrays of labels and masks are in step."""
+class LabelAndSplitReader:
+    """`feature_rows` is the length of the feature array, if any. Label and mask arrays share its order."""
 
-    inputs: Inputs
+    inputs: UserFiles
     nodes: Nodes
     feature_rows: int | None
     cache: Conversions
@@ -35,18 +35,17 @@ class Annotated:
     arrays_follow_nodes: bool = False  # in a store, row i of an array is its row i, whatever the ids
 
     def labels(self) -> tuple[Rows | None, list[str] | None]:
-        """Class indices, and the classes' names."""
+        """Labels as `Dataset.labels` holds them, and the names of the classes or tasks."""
         opened, file = self.inputs.labels, self.inputs.settings.labels
         if opened is None or file is None:
             return None, None
-        if isinstance(opened, Chosen):
-            return self._converted(
-                "labels", [opened], file.unknown, partial(self._table_labels, opened, file.unknown)
-            )
+        if isinstance(opened, ColumnSelection):
+            read = partial(self._table_labels, opened, file.unknown)
+            return self._converted("labels", [opened], file.unknown, read)
         labels, names = self._array_classes(opened, file.unknown)
         if self._in_node_order(labels):
             return labels, names
-        return self._converted("labels", [labels], None, partial(self._moved_labels, labels))[0], names
+        return self._converted("labels", [labels], None, partial(self._reordered_labels, labels))[0], names
 
     def splits(self) -> dict[str, Rows] | None:
         table, lists = self.inputs.split_table, self._as_masks_or_ids(self.inputs.splits)
@@ -64,10 +63,6 @@ class Annotated:
             return lists["train"]
         roles, _ = self._converted("keep", list(lists.values()), None, partial(self._roles, None, lists))
         return mask_of(roles, "train")
-
-    @property
-    def _always_text(self) -> bool:
-        return self.inputs.settings.ids == "text"
 
     def _numbering(self) -> "Numbering":
         return self.nodes.numbering(self.inputs.settings.missing_nodes, self.cache, self.runtime)
@@ -92,7 +87,7 @@ class Annotated:
         return rows, rows.artefact.info["names"]
 
     def _in_node_order(self, rows: Rows) -> bool:
-        """Whether row i of an array that has no ids of its own is node i. Refuses one that fits nothing."""
+        """Whether row i of an array that has no ids of its own is node i. Refuses one of a wrong length."""
         if self.inputs.row_ids is not None:
             return False
         if rows.shape[0] not in (self.nodes.count, self.feature_rows):
@@ -111,9 +106,9 @@ class Annotated:
         from hopstream.stages.sources.join.listing import range_listing, with_rows
 
         ids = self.nodes.ids if self.arrays_follow_nodes else self.inputs.row_ids
-        return with_rows(
-            id_listing(ids, self._always_text) if ids else range_listing(rows.name, rows.shape[0]), rows
-        )
+        if ids:
+            return with_rows(id_listing(ids, self.inputs.text_ids), rows)
+        return with_rows(range_listing(rows.name, rows.shape[0]), rows)
 
     def _array_classes(self, rows: Rows, unknown: Any) -> tuple[Rows, list[str] | None]:
         if rows.dtype.kind == "b":
@@ -128,11 +123,11 @@ class Annotated:
 
         def convert(writer: BlockWriter) -> dict[str, Any]:
             classes, first = Classes(rows.name, unknown), 0
-            for batch in modest_batches(rows):
+            for batch in small_batches(rows):
                 classes.codes(*spellings_of(batch), partial(row_place, rows.name, first))
                 first += len(batch)
             final, names = classes.settle()
-            for batch in modest_batches(rows):
+            for batch in small_batches(rows):
                 writer.add("labels", final[classes.codes(*spellings_of(batch), str)])
             return {"names": names}
 
@@ -140,55 +135,51 @@ class Annotated:
         coded = self.cache.rows("source-classes", recipe, convert, "labels", rows.name)
         return coded, coded.artefact.info["names"]
 
-    def _table_labels(self, chosen: Chosen, unknown: Any) -> tuple[np.ndarray, list[str] | None]:
+    def _table_labels(self, selection: ColumnSelection, unknown: Any) -> tuple[np.ndarray, list[str] | None]:
         from hopstream.stages.sources.join.annotations import read_labels
 
-        return read_labels(chosen, unknown, self._numbering(), self._always_text)
+        return read_labels(selection, unknown, self._numbering(), self.inputs.text_ids)
 
-    def _moved_labels(self, labels: Rows) -> tuple[np.ndarray, None]:
+    def _reordered_labels(self, labels: Rows) -> tuple[np.ndarray, None]:
         from hopstream.stages.sources.join.annotations import TWO_LABELS, fill, per_node
 
         numbering = self._numbering()
         moved = per_node(numbering, np.float32 if labels.dtype.kind == "f" else np.int64, *labels.shape[1:])
-        fill(
-            moved,
-            self._with_ids(labels),
-            numbering,
-            False,
-            lambda b: np.nan_to_num(b.values, nan=-1),
-            TWO_LABELS,
-        )
+        fill(moved, self._with_ids(labels), numbering, lambda b: np.nan_to_num(b.values, nan=-1), TWO_LABELS)
         return moved, None
 
     def _as_masks_or_ids(self, lists: dict[str, Opened]) -> dict[str, Any]:
         rows = self.feature_rows or self.nodes.count
-        return {name: f if isinstance(f, Chosen) else as_mask_or_ids(f, rows) for name, f in lists.items()}
+        return {
+            name: f if isinstance(f, ColumnSelection) else as_mask_or_ids(f, rows)
+            for name, f in lists.items()
+        }
 
     def _needs_no_join(self, opened: Opened) -> bool:
-        if isinstance(opened, Chosen):
+        if isinstance(opened, ColumnSelection):
             return False
         if opened.dtype == np.bool_:
             return self._in_node_order(opened)
         numbered = self.nodes.ids is None and opened.dtype.kind not in "UST"
         return numbered and self.inputs.settings.missing_nodes != "drop"
 
-    def _roles(self, table: Chosen | None, lists: dict[str, Opened]) -> tuple[np.ndarray, list[str]]:
-        """Each node's split, and the splits that have nodes."""
+    def _roles(self, table: ColumnSelection | None, lists: dict[str, Opened]) -> tuple[np.ndarray, list[str]]:
+        """(nodes,) int8 of each node's index into `SPLITS`, or -1; and the splits that have nodes."""
         from hopstream.stages.sources.join import annotations
 
         numbering = self._numbering()
         roles = annotations.per_node(numbering, np.int8)
         if table:
-            annotations.read_split_table(roles, table, numbering, self._always_text)
+            annotations.read_split_table(roles, table, numbering, self.inputs.text_ids)
         for split, opened in lists.items():
-            if isinstance(opened, Chosen):
+            if isinstance(opened, ColumnSelection):
                 if not opened.table.sample:
                     continue
-                listing, by_row = annotations.flag_listing(opened, self._always_text), not opened.ids
+                listing = annotations.flag_listing(opened, self.inputs.text_ids)
             elif opened.dtype == np.bool_:
                 self._in_node_order(opened)
-                listing, by_row = self._with_ids(opened), False
+                listing = self._with_ids(opened)
             else:
-                listing, by_row = id_listing(opened, self._always_text), False
-            annotations.add_members(roles, SPLITS.index(split), listing, by_row, numbering)
+                listing = id_listing(opened, self.inputs.text_ids)
+            annotations.add_members(roles, SPLITS.index(split), listing, numbering)
         return roles, [split for role, split in enumerate(SPLITS) if role in roles]

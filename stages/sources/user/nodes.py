@@ -1,18 +1,18 @@
 """Which nodes a user's graph has, and in what order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hopstream.stages.dataset import Edges, Rows
-from hopstream.stages.sources.columns.selection import Chosen, called_like_ids
+from hopstream.stages.sources.columns.selection import ColumnSelection, called_like_ids
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.json_lists import JsonLists
 from hopstream.stages.sources.formats.matrices import require_within_limits
 from hopstream.stages.sources.formats.npz import SparseRows
 from hopstream.stages.sources.join.blocks import Conversions, StoredIds
-from hopstream.stages.sources.user.inputs import Inputs
+from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
@@ -26,13 +26,13 @@ if TYPE_CHECKING:
 class Nodes:
     count: int
     ids: Rows | None  # None: the numbers from 0
-    origin: str
+    origin: str  # the file that defines them; this and the rest are for `Numbering`'s messages
     advice: str = ""
     can_grow: bool = True
 
     @property
     def identity(self) -> Any:
-        """Of the ids themselves, so that a changed file that names the same nodes changes nothing else."""
+        """Depends on the ids alone, so that an edited file with the same nodes redoes nothing else."""
         return self.ids.identity if self.ids else self.count
 
     def numbering(self, missing: str, cache: Conversions, runtime: Runtime) -> "Numbering":
@@ -44,21 +44,21 @@ class Nodes:
         )
 
 
-def id_listing(opened: Any, always_text: bool) -> "Listing":
+def id_listing(opened: Any, text_ids: bool) -> "Listing":
     """Only the ids of an opened file."""
     from hopstream.stages.sources.join import listing
 
     if isinstance(opened, JsonLists):
         return listing.json_listing(opened.file, None)
-    if isinstance(opened, Chosen):
-        return listing.table_listing(opened.table, opened.ids, [], None, always_text)
+    if isinstance(opened, ColumnSelection):
+        return listing.table_listing(replace(opened, values=[]), None, text_ids)
     return listing.edge_listing(opened) if hasattr(opened, "weighted") else listing.array_listing(opened)
 
 
 def find_nodes(
-    inputs: Inputs, edges: Edges | Chosen, rows: int | None, cache: Conversions, runtime: Runtime
+    inputs: UserFiles, edges: Edges | ColumnSelection, rows: int | None, cache: Conversions, runtime: Runtime
 ) -> Nodes:
-    """`rows` is the number of rows of features that have no ids."""
+    """The graph's nodes, by ascending id. `rows` is the length of the features if they have no ids."""
     settings, features = inputs.settings, inputs.features
     defining: Any = None
     if features is None:
@@ -75,51 +75,46 @@ def find_nodes(
     named = [defining] if defining else []
     if settings.missing_nodes == "zeros":
         annotations = [inputs.labels, inputs.split_table, *inputs.splits.values()]
-        named += [edges] * (defining is not edges) + [
-            f for f in annotations if isinstance(f, Chosen) and f.ids
-        ]
+        named += [] if defining is edges else [edges]
+        named += [opened for opened in annotations if isinstance(opened, ColumnSelection) and opened.ids]
     advice = "" if rows is None else f"The rows have no ids, so the nodes are 0 to {rows - 1:,}. "
-    if isinstance(features, Chosen) and features.ids:
+    if isinstance(features, ColumnSelection) and features.ids:
         advice = _id_advice(features)
     if rows is not None:
         require_within_limits(origin, rows, 1)
         if not named:
             return Nodes(rows, None, origin, advice)
-    recipe = {"files": [_ids_identity(opened) for opened in named], "rows": rows, "ids": settings.ids}
+    files = [f.identity | {"values": None} if isinstance(f, ColumnSelection) else f.identity for f in named]
+    recipe = {"files": files, "rows": rows, "ids": settings.ids}
     artefact = cache.artefact("ids", recipe)
     if not artefact.finished:
         from hopstream.stages.sources.join.distinct import collect_ids
         from hopstream.stages.sources.join.listing import range_listing
 
-        always_text = settings.ids == "text"
         listings = [range_listing(origin, rows)] if rows else []
-        listings += [id_listing(opened, always_text) for opened in named]
-        collect_ids(listings, always_text, artefact.path, cache.workdir.scratch, runtime)
+        listings += [id_listing(opened, inputs.text_ids) for opened in named]
+        collect_ids(listings, inputs.text_ids, artefact.path, cache.workdir.scratch, runtime)
     array = RowArray(artefact.path)
     return Nodes(len(array), None if array.info["counts"] else StoredIds(array, origin), origin, advice)
 
 
-def _id_advice(features: Chosen) -> str:
-    """For ids that the features lack, which the wrong id column there would explain."""
+def _id_advice(features: ColumnSelection) -> str:
+    """Advice for the error about unknown ids, whose cause may be a wrong id column in the features."""
     table = features.table
     likely = {*called_like_ids(table, table.columns), *table.called(words.IDS)}
-    rivals = sorted(likely - set(features.ids))
-    hint = f", but {table.listed(rivals)} may hold them" if rivals else ""
-    return (
-        f"The features' ids were taken from column {table.listed(features.ids)}{hint} (source.features.id). "
-    )
+    others = sorted(likely - set(features.ids))
+    hint = f", but {table.listed(others)} may hold them" if others else ""
+    used = table.listed(features.ids)
+    return f"The features' ids were taken from column {used}{hint} (source.features.id). "
 
 
-def _ids_identity(opened: Any) -> Any:
-    return opened.identity | {"values": None} if isinstance(opened, Chosen) else opened.identity
-
-
-def _rows_without_features(inputs: Inputs) -> int | None:
+def _rows_without_features(inputs: UserFiles) -> int | None:
     """An adjacency matrix, or an array with a row for each node, says how many there are."""
     if isinstance(inputs.edges, SparseRows):
         return inputs.edges.shape[0]
-    masks = [
-        rows for rows in inputs.splits.values() if not isinstance(rows, Chosen) and rows.dtype == np.bool_
+    splits = [rows for rows in inputs.splits.values() if not isinstance(rows, ColumnSelection)]
+    masks = [rows for rows in splits if rows.dtype == np.bool_]
+    arrays = [
+        rows for rows in (inputs.labels, *masks) if rows is not None and not isinstance(rows, ColumnSelection)
     ]
-    arrays = [rows for rows in (inputs.labels, *masks) if rows is not None and not isinstance(rows, Chosen)]
     return arrays[0].shape[0] if arrays else None

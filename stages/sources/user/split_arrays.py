@@ -3,7 +3,7 @@
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import NodeFile
 from hopstream.stages.sources.formats import find_format
-from hopstream.stages.sources.formats.arrays import MappedRows, modest_batches
+from hopstream.stages.sources.formats.arrays import MappedRows, small_batches
 from hopstream.stages.sources.formats.matrices import open_array
 from hopstream.storage.errors import InputError
 from hopstream.storage.splits import is_numeric_mask, roles_of_words, split_of
@@ -33,10 +33,12 @@ def arrays_of_splits(file: NodeFile) -> dict[str, Rows]:
 
 
 def mask_of(roles: Rows, split: str) -> Rows:
+    """(nodes,) bool from `roles`, which holds each node's index into `SPLITS`."""
     return MappedRows(roles, lambda batch: batch == SPLITS.index(split), split)
 
 
 def as_mask_or_ids(rows: Rows, nodes: int) -> Rows:
-    if is_numeric_mask(rows.dtype, rows.shape[0], nodes, modest_batches(rows)):
+    """A mask that was saved as 0 and 1 becomes boolean. Any other array stays as it is."""
+    if is_numeric_mask(rows.dtype, rows.shape[0], nodes, small_batches(rows)):
         return MappedRows(rows, lambda batch: batch != 0, "mask")
     return rows

@@ -5,16 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.columns.selection import Chosen
+from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays import modest_batches
+from hopstream.stages.sources.formats.arrays import content_identity, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
-from hopstream.stages.sources.user.inputs import Inputs
-from hopstream.stages.sources.user.labels_and_splits import Annotated
+from hopstream.stages.sources.user.inputs import UserFiles
+from hopstream.stages.sources.user.labels_and_splits import LabelAndSplitReader
 from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.stages.targets import node_numbers
 from hopstream.storage.errors import InputError
@@ -30,14 +29,12 @@ class StoreIds:
     name = "the store's node_id"
 
     def __init__(self, rows: int, ids_of: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.shape, self.dtype, self._ids_of = (rows,), ids_of(np.arange(1)).dtype, ids_of
+        self.shape: tuple[int, ...] = (rows,)
+        self.dtype, self._ids_of = ids_of(np.arange(1)).dtype, ids_of
 
     @cached_property
     def identity(self) -> Any:
-        digest = xxhash.xxh3_64(str(self.dtype).encode())
-        for ids in modest_batches(self):
-            digest.update(repr(ids.tolist()).encode() if ids.dtype.kind == "T" else ids.tobytes())
-        return {"shape": list(self.shape), "contents": digest.hexdigest()}
+        return content_identity(self.shape, self.dtype, small_batches(self))
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         for first in range(start, self.shape[0], size):
@@ -60,33 +57,33 @@ def targets_for_store(
 ) -> tuple[np.ndarray | None, dict[str, np.ndarray] | None, list[str] | None]:
     """Labels, the rows of each split and class names for a store. Arrays without ids follow its rows.
 
-    `schemas` are those of the stores of ours that the model will read.
+    `schemas` are those of the hopstream stores that the model will read.
     """
     if settings.missing_nodes == "zeros":
         raise InputError("Nodes cannot be added to a store. Set source.missing_nodes to drop or error.")
     settings, rows = settings.model_copy(update={"features": None, "edges": None}), ids.shape[0]
-    inputs = Inputs(settings, None, workdir.scratch)
+    inputs = UserFiles(settings, None, workdir.scratch)
     for opened in (inputs.labels, inputs.split_table, *inputs.splits.values()):
-        if isinstance(opened, Chosen):
+        if isinstance(opened, ColumnSelection):
             for schema in schemas:
                 _require_no_feature(opened, schema)
     nodes = Nodes(rows, None if ids.are_row_numbers() else ids, "the store", can_grow=False)
     cache = Conversions(workdir, settings, None)
-    annotated = Annotated(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
-    (labels, class_names), splits = annotated.labels(), annotated.splits()
+    reader = LabelAndSplitReader(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
+    (labels, class_names), splits = reader.labels(), reader.splits()
     positions = {name: _positions(listed, rows) for name, listed in splits.items()} if splits else None
     return _class_indices(labels, runtime) if labels else None, positions, class_names
 
 
-def _require_no_feature(chosen: Chosen, schema: StoreSchema) -> None:
+def _require_no_feature(selection: ColumnSelection, schema: StoreSchema) -> None:
     """Refuse the columns that a run would have left out of the features: by name, or by place in one file."""
-    table, features = chosen.table, (schema.inputs.features or {}).get("source.features", {})
+    table, features = selection.table, (schema.inputs.features or {}).get("source.features", {})
     while isinstance(features, list):  # scaled or filled in
         features = features[0]
     read = features.get("features", {})
     places = read.get("values", ()) if read.get("parts") == table.identity["parts"] else ()
     names = {words.plain(name) for name in schema.dataset.get("columns", ()) if not name.isdigit()}
-    if leaked := [i for i in chosen.values if i in places or words.plain(table.names[i]) in names - {""}]:
+    if leaked := [i for i in selection.values if i in places or words.plain(table.names[i]) in names - {""}]:
         raise InputError(
             f"{table.name}: column {table.listed(leaked)} is one of the store's features, so a model would "
             f"read its own answers. Propagate again with `hopstream run` and {table.setting}, which leaves "
@@ -102,7 +99,7 @@ def _class_indices(labels: Rows, runtime: Runtime) -> np.ndarray:
     tasks = labels.shape[1:] if labels.shape[1:] > (1,) else ()
     runtime.working_memory("reading the labels", labels.shape[0] * (tasks[0] if tasks else 4))
     indices, first = np.empty((labels.shape[0], *tasks), np.int8 if tasks else np.int32), 0
-    for batch in modest_batches(labels):
+    for batch in small_batches(labels):
         indices[first : first + len(batch)] = class_indices(batch, labels.name, first)
         first += len(batch)
     return indices

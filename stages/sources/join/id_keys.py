@@ -15,9 +15,9 @@ from hopstream.stages.compiling import compiled
 # Second words of keys. Those of text have a non-zero top byte, and 0 marks a free slot.
 NATURAL, NEGATIVE = 1, 2
 SLOT_BYTES = 24
-LOAD = 0.6
-ABSENT = -1
-GROUP = 64
+LOAD = 0.6  # the share of slots in use when a table is full
+ABSENT = -1  # the number of an id that is not a node
+GROUP = 64  # keys looked up together
 
 
 def keys_of(ids: Any) -> np.ndarray:
@@ -35,10 +35,12 @@ def keys_of(ids: Any) -> np.ndarray:
 
 
 def new_table(ids: int) -> np.ndarray:
+    """(slots, 3) uint64 with room for this many ids. A slot is a key's two words and its number."""
     return np.zeros((int(ids / LOAD) + 2, 3), np.uint64)
 
 
 def table_capacity(memory: int) -> int:
+    """How many ids a table of this many bytes holds."""
     return min(1 << 31, int(memory / SLOT_BYTES * LOAD))
 
 
@@ -104,9 +106,8 @@ def probe(table: np.ndarray, keys: np.ndarray, numbers: np.ndarray, first_number
     for start in range(0, len(keys), GROUP):
         count = min(GROUP, len(keys) - start)
         for i in range(count):
-            slots[i] = ((_mix(keys[start + i, 0] ^ _mix(keys[start + i, 1])) >> uint64(32)) * size) >> uint64(
-                32
-            )
+            hashed = _mix(keys[start + i, 0] ^ _mix(keys[start + i, 1]))
+            slots[i] = ((hashed >> uint64(32)) * size) >> uint64(32)
         for i in range(count):  # independent loads, so that their cache misses overlap
             heads[i] = table[slots[i], 1]
         for i in range(count):
