@@ -6,7 +6,7 @@ from hopstream.training.models.spec import Hops, Shape
 
 
 class Sign(NeuralSpec):
-    network = "hopstream.training.models.layers.heads:SIGN"
+    network = "hopstream.training.models.layers.heads:SignNetwork"
     defaults = {"hop_layers": 1, "hidden": 128}
     reads_several_stores = True
 

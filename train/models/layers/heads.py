@@ -64,7 +64,7 @@ class GBPHead(nn.Module):
         return values
 
 
-class SIGN(nn.Module):
+class SignNetwork(nn.Module):
     """SIGN (Frasca et al. 2020): an encoder for each hop, and a perceptron over their joined outputs.
 
     With no encoder layers, the hops themselves are joined, as in the authors' papers100M code.

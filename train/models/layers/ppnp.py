@@ -18,7 +18,7 @@ from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
 
 
-class Csr(NamedTuple):
+class SparseArrays(NamedTuple):
     offsets: Tensor
     columns: Tensor
     values: Tensor
@@ -40,7 +40,7 @@ class Sparse:
         index = torch.int32 if max(matrix.nnz, *matrix.shape) < 2**31 else torch.int64
         self.turned_order = torch.tensor(turned.data, device=device)
         self.matrix, self.transpose = (
-            Csr(
+            SparseArrays(
                 torch.tensor(pattern.indptr, dtype=index, device=device),
                 torch.tensor(pattern.indices, dtype=index, device=device),
                 torch.tensor(values, dtype=torch.float32, device=device),
@@ -60,7 +60,7 @@ class Sparse:
 
 class _SparseProduct(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, dense: Tensor, matrix: Csr, transpose: Csr) -> Tensor:
+    def forward(context: Any, dense: Tensor, matrix: SparseArrays, transpose: SparseArrays) -> Tensor:
         context.transpose = transpose
         return matrix.times(dense.detach().contiguous())
 
