@@ -61,7 +61,7 @@ def loading_rates(store: Path, folder: Path, zarr_batches: int) -> tuple[float, 
     import torch
     import zarr
 
-    from hopstream.training.fitting.device import Uploader
+    from hopstream.training.device import Uploader
     from hopstream.training.fitting.loader import Loader
     from hopstream.training.models.neural import WINDOW_BYTES
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.parallel import Committer, in_order
-from hopstream.stages.settings import PropagateSettings
+from hopstream.stages.settings import HopSettings
 from hopstream.storage.durable import Commit
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray, chunk_height
@@ -22,7 +22,7 @@ SLICE_VALUES = 1 << 16
 FLUSHED_SHARE_TO_WARN = 0.01
 
 
-def features_recipe(features: Rows, settings: PropagateSettings) -> dict[str, Any]:
+def features_recipe(features: Rows, settings: HopSettings) -> dict[str, Any]:
     return {
         "source.features": features.identity,
         "propagate.normalize": settings.normalize,
@@ -36,9 +36,7 @@ def chunk_memory(nodes: int, width: int, itemsize: int, source_itemsize: int = 8
     return values * (source_itemsize + itemsize) + 32 * min(values, max(SLICE_VALUES, width))
 
 
-def store_features(
-    features: Rows, settings: PropagateSettings, workdir: Workdir, runtime: Runtime
-) -> RowArray:
+def store_features(features: Rows, settings: HopSettings, workdir: Workdir, runtime: Runtime) -> RowArray:
     """Hop 0, of shape (nodes, width). Only the chunks that `workdir` lacks are computed."""
     if features.dtype.kind not in "biuf":
         raise InputError(f"{features.name} holds {features.dtype} values. Save the features as numbers.")

@@ -7,6 +7,14 @@ from hopstream.storage.csr import Csr, Window
 SEED = 0
 
 
+def node_draws(nodes: np.ndarray, purpose: int) -> np.ndarray:
+    """A number in [0, 1) for each node that depends on nothing else, by SplitMix64."""
+    bits = (nodes.astype(np.uint64) + np.uint64(1 + (purpose << 32))) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(multiplier)
+    return (bits >> np.uint64(11)) / 2.0**53
+
+
 def sample_edges(csr: Csr, count: int, among: np.ndarray | None = None) -> Window:
     """Up to `count` entries without replacement, with both ends in the mask `among` if it is given."""
     return _uniform(csr, count) if among is None else _within(csr, count, among)

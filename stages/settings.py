@@ -1,11 +1,13 @@
 """The `graph` and `propagate` settings."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from hopstream.stages.source_settings import Section
+from hopstream.storage.schema import DEFAULT_SERIES
 
 MAX_HOPS = 1000
 Sigma = Annotated[float, Field(ge=1e-15, le=1e15)]
@@ -24,10 +26,10 @@ class GraphSettings(Section):
     )
 
 
-class PropagateSettings(Section):
-    method: Literal["npa", "plain"] = Field(
-        default="npa", description="Non-parametric attention, or powers of Â."
-    )
+class HopSettings(Section):
+    """What the default series and a named one have in common."""
+
+    method: str
     hops: int = Field(default=3, ge=0, le=MAX_HOPS, description="Hops of propagation, K.")
     r: float = Field(default=0.5, ge=0, le=1, description="An edge into i from j weighs d_i^(r−1) d_j^(−r).")
     sigma: Literal["auto"] | Sigma = Field(
@@ -56,6 +58,46 @@ class PropagateSettings(Section):
     dtype: Literal["float32", "float16"] = Field(
         default="float32", description="Of stored hops. Sums are never narrower than float32."
     )
+
+
+class SeriesSettings(HopSettings, GraphSettings):
+    method: Literal["npa", "plain", "sample"] = Field(
+        default="npa", description="`sample`: hop k is 8 neighbours' rows of plain hop k − 1, side by side."
+    )
+    of: Literal["features", "labels", "degrees"] = Field(
+        default="features", description="What is propagated. Labels are the training split's, masked."
+    )
+    stored_hops: tuple[Annotated[int, Field(ge=0)], ...] | None = Field(
+        default=None, min_length=1, description="The hops that go into the store; null: all."
+    )
+    components: int | None = Field(
+        default=None,
+        ge=1,
+        le=4096,
+        description="Of features: standardise them, and reduce over 64 columns to this many components.",
+    )
+    folds: int | None = Field(
+        default=None,
+        ge=1,
+        le=32,
+        description="Of labels: a training node reads the other folds; null: 4 to 8, by the classes.",
+    )
+    sampled_columns: int = Field(default=32, ge=1, description="The most columns of each sampled neighbour.")
+
+    @model_validator(mode="after")
+    def _suits_what_is_propagated(self) -> Self:
+        if self.of != "features" and self.method == "npa" and "method" in self.model_fields_set:
+            raise ValueError(f"NPA compares features, so for {self.of} set method to plain or sample")
+        for key, of in (("components", "features"), ("folds", "labels")):
+            if getattr(self, key) and self.of != of:
+                raise ValueError(f"{key} is for a series of {of}, so leave it out")
+        return self
+
+
+class PropagateSettings(HopSettings):
+    method: Literal["npa", "plain"] = Field(
+        default="npa", description="Non-parametric attention, or powers of Â."
+    )
     keep: Literal["all", "splits"] | Path = Field(
         default="all",
         union_mode="left_to_right",
@@ -71,3 +113,17 @@ class PropagateSettings(Section):
         default=None,
         description="A workdir whose σ, scaling and way of propagating are reused for this graph.",
     )
+    series: dict[str, SeriesSettings] = Field(
+        default={}, description="More series by name, beside the default one. Each overrides some settings."
+    )
+
+    @field_validator("series", mode="before")
+    @classmethod
+    def _is_well_named(cls, series: Any) -> Any:
+        for name in series or ():
+            if name == DEFAULT_SERIES or not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
+                raise ValueError(
+                    f"a series cannot be called {name[:80]!r}. Use up to 64 lower-case letters, digits, "
+                    f"- and _, and not `{DEFAULT_SERIES}`"
+                )
+        return {name: given for name, given in (series or {}).items() if given is not None}

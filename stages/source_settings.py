@@ -111,9 +111,9 @@ class SourceSettings(Section):
     features: FeatureFile | None = _optional("Your features; may replace a named data set's.")
     random_features: int | None = Field(
         default=None,
-        ge=1,
+        ge=0,
         le=MAX_WIDTH,
-        description="Width of seeded random features, for a graph that has none.",
+        description="Width of seeded random features, for a graph that has none; 0: one column of ones.",
     )
     labels: LabelFile | None = _optional("Your labels. Without any, a run ends with the hops.")
     splits: SplitFiles | None = _optional(

@@ -19,11 +19,18 @@ SORTING: Libraries = NUMBA | {"hopstream.stages.graph.sort": 18 * MIB}
 PROPAGATING: Libraries = SORTING | {"hopstream.stages.kernels.cpu.sweep": 40 * MIB}
 # OGB's Evaluator loads pandas and scikit-learn.
 EVALUATOR: Libraries = {"ogb.nodeproppred": 96 * MIB}
+# LightGBM loads scikit-learn, pandas and Arrow.
+LIGHTGBM: Libraries = {"lightgbm": 120 * MIB}
+OPTIMISER: Libraries = {"scipy.optimize": 28 * MIB}
+
+
+def bare_torch() -> Libraries:
+    return {"torch": (560 if torch_has_cuda() else 192) * MIB}
 
 
 def torch_libraries() -> Libraries:
-    """Includes `_dynamo`, which Adam's first update imports."""
-    return {"torch": (560 if torch_has_cuda() else 192) * MIB, "torch._dynamo": 144 * MIB}
+    """Includes `_dynamo`, which the first update of torch's `Adam` imports."""
+    return bare_torch() | {"torch._dynamo": 144 * MIB}
 
 
 @cache

@@ -92,10 +92,13 @@ class RowArray(Artefact):
             self.chunk_name(chunk), values, pad_to=self.height * self.row_bytes, note=note
         )
 
-    def fill(self, batches: Iterable[np.ndarray]) -> None:
-        """Write the missing chunks. `batches` gives all the array's rows, in batches of any size."""
+    def first_missing_row(self) -> int:
+        return min(len(self), self.height * min(self.missing_chunks(), default=self.chunks))
+
+    def fill(self, batches: Iterable[np.ndarray], start: int = 0) -> None:
+        """Write the missing chunks. `batches` give the rows from `start`, where a chunk begins."""
         missing = set(self.missing_chunks())
-        for chunk, values in enumerate(rebatch(batches, self.height)):
+        for chunk, values in enumerate(rebatch(batches, self.height), start // self.height):
             if chunk in missing:
                 self.write_chunk(chunk, values)
 

@@ -9,8 +9,12 @@ from hopstream.storage import durable
 from hopstream.storage.artefact import require_checksum, with_checksum
 from hopstream.storage.errors import DamageError
 
-FORMAT = 1
+# Format 2 adds named series. A store without any is still written as format 1.
+FORMAT = 2
 NODE_IDS, LABELS = "node_id", "labels"
+DEFAULT_SERIES = "default"
+# The neighbours that lie side by side in a row of a series with `method: sample`.
+SAMPLED_NEIGHBOURS = 8
 
 
 class Series(NamedTuple):
@@ -28,6 +32,38 @@ class Series(NamedTuple):
 
 
 FEATURE_HOPS, LABEL_HOPS = Series("hop_"), Series("label_hop_")
+
+
+def named_series(name: str) -> Series:
+    return Series(f"series/{name}/hop_")
+
+
+def projection_member(series: str) -> str:
+    return f"series/{series}/projection"
+
+
+class SeriesInfo(NamedTuple):
+    """What a series holds. Two series with equal infos were made alike."""
+
+    settings: dict[str, Any]  # all of them, with σ derived
+    width: int
+    digests: dict[str, str] = {}  # of what else decides its columns: a projection, or the classes' names
+
+    @property
+    def of(self) -> str:
+        return self.settings["of"]
+
+    @property
+    def hops(self) -> list[int]:
+        return self.settings["stored_hops"]
+
+    @property
+    def sampled(self) -> bool:
+        return self.settings.get("method") == "sample"
+
+    @classmethod
+    def of_default(cls, hop_count: int, width: int) -> Self:
+        return cls({"of": "features", "stored_hops": list(range(hop_count))}, width)
 
 
 def split_member(split: str) -> str:
@@ -51,6 +87,7 @@ class StoreSchema:
     inputs: InputRecipes = field(default_factory=InputRecipes)
     dataset: dict[str, Any] = field(default_factory=dict)  # as `Dataset.description`
     members: dict[str, str] = field(default_factory=dict)  # each one's fingerprint, by name
+    series: dict[str, SeriesInfo] = field(default_factory=dict)  # the named ones
 
     @classmethod
     def from_attributes(cls, attributes: dict[str, Any], path: Path | str) -> Self:
@@ -58,7 +95,11 @@ class StoreSchema:
         with durable.expecting_entries(path):
             durable.require_format(attributes["format"], FORMAT, path)
             require_checksum(attributes, path)
-            values = {each.name: attributes[each.name] for each in fields(cls)}
+            values = {each.name: attributes[each.name] for each in fields(cls) if each.name != "series"}
+            listed = attributes["series"] if attributes["format"] > 1 else {}
+            values["series"] = {
+                name: SeriesInfo(*map(info.__getitem__, SeriesInfo._fields)) for name, info in listed.items()
+            }
             values["inputs"] = InputRecipes(**values["inputs"])
             schema = cls(**values)
             if list(FEATURE_HOPS.among(schema.members)) != list(range(schema.hops + 1)):
@@ -66,7 +107,9 @@ class StoreSchema:
             return schema
 
     def to_attributes(self) -> dict[str, Any]:
-        return with_checksum({"format": FORMAT, **vars(self), "inputs": self.inputs._asdict()})
+        values = {"format": FORMAT if self.series else 1, **vars(self), "inputs": self.inputs._asdict()}
+        series = {name: info._asdict() for name, info in values.pop("series").items()}
+        return with_checksum(values | ({"series": series} if series else {}))
 
     @property
     def weighted(self) -> bool:

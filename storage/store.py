@@ -88,7 +88,7 @@ def publish(path: Path, members: Mapping[str, Artefact], schema: StoreSchema) ->
 
 
 def _groups(members: Iterable[str]) -> set[Path]:
-    return {Path(name).parent for name in members} - {Path()}
+    return {group for name in members for group in Path(name).parents} - {Path()}
 
 
 def _write_group(folder: Path, attributes: dict[str, Any]) -> None:

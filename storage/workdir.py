@@ -25,6 +25,7 @@ INPUT_NAME = re.compile(r".+-[0-9a-f]{16}\.(npy|npz|parquet)")
 
 
 Batches = Callable[[], Iterable[np.ndarray]]
+BatchesFrom = Callable[[int], Iterable[np.ndarray]]
 
 
 class Workdir(WorkdirView):
@@ -33,6 +34,7 @@ class Workdir(WorkdirView):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.used: set[Path] = set()
+        self.pinned: set[Path] = set()  # shared by several stages, so that none of them may delete it
 
     @classmethod
     @contextmanager
@@ -121,6 +123,16 @@ class Workdir(WorkdirView):
             array.seal()
         return array
 
+    def resumed_array(
+        self, kind: str, recipe: Any, shape: tuple[int, ...], dtype: Any, batches_from: BatchesFrom
+    ) -> RowArray:
+        """As `array`, for costly rows: `batches_from(start)` gives only those from `start` on."""
+        array = RowArray.create(self.artefact(kind, recipe).path, shape, dtype)
+        if not array.finished:
+            array.fill(batches_from(start := array.first_missing_row()), start)
+            array.seal()
+        return array
+
     def flag_damage(self, errors: list[DamageError]) -> None:
         """Remember files whose damage shows only when they are read, so that the next run redoes them."""
         ours = (error.path for error in errors if self.path in error.path.parents)
@@ -135,9 +147,9 @@ class Workdir(WorkdirView):
                 self._without_damage(folder, folder)
 
     def discard(self, *paths: Path) -> None:
-        """Delete artefacts, except members of the published store."""
+        """Delete artefacts, except pinned ones and members of the published store."""
         for path in paths:
-            if path.parent in (self.cache, self.graphs):
+            if path.parent in (self.cache, self.graphs) and path not in self.pinned:
                 durable.remove_folder(path)
 
     def retain(self, kind: str, recipe: Any) -> bool:

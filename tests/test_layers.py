@@ -38,7 +38,7 @@ LAYERS = {
     "train": [
         ["train/predicting"],
         ["train/fitting"],
-        ["train/models/layers"],
+        ["train/candidates", "train/models/layers"],
         ["train/models"],
         ["train/tasks"],
         ["train/data"],

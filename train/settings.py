@@ -11,6 +11,16 @@ class TrainSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     model: str = Field(default="sgc", description="The classifier.")
+    effort: Literal["quick", "standard", "thorough"] = Field(
+        default="standard", description="auto: how much it tries. An amount of work, never a time."
+    )
+    series: tuple[str, ...] = Field(
+        default=(), description="The series to read, `default` among them; empty: all that the model can."
+    )
+    smooth: bool = Field(default=False, description="Correct and Smooth the predictions. Needs every node.")
+    calibrate: bool = Field(
+        default=False, description="Calibrate probabilities and choose thresholds on validation data."
+    )
     hops: int | None = Field(
         default=None, ge=0, description="Use hops 0 to this one; null: all that the store has."
     )
@@ -22,7 +32,7 @@ class TrainSettings(BaseModel):
     )
     metric: str | None = Field(
         default=None,
-        description="Reported, and used for early stopping; null: the data set's, or else accuracy.",
+        description="Reported, and used for choices; null: the data set's, or else accuracy. auto picks one.",
     )
 
     epochs: int | None = Field(default=None, ge=1, description="The most epochs of a run.")
@@ -118,7 +128,7 @@ class TrainSettings(BaseModel):
         description="In a three-dimensional array made elsewhere: the axis of the hops.",
     )
 
-    @field_validator("extra_stores", "arrays", mode="before")
+    @field_validator("extra_stores", "arrays", "series", mode="before")
     @classmethod
     def _names_as_text(cls, value: Any) -> Any:
         if isinstance(value, str):

@@ -117,7 +117,12 @@ def all_fields(section: type[BaseModel] = Settings, prefix: str = "") -> Iterato
     for key, field in section.model_fields.items():
         yield prefix + key, field
         if inner := _section_of(field.annotation):
-            yield from all_fields(inner, f"{prefix}{key}.")
+            yield from all_fields(inner, f"{prefix}{key}.{'NAME.' * _is_by_name(field)}")
+
+
+def _is_by_name(field: Any) -> bool:
+    """Whether the field maps names of the user's choosing to sections."""
+    return get_origin(field.annotation) is dict
 
 
 def _typed_section(
@@ -129,11 +134,8 @@ def _typed_section(
     """
     if "path" in section.model_fields and isinstance(given, str | os.PathLike):
         given = {"path": given}
-    if not isinstance(given, Mapping):
-        name = prefix[:-1] or "a config"
-        raise InputError(f"{where}{name} must be a mapping of settings, such as `key: value`.")
     values: dict[str, Any] = {}
-    for dotted, value in given.items():
+    for dotted, value in _mapping(given, prefix, where).items():
         key, _, rest = str(dotted).partition(".")
         field = section.model_fields.get(key)
         inner = field and _section_of(field.annotation)
@@ -142,15 +144,40 @@ def _typed_section(
             same_name = [name for name in keys if name.endswith(f".{key}")] if not prefix else []
             hint = f" Did you mean {same_name[0]}?" if same_name else _suggestion(f"{prefix}{dotted}", keys)
             raise InputError(f"{where}{prefix}{dotted} is not a setting.{hint or ' See docs/settings.md.'}")
-        if not rest and (value is None or (isinstance(value, Unquoted) and value in ("null", "~", ""))):
-            if not inner or field.default is None:  # an empty section changes nothing
+        if not rest and _is_null(value):
+            if not inner or not field.default:  # an empty section changes nothing
                 values[key] = None
         elif inner:
-            typed = _typed_section(inner, {rest: value} if rest else value, f"{prefix}{key}.", folder, where)
+            parse = _typed_sections if _is_by_name(field) else _typed_section
+            typed = parse(inner, {rest: value} if rest else value, f"{prefix}{key}.", folder, where)
             _merge(values, {key: typed})
         else:
             values[key] = _typed_value(value, list(_types(field.annotation)), folder, key == "extra_stores")
     return values
+
+
+def _typed_sections(
+    section: type[BaseModel], given: Any, prefix: str, folder: Path, where: str
+) -> dict[str, Any]:
+    """As `_typed_section`, for sections by name. Null takes one away."""
+    values: dict[str, Any] = {}
+    for dotted, value in _mapping(given, prefix, where).items():
+        name, _, rest = str(dotted).partition(".")
+        inner = {rest: value} if rest else value
+        typed = None if _is_null(inner) else _typed_section(section, inner, f"{prefix}{name}.", folder, where)
+        _merge(values, {name: typed})
+    return values
+
+
+def _mapping(given: Any, prefix: str, where: str) -> Mapping[Any, Any]:
+    if not isinstance(given, Mapping):
+        name = prefix[:-1] or "a config"
+        raise InputError(f"{where}{name} must be a mapping of settings, such as `key: value`.")
+    return given
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, Unquoted) and value in ("null", "~", ""))
 
 
 def _typed_value(value: Any, admitted: list[Any], folder: Path, is_location: bool) -> Any:
@@ -170,11 +197,12 @@ def _suggestion(word: str, choices: Sequence[str]) -> str:
 
 
 def _explain(error: ValidationError) -> str:
-    keys = {name for name, _ in all_fields()}
+    names = {key for name, _ in all_fields() for key in (name, name.rpartition(".")[0]) if key}
+    keys = re.compile("|".join(re.escape(name).replace("NAME", "[^.]+") for name in names))
 
     def key_of(problem: Any) -> str:
         prefixes = (".".join(map(str, problem["loc"][:size])) for size in range(len(problem["loc"]), 0, -1))
-        return next((prefix for prefix in prefixes if prefix in keys), "settings")
+        return next((prefix for prefix in prefixes if keys.fullmatch(prefix)), "settings")
 
     first = error.errors()[0]
     if first["type"] == "missing":

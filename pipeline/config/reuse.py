@@ -26,10 +26,21 @@ def apply_like_settings(settings: Settings) -> tuple[Settings, dict[str, Any] | 
             if given.get(key, value) not in (value, "auto"):
                 raise _conflict(f"{section}.{key}", given[key], like, value)
         defaults = {"hops": store.schema.hops} if section == "propagate" else {}
+        if section == "propagate" and store.schema.series:
+            adopted["series"] = {name: info.settings for name, info in store.schema.series.items()}
+            adopted["series"] |= given.get("series", {})
         sections[section] = model(**defaults | given | adopted)
     scaling = store.schema.dataset.get("scaling")
     sections["source"] = _scaled_alike(settings.source, scaling, like)
+    if "ones" in (store.schema.inputs.features or {}).get("source.features", ()):
+        sections["source"] = without_features(settings.source)
     return settings.model_copy(update=sections), scaling
+
+
+def without_features(source: SourceSettings) -> SourceSettings:
+    """The source with a column of ones, unless it has features."""
+    has_some = source.dataset or source.features or source.random_features is not None
+    return source if has_some else source.model_copy(update={"random_features": 0})
 
 
 def _scaled_alike(source: SourceSettings, scaling: dict[str, Any] | None, like: Path) -> SourceSettings:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -128,7 +128,29 @@ def print_metrics(metrics: dict[str, Any]) -> None:
     from hopstream.training.tasks.metrics import METRICS  # loads NumPy, which `--help` does without
 
     shown = METRICS[metrics["metric"]].format
+    if "candidates" in metrics:
+        _print_candidates(metrics, shown)
     for split in ("valid", "test"):
         if scores := metrics[split]:
             spread = f" ± {shown(scores['std'])} over {len(scores['runs'])} runs" * (len(scores["runs"]) > 1)
             print(f"{metrics['model']} {split} {metrics['metric']}: {shown(scores['mean'])}{spread}")
+
+
+def _print_candidates(metrics: dict[str, Any], shown: Callable[[float], str]) -> None:
+    candidates, mixed = metrics["candidates"], metrics["mixture"]
+    rows = [
+        [each["name"], shown(each["valid"]), f"{each['weight']:.0%}" * bool(each["weight"])]
+        for each in candidates
+    ]
+    _print_table(
+        ["Candidate", f"Valid {metrics['metric']}", "Weight"], [*rows, ["their mixture", shown(mixed), ""]]
+    )
+    without = max(
+        [
+            metrics["baselines"]["majority"]["valid"],
+            *(each["valid"] for each in candidates if not each["uses_graph"]),
+        ]
+    )
+    print(f"Without the graph: {shown(without)}. The graph adds {shown(mixed - without)}.")
+    if len(thresholds := metrics["calibration"]["thresholds"]) == 1:
+        print(f"The second class is predicted from a probability of {thresholds[0]:.3g}.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hopstream.config.reuse import apply_like_settings
+from hopstream.config.reuse import apply_like_settings, without_features
 from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.kernels.devices import require_device
@@ -21,11 +21,14 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.file_system import abilities, folder_bytes, nearest_existing
 from hopstream.storage.runtime import Runtime, too_little_memory
 from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.models import spec_of
 
 
 def source_of(settings: Settings) -> tuple[Settings, Source]:
     """The settings with `propagate.like` filled in, and their source."""
     settings, scaling = apply_like_settings(settings)
+    if not spec_of(settings.train).needs_features:
+        settings = settings.model_copy(update={"source": without_features(settings.source)})
     keep = settings.propagate.keep
     return settings, choose_source(settings.source, keep if isinstance(keep, Path) else None, scaling)
 

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from hopstream.config.settings import Settings, Until
-from hopstream.steps import features, graph, label_hops, publish, series, sigma, source, train
+from hopstream.steps import features, graph, label_hops, named_series, publish, series, sigma, source, train
 from hopstream.steps.step import Step
 
 STEPS: list[type[Step]] = [
@@ -11,6 +11,7 @@ STEPS: list[type[Step]] = [
     graph.GraphStep,
     features.FeaturesStep,
     sigma.SigmaStep,
+    named_series.NamedSeriesStep,  # before the default series, which deletes hop 0 of the rows not kept
     series.SeriesStep,
     label_hops.LabelHopsStep,
     publish.PublishStep,

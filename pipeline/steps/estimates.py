@@ -1,6 +1,8 @@
 """A stage's memory, disk, reads and rough time, and what the steps work them out from."""
 
+from copy import copy
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from hopstream.stages.dataset import Dataset, Sizes
 from hopstream.stages.graph.layout import SortLayout
 from hopstream.storage.libraries import Libraries
 from hopstream.storage.runtime import DRIFT_BYTES, Runtime, held_bytes, planned_resident_bytes
+from hopstream.storage.schema import SeriesInfo
 
 # Of an ordinary SSD.
 WRITE_BYTES_PER_SECOND = 500e6
@@ -39,6 +42,7 @@ class Forecast:
         self.sizes, self.dataset, self.runtime = sizes, dataset, runtime
         self.stages: list[Estimate] = []  # those estimated so far
         self.idle: set[str] = set()  # the stages that a run would skip
+        self.series: dict[str, SeriesInfo] = {}  # the named ones that the store will have
         self.held_libraries: Libraries = {}  # loaded before the hops, as in a search
         self.resident = planned_resident_bytes()
         self.layout = SortLayout.of(sizes.edges, sizes.weighted, settings.graph)
@@ -48,6 +52,11 @@ class Forecast:
         self.split_rows = sizes.nodes if sizes.split_rows is None else sizes.split_rows
         listed = self.split_rows if settings.propagate.keep == "splits" else sizes.kept_rows or 0
         self.kept = sizes.nodes if self.keeps_all else listed
+
+    def altered(self, **changes: Any) -> Self:
+        other = copy(self)
+        vars(other).update(changes)
+        return other
 
     def base(self, libraries: Libraries) -> int:
         """What the process holds when a stage begins, the caller's own memory included."""

@@ -28,17 +28,7 @@ class GraphStep(Step):
         return all(recipes.workdir.has("graph", piece) for piece in graph_pieces(output.recipe))
 
     def estimates(self, forecast: Forecast) -> list[Estimate]:
-        layout, sizes, threads = forecast.layout, forecast.sizes, forecast.runtime.threads
-        index = min(sizes.nodes, MAX_CHUNK_ROWS) * INDEX_BYTES_PER_ROW + 16 * min(
-            sizes.nodes, layout.run_keys
-        )
-        least, wanted = (max(index, layout.shared_memory + n * layout.thread_memory) for n in (1, threads))
-        kept = layout.entry_bytes + 32 * sizes.nodes
-        peak = max(kept, layout.spill_bytes + max(sizes.edge_scratch_bytes, layout.entry_bytes // 12))
-        seconds = layout.keys * SORT_SECONDS_PER_KEY / threads
-        seconds += (layout.spill_bytes + kept) / WRITE_BYTES_PER_SECOND
-        reads = 16 * sizes.edges + layout.spill_bytes
-        return [Estimate("graph", *forecast.memory(SORTING, least, wanted), peak, kept, reads, seconds)]
+        return [graph_cost(forecast)]
 
     def run(self, job: Job) -> None:
         settings, is_new = self.settings.graph, not self.idle(job.recipes, False)
@@ -55,3 +45,15 @@ class GraphStep(Step):
                 f"{counts['self_loops']:,} self loops {SELF_LOOPS[settings.self_loops]}, "
                 f"{counts['isolated']:,} isolated nodes, {classes}."
             )
+
+
+def graph_cost(forecast: Forecast) -> Estimate:
+    layout, sizes, threads = forecast.layout, forecast.sizes, forecast.runtime.threads
+    index = min(sizes.nodes, MAX_CHUNK_ROWS) * INDEX_BYTES_PER_ROW + 16 * min(sizes.nodes, layout.run_keys)
+    least, wanted = (max(index, layout.shared_memory + n * layout.thread_memory) for n in (1, threads))
+    kept = layout.entry_bytes + 32 * sizes.nodes
+    peak = max(kept, layout.spill_bytes + max(sizes.edge_scratch_bytes, layout.entry_bytes // 12))
+    seconds = layout.keys * SORT_SECONDS_PER_KEY / threads
+    seconds += (layout.spill_bytes + kept) / WRITE_BYTES_PER_SECOND
+    reads = 16 * sizes.edges + layout.spill_bytes
+    return Estimate("graph", *forecast.memory(SORTING, least, wanted), peak, kept, reads, seconds)

@@ -12,6 +12,7 @@ from hopstream.stages.targets import NodeTargets
 from hopstream.steps.recipes import Recipes
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
+from hopstream.storage.schema import SeriesInfo
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 
@@ -40,6 +41,11 @@ class Job:
         self.recipes, self.dataset, self.workdir, self.runtime = recipes, recipes.dataset, workdir, runtime
         self.until, self.store_path, self.stage = until, store_path, stage
         self.members: Members = {}  # of the store to be published
+        self.series: dict[str, SeriesInfo] = {}  # the named ones among them
+
+    def pinned(self, array: RowArray) -> RowArray:
+        self.workdir.pinned.add(array.path)
+        return array
 
     def stage_if(self, has_work: bool, name: str) -> AbstractContextManager[Any]:
         return self.stage(name) if has_work else nullcontext()

@@ -39,7 +39,7 @@ class PublishStep(Step):
             job.store_path,
         )
         schema = self._schema(job, {name: fingerprint(recipe) for name, (recipe, _) in members.items()})
-        in_place = all(array.path == path / name for name, (_, array) in members.items())
+        in_place = all(path in array.path.parents for _, array in members.values())
         if not (in_place and (store := HopStore(path)).schema == schema and not store.group_damage()):
             store = publish(path, {name: array for name, (_, array) in members.items()}, schema)
         job.store = store
@@ -57,4 +57,6 @@ class PublishStep(Step):
         made |= {key: fingerprint(about[key]) for key in ("scaling", "columns") if about.get(key)}
         inputs = InputRecipes(recipes.graph, recipes.features, recipes.targets, recipes.kept)
         nodes, counts = job.dataset.nodes, job.graph.summary
-        return StoreSchema(propagate.hops, nodes, made, job.derived_sigma, counts, inputs, about, members)
+        return StoreSchema(
+            propagate.hops, nodes, made, job.derived_sigma, counts, inputs, about, members, job.series
+        )

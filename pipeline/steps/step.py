@@ -42,6 +42,10 @@ class Step:
     def outputs(self, recipes: Recipes) -> dict[str, Output]:
         return {}
 
+    def members(self, recipes: Recipes) -> dict[str, Any]:
+        """The recipes of what it puts into the store, by name there."""
+        return {output.member: output.recipe for output in self.outputs(recipes).values() if output.member}
+
     def exists(self, output: Output, recipes: Recipes) -> bool:
         return recipes.workdir.has(output.kind, output.recipe)
 
@@ -76,8 +80,7 @@ def is_published(steps: Iterable[Step], recipes: Recipes) -> bool:
     if store is None or store.schema.hops != recipes.settings.propagate.hops:
         return False
     return store.schema.inputs.targets == recipes.targets and all(
-        step.exists(output, recipes)
-        and (not output.member or store.members.get(output.member) == fingerprint(output.recipe))
+        all(step.exists(output, recipes) for output in step.outputs(recipes).values())
+        and all(store.members.get(name) == fingerprint(each) for name, each in step.members(recipes).items())
         for step in steps
-        for output in step.outputs(recipes).values()
     )

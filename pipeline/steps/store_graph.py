@@ -32,7 +32,7 @@ def graph_for(
     home = home or WorkdirView.holding(store)
     return (
         StoreGraph(HopStore(Path(store)), home, workdir, runtime)
-        if home and spec_of(settings).needs_graph
+        if home and spec_of(settings).uses_graph
         else None
     )
 

@@ -18,7 +18,7 @@ from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
 from hopstream.storage.libraries import PROPAGATING, Libraries, torch_libraries
 from hopstream.storage.runtime import GPU_LIBRARY_BYTES
-from hopstream.storage.schema import LABELS, split_member
+from hopstream.storage.schema import DEFAULT_SERIES, LABELS, SeriesInfo, split_member
 from hopstream.training.data.matrices import OwnMatrix
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store, is_url, locate
@@ -52,7 +52,9 @@ class TrainStep(Step):
         spec, train, propagate = self.spec, self.settings.train, self.settings.propagate
         if spec.needs_all_nodes and propagate.keep != "all":
             raise InputError(f"{spec.name} needs the features of all nodes. Set propagate.keep=all.")
-        if spec.reads_hops and (train.hops or 0) > propagate.hops:
+        if spec.needs_every_row and propagate.keep != "all":
+            raise InputError("train.smooth needs every node. Set propagate.keep=all, or unset it.")
+        if spec.reads_hops and not train.series and (train.hops or 0) > propagate.hops:
             raise InputError(
                 f"train.hops is {train.hops}, but propagate.hops is {propagate.hops}. "
                 "Lower the one or raise the other."
@@ -83,9 +85,7 @@ class TrainStep(Step):
             return []
         spec, runtime, extra = self.spec, forecast.runtime, self._extra_stores()
         rows = min(forecast.kept, forecast.split_rows)
-        design = self._design(
-            forecast, [self.settings.propagate.hops + 1, *(len(store.hops) for store in extra)]
-        )
+        design = self._design(forecast, extra)
         propagates = any(stage.name not in forecast.idle for stage in forecast.stages[1:])
         least = forecast.base(training_libraries(self.settings) | (PROPAGATING if propagates else {}))
         least += spec.working_bytes(design, rows, runtime.threads)
@@ -93,6 +93,8 @@ class TrainStep(Step):
         if expects_gpu(runtime):
             least += GPU_LIBRARY_BYTES - sum(torch_libraries().values())
         least += self._graph_bytes(forecast, design, runtime.memory - least) if spec.needs_graph else 0
+        if self.settings.train.smooth and forecast.keeps_all:
+            least += worst_hop(forecast, forecast.classes, 4)[1]
         cache = spec.cache_bytes(design.shape, rows, forecast.itemsize, runtime.memory - least)
         memory, reads = max(least, runtime.memory), forecast.kept * forecast.sizes.width * forecast.itemsize
         return [
@@ -107,11 +109,17 @@ class TrainStep(Step):
             return [open_store(store, train.arrays, train.hop_axis) for store in train.extra_stores]
         return []
 
-    def _design(self, forecast: Forecast, hop_counts: list[int]) -> Design:
+    def _design(self, forecast: Forecast, extra: list[Store]) -> Design:
         spec, sizes, last = self.spec, forecast.sizes, self.settings.train.hops if self.spec.reads_hops else 0
-        blocks = spec.blocks([count if last is None else min(count, last + 1) for count in hop_counts])
+        held = {
+            DEFAULT_SERIES: SeriesInfo.of_default(self.settings.propagate.hops + 1, sizes.width)
+        } | forecast.series
+        read = [held[name] for name in spec.series_read(held)]
+        read += [SeriesInfo.of_default(len(store.hops), sizes.width) for store in extra]
+        counts = [sum(last is None or hop <= last for hop in each.hops) for each in read]
+        blocks, width = spec.layout(counts, [each.width for each in read])
         shape = Shape(
-            blocks, sizes.width, forecast.classes, forecast.classes * bool(spec.label_hops), sizes.tasks > 1
+            blocks, width, forecast.classes, forecast.classes * bool(spec.label_hops), sizes.tasks > 1
         )
         train_rows = min(forecast.kept, sizes.train_rows or forecast.split_rows)
         return Design(spec, spec.hyperparameters(train_rows, shape.columns), shape, spec.label_hops)

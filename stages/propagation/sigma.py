@@ -9,7 +9,7 @@ import numpy as np
 from hopstream.stages.graph.build import Graph
 from hopstream.stages.propagation.engine.operator import uses_sigma
 from hopstream.stages.sampling import sample_edges
-from hopstream.stages.settings import PropagateSettings
+from hopstream.stages.settings import HopSettings
 from hopstream.stages.targets import TRAIN, NodeTargets
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError
@@ -41,7 +41,7 @@ class Homophily(NamedTuple):
     upper_bound: float
 
 
-def derives_sigma(settings: PropagateSettings) -> bool:
+def derives_sigma(settings: HopSettings) -> bool:
     return settings.sigma == "auto" and uses_sigma(settings) and settings.hops > 0
 
 

@@ -123,3 +123,8 @@ def pieces(matrix: Matrix, rows: np.ndarray, spare: int = 0) -> Iterator[tuple[s
     for first in range(0, len(rows), size):
         place = slice(first, min(len(rows), first + size))
         yield place, matrix.take(rows[place])
+
+
+def sample_rows(rows: np.ndarray, most: int) -> np.ndarray:
+    """Up to `most` of the ascending `rows`, always the same ones."""
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

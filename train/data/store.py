@@ -3,17 +3,32 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
-from hopstream.storage.schema import FEATURE_HOPS, LABEL_HOPS, LABELS, NODE_IDS, StoreSchema, split_member
+from hopstream.storage.schema import (
+    FEATURE_HOPS,
+    LABEL_HOPS,
+    LABELS,
+    NODE_IDS,
+    SeriesInfo,
+    StoreSchema,
+    named_series,
+    split_member,
+)
 from hopstream.storage.store import SPLITS
 from hopstream.training.data.matrices import Matrix, spans
 
 # In `Store.splits`, one array that names each row's split.
 SPLIT_COLUMN = "column"
+
+
+class StoredSeries(NamedTuple):
+    info: SeriesInfo
+    hops: dict[int, Matrix]
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,7 @@ class Store:
     node_ids: Matrix | None = None
     label_hops: dict[int, Matrix] = field(default_factory=dict)
     schema: StoreSchema | None = None
+    series: dict[str, StoredSeries] = field(default_factory=dict)  # the named ones
 
     @property
     def rows(self) -> int:
@@ -87,6 +103,10 @@ def from_members(location: str, schema: StoreSchema, open_member: Callable[[str]
         node_ids=found.get(NODE_IDS),
         label_hops={depth: found[name] for depth, name in LABEL_HOPS.among(found).items()},
         schema=schema,
+        series={
+            name: StoredSeries(info, {hop: found[named_series(name).member(hop)] for hop in info.hops})
+            for name, info in schema.series.items()
+        },
     )
 
 

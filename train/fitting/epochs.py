@@ -10,8 +10,8 @@ from torch import nn
 
 from hopstream.storage.errors import DivergedError
 from hopstream.storage.runtime import Advance
+from hopstream.training.device import autocast, random_state, set_random_state
 from hopstream.training.fitting.checkpoint import Checkpoint
-from hopstream.training.fitting.device import autocast, random_state, set_random_state
 from hopstream.training.fitting.loader import Feed
 from hopstream.training.fitting.objective import Objective
 from hopstream.training.models.hyperparameters import Hyperparameters

@@ -27,6 +27,7 @@ class Fitted(NamedTuple):
 
     runs: list[dict[str, Any]]
     arrays: Arrays  # what the run that is best on validation data has learnt
+    notes: dict[str, Any] = {}  # what that run adds to metrics.json
 
 
 class Predictor(NamedTuple):
@@ -34,6 +35,7 @@ class Predictor(NamedTuple):
 
     outputs: RowFunction  # (rows, classes) logits
     embeddings: RowFunction  # the hops as the model combines them
+    offsets: np.ndarray | float = 0  # added to the outputs before a class is decided
 
 
 class Learner(ABC):
@@ -75,5 +77,21 @@ class Learner(ABC):
             yield array
 
 
+class SeedBySeedLearner(Learner):
+    """Each run is a fit of its own, with its own folder of checkpoints."""
+
+    @abstractmethod
+    def fit_seed(self, problem: Problem, seed: int, checkpoints: Path | None) -> Fitted: ...
+
+    def fit(self, problem: Problem, checkpoints: Path | None) -> Fitted:
+        runs, best = [], []
+        for seed in range(self.settings.seed, self.settings.seed + self.settings.runs):
+            best.append(self.fit_seed(problem, seed, checkpoints and checkpoints / f"seed-{seed}"))
+            runs += best[-1].runs
+            best = [max(best, key=lambda fitted: problem.metric.merit(fitted.runs[0]["scores"]["valid"]))]
+        return best[0]._replace(runs=runs)
+
+
 def learner_class(design: Design) -> type[Learner]:
+    """The model's own learner, without what `train.smooth` and `train.calibrate` add."""
     return pkgutil.resolve_name(design.spec.learner)

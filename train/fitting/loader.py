@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hopstream.training.data.table import RowTable, Span, TableOrder
-from hopstream.training.fitting.device import Uploader
+from hopstream.training.device import Uploader
 from hopstream.training.models.neural import SCORING_ROWS
 
 Item = TypeVar("Item")

@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import known
-from hopstream.storage.libraries import EVALUATOR, PROPAGATING, Libraries
+from hopstream.storage.libraries import EVALUATOR, OPTIMISER, PROPAGATING, Libraries
 from hopstream.storage.runtime import Runtime
-from hopstream.training.data.matrices import Matrix, RowFunction, piece_rows
+from hopstream.training.data.matrices import Matrix, RowFunction, piece_rows, sample_rows
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store
 from hopstream.training.data.targets import Labels, Targets, read_splits, replaces_any, targets_identity
@@ -21,6 +22,7 @@ from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.spec import Design, ModelSpec, Shape
 from hopstream.training.settings import TrainSettings
+from hopstream.training.tasks.calibration import judged_rows
 from hopstream.training.tasks.metrics import METRICS
 from hopstream.training.tasks.ogb_evaluator import OGB_METRICS, ogb_scorer
 
@@ -38,6 +40,9 @@ class ModelSources:
         self.stores = [
             open_store(s, settings.arrays, settings.hop_axis) for s in (store, *settings.extra_stores)
         ]
+        if replaces_any(targets):  # label series come from the store's own training split
+            others = {name: each for name, each in self.stores[0].series.items() if each.info.of != "labels"}
+            self.stores[0] = replace(self.stores[0], series=others)
         self.store = self.stores[0]
         self.inputs = ModelInputs(self.stores, self.spec)
         self.dataset: dict[str, Any] = self.store.schema.dataset if self.store.schema else {}
@@ -51,7 +56,7 @@ class ModelSources:
     def recipe(self) -> dict[str, Any]:
         """What a trained model depends on. Moving a store of ours changes none of it."""
         stored = self.stored_label_hop
-        uses_graph = self.spec.needs_graph or (self.label_hops and stored is None)
+        uses_graph = self.spec.uses_graph or (self.label_hops and stored is None)
         return {
             "version": RECIPE_VERSION,
             "settings": self.settings.model_dump(
@@ -73,10 +78,18 @@ def propagation_of(store: Store) -> dict[str, Any] | None:
 
 def libraries_for(spec: ModelSpec, evaluator: bool = False) -> Libraries:
     """What the process loads to fit or run a model."""
-    return spec.libraries() | (EVALUATOR if evaluator else {}) | (PROPAGATING if spec.needs_graph else {})
+    optional = (EVALUATOR, evaluator), (PROPAGATING, spec.uses_graph), (OPTIMISER, spec.calibrates)
+    return spec.libraries() | {
+        name: size for each, needed in optional if needed for name, size in each.items()
+    }
 
 
 def require_graph(spec: ModelSpec, store: Store, graph: GraphAccess | None) -> None:
+    if spec.needs_every_row and spec.settings.smooth and (graph is None or store.rows != graph.nodes):
+        raise InputError(
+            f"train.smooth needs the graph and every node, which {store.location} does not hold. "
+            "Use `hopstream run` with the edges and propagate.keep=all, or unset it."
+        )
     if spec.needs_graph and graph is None:
         other = (
             "unset train.rlu_epochs"
@@ -92,6 +105,13 @@ def require_graph(spec: ModelSpec, store: Store, graph: GraphAccess | None) -> N
             f"{spec.name} needs the features of all {graph.nodes:,} nodes, but {store.location} keeps "
             f"{store.rows:,}. Set propagate.keep=all."
         )
+
+
+class Judged(NamedTuple):
+    """The validation rows on which choices are made, and their labels."""
+
+    rows: np.ndarray
+    labels: np.ndarray
 
 
 class Problem:
@@ -115,8 +135,20 @@ class Problem:
         shape = Shape(inputs.blocks, inputs.width, classes, label_width, self.labels.multilabel)
         hyperparameters = spec.hyperparameters(len(self.splits["train"]), shape.columns)
         self.design, self.task = Design(spec, hyperparameters, shape, sources.label_hops), shape.task
-        named = self.settings.metric or sources.dataset.get("metric") or self.task.default_metric
+        self.shares = self.task.shares(self.labels.take(self.splits["train"]), classes)
+        named = (
+            self.settings.metric
+            or sources.dataset.get("metric")
+            or spec.default_metric(self.task, self.shares)
+        )
         self.metric_name = OGB_METRICS.get(named, named)
+        if spec.always_calibrates and not self.settings.metric and on_test:
+            reason = (
+                "this data set's metric"
+                if sources.dataset.get("metric")
+                else "which suits the classes' balance"
+            )
+            log.info("Scoring by %s, %s. train.metric sets another.", self.metric_name, reason)
         if self.metric_name not in METRICS:
             raise InputError(f"{store.location} names the unknown metric {named}. Set train.metric.")
         self.metric, self.evaluator = METRICS[self.metric_name], sources.dataset.get("evaluator")
@@ -138,13 +170,25 @@ class Problem:
         official = self.evaluator and ogb_scorer(self.evaluator, self.metric_name)
         return official or partial(self.metric.score, self.task)
 
-    def scores(self, outputs: RowFunction) -> dict[str, float]:
+    @cached_property
+    def judged(self) -> Judged:
+        rows = self.splits["valid"]
+        rows = sample_rows(rows[known(self.labels.take(rows))], judged_rows(self.design.shape.classes))
+        return Judged(rows, self.labels.take(rows))
+
+    def judged_score(self, outputs: np.ndarray) -> float:
+        return self.metric.score(self.task, self.judged.labels, self.metric.reduce(self.task, outputs))
+
+    def judged_merit(self, outputs: np.ndarray) -> float:
+        return self.metric.merit(self.judged_score(outputs))
+
+    def scores(self, outputs: RowFunction, offsets: np.ndarray | float = 0) -> dict[str, float]:
         """The score on each scored split of a model that gives these outputs."""
-        scores, size = {}, piece_rows(self.design.shape.classes)
+        scores, size = {}, piece_rows(4 * self.design.shape.classes)
         for split in self.scored:
             rows = self.splits[split]
             reduced = [
-                self.metric.reduce(self.task, outputs(rows[at : at + size]))
+                self.metric.reduce(self.task, outputs(rows[at : at + size]), offsets)
                 for at in range(0, len(rows), size)
             ]
             scores[split] = self.final_score(self.labels.take(rows), np.concatenate(reduced))

@@ -7,6 +7,7 @@ from typing import Any
 
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.schema import DEFAULT_SERIES
 from hopstream.storage.store import HopStore
 from hopstream.training.data.store import Store
 from hopstream.training.fitting.problem import propagation_of
@@ -33,6 +34,32 @@ def store_record(store: Store, own_location: Path) -> dict[str, Any]:
         "weighted": store.schema and store.schema.weighted,
         "inputs": _input_marks(store),
     }
+
+
+def series_record(inputs: ModelInputs) -> dict[str, Any]:
+    """What the first store's record gains if the model reads named series."""
+    named = {name: each.info._asdict() for name, each in inputs.series.items() if name != DEFAULT_SERIES}
+    return {"series": named} if named else {}
+
+
+def keep_recorded_series(
+    store: Store, record: dict[str, Any], trained_on: str, labels_optional: bool
+) -> None:
+    """Leave in `store` the series that a model was trained on, in their order. They must be made alike."""
+    held = dict(store.series)
+    store.series.clear()
+    for name, info in record.get("series", {}).items():
+        if name in held and held[name].info._asdict() == info:
+            store.series[name] = held[name]
+        elif not (labels_optional and store.labels is None and info["settings"]["of"] == "labels"):
+            remedy = (
+                f"Make it with propagate.like={Path(trained_on).parent} and the same classes, or train again"
+            )
+            raise InputError(
+                f"The model reads the series {name}, which {store.location} "
+                f"{'has made in another way' if name in held else 'lacks'}. "
+                f"{'Train it again' if store.location == trained_on else remedy}."
+            )
 
 
 def _input_marks(store: Store) -> dict[str, str]:
@@ -91,7 +118,7 @@ def require_current(model: SavedModel, stores: list[Store]) -> None:
     stale = differs("hops", ModelInputs(stores, design.spec).identity) and not (
         recorded and changed <= {"targets"}
     )
-    if design.spec.needs_graph:
+    if design.spec.uses_graph:
         stale |= (
             "graph" in changed
             if recorded

@@ -78,10 +78,24 @@ def intact_model(path: Path) -> Artefact | None:
     return folder if folder.finished and not folder.damage(thorough=True) else None
 
 
+def _models_of_own_store(workdir: WorkdirView) -> list[dict[str, Any]]:
+    models = map(describe, filter(None, map(intact_model, workdir.model_folders())))
+    return [each for each in models if not each["stores"][0]["location"]]
+
+
 def label_hops_read(workdir: WorkdirView) -> set[int]:
     """The depths of the propagated labels that the workdir's models read from its own store."""
-    models = filter(None, map(intact_model, workdir.model_folders()))
-    return {each["label_hops"] for each in map(describe, models) if not each["stores"][0]["location"]} - {0}
+    return {each["label_hops"] for each in _models_of_own_store(workdir)} - {0}
+
+
+def series_read(workdir: WorkdirView, but_for: str) -> dict[str, dict[str, Any]]:
+    """The settings of the named series that the workdir's other models read from its own store."""
+    others = (each for each in _models_of_own_store(workdir) if each["settings"]["model"] != but_for)
+    return {
+        name: info["settings"]
+        for each in others
+        for name, info in each["stores"][0].get("series", {}).items()
+    }
 
 
 def check_checkpoint(path: Path) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from hopstream.training.data.matrices import Matrix, piece_rows
-from hopstream.training.fitting.device import Uploader
+from hopstream.training.device import Uploader
 from hopstream.training.models.neural import SCORING_ROWS
 
 

@@ -15,8 +15,8 @@ from hopstream.training.data.matrices import Matrix
 from hopstream.training.data.scaling import Scaling, standardising
 from hopstream.training.data.store import Store
 from hopstream.training.data.table import Gatherer, TableOrder
+from hopstream.training.device import Uploader, half_type, torch_session
 from hopstream.training.fitting.checkpoint import Checkpoint
-from hopstream.training.fitting.device import Uploader, half_type, torch_session
 from hopstream.training.fitting.epochs import EpochLoop, Stopping
 from hopstream.training.fitting.learner import Fitted, Learner, Predictor
 from hopstream.training.fitting.loader import Feed, Loader

@@ -10,14 +10,17 @@ import numpy as np
 from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.runtime import Runtime, settled_bytes
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.targets import Labels, Targets
 from hopstream.training.fitting import saved
-from hopstream.training.fitting.learner import Fitted, learner_class
+from hopstream.training.fitting.adjusted_learner import make_learner
+from hopstream.training.fitting.assessment import assess
+from hopstream.training.fitting.baselines import baseline_scores, warn_if_beaten
+from hopstream.training.fitting.learner import Fitted, Learner
 from hopstream.training.fitting.problem import ModelSources, Problem
-from hopstream.training.fitting.provenance import store_record
+from hopstream.training.fitting.provenance import series_record, store_record
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.settings import TrainSettings
 
@@ -47,6 +50,7 @@ def train_store(
     if _latest_metrics(workdir) != result:
         durable.write_json(workdir.metrics, result)
     workdir.discard(*workdir.artefact_folders(f"checkpoint-{settings.model}", "shuffled"))
+    warn_if_beaten(result)
     return result
 
 
@@ -82,19 +86,30 @@ def evaluate_on_validation(
 
 def _fit(problem: Problem, workdir: Workdir, runtime: Runtime, checkpoints: Path | None) -> Fitted:
     problem.spare_memory(runtime)  # refuses before torch is loaded
-    learner = learner_class(problem.design)(
-        problem.design, problem.sources.inputs, workdir, runtime, problem.graph
-    )
-    return learner.fit(problem, checkpoints)
+    return _learner(problem, workdir, runtime).fit(problem, checkpoints)
+
+
+def _learner(problem: Problem, workdir: Workdir, runtime: Runtime) -> Learner:
+    return make_learner(problem.design, problem.sources.inputs, workdir, runtime, problem.graph)
 
 
 def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: Runtime) -> dict[str, Any]:
-    checkpoints = workdir.artefact(f"checkpoint-{problem.settings.model}", recipe).path
-    runs, arrays = _fit(problem, workdir, runtime, checkpoints)
-    stores = [store_record(store, workdir.store_path) for store in problem.sources.stores]
+    sources, checkpoints = (
+        problem.sources,
+        workdir.artefact(f"checkpoint-{problem.settings.model}", recipe).path,
+    )
+    baselines = baseline_scores(problem, workdir, runtime, problem.spare_memory(runtime))
+    runs, arrays, notes = _fit(problem, workdir, runtime, checkpoints)
+    stores = [store_record(store, workdir.store_path) for store in sources.stores]
+    stores[0] |= series_record(sources.inputs)
     marks = {key: value if key == "settings" else fingerprint(value) for key, value in recipe.items()}
     model = saved.SavedModel(problem.design, arrays, problem.labels.class_names, stores, marks)
-    saved.save_model(workdir, model, result := _result(problem, runs), _history(problem, runs))
+    settled_bytes()  # gives back the rows that fitting held
+    with _learner(problem, workdir, runtime).restored(model, sources.store) as predictor:
+        metrics, curves = assess(problem, predictor)
+    result = _result(problem, runs) | {"metrics": metrics} | notes
+    result["baselines"] = baselines | notes.get("baselines", {})
+    saved.save_model(workdir, model, result, _history(problem, runs) | {"curves": curves})
     return result
 
 

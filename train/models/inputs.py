@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.training.data.matrices import Matrix
-from hopstream.training.data.store import Store, require_same_rows
+from hopstream.training.data.store import Store, StoredSeries, require_same_rows
 from hopstream.training.models.spec import ModelSpec
 
 
@@ -21,9 +22,13 @@ class ModelInputs(Matrix):
             )
         for other in stores[1:]:
             require_same_rows(stores[0], other)
-        self._spec, self._hops = spec, spec.select([_available(store, spec) for store in stores])
-        self.name, self.width = stores[0].location, stores[0].width
-        self.blocks = spec.blocks(list(map(len, self._hops)))
+        self.series = _series_read(stores[0], spec)
+        lists = [list(each.hops.values()) for each in self.series.values()]
+        lists += [list(_up_to_last(default_series(other), other, spec).hops.values()) for other in stores[1:]]
+        self._spec, self._hops, self.name = spec, spec.select(lists), stores[0].location
+        self.blocks, self.width = spec.layout(
+            list(map(len, self._hops)), [hops[0].shape[1] for hops in lists]
+        )
         self.shape = (stores[0].rows, self.blocks * self.width)
         every = [hop for store in self._hops for hop in store]
         halves = not spec.mixes_hops and all(hop.dtype == np.float16 for hop in every)
@@ -36,11 +41,24 @@ class ModelInputs(Matrix):
         return self._spec.combine(self._hops, rows, self.dtype)
 
 
-def _available(store: Store, spec: ModelSpec) -> list[Matrix]:
+def default_series(store: Store) -> StoredSeries:
+    return StoredSeries(SeriesInfo.of_default(len(store.hops), store.width), dict(enumerate(store.hops)))
+
+
+def _series_read(store: Store, spec: ModelSpec) -> dict[str, StoredSeries]:
+    held = {DEFAULT_SERIES: default_series(store)} | store.series
+    names = spec.series_read({name: each.info for name, each in held.items()})
+    read = {name: _up_to_last(held[name], store, spec, strict=name == names[0]) for name in names}
+    return {name: each for name, each in read.items() if each.hops}
+
+
+def _up_to_last(series: StoredSeries, store: Store, spec: ModelSpec, strict: bool = True) -> StoredSeries:
     last = spec.settings.hops if spec.reads_hops else 0
-    if last is not None and last >= len(store.hops):
+    if last is None:
+        return series
+    if strict and not min(series.hops) <= last <= max(series.hops):
         raise InputError(
-            f"The model uses {last} hops, but {store.location} ends at hop {len(store.hops) - 1}. "
+            f"The model uses {last} hops, but {store.location} ends at hop {max(series.hops)}. "
             "Lower train.hops, or raise propagate.hops."
         )
-    return store.hops if last is None else store.hops[: last + 1]
+    return series._replace(hops={hop: matrix for hop, matrix in series.hops.items() if hop <= last})

@@ -1,19 +1,24 @@
 """What the rest of hopstream may ask about a model before it is fitted."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from hopstream.storage.errors import InputError
 from hopstream.storage.libraries import Libraries
+from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES, Matrix, finite_rows
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import TASKS, Task
 
 # A row's place in the store and in a table, its label, and the sorting of these.
 ROW_BYTES = 64
-# For each store, the hops that a model reads from it.
+# For each series and each extra store, the hops that a model reads from it.
 Hops = list[list[Matrix]]
+# The names of the series that `auto` asks for begin with this. Other models read them only if told to.
+AUTO_PREFIX = "auto-"
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,10 @@ class ModelSpec:
 
     learner: str  # "module:name" of its `Learner`, which is imported only to fit or predict
     reads_hops = True  # False: hop 0 alone
-    reads_several_stores = False
+    reads_several_stores = False  # or several series
+    needs_features = True
+    labels_optional = False  # whether it can predict without the label series that it was trained on
+    always_calibrates = False
     mixes_hops = False  # whether `combine` does arithmetic, and so gives float32
     needs_graph = False
     needs_all_nodes = False
@@ -52,6 +60,60 @@ class ModelSpec:
     def __init__(self, settings: TrainSettings) -> None:
         self.settings, self.name = settings, settings.model
         self.alpha = settings.alpha or self.alpha
+
+    @property
+    def calibrates(self) -> bool:
+        return self.always_calibrates or self.settings.calibrate
+
+    @property
+    def uses_graph(self) -> bool:
+        return self.needs_graph or self.settings.smooth
+
+    @property
+    def needs_every_row(self) -> bool:
+        return self.needs_all_nodes or self.settings.smooth
+
+    def wanted_series(self, given: dict[str, Any], has_features: bool) -> dict[str, dict[str, Any]]:
+        """The series that a run makes for it. `given` has the user's `graph` and `propagate` settings."""
+        return {}
+
+    def can_read(self, series: SeriesInfo, width: int) -> bool:
+        """`width` is that of the default series."""
+        is_whole = series.hops == list(range(len(series.hops)))
+        return series.of == "features" and is_whole and series.width == width
+
+    def series_read(self, held: Mapping[str, SeriesInfo]) -> list[str]:
+        """Out of those that a store holds, which begin with the default series."""
+        readable = [name for name, each in held.items() if self.can_read(each, held[DEFAULT_SERIES].width)]
+        if not (named := list(dict.fromkeys(self.settings.series))):
+            return self.unless_told(readable)
+        if wrong := [name for name in named if name not in readable]:
+            cause = (
+                f"{self.name} cannot read"
+                if wrong[0] in held
+                else "this store lacks, or made from other labels"
+            )
+            raise InputError(
+                f"train.series names {wrong[0]}, which {cause}. Choose among {', '.join(readable)}; "
+                "or see propagate.series, and train.model=lightgbm or auto, which read any series."
+            )
+        if len(named) > 1 and not self.reads_several_stores:
+            raise InputError(
+                f"{self.name} reads one series. Shorten train.series, or choose sign or lightgbm."
+            )
+        return named
+
+    def unless_told(self, readable: list[str]) -> list[str]:
+        users = [name for name in readable if not name.startswith(AUTO_PREFIX)]
+        return users if self.reads_several_stores else users[:1]
+
+    def layout(self, counts: list[int], widths: list[int]) -> tuple[int, int]:
+        """The `blocks` and `width` of its `Shape`, given the hops that it reads of each series or store."""
+        return self.blocks(counts), widths[0]
+
+    def default_metric(self, task: Task, shares: np.ndarray) -> str:
+        """`shares` is each class's share of the training labels."""
+        return task.default_metric
 
     def select(self, hops: Hops) -> Hops:
         """The hops that it reads, out of hops 0 to `train.hops`."""

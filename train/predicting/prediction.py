@@ -9,15 +9,17 @@ import numpy as np
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
+from hopstream.storage.schema import DEFAULT_SERIES
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import piece_rows, spans
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store, locate, require_outside
 from hopstream.training.fitting import saved
-from hopstream.training.fitting.learner import Predictor, learner_class
+from hopstream.training.fitting.adjusted_learner import make_learner
+from hopstream.training.fitting.learner import Predictor
 from hopstream.training.fitting.problem import libraries_for, require_graph
-from hopstream.training.fitting.provenance import require_current, require_made_alike
+from hopstream.training.fitting.provenance import keep_recorded_series, require_current, require_made_alike
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.neural import SCORING_ROWS
@@ -63,7 +65,10 @@ def predict(
         with runtime.progress("Predicting", count, "rows") as advance:
             for rows in spans(count, size):
                 outputs = predictor.outputs(rows)
-                batch = {"node_id": opened[0].ids(rows), "prediction": task.decide(outputs)}
+                batch = {
+                    "node_id": opened[0].ids(rows),
+                    "prediction": task.decide(outputs + predictor.offsets),
+                }
                 batch["probability"] = task.probabilities(outputs)
                 yield batch | ({"embedding": predictor.embeddings(rows)} if embeddings else {})
                 advance(len(rows))
@@ -81,7 +86,7 @@ def predicted_classes(
     found = [shape.task.decide(np.empty((0, shape.classes)))]
     with _predictor(trained, _open_stores(workdir, trained, ()), workdir, runtime, graph) as predictor:
         for piece in spans(len(ascending), piece_rows(shape.classes)):
-            found.append(shape.task.decide(predictor.outputs(ascending[piece])))
+            found.append(shape.task.decide(predictor.outputs(ascending[piece]) + predictor.offsets))
     return np.concatenate(found)[back]
 
 
@@ -99,12 +104,14 @@ def _open_stores(workdir: WorkdirView, trained: saved.SavedModel, given: Sequenc
     for opened, record, location in zip(stores, trained.stores, trained_on, strict=True):
         require_made_alike(opened, record, location)
         last = record["hops"] if settings.hops is None else settings.hops
-        if trained.design.spec.reads_hops and len(opened.hops) <= last:
+        reads_default = not settings.series or DEFAULT_SERIES in settings.series or opened is not stores[0]
+        if trained.design.spec.reads_hops and reads_default and len(opened.hops) <= last:
             raise InputError(
                 f"The model reads hop {last}, but {opened.location} ends at hop {len(opened.hops) - 1}. "
                 f"Make it with propagate.hops={last}."
             )
         del opened.hops[last + 1 :]
+        keep_recorded_series(opened, record, location, trained.design.spec.labels_optional)
     if not given:
         require_current(trained, stores)
     return stores
@@ -122,4 +129,4 @@ def _predictor(
     inputs = ModelInputs(stores, spec)
     least = spec.working_bytes(design, SCORING_ROWS, runtime.threads) + inputs.reader_memory + WRITING_BYTES
     runtime.working_memory("predicting", least, libraries_for(spec))
-    return learner_class(design)(design, inputs, workdir, runtime, graph).restored(trained, stores[0])
+    return make_learner(design, inputs, workdir, runtime, graph).restored(trained, stores[0])

@@ -8,6 +8,7 @@ import numpy as np
 
 from hopstream.storage.errors import InputError
 from hopstream.training.tasks.task import Task
+from hopstream.training.tasks.thresholds import ranked_counts
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,9 @@ class Metric:
     ranks: bool = False
     greater_is_better: bool = True
 
-    def reduce(self, task: Task, outputs: np.ndarray) -> np.ndarray:
+    def reduce(self, task: Task, outputs: np.ndarray, offsets: np.ndarray | float = 0) -> np.ndarray:
         """As little of a batch's (rows, classes) outputs as `score` needs."""
-        return task.rankings(outputs) if self.ranks else task.decide(outputs)
+        return task.rankings(outputs) if self.ranks else task.decide(outputs + offsets)
 
     def merit(self, score: float) -> float:
         """The score, signed so that greater is better."""
@@ -50,14 +51,6 @@ def _roc_auc(true: np.ndarray, false: np.ndarray) -> float:
 
 def _average_precision(true: np.ndarray, false: np.ndarray) -> float:
     return (np.diff(true, prepend=0) * true / (true + false)).sum() / true[-1]
-
-
-def ranked_counts(actual: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The true and the false positives at each distinct threshold, from the highest down."""
-    order = np.argsort(-scores)
-    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)  # of each run of ties
-    true = np.cumsum(actual[order])[ends]
-    return true, ends + 1 - true
 
 
 def _mean_area(area: Callable[..., float], task: Task, labels: np.ndarray, rankings: np.ndarray) -> float:

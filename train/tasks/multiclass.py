@@ -6,6 +6,7 @@ import numpy as np
 
 from hopstream.storage.labels import ONE_CLASS
 from hopstream.training.tasks.task import Tally
+from hopstream.training.tasks.thresholds import TINY, best_thresholds
 
 
 class Multiclass:
@@ -17,6 +18,39 @@ class Multiclass:
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
+
+    def outputs_of(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(probabilities, TINY))
+
+    def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        targets = (labels[:, None] == np.arange(classes)).astype(np.float32)
+        targets[labels < 0] = np.nan
+        return targets
+
+    def shares(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        return np.bincount(labels[labels >= 0], minlength=classes) / np.count_nonzero(labels >= 0)
+
+    def likelihoods(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return self.probabilities(outputs)[np.flatnonzero(labels >= 0), labels[labels >= 0]]
+
+    def label_weights(self, labels: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+        return class_weights[labels, None]
+
+    def free_outputs(self, classes: int) -> int:
+        return 1 if classes == 2 else classes
+
+    def metric_for(self, shares: np.ndarray) -> str:
+        rarest, commonest = shares[shares > 0].min(), shares.max()
+        if len(shares) == 2:
+            return "average_precision" if rarest < 0.1 else "roc_auc" if rarest < 1 / 3 else "accuracy"
+        return "f1" if commonest > 0.5 and rarest < commonest / 10 else "accuracy"
+
+    def offset_choices(self, outputs: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+        if outputs.shape[1] == 2:
+            scores = self.rankings(outputs)[labels >= 0, 0]
+            return [np.array([0, -cut]) for cut in best_thresholds(labels[labels >= 0] == 1, scores)]
+        rarity = -np.log(self.shares(labels, outputs.shape[1]) + 1 / len(labels))
+        return [power * (rarity - rarity.min()) for power in (0.25, 0.5, 1)]
 
     def rankings(self, outputs: np.ndarray) -> np.ndarray:
         """Of two classes, only class 1 is ranked."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from hopstream.storage.labels import MANY_LABELS, LabelKind
 from hopstream.training.tasks.task import Tally
+from hopstream.training.tasks.thresholds import TINY, best_thresholds
 
 
 class Multilabel:
@@ -17,6 +18,35 @@ class Multilabel:
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -outputs))
+
+    def outputs_of(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(probabilities, TINY)) - np.log(np.maximum(1 - probabilities, TINY))
+
+    def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        return np.where(labels < 0, np.float32("nan"), labels)
+
+    def shares(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        return (labels == 1).sum(axis=0) / np.maximum(1, (labels >= 0).sum(axis=0))
+
+    def likelihoods(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return self.probabilities(np.where(labels == 1, outputs, -outputs)[labels >= 0])
+
+    def label_weights(self, labels: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+        return np.where(labels == 1, class_weights, 1)
+
+    def free_outputs(self, classes: int) -> int:
+        return classes
+
+    def metric_for(self, shares: np.ndarray) -> str:
+        return "average_precision" if shares.mean() < 0.1 else "f1_micro"
+
+    def offset_choices(self, outputs: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+        tasks = zip(labels.T, outputs.T, strict=True)
+        return list(
+            -np.array(
+                [best_thresholds(truth[truth >= 0] == 1, scores[truth >= 0]) for truth, scores in tasks]
+            ).T
+        )
 
     def rankings(self, outputs: np.ndarray) -> np.ndarray:
         return outputs

@@ -29,6 +29,30 @@ class Task(Protocol):
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray: ...
 
+    def outputs_of(self, probabilities: np.ndarray) -> np.ndarray:
+        """The inverse of `probabilities`."""
+
+    def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        """The (rows, classes) float32 probabilities that the labels stand for; NaN where unknown."""
+
+    def shares(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        """How often each class is true among the known labels."""
+
+    def likelihoods(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The probability that the outputs give to each known label, in one dimension."""
+
+    def label_weights(self, labels: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+        """The weight of each output's error, in a shape that broadcasts to (rows, classes)."""
+
+    def free_outputs(self, classes: int) -> int:
+        """How many of the last outputs a model must learn. The others may stay 0."""
+
+    def metric_for(self, shares: np.ndarray) -> str:
+        """The metric that suits classes of these `shares`."""
+
+    def offset_choices(self, outputs: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+        """Vectors to add to calibrated outputs before deciding, which may do better on these labels."""
+
     def rankings(self, outputs: np.ndarray) -> np.ndarray:
         """A column of scores for each class that is ranked against the rest."""
 

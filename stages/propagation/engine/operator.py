@@ -13,7 +13,7 @@ import numpy as np
 from hopstream.stages.graph.build import Graph
 from hopstream.stages.kernels import interface
 from hopstream.stages.kernels.interface import Rule
-from hopstream.stages.settings import PropagateSettings
+from hopstream.stages.settings import HopSettings
 from hopstream.storage.csr import Csr
 from hopstream.storage.rows import RowArray
 from hopstream.storage.workdir import Workdir
@@ -57,13 +57,13 @@ def _power(degrees: np.ndarray, exponent: float) -> np.ndarray:
     return np.power(degrees, exponent, out=np.full(len(degrees), float(exponent == 0)), where=degrees > 0)
 
 
-def uses_sigma(settings: PropagateSettings) -> bool:
+def uses_sigma(settings: HopSettings) -> bool:
     return settings.method == "npa" and settings.local_attention and settings.similarity == "rbf"
 
 
-def rule_recipe(settings: PropagateSettings, sigma: float | None) -> dict[str, Any]:
+def rule_recipe(settings: HopSettings, sigma: float | None) -> dict[str, Any]:
     """The settings that decide a hop's rule, without those that it ignores."""
-    recipe: dict[str, Any] = {"method": settings.method}
+    recipe: dict[str, Any] = {"method": "npa" if settings.method == "npa" else "plain"}
     if settings.method == "npa":
         recipe |= {"local_attention": settings.local_attention, "renormalize": settings.renormalize}
         if settings.local_attention:

@@ -36,6 +36,19 @@ class RandomRows:
             yield block[max(0, start - first) :]
 
 
+class Ones:
+    """One column of ones: the features of a graph that has none."""
+
+    def __init__(self, nodes: int) -> None:
+        self.name, self.identity = "source.random_features", {"ones": nodes}
+        self.shape: tuple[int, ...] = (nodes, 1)
+        self.dtype: np.dtype = np.dtype(np.float32)
+
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        for first in range(start, self.shape[0], size):
+            yield np.ones((min(size, self.shape[0] - first), 1), self.dtype)
+
+
 def select_columns(rows: Rows, file: FeatureFile) -> Rows:
     """An array's columns by position."""
     if file.columns is None and not file.exclude:

@@ -223,7 +223,12 @@ class _DatasetBuilder:
     def _features(self, nodes: Nodes, by_row: Rows | None) -> Rows:
         settings, features, row_ids = self.inputs.settings, self.inputs.features, self.inputs.row_ids
         if features is None:
-            return derived.RandomRows((nodes.count, settings.random_features or 1), settings.seed)
+            width = settings.random_features
+            return (
+                derived.RandomRows((nodes.count, width), settings.seed)
+                if width
+                else derived.Ones(nodes.count)
+            )
         if by_row and not row_ids and not nodes.ids and by_row.shape[0] == nodes.count:
             return by_row
 

@@ -66,7 +66,7 @@ class UserFiles:
         if (file is None) == (self.settings.random_features is None):
             raise InputError(
                 "Set either source.features or, for a graph that has none, source.random_features to the "
-                "width of seeded random ones, such as 64."
+                "width of seeded random ones, such as 64. With labels, train.model=auto needs neither."
             )
         if file is None:
             return None

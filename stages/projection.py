@@ -1,0 +1,136 @@
+"""Principal components of a matrix that is read in batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hopstream.storage.runtime import MIB
+
+# Up to this many columns are taken for a table, whose columns mean more than their mixtures would.
+NARROW_COLUMNS = 64
+SAMPLE_ROWS = 1 << 15
+# Subspace iteration converges faster with more vectors than it is asked for.
+SPARE_VECTORS, POWER_PASSES = 16, 3
+BATCH_VALUES = 1 << 20
+# In standard deviations. One wild cell must not overflow a float16 hop.
+LARGEST_SCORE = 30
+
+Read = Callable[[], Iterable[np.ndarray]]  # the same (rows, width) batches each time
+
+
+@dataclass(frozen=True)
+class Projection:
+    """x ↦ ((x − shift) · factor − mean) @ basis. Without a basis, the columns are only scaled.
+
+    With `unit_rows`, rows get norm 1 before the mean is taken off, and again at the end.
+    """
+
+    shift: np.ndarray
+    factor: np.ndarray
+    mean: np.ndarray
+    basis: np.ndarray  # (width, components), with the largest variance first
+    unit_rows: bool
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        if not self.basis.size:
+            return self.centred(values).clip(-LARGEST_SCORE, LARGEST_SCORE)
+        projected = self.centred(values) @ self.basis
+        return _unit(projected) if self.unit_rows else projected
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        scaled = np.subtract(values, self.shift, dtype=np.float32)
+        scaled *= self.factor
+        scaled = _unit(scaled) if self.unit_rows else scaled
+        scaled -= self.mean
+        return scaled
+
+    def table(self) -> np.ndarray:
+        """As it is stored: for each input column its shift, factor, mean and share in each component."""
+        return np.column_stack([self.shift, self.factor, self.mean, self.basis]).astype(np.float32)
+
+    @classmethod
+    def from_table(cls, table: np.ndarray, unit_rows: bool) -> Self:
+        shift, factor, mean = table[:, :3].T.copy()
+        return cls(shift, factor, mean, table[:, 3:].copy(), unit_rows and table.shape[1] > 3)
+
+
+def batch_rows(width: int) -> int:
+    return max(1, BATCH_VALUES // width)
+
+
+def sample_stride(rows: int) -> int:
+    """A projection is fitted to rows that lie this far apart."""
+    return -(-rows // SAMPLE_ROWS)
+
+
+def projection_memory(width: int, components: int) -> int:
+    """Bytes for the basis, with the copies that QR makes in float64, and for a few batches."""
+    return 40 * width * min(width, components + SPARE_VECTORS) + 24 * max(width, BATCH_VALUES) + 8 * MIB
+
+
+def prepared_width(width: int, components: int) -> int:
+    """The columns that `prepared_components` gives."""
+    return width if width <= NARROW_COLUMNS else min(width, components)
+
+
+def principal_components(read: Read, width: int, components: int) -> Projection:
+    """Plain PCA: centred, and not scaled."""
+    zeros = np.zeros(width, np.float32)
+    return _with_basis(Projection(zeros, zeros + 1, zeros, np.empty((width, 0)), False), read, components)
+
+
+def prepared_components(read: Read, width: int, components: int) -> Projection:
+    """Features as propagation does best with them, whatever their scale.
+
+    Narrow ones are standardised. Wide ones are weighted as words are if they are mostly zero, and otherwise
+    standardised; then they are reduced, with rows of norm 1.
+    """
+    rows, mean = _mean(read())
+    deviation = np.sqrt(_mean(np.square(batch - mean) for batch in read())[1])
+    factor = 1 / np.where(deviation > np.maximum(1e-6 * np.abs(mean), 1e-30), deviation, 1)
+    used = _mean(batch != 0 for batch in read())[1]
+    if width > NARROW_COLUMNS and used.mean() < 0.5:
+        mean, factor = np.zeros(width), 1 + np.log((1 + rows) / (1 + rows * used))
+    scaling = Projection.from_table(np.column_stack([mean, factor, 0 * mean]).astype(np.float32), False)
+    return (
+        scaling
+        if width <= NARROW_COLUMNS
+        else _with_basis(replace(scaling, unit_rows=True), read, components)
+    )
+
+
+def _with_basis(scaling: Projection, read: Read, components: int) -> Projection:
+    scaling = replace(scaling, mean=_mean(map(scaling.centred, read()))[1].astype(np.float32))
+
+    def centred() -> Iterator[np.ndarray]:
+        return map(scaling.centred, read())
+
+    width = len(scaling.mean)
+    basis = np.random.default_rng(0).standard_normal(
+        (width, min(width, components + SPARE_VECTORS)), np.float32
+    )
+    for _ in range(POWER_PASSES):
+        product = np.zeros_like(basis)
+        for batch in centred():
+            product += batch.T @ (batch @ basis)
+        basis = np.linalg.qr(product)[0]
+    gram = np.zeros((basis.shape[1],) * 2)
+    for batch in centred():
+        gram += (projected := batch @ basis).T @ projected
+    rotation = np.linalg.eigh(gram)[1][:, ::-1][:, :components]
+    return replace(scaling, basis=basis @ rotation.astype(np.float32))
+
+
+def _mean(batches: Iterable[np.ndarray]) -> tuple[int, np.ndarray]:
+    rows, total = 0, np.zeros(1)
+    for batch in batches:
+        rows, total = rows + len(batch), total + batch.sum(axis=0, dtype=np.float64)
+    return rows, total / rows
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    """In place."""
+    values /= np.maximum(np.sqrt(np.einsum("ij,ij->i", values, values)), 1e-20)[:, None]
+    return values

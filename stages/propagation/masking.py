@@ -1,0 +1,49 @@
+"""Training labels in folds, so that no walk of any length brings a node its own label.
+
+Each fold has a copy of the labels that leaves it out, and the copies are propagated side by side. A
+training node then reads its fold's copy. Any other node reads the copies' mean.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hopstream.stages.propagation.labels import BATCH_ROWS, training_seeds
+from hopstream.stages.sampling import node_draws
+from hopstream.stages.targets import TRAIN, NodeTargets
+
+NO_FOLD = -1
+# All the copies of the classes that are propagated together.
+SLAB_COLUMNS = 128
+
+
+def fold_count(given: int | None, classes: int) -> int:
+    """More folds hide fewer labels from a node, but each costs a copy."""
+    return given or min(8, max(4, 256 // classes))
+
+
+def class_slabs(classes: int, folds: int) -> list[range]:
+    count = -(-classes // (SLAB_COLUMNS // folds))
+    return [range(slab * classes // count, (slab + 1) * classes // count) for slab in range(count)]
+
+
+def node_folds(targets: NodeTargets, folds: int) -> Iterator[np.ndarray]:
+    """Each node's fold, or NO_FOLD, in int8 batches. It does not depend on the node's label."""
+    for number, roles in enumerate(targets.roles.batches(size=BATCH_ROWS)):
+        drawn = folds * node_draws(number * BATCH_ROWS + np.arange(len(roles)), purpose=0)
+        yield np.where(roles == TRAIN, drawn, NO_FOLD).astype(np.int8)
+
+
+def masked_seeds(targets: NodeTargets, folds: int, classes: range) -> Iterator[np.ndarray]:
+    """Hop 0, in (nodes, folds × classes) batches. With one fold, nothing is left out until it is read."""
+    for seeds, fold in zip(training_seeds(targets, classes), node_folds(targets, folds), strict=True):
+        shown = (fold[:, None] != np.arange(folds)) | (folds == 1)
+        yield (shown[:, :, None] * seeds[:, None, :]).reshape(len(seeds), -1)
+
+
+def readable_copy(values: np.ndarray, readers: np.ndarray, folds: int) -> np.ndarray:
+    """Of (rows, folds × classes) values, the (rows, classes) that nodes of the folds `readers` may see."""
+    copies, training = values.reshape(len(values), folds, -1), np.flatnonzero(readers != NO_FOLD)
+    visible = copies.mean(axis=1, dtype=np.float32)
+    visible[training] = copies[training, readers[training]] if folds > 1 else 0
+    return visible

@@ -1,0 +1,145 @@
+"""A candidate's input: blocks of columns, each made from one series and fitted to the training rows."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from hopstream.storage.schema import SAMPLED_NEIGHBOURS
+from hopstream.training.data.matrices import Matrix, finite_rows, piece_rows, spans
+from hopstream.training.data.scaling import standardising
+from hopstream.training.data.store import StoredSeries
+
+# Principal components are found among at most this many columns. More are hashed first.
+GRAM_COLUMNS = 1024
+FITTED_VALUES, FITTED_ROWS = 1 << 24, 20_000
+LARGEST_SCORE = 100
+
+Terms = dict[str, np.ndarray]
+
+
+def _divided(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return values / np.maximum(sizes, 1e-20)[:, None]
+
+
+FORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "as is": lambda values: values,
+    "unit rows": lambda values: _divided(values, np.linalg.norm(values, axis=1)),
+    "shares": lambda values: _divided(values, values.sum(axis=1)),
+    "present": lambda values: (
+        values.reshape(len(values), SAMPLED_NEIGHBOURS, -1).any(axis=2).astype(np.float32)
+    ),
+}
+
+
+class Block(NamedTuple):
+    """The sum of `hops`, in a `form`, scaled, and cut, hashed or projected to `columns` if it has more."""
+
+    series: str
+    hops: tuple[int, ...]
+    form: str = "as is"
+    scale: str = "whole"  # or "columns", "neighbour columns" or "none"
+    columns: int | None = None
+    reduce: str = "project"  # or "cut" or "hash"
+
+
+@dataclass(frozen=True)
+class BlockReader:
+    block: Block
+    hops: list[Matrix]
+
+    def raw(self, rows: np.ndarray) -> np.ndarray:
+        first, *others = (finite_rows(hop, rows, np.float32) for hop in self.hops)
+        values = FORMS[self.block.form](sum(others, first))
+        return values[:, : self.block.columns] if self.block.reduce == "cut" else values
+
+    def read(self, rows: np.ndarray, terms: Terms) -> np.ndarray:
+        values = self.raw(rows)
+        if "shift" in terms:
+            values -= terms["shift"]
+            values *= terms["factor"]
+            values.clip(-LARGEST_SCORE, LARGEST_SCORE, out=values)
+        if self._hashing is not None:
+            values = values @ self._hashing
+        return values @ terms["basis"] if "basis" in terms else values
+
+    def pieces(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        return (rows[piece] for piece in spans(len(rows), piece_rows(2 * self.hops[0].shape[1])))
+
+    def fit(self, train_rows: np.ndarray) -> Terms:
+        rows = train_rows[:: -(-len(train_rows) // min(FITTED_ROWS, max(64, FITTED_VALUES // self._width)))]
+        terms = self._scaling(rows)
+        if self.block.reduce == "project" and self._width > (self.block.columns or self._width):
+            gram = np.zeros((min(self._width, GRAM_COLUMNS),) * 2)
+            for piece in self.pieces(rows):
+                gram += (values := self.read(piece, terms)).T @ values
+            variances, vectors = (part[..., ::-1][..., : self.block.columns] for part in np.linalg.eigh(gram))
+            terms["basis"] = (vectors / (np.sqrt(variances.mean() / len(rows)) or 1)).astype(np.float32)
+        return terms
+
+    def _scaling(self, rows: np.ndarray) -> Terms:
+        if self.block.scale == "none":
+            return {}
+        if self.block.scale == "whole":
+            sums, squares = np.zeros((2, self._width))
+            for values in map(self.raw, self.pieces(rows)):
+                sums, squares = (
+                    sums + values.sum(0, np.float64),
+                    squares + np.square(values).sum(0, np.float64),
+                )
+            mean = sums / len(rows)
+            spread = np.sqrt(max(np.mean(squares / len(rows) - mean**2), 1e-6 * np.mean(mean**2))) or 1
+            return {"shift": mean.astype(np.float32), "factor": np.array(1 / spread, np.float32)}
+        parts = SAMPLED_NEIGHBOURS if self.block.scale == "neighbour columns" else 1
+        scaling = standardising(
+            lambda: (self.raw(piece).reshape(parts * len(piece), -1) for piece in self.pieces(rows)), 1
+        )
+        return {name: np.tile(values, parts) for name, values in vars(scaling).items()}
+
+    @cached_property
+    def _width(self) -> int:
+        return self.raw(np.zeros(1, np.int64)).shape[1]
+
+    @cached_property
+    def _hashing(self) -> scipy.sparse.csr_array | None:
+        """Adds each column, with a sign, to one of fewer. It is part of the model format."""
+        block, width = self.block, self._width
+        count = block.columns if block.reduce == "hash" else GRAM_COLUMNS
+        if block.columns is None or count is None or width <= max(count, block.columns):
+            return None
+        columns = np.arange(width)
+        signs = 1 - 2 * (columns * 2654435761 >> 13 & 1).astype(np.float32)
+        return scipy.sparse.csr_array((signs, (columns, columns % count)), (width, count))
+
+
+def reader_of(block: Block, series: Mapping[str, StoredSeries]) -> BlockReader:
+    return BlockReader(block, [series[block.series].hops[hop] for hop in block.hops])
+
+
+class BlockMatrix(Matrix):
+    """Fitted blocks side by side. The rows of the series `shuffled` are given to the wrong nodes."""
+
+    def __init__(
+        self, readers: Sequence[BlockReader], terms: Sequence[Terms], shuffled: str | None = None
+    ) -> None:
+        self._blocks, self._shuffled = list(zip(readers, terms, strict=True)), shuffled
+        self.widths = [reader.read(np.zeros(1, np.int64), each).shape[1] for reader, each in self._blocks]
+        self.name, self.dtype = readers[0].hops[0].name, np.dtype(np.float32)
+        self.shape = (readers[0].hops[0].shape[0], sum(self.widths))
+        self.identity = [[reader.block, [hop.identity for hop in reader.hops]] for reader in readers]
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        out = np.empty((len(rows), self.shape[1]), np.float32)
+        for (reader, terms), part in zip(
+            self._blocks, np.hsplit(out, np.cumsum(self.widths[:-1], dtype=int)), strict=True
+        ):
+            done = 0
+            for piece in reader.pieces(rows):
+                part[done : done + len(piece)] = reader.read(piece, terms)
+                done += len(piece)
+            if reader.block.series == self._shuffled:
+                part[:] = part[np.random.default_rng(0).permutation(len(rows))]
+        return out

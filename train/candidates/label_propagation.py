@@ -1,0 +1,27 @@
+"""Label propagation (Zhou et al. 2004): the classes' shares in Σ decay^k Â^k Y."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hopstream.training.candidates.method import FitRows, Function, Method, State
+
+DECAYS = (0.8, 0.4, 1.6)
+# Keeps a class that no walk has reached possible.
+LEAST_SHARE = 0.01
+
+
+class LabelPropagation(Method):
+    """Its blocks are the hops of the training labels."""
+
+    def path(self, rows: FitRows, state: State, done: int) -> Iterator[tuple[State, np.ndarray]]:
+        for decay in DECAYS[done:]:
+            state = {"weights": np.float32(decay) ** np.arange(len(self.widths), dtype=np.float32)}
+            yield state, rows.validation_outputs(self.function(state))
+
+    def function(self, state: State) -> Function:
+        def outputs(values: np.ndarray) -> np.ndarray:
+            spread = state["weights"] @ values.reshape(len(values), len(self.widths), -1)
+            return np.log(spread / np.maximum(spread.sum(axis=1, keepdims=True), 1e-30) + LEAST_SHARE)
+
+        return outputs

@@ -1,0 +1,142 @@
+"""The candidates that `auto` fits, given the series that a store holds."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hopstream.storage.schema import DEFAULT_SERIES
+from hopstream.training.candidates.blocks import GRAM_COLUMNS, Block
+from hopstream.training.candidates.method import Candidate
+from hopstream.training.data.store import StoredSeries
+from hopstream.training.models.auto import DEEP, RAW_COLUMNS, SPREAD, Auto
+from hopstream.training.models.spec import AUTO_PREFIX
+
+LABEL_PROPAGATION = "label propagation"
+# With fewer training rows for each class, trees and networks only add noise to the choice.
+FEWEST_ROWS_PER_CLASS = 30
+RIDGE_ROWS, LABEL_COLUMNS = 100_000, 128
+# Features of up to this many columns may be a table, whose own columns suit trees best.
+TABLE_COLUMNS = 256
+EXTRA_TREES = {
+    "num_leaves": 15,
+    "extra_trees": True,
+    "feature_fraction": 0.3,
+    "lambda_l2": 10,
+    "min_data_in_leaf": 5,
+}
+
+Held = Mapping[str, StoredSeries]
+
+
+def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, classes: int) -> list[Candidate]:
+    """`sizes` are the spec's hyperparameters. The cheap candidates come first."""
+    linear = [*_label_propagation(held), *_ridges(held, classes)]
+    if linear and train_rows < FEWEST_ROWS_PER_CLASS * classes and DEEP in held:
+        return linear
+    both_ways = {name: each for name, each in held.items() if not _is_one_way(name)}
+    flexible = list(_flexible(spec, both_ways, sizes, classes, "")) if both_ways else []
+    if _directions_differ(held):
+        flexible += _flexible(spec, held, sizes, classes, " with directions")
+    if spec.effort.extras and DEFAULT_SERIES in held and held[DEFAULT_SERIES].info.width > 1:
+        raw = Block(DEFAULT_SERIES, (0,), scale="columns", columns=RAW_COLUMNS, reduce="hash")
+        settings = {"lr": 0.002, "dropout": 0.5, "epoch_rows": spec.effort.epoch_rows} | sizes
+        flexible.append(Candidate("network on hop 0", "network", [raw], settings))
+    return linear + [candidate for candidate in flexible if candidate.blocks]
+
+
+def linear_on(series: str, hop: int, classes: int) -> Candidate:
+    columns = min(GRAM_COLUMNS, max(16, (1 << 19) // classes))
+    name = f"linear on hop {hop}" if series == DEFAULT_SERIES else f"linear on {series} hop {hop}"
+    return Candidate(
+        name, "ridge", [Block(series, (hop,), "as is", "columns", columns, "hash")], most_rows=RIDGE_ROWS
+    )
+
+
+def _label_propagation(held: Held) -> Iterator[Candidate]:
+    if SPREAD in held:
+        blocks = [Block(SPREAD, (hop,), scale="none") for hop in held[SPREAD].hops]
+        yield Candidate(LABEL_PROPAGATION, "label propagation", blocks, most_rows=1)
+
+
+def _ridges(held: Held, classes: int) -> Iterator[Candidate]:
+    for name, series in held.items():
+        if name == DEEP:
+            for hop in series.hops:
+                block = Block(name, (hop,), "unit rows" if hop else "as is")
+                yield linear_on(name, hop, classes)._replace(blocks=[block])
+        elif series.info.of == "features" and not series.info.sampled and not name.startswith(AUTO_PREFIX):
+            ends = {max(series.hops)} | (set() if DEEP in held else {min(series.hops)})
+            yield from (linear_on(name, hop, classes) for hop in sorted(ends))
+
+
+def _flexible(
+    spec: Auto, held: Held, sizes: dict[str, Any], classes: int, suffix: str
+) -> Iterator[Candidate]:
+    effort = spec.effort
+    for repeat in range(effort.repeats):
+        hidden, number = sizes["hidden"] << repeat, f" {repeat + 1}" * bool(repeat)
+        trees = {"rounds": max(20, effort.trees // max(classes, 4)), "patience": 20}
+        blocks = [*_own_blocks(held, hidden // 4), *_table_blocks(held)]
+        settings = trees | {"lightgbm": EXTRA_TREES | {"learning_rate": effort.tree_rate}}
+        yield Candidate(f"trees{number}{suffix}", "trees", blocks, settings, spec.tree_rows(classes))
+        blocks = [*_own_blocks(held, hidden // 2), *_sampled_blocks(held)]
+        settings = {"lr": 0.01, "dropout": 0.2, "epoch_rows": effort.epoch_rows} | sizes | {"hidden": hidden}
+        yield Candidate(f"network{number}{suffix}", "network", blocks, settings)
+
+
+def _own_blocks(held: Held, components: int) -> Iterator[Block]:
+    """A node's own rows of every series, with wide features as their first `components`."""
+    for name, series in held.items():
+        info, hops = series.info, list(series.hops)
+        if info.sampled or info.settings.get("folds") == 1 or (name == DEFAULT_SERIES and DEEP in held):
+            continue
+        if info.of == "labels":
+            groups = [(hop,) for hop in hops[:3]] + [tuple(hops[3:])] * bool(hops[3:])
+            yield from (
+                Block(name, each, "as is" if each == (1,) else "shares", columns=LABEL_COLUMNS)
+                for each in groups
+            )
+        elif info.of == "degrees":
+            yield from (Block(name, (hop,), scale="columns") for hop in hops)
+        else:
+            yield from _feature_blocks(name, series, held, components)
+
+
+def _feature_blocks(name: str, series: StoredSeries, held: Held, components: int) -> Iterator[Block]:
+    hops, prepared = list(series.hops), series.info.settings.get("components")
+    if name == DEEP or len(hops) > 4:
+        hops = sorted({hops[0], hops[-1]} | (set() if name == DEEP else {*hops[1:3]}))
+    elif name != DEFAULT_SERIES and (DEEP in held or not prepared):
+        hops = [hop for hop in hops if hop] or hops  # hop 0 is there already
+    columns = components if series.info.width > 64 else None
+    for hop in hops:
+        form = "unit rows" if name == DEEP and hop else "as is"
+        yield Block(
+            name, (hop,), form, "whole" if prepared else "columns", columns, "cut" if prepared else "project"
+        )
+
+
+def _table_blocks(held: Held) -> Iterator[Block]:
+    if DEFAULT_SERIES in held and 64 < held[DEFAULT_SERIES].info.width <= TABLE_COLUMNS:
+        yield Block(DEFAULT_SERIES, (0,), scale="none")
+
+
+def _sampled_blocks(held: Held) -> Iterator[Block]:
+    """Series of one direction share their neighbours. Degrees show best which are present."""
+    sampled = {name: each for name, each in held.items() if each.info.sampled}
+    if not sampled:
+        return
+    marker = max(sampled, key=lambda name: sampled[name].info.of == "degrees")
+    for name, series in sampled.items():
+        if series.info.settings["direction"] == sampled[marker].info.settings["direction"]:
+            yield from (Block(name, (hop,), scale="neighbour columns") for hop in series.hops)
+    yield Block(marker, (min(sampled[marker].hops),), "present", "none")
+
+
+def _is_one_way(name: str) -> bool:
+    return name.removeprefix(AUTO_PREFIX).partition("-")[0] in ("in", "out") and name.startswith(AUTO_PREFIX)
+
+
+def _directions_differ(held: Held) -> bool:
+    """False for a graph that lists every edge both ways."""
+    one_way = [each for name, each in held.items() if _is_one_way(name)]
+    return 2 * len({each.hops[max(each.hops)].identity for each in one_way}) > len(one_way)

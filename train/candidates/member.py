@@ -1,0 +1,58 @@
+"""A fitted candidate: its outputs for a store's rows, and the arrays in which it is saved."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from hopstream.training.candidates.blocks import Block, BlockMatrix, Terms, reader_of
+from hopstream.training.candidates.method import Candidate, State, method_of
+from hopstream.training.data.matrices import RowFunction, piece_rows, spans
+from hopstream.training.data.store import StoredSeries
+from hopstream.training.models.spec import Shape
+
+
+class Member(NamedTuple):
+    candidate: Candidate
+    terms: list[Terms]  # of each block
+    state: State
+
+    @property
+    def series(self) -> set[str]:
+        return {block.series for block in self.candidate.blocks}
+
+    def outputs(
+        self, held: Mapping[str, StoredSeries], shape: Shape, threads: int, shuffled: str | None = None
+    ) -> RowFunction:
+        matrix = BlockMatrix(
+            [reader_of(block, held) for block in self.candidate.blocks], self.terms, shuffled
+        )
+        function = method_of(self.candidate, matrix.widths, shape.task, shape.classes, threads).function(
+            self.state
+        )
+
+        def outputs(rows: np.ndarray) -> np.ndarray:
+            pieces = spans(len(rows), piece_rows(2 * matrix.shape[1]))
+            return np.concatenate([function(matrix.take(rows[piece])) for piece in pieces], dtype=np.float32)
+
+        return outputs
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        arrays = {"candidate": np.array(json.dumps(self.candidate._asdict()))}
+        for part, values in [("state", self.state), *enumerate(self.terms)]:
+            arrays |= {f"{part}:{name}": value for name, value in values.items()}
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        def part(name: object) -> State:
+            return {
+                key.partition(":")[2]: value for key, value in arrays.items() if key.startswith(f"{name}:")
+            }
+
+        fields = json.loads(arrays["candidate"].item())
+        blocks = [Block(series, tuple(hops), *rest) for series, hops, *rest in fields["blocks"]]
+        return cls(
+            Candidate(**fields | {"blocks": blocks}), list(map(part, range(len(blocks)))), part("state")
+        )

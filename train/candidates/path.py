@@ -1,0 +1,74 @@
+"""Following a method's path to its best point, with checkpoints on the way."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from hopstream.storage import durable
+from hopstream.training.candidates.method import FitRows, Method, State
+
+log = logging.getLogger("hopstream")
+
+SAVE_SECONDS = 10.0
+# A finished fit that took less is quicker to repeat than to save.
+WORTH_SAVING_SECONDS = 1.0
+
+
+@dataclass
+class Progress:
+    losses: list[float] = field(default_factory=list)
+    latest: State = field(default_factory=dict)  # empty once the path has ended
+    best: State = field(default_factory=dict)
+    outputs: np.ndarray = field(default_factory=lambda: np.empty(0))  # the best point's, on validation rows
+
+    def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {"losses": np.array(self.losses), "outputs": self.outputs}
+        for part in ("latest", "best"):
+            arrays |= {f"{part}:{name}": values for name, values in getattr(self, part).items()}
+        with durable.replacing(path) as file:
+            np.savez(file, **arrays)
+
+    @classmethod
+    def load(cls, path: Path | None) -> Self:
+        if path is None or not path.exists():
+            return cls()
+        try:
+            with np.load(path) as packed:
+                arrays = dict(packed)
+            latest, best = (
+                {name.removeprefix(part): values for name, values in arrays.items() if name.startswith(part)}
+                for part in ("latest:", "best:")
+            )
+            return cls(arrays["losses"].tolist(), latest, best, arrays["outputs"])
+        except Exception:  # zipfile trusts its headers, so a damaged one can raise nearly anything
+            log.warning("%s is damaged; fitting that part again.", path)
+            return cls()
+
+
+def best_point(
+    method: Method, rows: Callable[[], FitRows], loss: Callable[[np.ndarray], float], checkpoint: Path | None
+) -> Progress:
+    """The point whose validation outputs have the least `loss`; the latest among equals."""
+    progress, started = Progress.load(checkpoint), time.monotonic()
+    if progress.best and not progress.latest:
+        return progress
+    saved = started
+    for state, outputs in method.path(rows(), progress.latest, len(progress.losses)):
+        progress.latest = state
+        progress.losses.append(loss(outputs))
+        if progress.losses[-1] <= min(progress.losses):
+            progress.best, progress.outputs = method.learnt(progress.latest), outputs
+        if 0 < method.patience < len(progress.losses) - int(np.argmin(progress.losses)):
+            break
+        if checkpoint and time.monotonic() - saved > SAVE_SECONDS:
+            progress.save(checkpoint)
+            saved = time.monotonic()
+    progress.latest = {}
+    if checkpoint and time.monotonic() - started > WORTH_SAVING_SECONDS:
+        progress.save(checkpoint)
+    return progress

@@ -1,0 +1,105 @@
+"""LightGBM's trees, boosted a few rounds at a time so that a fit can be resumed exactly.
+
+The gradients come from the task, so one path serves every kind of label.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from hopstream.training.candidates.method import FitRows, Function, Method, State
+from hopstream.training.data.matrices import piece_rows
+from hopstream.training.models.any_series import BINNED_VALUES, HISTOGRAM_BYTES
+
+ROUNDS_IN_POINT = 10
+FIXED = {
+    "objective": "none",
+    "max_bin": 63,
+    "feature_pre_filter": False,
+    "deterministic": True,
+    "force_col_wise": True,
+    "histogram_pool_size": HISTOGRAM_BYTES >> 20,
+    "verbosity": -1,
+}
+
+
+class _TrainingRows(lightgbm.Sequence):
+    """Lets LightGBM bin the rows a batch at a time."""
+
+    def __init__(self, rows: FitRows) -> None:
+        self.rows, self.batch_size = rows, piece_rows(4 * rows.table.columns)
+
+    def __len__(self) -> int:
+        return len(self.rows.labels)
+
+    def __getitem__(self, place: Any) -> np.ndarray:
+        if isinstance(place, slice):
+            return self.rows.table.read(place.start, place.stop).astype(np.float32)
+        return self.rows.table.read(place, place + 1)[0].astype(np.float64)
+
+
+class Trees(Method):
+    """A state has the classes' prior outputs, and for each point its trees in LightGBM's text format."""
+
+    @property
+    def patience(self) -> int:
+        return -(-self.candidate.settings["patience"] // ROUNDS_IN_POINT)
+
+    def path(self, rows: FitRows, state: State, done: int) -> Iterator[tuple[State, np.ndarray]]:
+        settings, free = self.candidate.settings, self.task.free_outputs(self.classes)
+        parameters = FIXED | settings["lightgbm"] | {"num_class": free, "num_threads": self.threads}
+        parameters["bin_construct_sample_cnt"] = max(200, BINNED_VALUES // rows.table.columns)
+        data = lightgbm.Dataset(
+            _TrainingRows(rows), np.zeros(len(rows.labels)), params=parameters
+        ).construct()
+        state = state or {"prior": self.task.outputs_of(self.task.shares(rows.labels, self.classes))}
+        train, valid = (
+            rows.training_outputs(self.function(state)),
+            rows.validation_outputs(self.function(state)),
+        )
+        if not any(data.feature_num_bin(column) > 1 for column in range(rows.table.columns)):
+            yield state, valid
+            return
+        for first in range(done * ROUNDS_IN_POINT, settings["rounds"], ROUNDS_IN_POINT):
+            seed = int(np.random.SeedSequence([rows.seed, first]).generate_state(1)[0] >> 1)
+            booster = lightgbm.Booster(parameters | {"feature_fraction_seed": seed, "extra_seed": seed}, data)
+            for _ in range(min(ROUNDS_IN_POINT, settings["rounds"] - first)):
+                booster.update(fobj=partial(self._derivatives, rows, train))
+            text = np.frombuffer(booster.model_to_string().encode(), np.uint8)
+            state, added = state | {f"trees-{first // ROUNDS_IN_POINT}": text}, self._trees(text)
+            train[:, -free:] += rows.training_outputs(added)
+            valid[:, -free:] += rows.validation_outputs(added)
+            yield state, valid.copy()
+
+    def _derivatives(
+        self, rows: FitRows, before: np.ndarray, added: np.ndarray, _: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        free, outputs = self.task.free_outputs(self.classes), before.astype(np.float32)
+        outputs[:, -free:] += added.reshape(len(before), free)
+        likely = self.task.probabilities(outputs)
+        errors = likely - self.task.targets(rows.labels, self.classes)
+        curvature = np.where(np.isnan(errors), 0, likely * (1 - likely))
+        weights = (
+            1 if rows.class_weights is None else self.task.label_weights(rows.labels, rows.class_weights)
+        )
+        return (weights * np.nan_to_num(errors, copy=False))[:, -free:], (weights * curvature)[:, -free:]
+
+    def _trees(self, text: np.ndarray) -> Function:
+        booster = lightgbm.Booster(model_str=text.tobytes().decode())
+        return lambda values: np.reshape(
+            booster.predict(values, raw_score=True, num_threads=self.threads), (len(values), -1)
+        )
+
+    def function(self, state: State) -> Function:
+        points = [self._trees(state[f"trees-{number}"]) for number in range(len(state) - 1)]
+
+        def outputs(values: np.ndarray) -> np.ndarray:
+            total = np.tile(state["prior"], (len(values), 1))
+            for added in points:
+                total[:, -self.task.free_outputs(self.classes) :] += added(values)
+            return total
+
+        return outputs

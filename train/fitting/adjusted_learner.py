@@ -1,0 +1,125 @@
+"""What may follow any model: Correct and Smooth, then calibration and thresholds."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+from hopstream.training.data.matrices import Matrix, RowFunction
+from hopstream.training.data.store import Store
+from hopstream.training.data.targets import Labels
+from hopstream.training.fitting.learner import Fitted, Learner, Predictor, SeedBySeedLearner, learner_class
+from hopstream.training.fitting.problem import Problem
+from hopstream.training.fitting.saved import Arrays, SavedModel
+from hopstream.training.fitting.smoothing import BLENDS, Smoother
+from hopstream.training.graph_access import GraphAccess
+from hopstream.training.models import spec_of
+from hopstream.training.models.spec import Design
+from hopstream.training.tasks.calibration import Calibration, calibrate, decision_offsets
+
+log = logging.getLogger("hopstream")
+
+
+def make_learner(
+    design: Design, inputs: Matrix, workdir: Workdir, runtime: Runtime, graph: GraphAccess | None
+) -> Learner:
+    adjusts = design.spec.calibrates or design.spec.settings.smooth
+    return (AdjustedLearner if adjusts else learner_class(design))(design, inputs, workdir, runtime, graph)
+
+
+class AdjustedLearner(SeedBySeedLearner):
+    def fit_seed(self, problem: Problem, seed: int, checkpoints: Path | None) -> Fitted:
+        (run,), arrays, notes = self._plain(seed).fit(problem, checkpoints)
+        store, judged, task, notes = problem.sources.store, problem.judged, problem.task, dict(notes)
+        with self._plain(seed).restored(
+            SavedModel(self.design, arrays, problem.labels.class_names, [], {}), store
+        ) as predictor:
+            outputs, offsets = predictor.outputs, np.zeros(self.shape.classes)
+            if self.settings.smooth and self._can_smooth(store):
+                outputs = self._fit_smoothing(problem, outputs, arrays, notes)
+            if self.design.spec.calibrates:
+                calibration = calibrate(task, found := outputs(judged.rows), judged.labels)
+                offsets = decision_offsets(task, problem.metric, calibration(found), judged.labels)
+                arrays["calibration"] = calibration._asdict() | {"offsets": offsets}
+                outputs = _calibrated(outputs, calibration)
+                notes["calibration"] = {"temperature": float(1 / calibration.scale)} | _thresholds(
+                    problem, offsets
+                )
+            return Fitted([run | {"scores": problem.scores(outputs, offsets)}], arrays, notes)
+
+    @contextmanager
+    def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
+        with self._plain(self.settings.seed).restored(model, store) as predictor:
+            if (saved := model.arrays.get("smoothing")) and saved["blend"][0] < 1:
+                if not self._can_smooth(store):
+                    raise InputError(
+                        f"The model smooths over the graph, which needs every node of {store.location} "
+                        "in its workdir. Set propagate.keep=all."
+                    )
+                smoother = Smoother(self, predictor.outputs, *self._seeds(saved, model, store))
+                predictor = predictor._replace(outputs=smoother.blended(saved["blend"]))
+            if saved := model.arrays.get("calibration"):
+                outputs = _calibrated(predictor.outputs, Calibration(saved["scale"], saved["bias"]))
+                predictor = predictor._replace(outputs=outputs, offsets=saved["offsets"])
+            yield predictor
+
+    def _plain(self, seed: int) -> Learner:
+        design = replace(
+            self.design, spec=spec_of(self.settings.model_copy(update={"seed": seed, "runs": 1}))
+        )
+        return learner_class(design)(design, self.inputs, self.workdir, self.runtime, self.graph)
+
+    def _can_smooth(self, store: Store) -> bool:
+        if not (possible := self.graph is not None and store.rows == self.graph.nodes):
+            log.info("Correct and Smooth needs the graph and every node, so it is skipped.")
+        return possible
+
+    def _fit_smoothing(
+        self, problem: Problem, outputs: RowFunction, arrays: Arrays, notes: dict[str, Any]
+    ) -> RowFunction:
+        rows = problem.splits["train"]
+        smoother = Smoother(self, outputs, rows, labels := problem.labels.take(rows))
+        scores = [problem.judged_score(smoother.blended(blend)(problem.judged.rows)) for blend in BLENDS]
+        best = int(np.argmax(list(map(problem.metric.merit, scores))))
+        graph = np.array(_graph_identity(problem.sources.store))
+        arrays["smoothing"] = {"blend": BLENDS[best], "rows": rows, "labels": labels, "graph": graph}
+        notes["smoothing"] = {"before": scores[0], "after": scores[best]}
+        return smoother.blended(BLENDS[best])
+
+    def _seeds(
+        self, saved: dict[str, np.ndarray], model: SavedModel, store: Store
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The training labels that the model knew. On another graph: that graph's own, if it has any."""
+        if saved["graph"].item() == _graph_identity(store):
+            return saved["rows"], saved["labels"]
+        if store.labels is None:
+            return saved["rows"][:0], saved["labels"][:0]
+        labels, listed = Labels(store), store.splits["train"]
+        if (labels.classes, labels.class_names) != (self.shape.classes, model.class_names):
+            raise InputError(
+                f"{store.location} has other classes than the model, which smooths its labels. "
+                "Give the same, or none."
+            )
+        return (rows := listed.take(np.arange(listed.shape[0]))), labels.take(rows)
+
+
+def _graph_identity(store: Store) -> str:
+    return fingerprint([store.nodes_identity(), store.schema and store.schema.inputs.graph])
+
+
+def _calibrated(outputs: RowFunction, calibration: Calibration) -> RowFunction:
+    return lambda rows: calibration(outputs(rows))
+
+
+def _thresholds(problem: Problem, offsets: np.ndarray) -> dict[str, list[float]]:
+    """The probability from which a class is predicted; of several classes, that at which they would tie."""
+    at_the_edge = problem.task.probabilities(-offsets[None])[0]
+    return {"thresholds": at_the_edge[-problem.task.free_outputs(len(offsets)) :].tolist()}

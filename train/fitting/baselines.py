@@ -1,0 +1,59 @@
+"""What any model should beat: the commonest class, and a linear model that ignores the graph."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.schema import DEFAULT_SERIES
+from hopstream.storage.workdir import Workdir
+from hopstream.training.candidates.lineup import linear_on
+from hopstream.training.fitting.candidate_fitter import CandidateFitter
+from hopstream.training.fitting.problem import Problem
+from hopstream.training.models.inputs import default_series
+from hopstream.training.tasks.metrics import METRICS
+
+log = logging.getLogger("hopstream")
+
+NAMES = {
+    "majority": "always the commonest class",
+    "linear": "a linear model without the graph",
+    "label_propagation": "label propagation",
+}
+# The linear model is fitted to this many training values at most, so that it adds little time.
+LINEAR_VALUES = 1 << 24
+
+
+def baseline_scores(
+    problem: Problem, workdir: Workdir, runtime: Runtime, spare: int
+) -> dict[str, dict[str, float]]:
+    shape, task, store = problem.design.shape, problem.task, problem.sources.store
+    prior, held = task.outputs_of(problem.shares).astype(np.float32), {DEFAULT_SERIES: default_series(store)}
+    candidate = linear_on(DEFAULT_SERIES, 0, shape.classes)._replace(
+        most_rows=LINEAR_VALUES // min(max(256, store.width), 1024)
+    )
+    linear, _ = CandidateFitter(problem, held, workdir, runtime, spare).fit(
+        candidate, lambda outputs: -problem.judged_merit(outputs)
+    )
+    return {
+        "majority": problem.scores(lambda rows: np.tile(prior, (len(rows), 1))),
+        "linear": problem.scores(linear.outputs(held, shape, runtime.threads)),
+    }
+
+
+def warn_if_beaten(result: dict[str, Any]) -> None:
+    """`result` is the content of metrics.json. That of version 0.1.0 has no baselines."""
+    metric, own = METRICS[result["metric"]], result["valid"]["mean"]
+    scores = {name: each["valid"] for name, each in result.get("baselines", {}).items()}
+    best = max(scores, key=lambda name: metric.merit(scores[name]), default=None)
+    if best and metric.merit(scores[best]) > metric.merit(own) + 1e-9:
+        advice = "The graph may add little here." if "candidates" in result else "Try train.model=auto."
+        log.warning(
+            "On validation data, %s scores %s and beats %s, which scores %s. %s",
+            NAMES[best],
+            metric.format(scores[best]),
+            result["model"],
+            metric.format(own),
+            advice,
+        )

@@ -1,0 +1,67 @@
+"""Fits candidates to a problem, one at a time, each from a table of its own rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from hopstream.storage.runtime import Runtime, no_progress
+from hopstream.storage.workdir import Workdir
+from hopstream.training.candidates.blocks import Block, BlockMatrix, Terms, reader_of
+from hopstream.training.candidates.member import Member
+from hopstream.training.candidates.method import Candidate, FitRows, method_of
+from hopstream.training.candidates.path import best_point
+from hopstream.training.data.matrices import sample_rows
+from hopstream.training.data.store import StoredSeries
+from hopstream.training.data.table import Gatherer, TableOrder
+from hopstream.training.fitting.problem import Problem
+from hopstream.training.models.neural import WINDOW_BYTES, fits_in_memory
+
+
+class CandidateFitter:
+    """`spare` bytes may hold rows that otherwise go to disk."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        held: Mapping[str, StoredSeries],
+        workdir: Workdir,
+        runtime: Runtime,
+        spare: int,
+    ) -> None:
+        self.problem, self.held, self.workdir, self.spare = problem, held, workdir, spare
+        self.runtime = replace(runtime, progress=no_progress)
+        self._terms: dict[Block, Terms] = {}
+
+    def fit(
+        self,
+        candidate: Candidate,
+        loss: Callable[[np.ndarray], float],
+        seed: int = 0,
+        checkpoint: Path | None = None,
+    ) -> tuple[Member, np.ndarray]:
+        """The point with the least `loss`, and its outputs for the problem's judged rows."""
+        problem, shape, train = self.problem, self.problem.design.shape, self.problem.splits["train"]
+        readers = [reader_of(block, self.held) for block in candidate.blocks]
+        for reader in readers:
+            if reader.block not in self._terms:
+                self._terms[reader.block] = reader.fit(train)
+        terms = [self._terms[block] for block in candidate.blocks]
+        matrix, train = BlockMatrix(readers, terms), sample_rows(train, candidate.most_rows or len(train))
+        matrix.identity = [matrix.identity, problem.sources.recipe()["labels or splits"]]
+        order = TableOrder(
+            {"train": train, "valid": problem.judged.rows}, max(1, WINDOW_BYTES // (4 * matrix.shape[1]))
+        )
+        in_memory = fits_in_memory(4 * len(order.rows) * matrix.shape[1], self.spare)
+        gatherer = Gatherer(order, self.runtime, 0, None if in_memory else self.workdir)
+
+        def rows() -> FitRows:
+            labels = problem.labels.take(train)[np.searchsorted(train, order.rows[: len(train)])]
+            weights = problem.class_weights(problem.settings.class_weight)
+            return FitRows(gatherer.table(matrix), order, labels, weights, seed)
+
+        method = method_of(candidate, matrix.widths, shape.task, shape.classes, self.runtime.threads)
+        with gatherer.temporarily():
+            found = best_point(method, rows, loss, checkpoint)
+        return Member(candidate, terms, found.best), found.outputs

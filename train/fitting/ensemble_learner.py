@@ -1,0 +1,188 @@
+"""Fits `auto`: every candidate of the lineup, and then a mixture of them, on validation data alone."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from hopstream.storage.errors import InputError
+from hopstream.training.candidates.lineup import LABEL_PROPAGATION, lineup
+from hopstream.training.candidates.member import Member
+from hopstream.training.data.matrices import RowFunction
+from hopstream.training.data.store import Store, StoredSeries
+from hopstream.training.fitting.candidate_fitter import CandidateFitter
+from hopstream.training.fitting.learner import Fitted, Predictor, SeedBySeedLearner
+from hopstream.training.fitting.problem import Problem
+from hopstream.training.fitting.saved import SavedModel
+from hopstream.training.models.auto import Auto
+from hopstream.training.models.inputs import ModelInputs
+from hopstream.training.tasks.calibration import Calibration, calibrate, log_loss, mixture_weights
+
+log = logging.getLogger("hopstream")
+
+# A lighter member is not worth its time in predicting.
+LEAST_WEIGHT = 0.02
+
+
+class Voter(NamedTuple):
+    member: Member
+    calibration: Calibration
+
+
+class Result(NamedTuple):
+    """How a candidate did on the judged rows."""
+
+    voter: Voter
+    likelihoods: np.ndarray
+    score: float
+
+
+class EnsembleLearner(SeedBySeedLearner):
+    @property
+    def held(self) -> Mapping[str, StoredSeries]:
+        return cast(ModelInputs, self.inputs).series
+
+    def fit_seed(self, problem: Problem, seed: int, checkpoints: Path | None) -> Fitted:
+        results = self._results(problem, seed, checkpoints)
+        voters = [result.voter for result in results]
+        weights = self._weights(problem, results)
+        # For a graph that has no labels of its own.
+        unaided = np.array([not self._reads_labels(voter.member) for voter in voters])
+        without_labels = np.zeros(len(voters))
+        if unaided.any():
+            without_labels[unaided] = _pruned_weights(
+                [each for each, used in zip(results, unaided, strict=True) if used]
+            )
+        kept = np.flatnonzero(weights + without_labels)
+        arrays: dict[str, Any] = {
+            "mixture": {"weights": weights[kept], "without_labels": without_labels[kept]}
+        }
+        for number, (member, calibration) in enumerate(voters[index] for index in kept):
+            arrays[f"member-{number}"] = member.arrays() | calibration._asdict()
+        scores = problem.scores(self._mixture(voters, weights))
+        return Fitted([{"seed": seed, "scores": scores}], arrays, self._notes(problem, results, weights))
+
+    def _results(self, problem: Problem, seed: int, checkpoints: Path | None) -> list[Result]:
+        task, labels, train_rows = problem.task, problem.judged.labels, len(problem.splits["train"])
+        spec, sizes = cast(Auto, self.design.spec), self.design.hyperparameters
+        fitter = CandidateFitter(
+            problem, self.held, self.workdir, self.runtime, problem.spare_memory(self.runtime)
+        )
+        candidates, results = lineup(spec, self.held, sizes, train_rows, self.shape.classes), []
+
+        def loss(outputs: np.ndarray) -> float:
+            return log_loss(task, calibrate(task, outputs, labels)(outputs), labels)
+
+        with self.runtime.progress("Training auto", len(candidates), "candidates") as advance:
+            for number, candidate in enumerate(candidates):
+                checkpoint = checkpoints and checkpoints / f"candidate-{number}.npz"
+                member, outputs = fitter.fit(candidate, loss, seed * len(candidates) + number, checkpoint)
+                calibration = calibrate(task, outputs, labels)
+                outputs = calibration(outputs)
+                results.append(
+                    Result(
+                        Voter(member, calibration),
+                        task.likelihoods(outputs, labels),
+                        problem.judged_score(outputs),
+                    )
+                )
+                advance(1)
+        return results
+
+    def _weights(self, problem: Problem, results: list[Result]) -> np.ndarray:
+        """The most likely mixture, unless one candidate beats it by the metric, and by more than chance."""
+        weights, merits = _pruned_weights(results), [problem.metric.merit(result.score) for result in results]
+        mixed = problem.judged_merit(
+            self._mixture([each.voter for each in results], weights)(problem.judged.rows)
+        )
+        chance = 0.5 / math.sqrt(len(problem.judged.rows))  # the largest standard error of a share
+        return np.eye(len(results))[np.argmax(merits)] if max(merits) > mixed + chance else weights
+
+    def _notes(self, problem: Problem, results: list[Result], weights: np.ndarray) -> dict[str, Any]:
+        voters, rows = [result.voter for result in results], problem.judged.rows
+        mixed = problem.judged_score(self._mixture(voters, weights)(rows))
+        read = set().union(
+            *(voter.member.series for voter, weight in zip(voters, weights, strict=True) if weight)
+        )
+        notes: dict[str, Any] = {
+            "judged_rows": len(rows),
+            "mixture": mixed,
+            "candidates": [],
+            "baselines": {},
+        }
+        for (voter, _, score), weight in zip(results, weights, strict=True):
+            name, uses_graph = voter.member.candidate.name, self._uses_graph(voter.member)
+            about = {"series": sorted(voter.member.series), "uses_graph": uses_graph}
+            notes["candidates"].append({"name": name, "valid": score, "weight": float(weight), **about})
+            if name == LABEL_PROPAGATION:
+                notes["baselines"]["label_propagation"] = problem.scores(self._mixture([voter], np.ones(1)))
+        notes["contributions"] = {
+            name: mixed - problem.judged_score(self._mixture(voters, weights, name)(rows))
+            if name in read
+            else 0.0
+            for name in self.held
+        }
+        return notes
+
+    @contextmanager
+    def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
+        mixture = model.arrays["mixture"]
+        saved = (model.arrays[f"member-{number}"] for number in range(len(mixture["weights"])))
+        voters = [Voter(Member.from_arrays(each), Calibration(each["scale"], each["bias"])) for each in saved]
+        weights = mixture["weights"]
+        if any(
+            weight and voter.member.series - self.held.keys()
+            for voter, weight in zip(voters, weights, strict=True)
+        ):
+            if not (weights := mixture["without_labels"]).any():
+                raise InputError(
+                    f"The model reads propagated labels, which {store.location} lacks. Give it labels."
+                )
+            log.warning(
+                "%s has no labels to propagate, so only the candidates that need none are used.",
+                store.location,
+            )
+        yield Predictor(self._mixture(voters, weights), self.inputs.take)
+
+    def _mixture(self, voters: list[Voter], weights: np.ndarray, shuffled: str | None = None) -> RowFunction:
+        task, outputs_of = (
+            self.shape.task,
+            partial(
+                Member.outputs,
+                held=self.held,
+                shape=self.shape,
+                threads=self.runtime.threads,
+                shuffled=shuffled,
+            ),
+        )
+        parts = [
+            (float(weight), outputs_of(member), calibration)
+            for (member, calibration), weight in zip(voters, weights, strict=True)
+            if weight
+        ]
+
+        def outputs(rows: np.ndarray) -> np.ndarray:
+            mixed = np.zeros((len(rows), self.shape.classes), np.float32)
+            for weight, member_outputs, calibration in parts:
+                mixed += weight * task.probabilities(calibration(member_outputs(rows)))
+            return task.outputs_of(mixed)
+
+        return outputs
+
+    def _reads_labels(self, member: Member) -> bool:
+        return any(self.held[name].info.of == "labels" for name in member.series)
+
+    def _uses_graph(self, member: Member) -> bool:
+        blocks = member.candidate.blocks
+        return any(any(block.hops) or self.held[block.series].info.of != "features" for block in blocks)
+
+
+def _pruned_weights(results: list[Result]) -> np.ndarray:
+    weights = mixture_weights(np.stack([result.likelihoods for result in results]))
+    weights[weights < min(LEAST_WEIGHT, weights.max())] = 0
+    return weights / weights.sum()

@@ -1,0 +1,63 @@
+"""Fits `lightgbm`: one candidate on every column that the model reads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from hopstream.storage.schema import SeriesInfo
+from hopstream.training.candidates.blocks import Block
+from hopstream.training.candidates.member import Member
+from hopstream.training.candidates.method import Candidate
+from hopstream.training.candidates.trees import ROUNDS_IN_POINT
+from hopstream.training.data.store import Store, StoredSeries
+from hopstream.training.fitting.candidate_fitter import CandidateFitter
+from hopstream.training.fitting.learner import Fitted, Predictor, SeedBySeedLearner
+from hopstream.training.fitting.problem import Problem
+from hopstream.training.fitting.saved import SavedModel
+from hopstream.training.tasks.calibration import log_loss
+
+# Only breaks ties, as while a rare class is not yet predicted at all.
+LOG_LOSS_WEIGHT = 1e-6
+
+
+class TreesLearner(SeedBySeedLearner):
+    def fit_seed(self, problem: Problem, seed: int, checkpoints: Path | None) -> Fitted:
+        sizes, judged = self.design.hyperparameters, problem.judged
+        parameters = {
+            "learning_rate": sizes["lr"],
+            "lambda_l2": sizes["weight_decay"],
+            "feature_fraction": 0.5,
+        }
+        parameters |= {"num_leaves": sizes["leaves"], "min_data_in_leaf": sizes["leaf_rows"]}
+        settings = {"rounds": sizes["epochs"], "patience": sizes["patience"], "lightgbm": parameters}
+
+        def loss(outputs: np.ndarray) -> float:
+            if self.settings.select == "last":
+                return 0.0
+            return LOG_LOSS_WEIGHT * log_loss(problem.task, outputs, judged.labels) - problem.judged_merit(
+                outputs
+            )
+
+        fitter = CandidateFitter(
+            problem, self._held(), self.workdir, self.runtime, problem.spare_memory(self.runtime)
+        )
+        candidate = Candidate("trees", "trees", [Block("inputs", (0,), scale="none")], settings)
+        with self.runtime.progress("Training lightgbm", sizes["epochs"], "rounds") as advance:
+
+            def counted(outputs: np.ndarray) -> float:
+                advance(min(ROUNDS_IN_POINT, sizes["epochs"]))
+                return loss(outputs)
+
+            member, _ = fitter.fit(candidate, counted, seed, checkpoints and checkpoints / "trees.npz")
+        scores = problem.scores(member.outputs(self._held(), self.shape, self.runtime.threads))
+        return Fitted([{"seed": seed, "scores": scores}], {"trees": member.arrays()})
+
+    @contextmanager
+    def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
+        member = Member.from_arrays(model.arrays["trees"])
+        yield Predictor(member.outputs(self._held(), self.shape, self.runtime.threads), self.inputs.take)
+
+    def _held(self) -> dict[str, StoredSeries]:
+        return {"inputs": StoredSeries(SeriesInfo.of_default(1, self.inputs.shape[1]), {0: self.inputs})}

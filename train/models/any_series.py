@@ -1,0 +1,43 @@
+"""What the models share that read series of any kind and width."""
+
+from hopstream.storage.runtime import MIB
+from hopstream.storage.schema import SeriesInfo
+from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES
+from hopstream.training.models.neural import WINDOW_BYTES, fits_in_memory
+from hopstream.training.models.spec import ROW_BYTES, ModelSpec, Shape
+from hopstream.training.tasks.calibration import judged_rows
+
+# LightGBM's cache of histograms, and the values from which it finds its bins.
+HISTOGRAM_BYTES, BINNED_VALUES = 16 * MIB, 1 << 20
+
+
+def tree_bytes(rows: int, columns: int, classes: int) -> int:
+    """A byte for each binned value, scores and gradients, each column's bins, and what finds them."""
+    return rows * (columns + 64 + 72 * classes) + 12_000 * columns + HISTOGRAM_BYTES + 24 * BINNED_VALUES
+
+
+class AnySeriesSpec(ModelSpec):
+    reads_several_stores = True
+
+    def can_read(self, series: SeriesInfo, width: int) -> bool:
+        return True
+
+    def layout(self, counts: list[int], widths: list[int]) -> tuple[int, int]:
+        return 1, sum(count * width for count, width in zip(counts, widths, strict=True))
+
+    def table_columns(self, shape: Shape, rows: int) -> int:
+        """Of the widest table of gathered rows."""
+        return shape.columns
+
+    def cache_bytes(self, shape: Shape, rows: int, itemsize: int, spare: int) -> int:
+        size = 4 * rows * self.table_columns(shape, rows)
+        return 0 if fits_in_memory(size, spare) else size
+
+    def common_bytes(self, shape: Shape, rows: int, fitting: int) -> int:
+        """`fitting` bytes or those of gathering rows, beside the rows' places and validation outputs."""
+        judged = min(rows, judged_rows(shape.classes)) * shape.classes
+        return (
+            rows * (ROW_BYTES + shape.classes * shape.multilabel)
+            + 40 * judged
+            + max(PIECE_COPIES * PIECE_BYTES, fitting + WINDOW_BYTES)
+        )

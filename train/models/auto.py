@@ -1,0 +1,118 @@
+"""The automatic model: the series that it asks for, and the sizes of its candidates."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hopstream.storage.libraries import LIGHTGBM, OPTIMISER, Libraries, bare_torch
+from hopstream.training.models.any_series import AnySeriesSpec, tree_bytes
+from hopstream.training.models.neural import FIRST_STEP_BYTES, THREAD_BYTES, WINDOW_BYTES
+from hopstream.training.models.spec import AUTO_PREFIX, Design, Shape
+from hopstream.training.tasks import Task
+from hopstream.training.tasks.calibration import judged_rows
+
+
+class Effort(NamedTuple):
+    components: int  # of wide features
+    epochs: int
+    epoch_rows: int  # an epoch ends after this many
+    trees: int  # of all classes together
+    tree_rate: float
+    tree_rows: int
+    repeats: int  # of the trees and networks, each time twice as wide
+    extras: bool  # each direction of the edges, and a network without the graph
+
+
+EFFORTS = {
+    "quick": Effort(128, 12, 1 << 15, 600, 0.3, 20_000, 1, False),
+    "standard": Effort(256, 30, 1 << 17, 2400, 0.15, 50_000, 1, True),
+    "thorough": Effort(256, 60, 1 << 20, 6000, 0.07, 200_000, 2, True),
+}
+DEEP_HOPS, SHALLOW_HOPS = 12, 4
+# A network reads this many raw features at most. More are hashed.
+RAW_COLUMNS = 8192
+TREE_VALUES = 1 << 20  # rows × classes
+MOST_CANDIDATES = 20
+
+MEAN = {"method": "plain", "r": 0, "self_loops": "none"}
+DEEP, SPREAD = AUTO_PREFIX + "deep", AUTO_PREFIX + "spread"
+
+
+class Auto(AnySeriesSpec):
+    learner = "hopstream.training.fitting.ensemble_learner:EnsembleLearner"
+    needs_features, labels_optional, always_calibrates = False, True, True
+    memory_advice = "train.effort=quick needs less."
+
+    @property
+    def effort(self) -> Effort:
+        return EFFORTS[self.settings.effort]
+
+    @property
+    def needs_every_row(self) -> bool:
+        return False  # it skips train.smooth instead
+
+    def wanted_series(self, given: dict[str, Any], has_features: bool) -> dict[str, dict[str, Any]]:
+        depth = given.get("hops", DEEP_HOPS)
+        features = {"components": self.effort.components, "dtype": given.get("dtype", "float16")}
+        wanted: dict[str, dict[str, Any]] = {
+            "deep": features | {"hops": depth, "stored_hops": [0, min(depth, SHALLOW_HOPS), depth]},
+            "mean": features | MEAN | {"hops": 2},
+            "sample": features | {"method": "sample", "hops": 1},
+            "degrees": {"of": "degrees", "hops": 4},
+            "sample-degrees": {"of": "degrees", "method": "sample", "hops": 1},
+            "labels": {"of": "labels", "hops": 5},
+            "sample-labels": {"of": "labels", "method": "sample", "hops": 2},
+            "spread": {"of": "labels", "hops": 5, "r": 0.5, "folds": 1},
+        }
+        for direction in ("in", "out") if self.effort.extras and "direction" not in given else ():
+            wanted[direction] = features | MEAN | {"hops": 1, "direction": direction}
+            wanted[f"{direction}-degrees"] = {"of": "degrees", "hops": 1, "direction": direction}
+            wanted[f"{direction}-labels"] = {"of": "labels", "hops": 1, "direction": direction}
+        return {
+            AUTO_PREFIX + name: series | {"hops": min(depth, series["hops"])}
+            for name, series in wanted.items()
+            if (has_features or "of" in series) and (depth or name in ("deep", "degrees"))
+        }
+
+    def unless_told(self, readable: list[str]) -> list[str]:
+        return readable
+
+    def default_metric(self, task: Task, shares: np.ndarray) -> str:
+        return task.metric_for(shares)
+
+    def hyperparameters(self, train_rows: int, columns: int) -> dict[str, Any]:
+        hidden = min(256, max(64, 1 << (train_rows // 256).bit_length()))
+        network = {"hidden": hidden, "epochs": self.effort.epochs, "patience": 4, "weight_decay": 0.05}
+        network["batch_size"] = min(max(256, 2 * hidden), -(-train_rows // 8))
+        given = self.settings.model_dump(include={*network, "lr", "dropout"}, exclude_none=True)
+        return network | given | ({"batch_size": train_rows} if given.get("batch_size") == "full" else {})
+
+    def libraries(self) -> Libraries:
+        return bare_torch() | LIGHTGBM | OPTIMISER
+
+    def tree_rows(self, classes: int) -> int:
+        return min(self.effort.tree_rows, max(1000, TREE_VALUES // classes))
+
+    def table_columns(self, shape: Shape, rows: int) -> int:
+        """An upper bound, from the columns of its series or else from the caps on its blocks."""
+        mixed = 1500 + 24 * min(shape.classes, 128)
+        return min(shape.columns + 8, max(mixed, RAW_COLUMNS * self.effort.extras))
+
+    def working_bytes(self, design: Design, rows: int, threads: int) -> int:
+        shape, sizes, repeats = design.shape, design.hyperparameters, self.effort.repeats
+        columns, hidden = self.table_columns(shape, rows), sizes["hidden"] << (repeats - 1)
+        # Weights, gradients, moments and averages, as they are fitted, judged and checkpointed.
+        network = 48 * (columns + 3 * hidden + shape.classes) * hidden + min(
+            2 * WINDOW_BYTES, 8 * rows * columns
+        )
+        network += 4 * sizes["batch_size"] * (3 * columns + 80 * hidden + 6 * shape.classes)
+        trees = tree_bytes(min(rows, self.tree_rows(shape.classes)), min(columns, 600), shape.classes)
+        models = 2 * repeats * (6000 * max(self.effort.trees, 20 * shape.classes) + 8 * columns * hidden)
+        likelihoods = (
+            8
+            * MOST_CANDIDATES
+            * min(rows, judged_rows(shape.classes))
+            * max(1, shape.classes * shape.multilabel)
+        )
+        fixed = FIRST_STEP_BYTES + threads * THREAD_BYTES + models + likelihoods
+        return fixed + self.common_bytes(shape, rows, max(network, trees))
