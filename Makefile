@@ -13,7 +13,7 @@ needs = $(if $(filter .venv/bin,$(BIN)),.venv/.has-$(1))
 DEMO := source.edges=data/generated-demo/edges.npy source.features=data/generated-demo/features.npy \
 	source.labels=data/generated-demo/labels.npy workdir=runs/generated-demo
 
-.PHONY: demo test test-lowest test-gpu lint papers100m bench bench-gpu reproduce experiments
+.PHONY: demo test test-lowest test-gpu lint papers100m bench bench-gpu accuracy reproduce experiments
 
 demo: $(call needs,base)
 	$(BIN)/python -m benchmarks.graphs data/generated-demo
@@ -49,6 +49,9 @@ papers100m: $(call needs,base)
 
 bench: $(call needs,bench)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+accuracy: $(call needs,bench)
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 bench-gpu: $(call needs,base)
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
