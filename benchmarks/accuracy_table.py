@@ -78,7 +78,7 @@ def beside_label_propagation(source: Source, runs: list[Run], part: str) -> str:
 def shortfall_summary(shortfalls: list[float]) -> str:
     mean, worst = fmean(shortfalls), max(shortfalls)
     return (
-        f"Shortfall over {len(shortfalls)} real graphs: mean {marked(f'{mean:.2f}', mean <= MEAN_SHORTFALL)}, "
+        f"Shortfall on {len(shortfalls)} real graphs: mean {marked(f'{mean:.2f}', mean <= MEAN_SHORTFALL)}, "
         f"worst {marked(f'{worst:.2f}', worst <= WORST_SHORTFALL)}. Below zero is above the published score."
     )
 
