@@ -42,18 +42,23 @@ def baseline_scores(
     }
 
 
-def warn_if_beaten(result: dict[str, Any]) -> None:
-    """`result` is the content of metrics.json. That of version 0.1.0 has no baselines."""
+def winning_baseline(result: dict[str, Any]) -> str | None:
+    """The best baseline, if it beats the model. `result` is metrics.json, which in 0.1.0 has none."""
     metric, own = METRICS[result["metric"]], result["valid"]["mean"]
     scores = {name: each["valid"] for name, each in result.get("baselines", {}).items()}
     best = max(scores, key=lambda name: metric.merit(scores[name]), default=None)
-    if best and metric.merit(scores[best]) > metric.merit(own) + 1e-9:
+    return best if best and metric.merit(scores[best]) > metric.merit(own) + 1e-9 else None
+
+
+def warn_if_beaten(result: dict[str, Any]) -> None:
+    if best := winning_baseline(result):
+        metric = METRICS[result["metric"]]
         advice = "The graph may add little here." if "candidates" in result else "Try train.model=auto."
         log.warning(
             "On validation data, %s scores %s and beats %s, which scores %s. %s",
             NAMES[best],
-            metric.format(scores[best]),
+            metric.format(result["baselines"][best]["valid"]),
             result["model"],
-            metric.format(own),
+            metric.format(result["valid"]["mean"]),
             advice,
         )
