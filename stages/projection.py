@@ -16,6 +16,7 @@ SPARE_VECTORS, POWER_PASSES = 16, 3
 BATCH_VALUES = 1 << 20
 # In standard deviations. One wild cell must not overflow a float16 hop.
 LARGEST_SCORE = 30
+SCALING_TERMS = 3  # shift, factor and mean
 
 Read = Callable[[], Iterable[np.ndarray]]  # the same (rows, width) batches each time
 
@@ -52,8 +53,9 @@ class Projection:
 
     @classmethod
     def from_table(cls, table: np.ndarray, unit_rows: bool) -> Self:
-        shift, factor, mean = table[:, :3].T.copy()
-        return cls(shift, factor, mean, table[:, 3:].copy(), unit_rows and table.shape[1] > 3)
+        shift, factor, mean = table[:, :SCALING_TERMS].T.copy()
+        basis = table[:, SCALING_TERMS:].copy()
+        return cls(shift, factor, mean, basis, unit_rows and basis.size > 0)
 
 
 def batch_rows(width: int) -> int:
@@ -75,6 +77,11 @@ def prepared_width(width: int, components: int) -> int:
     return width if width <= NARROW_COLUMNS else min(width, components)
 
 
+def table_columns(width: int, components: int) -> int:
+    """Of the `table` of what `prepared_components` gives."""
+    return SCALING_TERMS + (0 if width <= NARROW_COLUMNS else min(width, components))
+
+
 def principal_components(read: Read, width: int, components: int) -> Projection:
     """Plain PCA: centred, and not scaled."""
     zeros = np.zeros(width, np.float32)
@@ -94,36 +101,36 @@ def prepared_components(read: Read, width: int, components: int) -> Projection:
     if width > NARROW_COLUMNS and used.mean() < 0.5:
         mean, factor = np.zeros(width), 1 + np.log((1 + rows) / (1 + rows * used))
     scaling = Projection.from_table(np.column_stack([mean, factor, 0 * mean]).astype(np.float32), False)
-    return (
-        scaling
-        if width <= NARROW_COLUMNS
-        else _with_basis(replace(scaling, unit_rows=True), read, components)
-    )
+    if width <= NARROW_COLUMNS:
+        return scaling
+    return _with_basis(replace(scaling, unit_rows=True), read, components)
 
 
 def _with_basis(scaling: Projection, read: Read, components: int) -> Projection:
+    """By subspace iteration from a seeded start."""
     scaling = replace(scaling, mean=_mean(map(scaling.centred, read()))[1].astype(np.float32))
 
     def centred() -> Iterator[np.ndarray]:
         return map(scaling.centred, read())
 
     width = len(scaling.mean)
-    basis = np.random.default_rng(0).standard_normal(
-        (width, min(width, components + SPARE_VECTORS)), np.float32
-    )
+    vectors = min(width, components + SPARE_VECTORS)
+    basis = np.random.default_rng(0).standard_normal((width, vectors), np.float32)
     for _ in range(POWER_PASSES):
         product = np.zeros_like(basis)
         for batch in centred():
             product += batch.T @ (batch @ basis)
         basis = np.linalg.qr(product)[0]
-    gram = np.zeros((basis.shape[1],) * 2)
+    gram = np.zeros((vectors, vectors))
     for batch in centred():
-        gram += (projected := batch @ basis).T @ projected
+        projected = batch @ basis
+        gram += projected.T @ projected
     rotation = np.linalg.eigh(gram)[1][:, ::-1][:, :components]
     return replace(scaling, basis=basis @ rotation.astype(np.float32))
 
 
 def _mean(batches: Iterable[np.ndarray]) -> tuple[int, np.ndarray]:
+    """The number of rows, and their mean."""
     rows, total = 0, np.zeros(1)
     for batch in batches:
         rows, total = rows + len(batch), total + batch.sum(axis=0, dtype=np.float64)

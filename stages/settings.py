@@ -74,7 +74,7 @@ class SeriesSettings(HopSettings, GraphSettings):
         default=None,
         ge=1,
         le=4096,
-        description="Of features: standardise them, and reduce over 64 columns to this many components.",
+        description="Of features: scale them, and reduce more than 64 columns to this many components.",
     )
     folds: int | None = Field(
         default=None,
@@ -83,6 +83,15 @@ class SeriesSettings(HopSettings, GraphSettings):
         description="Of labels: a training node reads the other folds; null: 4 to 8, by the classes.",
     )
     sampled_columns: int = Field(default=32, ge=1, description="The most columns of each sampled neighbour.")
+
+    @property
+    def sampled(self) -> bool:
+        return self.method == "sample"
+
+    @property
+    def depth(self) -> int:
+        """The passes over the graph that its last stored hop takes. Sampling neighbours saves one."""
+        return max(self.stored_hops or [self.hops]) - self.sampled
 
     @model_validator(mode="after")
     def _suits_what_is_propagated(self) -> Self:
@@ -114,7 +123,7 @@ class PropagateSettings(HopSettings):
         description="A workdir whose σ, scaling and way of propagating are reused for this graph.",
     )
     series: dict[str, SeriesSettings] = Field(
-        default={}, description="More series by name, beside the default one. Each overrides some settings."
+        default={}, description="More [series](series.md) by name, beside the default one."
     )
 
     @field_validator("series", mode="before")

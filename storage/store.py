@@ -66,7 +66,8 @@ class HopStore:
 
 def require_intact(array: Path) -> None:
     """Check a member of one of our stores that is about to be read through zarr, which checks nothing."""
-    if (array / MANIFEST).exists() and HopStore.is_ours(array.parent):
+    # The deepest members are series/NAME/hop_K.
+    if (array / MANIFEST).exists() and any(map(HopStore.is_ours, array.parents[:3])):
         for error in Artefact(array).damage(thorough=True):
             raise error
 

@@ -139,12 +139,14 @@ class Workdir(WorkdirView):
         names = {str(path.relative_to(self.path)) for path in ours}
         self.update_state(damaged=sorted(names.union(self.state().get("damaged", []))))
 
+    def is_flagged(self, folder: Path) -> bool:
+        """Whether `flag_damage` was given a file in it."""
+        return any(folder in (self.path / name).parents for name in self.state().get("damaged", []))
+
     def forget_flagged_blocks(self) -> None:
         """Remove flagged blocks from all cached artefacts, including those that this run will not open."""
-        flagged = [self.path / name for name in self.state().get("damaged", [])]
-        for folder in self.artefact_folders():
-            if any(folder in file.parents for file in flagged):
-                self._without_damage(folder, folder)
+        for folder in filter(self.is_flagged, self.artefact_folders()):
+            self._without_damage(folder, folder)
 
     def discard(self, *paths: Path) -> None:
         """Delete artefacts, except pinned ones and members of the published store."""

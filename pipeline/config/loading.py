@@ -15,6 +15,7 @@ from hopstream.config.yaml_text import MAX_BYTES, Unquoted, parse_yaml
 from hopstream.storage.errors import InputError
 
 PRESETS = Path(__file__).parent / "presets"
+SEE_THE_LIST = " See docs/settings.md."
 
 
 def preset_names() -> list[str]:
@@ -140,10 +141,9 @@ def _typed_section(
         field = section.model_fields.get(key)
         inner = field and _section_of(field.annotation)
         if field is None or (rest and not inner):
-            keys = [name for name, _ in all_fields()]
-            same_name = [name for name in keys if name.endswith(f".{key}")] if not prefix else []
-            hint = f" Did you mean {same_name[0]}?" if same_name else _suggestion(f"{prefix}{dotted}", keys)
-            raise InputError(f"{where}{prefix}{dotted} is not a setting.{hint or ' See docs/settings.md.'}")
+            raise InputError(
+                f"{where}{prefix}{dotted} is not a setting.{_hint(section, prefix, str(dotted))}"
+            )
         if not rest and _is_null(value):
             if not inner or not field.default:  # an empty section changes nothing
                 values[key] = None
@@ -190,6 +190,18 @@ def _typed_value(value: Any, admitted: list[Any], folder: Path, is_location: boo
         return Path(os.path.abspath(folder / Path(text).expanduser()))
     is_position = isinstance(value, Unquoted) and int in admitted and re.fullmatch(r"0|-?[1-9]\d{0,18}", text)
     return int(text) if is_position else str(text)
+
+
+def _hint(section: type[BaseModel], prefix: str, dotted: str) -> str:
+    """The setting that may be meant by `dotted`, which `section` lacks."""
+    keys = [name for name, _ in all_fields()]
+    same_name = [name for name in keys if name.endswith(f".{dotted.partition('.')[0]}")]
+    if same_name and not prefix:
+        return f" Did you mean {same_name[0]}?"
+    if prefix and prefix[:-1] not in keys:  # a section with a name of the user's choosing
+        matches = difflib.get_close_matches(dotted, section.model_fields, n=1)
+        return f" Did you mean {prefix}{matches[0]}?" if matches else SEE_THE_LIST
+    return _suggestion(prefix + dotted, keys) or SEE_THE_LIST
 
 
 def _suggestion(word: str, choices: Sequence[str]) -> str:

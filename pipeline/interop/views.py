@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.schema import FEATURE_HOPS, NODE_IDS
+from hopstream.storage.schema import DEFAULT_SERIES, FEATURE_HOPS, NODE_IDS, named_series
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -14,14 +14,21 @@ if TYPE_CHECKING:
     import xarray
 
 
-def open_hop(path: str | os.PathLike[str], hop: int) -> "dask.array.Array":
-    """One hop of a store or workdir, as a lazy array of shape (kept nodes, features)."""
+def open_hop(path: str | os.PathLike[str], hop: int, series: str = DEFAULT_SERIES) -> "dask.array.Array":
+    """One hop of a store or workdir, as a lazy array of shape (kept nodes, columns)."""
     import dask.array
 
     store = _checked_store(Path(path))
-    if FEATURE_HOPS.member(hop) not in store.members:
-        raise InputError(f"{store.path} has hops 0 to {store.schema.hops}, not {hop}.")
-    return dask.array.from_zarr(store.path, component=FEATURE_HOPS.member(hop))
+    named = store.schema.series
+    if series != DEFAULT_SERIES and series not in named:
+        raise InputError(
+            f"{store.path} has no series {series!r}, only {', '.join([DEFAULT_SERIES, *named])}."
+        )
+    member = (named_series(series) if series in named else FEATURE_HOPS).member(hop)
+    if member not in store.members:
+        held = f"{named[series].hops} of {series}" if series in named else f"0 to {store.schema.hops}"
+        raise InputError(f"{store.path} has hops {held}, not {hop}.")
+    return dask.array.from_zarr(store.path, component=member)
 
 
 def open_xarray(path: str | os.PathLike[str]) -> "xarray.Dataset":
