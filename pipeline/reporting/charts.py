@@ -184,3 +184,27 @@ def curves(axes: Axes, runs: list[dict[str, Any]], best: int, key: str, name: st
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     if key == "valid":
         axes.yaxis.set_major_formatter(_percent)
+
+
+def _unit_square(axes: Axes, across: str, up: str) -> None:
+    axes.set(xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.03, 1.04))
+    axes.xaxis.set_major_formatter(_percent)
+    axes.yaxis.set_major_formatter(_percent)
+
+
+@chart
+def precision_recall(axes: Axes, curve: dict[str, list[float]], chance: float) -> None:
+    # Steps, because a straight line between two thresholds would overstate the precision.
+    recall, precision = [0, *curve["recall"]], [curve["precision"][0], *curve["precision"]]
+    axes.step(recall, precision, where="pre", color=BLUE, label="model")
+    axes.axhline(chance, color=ORANGE, linestyle="--", linewidth=1, label="chance")
+    _unit_square(axes, "Recall", "Precision")
+
+
+@chart
+def calibration(axes: Axes, bins: dict[str, list[float]]) -> None:
+    areas = 6 + 60 * np.sqrt(np.array(bins["counts"]) / max(bins["counts"]))
+    axes.plot(bins["predicted"], bins["observed"], color=BLUE, label="model")
+    axes.scatter(bins["predicted"], bins["observed"], areas, color=BLUE, linewidths=0)
+    axes.plot([0, 1], [0, 1], color=ORANGE, linestyle="--", linewidth=1, label="perfect")
+    _unit_square(axes, "Predicted probability", "Share that were positive")

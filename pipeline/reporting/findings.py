@@ -7,6 +7,7 @@ import numpy as np
 
 from hopstream.reporting.edges import Agreement, Attention
 from hopstream.reporting.hops import HopStatistics
+from hopstream.reporting.report_data import ReportData
 from hopstream.stages.propagation.sigma import HIGH_HOMOPHILY_SHARPNESS, LOW_HOMOPHILY_LIMIT
 from hopstream.storage.schema import StoreSchema
 
@@ -24,7 +25,30 @@ class Finding(NamedTuple):
     warning: bool = False
 
 
-def judge_sigma(schema: StoreSchema, attention: Attention) -> Finding | None:
+def judge_propagation(
+    data: ReportData,
+    statistics: HopStatistics | None,
+    attention: Attention | None,
+    agreement: Agreement | None,
+) -> list[Finding]:
+    schema, auto = data.schema, data.made_for_auto
+    if data.featureless:
+        text = (
+            "Hop 0 is a column of ones, so the measures of attention and over-smoothing say nothing about "
+            "σ, T or depth. `train.model=auto` learns from the degrees and the neighbours' training labels."
+        )
+        return [Finding("The graph has no features", text)]
+    found = (
+        attention and judge_sigma(schema, attention, auto),
+        agreement and judge_margin(agreement),
+        statistics and judge_gate(schema.propagation.get("temperature"), statistics, attention),
+        statistics and judge_depth(statistics, attention, auto),
+    )
+    scope = "Default series: " if schema.series else ""
+    return [finding._replace(title=scope + finding.title) for finding in found if finding]
+
+
+def judge_sigma(schema: StoreSchema, attention: Attention, auto: bool) -> Finding | None:
     settings = schema.propagation
     if (sigma := settings.get("sigma")) is None:
         return None
@@ -37,11 +61,7 @@ def judge_sigma(schema: StoreSchema, attention: Attention) -> Finding | None:
             True,
         )
     low, middle, high = attention.factors[:, ::2].T
-    sharp, mild = (math.sqrt(attention.median_distance / 2 / rate) for rate in (1, HIGH_HOMOPHILY_SHARPNESS))
-    remedy = (
-        f"Try `propagate.sigma` from {sharp:.2g} to {mild:.2g}, where a typical neighbour keeps "
-        f"{math.exp(-1):.0%} to {math.exp(-HIGH_HOMOPHILY_SHARPNESS):.0%} of its weight, or `hopstream tune`."
-    )
+    remedy = _remedy_under_auto(schema) if auto else _sigma_range(attention)
     if low[0] >= ALIKE_ABOVE:
         return Finding(
             f"{name} is so large that every neighbour counts alike",
@@ -66,6 +86,22 @@ def judge_sigma(schema: StoreSchema, attention: Attention) -> Finding | None:
     return Finding(f"{name} tells near neighbours from far ones", text)
 
 
+def _sigma_range(attention: Attention) -> str:
+    sharp, mild = (math.sqrt(attention.median_distance / 2 / rate) for rate in (1, HIGH_HOMOPHILY_SHARPNESS))
+    return (
+        f"Try `propagate.sigma` from {sharp:.2g} to {mild:.2g}, where a typical neighbour keeps "
+        f"{math.exp(-1):.0%} to {math.exp(-HIGH_HOMOPHILY_SHARPNESS):.0%} of its weight. "
+        "Or try `hopstream tune`, or `train.model=auto`, which adds series that have no σ."
+    )
+
+
+def _remedy_under_auto(schema: StoreSchema) -> str:
+    """No range is given: `auto` would apply it to its standardised features too, whose distances differ."""
+    if schema.derived_sigma:
+        return "`train.model=auto` weighs this series against others on validation data, so σ can stay."
+    return "`propagate.sigma=auto` derives a σ for each NPA series, to suit the scale of its features."
+
+
 def _too_small(name: str, schema: StoreSchema, hops: list[int], faint: np.ndarray, remedy: str) -> Finding:
     settings = schema.propagation
     text = f"In {_span(hops, faint)}, 95% of the edges keep less than {IGNORED_BELOW:.0%} of their weight"
@@ -83,7 +119,7 @@ def _too_small(name: str, schema: StoreSchema, hops: list[int], faint: np.ndarra
     if intended := homophily is not None and homophily < LOW_HOMOPHILY_LIMIT:
         text += (
             " `propagate.sigma=auto` chose this on purpose: among training nodes, neighbours share a class "
-            "little or no more often than chance. To see whether the edges help, compare on validation data."
+            "little or no more often than chance."
         )
     scope = "" if faint.all() else " at first"
     return Finding(f"{name} is so small that the graph is ignored{scope}", f"{text} {remedy}", not intended)
@@ -143,7 +179,7 @@ def judge_gate(
     return Finding(f"T = {temperature:g} holds back the nodes that are already smooth", text)
 
 
-def judge_depth(statistics: HopStatistics, attention: Attention | None) -> Finding | None:
+def judge_depth(statistics: HopStatistics, attention: Attention | None, auto: bool) -> Finding | None:
     if _ignores_neighbours(attention):
         return None
     counts = statistics.first_over_smoothed
@@ -154,9 +190,14 @@ def judge_depth(statistics: HopStatistics, attention: Attention | None) -> Findi
             f"{shares[-1]:.0%} of the nodes have been over-smoothed by then.",
         )
     hop = int(np.argmax(shares >= 0.5)) + 1
+    advice = (
+        "`train.model=auto` compares several depths itself."
+        if auto
+        else "compare values of `train.hops` on validation data, which needs no new propagation."
+    )
     return Finding(
         f"Most nodes are over-smoothed by hop {hop}",
         f"By then the rows of {shares[hop - 1]:.0%} of the nodes have come to point almost the same way as "
         "their neighbourhood, so a further hop changes them little. Small changes add up and may still "
-        "help: compare values of `train.hops` on validation data, which needs no new propagation.",
+        f"help: {advice}",
     )

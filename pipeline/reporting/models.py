@@ -18,6 +18,8 @@ from hopstream.training.data.store import is_url
 from hopstream.training.data.targets import Labels, read_splits
 from hopstream.training.fitting import saved
 from hopstream.training.fitting.problem import ModelSources
+from hopstream.training.fitting.provenance import keep_recorded_series
+from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.spec import Shape
 from hopstream.training.predicting.prediction import predicted_classes
 from hopstream.training.settings import TrainSettings
@@ -88,7 +90,10 @@ def _doubt(store: str, description: dict[str, Any]) -> str | None:
     if any(is_url(str(location)) for location in (store, *settings.extra_stores)):
         return "It was trained on a remote store, which the report does not open."
     try:
-        recipe = ModelSources(store, settings).recipe()
+        sources = ModelSources(store, settings)
+        # Series that the store has gained since are no concern of the model's.
+        keep_recorded_series(sources.store, description["stores"][0], store, sources.spec.labels_optional)
+        recipe = sources.recipe() | {"hops": ModelInputs(sources.stores, sources.spec).identity}
     except HopstreamError as error:
         return f"Its hops cannot be read as they were. {error}"
     changed = {key for key, value in recipe.items() if description["recipe"].get(key) != fingerprint(value)}

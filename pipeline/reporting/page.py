@@ -17,14 +17,16 @@ from hopstream.config.loading import load_settings
 from hopstream.config.settings import ResourceSettings
 from hopstream.execution.inspection import workdir_status
 from hopstream.execution.resources import make_runtime
-from hopstream.reporting import charts, findings, models
+from hopstream.reporting import charts, comparisons, findings, models
 from hopstream.reporting.costs import stage_costs
 from hopstream.reporting.edges import study_edges
 from hopstream.reporting.hops import hop_statistics
 from hopstream.reporting.report_data import ReportData, UnavailableError, find_report_data
+from hopstream.reporting.series import series_in_words
 from hopstream.storage import durable
 from hopstream.storage.errors import HopstreamError
 from hopstream.storage.runtime import show_bytes
+from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -55,6 +57,10 @@ class PageVariables:
         self.data = ReportData()
         with self._part("store"):
             self.data = find_report_data(workdir, self.models[0].store if self.models else None)
+        self.borrowed = self.data.store and self.data.store.path != self.workdir.store_path
+        # The top of the page leaves out a model that may not describe the hops beside it.
+        outdated = self.models and self.models[0].doubt and self.data.hops and not self.borrowed
+        self.current = self.models[0] if self.models and not outdated else None
 
     @contextmanager
     def _part(self, name: str) -> Iterator[None]:
@@ -71,16 +77,18 @@ class PageVariables:
         histogram = graph.get("degree_histogram", [])
         return {
             **self._propagation(),
+            **self._series(),
             **self._scores(),
             "workdir": self.workdir.path,
             "version": version("hopstream"),
             "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
             "data": self.data,
-            "borrowed": self.data.store and self.data.store.path != self.workdir.store_path,
+            "borrowed": self.borrowed,
             "graph": graph,
             "degree_ranges": [models.degree_range(power) for power in range(len(histogram))],
             "pending": [stage for stage in self.stages if stage["state"] != "finished"],
             "models": self.models,
+            "current": self.current,
             "damaged": self.damaged,
             "plan": self.state.get("plan"),
             "costs": stage_costs(self.state),
@@ -93,18 +101,24 @@ class PageVariables:
         if self.data.hops:
             with self._part("edges"):
                 attention, agreement = study_edges(self.data)
-        temperature = self.data.schema.propagation.get("temperature")
-        found = (
-            attention and findings.judge_sigma(self.data.schema, attention),
-            agreement and findings.judge_margin(agreement),
-            statistics and findings.judge_gate(temperature, statistics, attention),
-            statistics and findings.judge_depth(statistics, attention),
-        )
+        found = findings.judge_propagation(self.data, statistics, attention, agreement)
+        beaten = self.current and comparisons.judge_baselines(self.current)
         return {
             "statistics": statistics,
             "attention": attention,
             "agreement": agreement,
-            "findings": [finding for finding in found if finding],
+            "findings": [beaten, *found] if beaten else found,
+        }
+
+    def _series(self) -> dict[str, Any]:
+        """Every series, if the store has named ones."""
+        schema, hops = self.data.schema, self.data.hops
+        if not schema.series:
+            return {"series": {}}
+        named, width = {name: info.settings for name, info in schema.series.items()}, hops[0].shape[1]
+        return {
+            "series": {DEFAULT_SERIES: SeriesInfo.of_default(len(hops), width)} | schema.series,
+            "series_words": series_in_words(schema.propagation, named, width, self.data.featureless),
         }
 
     def _scores(self) -> dict[str, Any]:
@@ -167,10 +181,11 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         lstrip_blocks=True,
     )
-    environment.globals["charts"] = charts
+    environment.globals |= {"charts": charts, "comparisons": comparisons}
     environment.filters |= {
         "number": "{:,}".format,
         "percent": "{:.1%}".format,
+        "points": lambda share: f"{100 * share:z.1f}",
         "figure": lambda value: "–" if value is None else f"{value:.3g}",
         "bytes": show_bytes,
         "prose": _prose,

@@ -62,6 +62,16 @@ class ReportData:
     store: HopStore | None = None
     home: WorkdirView | None = None
 
+    @property
+    def featureless(self) -> bool:
+        """Whether hop 0 is the column of ones that a graph without features is given."""
+        return "ones" in (self.schema.inputs.features or {}).get("source.features", ())
+
+    @property
+    def made_for_auto(self) -> bool:
+        given = self.home.state().get("settings", {}) if self.home else {}
+        return given.get("train", {}).get("model") == "auto"
+
     def labels(self) -> RowArray | None:
         return self.store.array(LABELS) if self.store and LABELS in self.store.members else None
 
@@ -112,7 +122,9 @@ def _unfinished(workdir: WorkdirView, recipes: dict[str, Any]) -> ReportData:
     if graph is None:
         return ReportData()
     first, features = recipes.get("hop 1", {}), recipes.get("features", {})
-    schema = StoreSchema(graph=graph.summary, inputs=InputRecipes(graph.recipe, rows=first.get("rows")))
+    schema = StoreSchema(
+        graph=graph.summary, inputs=InputRecipes(graph.recipe, features, rows=first.get("rows"))
+    )
     # A recipe is recorded when its stage begins, so hop 1's may date from other inputs.
     if first != first | features | graph.recipe or "hop" not in first:
         return ReportData(schema, home=workdir)

@@ -10,10 +10,12 @@ import pytest
 import zarr
 
 import hopstream
-from hopstream.reporting import charts, edges, findings, models, page
+from hopstream.reporting import charts, comparisons, edges, findings, models, page
 from hopstream.reporting.hops import hop_statistics
 from hopstream.reporting.report_data import find_report_data
+from hopstream.reporting.series import series_in_words
 from hopstream.stages.propagation.engine import hop as hop_module
+from hopstream.stages.settings import SeriesSettings
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
 
@@ -88,7 +90,7 @@ def trained(tmp_path_factory):
 
 def test_a_whole_page_is_drawn_and_keeps_text_as_text(trained):
     report = Page(trained)
-    assert report.tags["svg"] == 9 and report.tags["text"] > 50 and not report.tags["b"]
+    assert report.tags["svg"] == 11 and report.tags["text"] > 50 and not report.tags["b"]
     assert all(name in report for name in [*NAMES, "<b>&$x", "propagate.sigma 1.5", "all 240 nodes"])
     assert re.search(r"train.weight_decay 0\.0*\d{1,6} ", report.text)
     assert "not finished" not in report and "tells near neighbours from far ones" in report
@@ -201,7 +203,7 @@ def test_pruned_hops_are_drawn_and_survive_cleaning(tmp_path):
 def test_multi_label_scores_are_f1(tmp_path):
     source = toy_source()
     source["labels"] = (source["features"][:, :4] > 0).astype(np.int8)
-    run(tmp_path, source, "train")
+    run(tmp_path, source, "train", TRAIN | {"calibrate": True})
     report, store = Page(tmp_path), zarr.open_group(tmp_path / "hops.zarr", mode="r")
     test = store["split/test"][:]
     hopstream.predict(tmp_path, tmp_path / "out.zarr", progress=False)
@@ -209,12 +211,96 @@ def test_multi_label_scores_are_f1(tmp_path):
     actual = source["labels"][test, 2]
     f1 = 2 * (actual * predicted).sum() / (actual.sum() + predicted.sum())
     assert ["2", str(actual.sum()), f"{f1:.1%}"] in report.rows
+    assert "pooled over 192 pairs of a test node and a task" in report and "thresholds range from" in report
     assert "F1 by degree" in report and "share at least half of their labels" in report
 
 
 def test_a_model_that_needs_the_graph_with_many_classes(tmp_path):
     report = Page(run(tmp_path, toy_source(nodes=1200, classes=120), "train", TRAIN | {"model": "appnp"}))
     assert sum(len(row) == 3 and row[1] == "2" and row[0].isdigit() for row in report.rows) == 120
+
+
+def test_baselines_and_metrics_are_those_saved(trained):
+    report, metrics = Page(trained), json.loads((trained / "metrics.json").read_text())
+    linear, every = metrics["baselines"]["linear"], metrics["metrics"]
+    (row,) = (row for row in report.rows if row[:1] == ["A linear model without the graph"])
+    assert row[-2:] == [f"{linear['valid']:.1%}", f"{linear['test']:.1%}"]
+    assert ["roc_auc", f"{every['valid']['roc_auc']:.1%}", f"{every['test']['roc_auc']:.1%}"] in report.rows
+    assert "pooled over 144 pairs of a test node and a class" in report and "are not calibrated" in report
+
+
+def test_a_baseline_that_wins_is_the_first_finding(tmp_path):
+    source = toy_source()
+    source["labels"] = (source["features"][:, 0] > 0).astype(int)  # which propagation blurs
+    report = Page(run(tmp_path, source, "train", method="plain", hops=8))
+    assert re.search(r'class="finding warning"><h3>(.*?)<', report.html)[1] == "A baseline beats sgc"
+    assert "without the graph wins" in report and "Try train.model=auto" in report
+
+
+@pytest.mark.parametrize("winner", [*comparisons.NAMES, None])
+def test_auto_is_not_told_to_try_auto_and_a_tie_is_no_win(winner):
+    baselines = {name: {"valid": 0.6 if name == winner else 0.5} for name in comparisons.NAMES}
+    metrics = {"metric": "f1", "valid": {"mean": 0.5}, "baselines": baselines, "candidates": []}
+    finding = comparisons.judge_baselines(models.Model("auto", "", {}, metrics, {}, None))
+    if winner is None:
+        assert finding is None
+    else:
+        assert f"{comparisons.NAMES[winner]} scores 60.00%" in finding.text and "Try" not in finding.text
+
+
+def test_auto_shows_its_candidates_and_what_it_relies_on(tmp_path):
+    source = toy_source(classes=2)
+    source["labels"] = NAMES[1 - source["labels"]]
+    report = Page(run(tmp_path, source, "train", {"model": "auto", "effort": "quick"}, sigma=0.01))
+    metrics, rows = json.loads((tmp_path / "metrics.json").read_text()), [row for row in report.rows if row]
+    for each in metrics["candidates"]:
+        weight = f"{each['weight']:.1%}" if each["weight"] else "–"
+        assert [each["name"], "yes" if each["uses_graph"] else "no", f"{each['valid']:.1%}", weight] in rows
+    shown = {row[0]: row[2] for row in rows if len(row) == 3 and row[0] in metrics["contributions"]}
+    for name, fall in metrics["contributions"].items():
+        used = any(each["weight"] and name in each["series"] for each in metrics["candidates"])
+        assert shown[name] == (f"{100 * fall:z.1f}" if used else "not used")
+    assert "Nothing is refitted" in report and f"{NAMES[0]} is predicted from a probability" in report
+    assert "Default series: σ = 0.01 is so small" in report and "Try propagate.sigma" not in report
+    assert "Accuracy by class" in report and "Training loss" not in report
+
+
+def test_a_graph_without_features(tmp_path):
+    source = toy_source() | {"features": None}
+    report = Page(run(tmp_path, source, "train", {"model": "auto", "effort": "quick"}))
+    assert "The graph has no features" in report and "of a column of ones" in report
+    assert "Check the features" not in report and "Most nodes are over-smoothed" not in report
+    assert "Label propagation" in report and "Accuracy by class" in report
+
+
+def test_lightgbm_stays_current_when_the_store_gains_a_series(tmp_path):
+    train, series = {"model": "lightgbm", "epochs": 5, "smooth": True}, {"known": {"of": "labels"}}
+    run(tmp_path, until="train", train=train, series=series)
+    report = Page(run(tmp_path, train=train, series=series | {"later": {"of": "degrees", "hops": 1}}))
+    assert ["later", "Neighbour means of the degrees and feature norms", "0, 1", "3"] in report.rows
+    assert "About lightgbm" not in report and "Accuracy by class" in report
+    assert "Correct and Smooth" in report and "Calibration of lightgbm" in report
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"sigma": 2}, "NPA (σ = 2, T = 10) of the features"),
+        ({"similarity": "cosine", "residual": 0.5}, "NPA of the features"),
+        ({"method": "plain", "components": 8}, "Plain propagation (r = 0.5) of principal components"),
+        (
+            {"method": "plain", "r": 0, "self_loops": "none", "direction": "in"},
+            "Neighbour means of the features, along incoming edges only",
+        ),
+        (
+            {"method": "sample", "of": "labels"},
+            "Up to 8 sampled neighbours side by side, from the training labels (masked",
+        ),
+    ],
+)
+def test_a_series_is_described_by_its_settings(settings, words):
+    named = {"auto-degrees": SeriesSettings(**settings).model_dump(mode="json")}
+    assert series_in_words(None, named, 100, False)["auto-degrees"].startswith(words)
 
 
 def test_an_interrupted_run_shows_the_hops_so_far(tmp_path, monkeypatch):

@@ -1,0 +1,63 @@
+"""A model against its baselines, and what `auto` relies on. Backquotes mark settings and commands."""
+
+from typing import NamedTuple
+
+from hopstream.reporting.findings import Finding
+from hopstream.reporting.models import Model
+from hopstream.reporting.series import series_in_words
+from hopstream.training.fitting.baselines import NAMES, winning_baseline
+from hopstream.training.tasks.metrics import METRICS
+
+TRY_AUTO = "Try `train.model=auto`, which compares several series and models on validation data."
+# What it suggests if a baseline beats `auto` itself.
+BEYOND_AUTO = {
+    "majority": "The inputs may say little about the labels. If rare classes matter, set `train.metric=f1`.",
+    "linear": "The graph may add little here.",
+    "label_propagation": "The neighbours' labels may say all that there is to learn here.",
+}
+
+
+class Baseline(NamedTuple):
+    name: str
+    scores: dict[str, float]  # by split
+    wins: bool  # it is the best, and better than the model, on validation data
+
+
+class Reliance(NamedTuple):
+    series: str
+    words: str
+    fall: float | None  # None: no candidate in the mixture reads it
+    share: float  # of the largest fall
+
+
+def baselines(model: Model) -> list[Baseline]:
+    winner, scored = winning_baseline(model.metrics), model.metrics.get("baselines", {})
+    return [Baseline(NAMES[name].capitalize(), scores, name == winner) for name, scores in scored.items()]
+
+
+def judge_baselines(model: Model) -> Finding | None:
+    metrics = model.metrics
+    if (winner := winning_baseline(metrics)) is None:
+        return None
+    theirs, own = metrics["baselines"][winner]["valid"], metrics["valid"]["mean"]
+    advice = BEYOND_AUTO[winner] if "candidates" in metrics else TRY_AUTO
+    return Finding(
+        f"A baseline beats {model.name}",
+        f"By validation {metrics['metric']}, {NAMES[winner]} scores {theirs:.2%} and {model.name} "
+        f"{own:.2%}. On few nodes, a small gap may be chance. {advice}",
+        True,
+    )
+
+
+def reliances(model: Model, featureless: bool) -> list[Reliance]:
+    """The largest fall first. The series are described as they were in training."""
+    metrics, store = model.metrics, model.description["stores"][0]
+    named = {name: info["settings"] for name, info in store.get("series", {}).items()}
+    words = series_in_words(store["propagation"], named, store["width"], featureless)
+    read = {name for each in metrics["candidates"] if each["weight"] for name in each["series"]}
+    falls = {name: METRICS[metrics["metric"]].merit(fall) for name, fall in metrics["contributions"].items()}
+    largest = max(falls.values())
+    return [
+        Reliance(name, words[name], fall if name in read else None, fall / largest if fall > 0 else 0)
+        for name, fall in sorted(falls.items(), key=lambda pair: (pair[0] not in read, -pair[1]))
+    ]

@@ -1,0 +1,50 @@
+"""What each series holds, in words. They follow from its settings, because a name can be anything."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hopstream.stages.projection import NARROW_COLUMNS
+from hopstream.stages.propagation.engine.operator import rule_recipe
+from hopstream.stages.settings import SeriesSettings
+from hopstream.storage.schema import DEFAULT_SERIES, SAMPLED_NEIGHBOURS
+
+DIRECTIONS = {"both": "", "in": ", along incoming edges only", "out": ", along outgoing edges only"}
+ORIGINS = {
+    "labels": "the training labels (masked: no node sees its own)",
+    "degrees": "the degrees and feature norms",
+}
+
+
+def series_in_words(
+    default: dict[str, Any] | None, named: Mapping[str, dict[str, Any]], width: int, featureless: bool
+) -> dict[str, str]:
+    """By name, from their settings. `width` is the features'. A store made elsewhere has no `default`."""
+    features = "a column of ones" if featureless else "the features"
+    prepared = (
+        "principal components of the features" if width > NARROW_COLUMNS else f"{features}, standardised"
+    )
+    words = {DEFAULT_SERIES: _in_words(default, features) if default else "Hops that were made elsewhere"}
+    for name, settings in named.items():
+        origin = ORIGINS.get(settings["of"], prepared if settings["components"] else features)
+        words[name] = _in_words(_in_effect(settings), origin)
+    return words
+
+
+def _in_effect(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without those that its rule ignores, as the default series' settings are recorded."""
+    rule = rule_recipe(SeriesSettings(**settings), settings["sigma"])
+    return rule | {key: settings[key] for key in ("method", "r", "self_loops", "direction")}
+
+
+def _in_words(settings: dict[str, Any], origin: str) -> str:
+    if settings["method"] == "sample":
+        words = f"Up to {SAMPLED_NEIGHBOURS} sampled neighbours side by side, from {origin}"
+    elif settings["method"] == "npa":
+        symbols = {"σ": settings.get("sigma"), "T": settings.get("temperature")}
+        values = ", ".join(f"{symbol} = {value:g}" for symbol, value in symbols.items() if value)
+        words = f"NPA ({values}) of {origin}" if values else f"NPA of {origin}"
+    elif settings["r"] == 0 and settings["self_loops"] == "none":
+        words = f"Neighbour means of {origin}"
+    else:
+        words = f"Plain propagation (r = {settings['r']:g}) of {origin}"
+    return words + DIRECTIONS[settings["direction"]]
