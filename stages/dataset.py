@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
@@ -75,6 +76,7 @@ class Dataset:
     class_names: list[str] | None = None
     # Stored with the hops: `name`, `metric`, `evaluator` (an OGB name), `scaling` (what `like` reuses).
     description: dict[str, Any] = field(default_factory=dict)
+    members: dict[str, tuple[Any, RowArray]] = field(default_factory=dict)  # for the store: recipe and array
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ class Sizes:
     edge_scratch_bytes: int = 0  # on disk only while the edges are streamed
     reader_memory: int = 0  # the least working memory that `open` and the streams need beside their batches
     exact: bool = True
+    fitting_memory: int = 0  # what `open` needs beyond that, for a projection that is still to be fitted
+    fitting_bytes: int = 0  # on disk while it is fitted
 
 
 class Source(Protocol):

@@ -111,12 +111,18 @@ def _require_within(rows: np.ndarray, largest: float, first_row: int, name: str,
     sizes = np.abs(rows)
     if sizes.max() <= largest:
         return sizes
-    row, column = np.argwhere(~(sizes <= largest))[0]
-    place = f"{name}: row {first_row + row:,}, column {column:,} (counting from 0) is {rows[row, column]:g}"
-    if not np.isfinite(rows[row, column]):
-        raise InputError(f"{place}. Features must be finite: replace NaN and infinite values.")
+    place = first_cell_above(largest, rows, first_row, name)
     wider = "Set propagate.dtype=float32, set" if dtype == "float16" else "Set"
     raise InputError(
         f"{place}, too large for {dtype} hops (at most {largest:g}). "
         f"{wider} propagate.normalize=l2, or scale the features down."
     )
+
+
+def first_cell_above(largest: float, rows: np.ndarray, first_row: int, name: str) -> str:
+    """Its place and value, for a message. Refuses it at once if it is NaN or infinite."""
+    row, column = np.argwhere(~(np.abs(rows) <= largest))[0]
+    place = f"{name}: row {first_row + row:,}, column {column:,} (counting from 0) is {rows[row, column]:g}"
+    if not np.isfinite(rows[row, column]):
+        raise InputError(f"{place}. Features must be finite: replace NaN and infinite values.")
+    return place

@@ -63,6 +63,9 @@ class FeatureFile(FileSettings):
     empty: Literal["error", "zero", "mean"] = Field(
         default="error", description="What to put in empty cells."
     )
+    reduce: int | None = Field(
+        default=None, ge=1, le=MAX_WIDTH, description="Keep this many principal components of the columns."
+    )
 
 
 class NodeFile(FileSettings):

@@ -11,7 +11,7 @@ from hopstream.storage.errors import DamageError
 
 # Format 2 adds named series. A store without any is still written as format 1.
 FORMAT = 2
-NODE_IDS, LABELS = "node_id", "labels"
+NODE_IDS, LABELS, PROJECTION = "node_id", "labels", "projection"
 DEFAULT_SERIES = "default"
 # The neighbours that lie side by side in a row of a series with `method: sample`.
 SAMPLED_NEIGHBOURS = 8

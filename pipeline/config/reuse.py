@@ -7,6 +7,9 @@ from hopstream.config.settings import Settings
 from hopstream.stages.settings import GraphSettings, PropagateSettings
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.storage.errors import InputError
+from hopstream.storage.rows import RowArray
+from hopstream.storage.schema import FEATURE_HOPS, PROJECTION
+from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 
 
@@ -31,10 +34,16 @@ def apply_like_settings(settings: Settings) -> tuple[Settings, dict[str, Any] | 
             adopted["series"] |= given.get("series", {})
         sections[section] = model(**defaults | given | adopted)
     scaling = store.schema.dataset.get("scaling")
-    sections["source"] = _scaled_alike(settings.source, scaling, like)
+    sections["source"] = _reduced_alike(_scaled_alike(settings.source, scaling, like), store, like)
     if "ones" in (store.schema.inputs.features or {}).get("source.features", ()):
         sections["source"] = without_features(settings.source)
     return settings.model_copy(update=sections), scaling
+
+
+def like_projection(settings: Settings) -> RowArray | None:
+    """What reduced the features of `propagate.like`, if anything did."""
+    store = WorkdirView(like).store() if (like := settings.propagate.like) else None
+    return store.array(PROJECTION) if store and PROJECTION in store.members else None
 
 
 def without_features(source: SourceSettings) -> SourceSettings:
@@ -53,6 +62,16 @@ def _scaled_alike(source: SourceSettings, scaling: dict[str, Any] | None, like: 
     if scaling and not standardize and "empty" not in file.model_fields_set:
         adopted["empty"] = "mean"  # without `standardize`, a scaling is stored only for `empty: mean`
     return source.model_copy(update={"features": file.model_copy(update=adopted)})
+
+
+def _reduced_alike(source: SourceSettings, store: HopStore, like: Path) -> SourceSettings:
+    """The other workdir's projection, or its lack of one, takes the place of `reduce`."""
+    if source.features is None or (asked := source.features.reduce) is None:
+        return source
+    width, is_reduced = store.array(FEATURE_HOPS.member(0)).shape[1], PROJECTION in store.members
+    if asked < width or (is_reduced and asked > width):
+        raise _conflict("source.features.reduce", asked, like, width if is_reduced else "none")
+    return source.model_copy(update={"features": source.features.model_copy(update={"reduce": None})})
 
 
 def _conflict(key: str, ours: Any, like: Path, theirs: Any) -> InputError:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hopstream.config.reuse import apply_like_settings, without_features
+from hopstream.config.reuse import apply_like_settings, like_projection, without_features
 from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.kernels.devices import require_device
 from hopstream.stages.sources.user.choose import choose_source
+from hopstream.stages.sources.user.reduced import with_reduction
 from hopstream.steps import Step, steps_for
 from hopstream.steps.counts import counted
 from hopstream.steps.estimates import Forecast
@@ -19,6 +20,7 @@ from hopstream.steps.train import training_libraries
 from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import InputError
 from hopstream.storage.file_system import abilities, folder_bytes, nearest_existing
+from hopstream.storage.libraries import Libraries
 from hopstream.storage.runtime import Runtime, too_little_memory
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.models import spec_of
@@ -30,7 +32,8 @@ def source_of(settings: Settings) -> tuple[Settings, Source]:
     if not spec_of(settings.train).needs_features:
         settings = settings.model_copy(update={"source": without_features(settings.source)})
     keep = settings.propagate.keep
-    return settings, choose_source(settings.source, keep if isinstance(keep, Path) else None, scaling)
+    source = choose_source(settings.source, keep if isinstance(keep, Path) else None, scaling)
+    return settings, with_reduction(source, settings.source, like_projection(settings))
 
 
 def make_plan(
@@ -40,8 +43,12 @@ def make_plan(
     runtime: Runtime,
     until: str = "train",
     searching: bool = False,
+    other_libraries: Libraries | None = None,
 ) -> "Plan":
-    """`dataset` is None if the source is still to be read. A search propagates again after it has trained."""
+    """`dataset` is None if the source is still to be read. A search propagates again after it has trained.
+
+    `other_libraries` are those of the other models that it trains.
+    """
     workdir, steps, sizes = WorkdirView(settings.workdir), steps_for(settings, until), source.sizes()
     forecast = Forecast(settings, counted(sizes, dataset) if dataset else sizes, dataset, runtime)
     if dataset:
@@ -49,7 +56,7 @@ def make_plan(
         published = is_published(steps_for(settings), recipes)
         reused = steps_for(settings, "graph") if searching else steps
         forecast.idle = set().union(*(step.idle(recipes, published) for step in reused))
-    forecast.held_libraries = training_libraries(settings) if searching else {}
+    forecast.held_libraries = (training_libraries(settings) if searching else {}) | (other_libraries or {})
     for step in steps:
         forecast.stages += step.estimates(forecast)
     return Plan(settings, steps, forecast, workdir)
@@ -74,7 +81,8 @@ class Plan:
         """Free space that finishing takes, given what is done or begun."""
         begun = [folder for folder in self.workdir.artefact_folders() if not (folder / MANIFEST).exists()]
         begun += self.workdir.artefact_folders("spill")
-        is_read = self.forecast.sizes.exact and not self.forecast.sizes.download_bytes
+        sizes = self.forecast.sizes
+        is_read = sizes.exact and not (sizes.download_bytes or sizes.fitting_bytes)
         peaks = self.disk_by_stage(self.forecast.idle | ({"source"} if is_read else set()))
         return max(0, max(peaks.values(), default=0) - folder_bytes(*begun))
 

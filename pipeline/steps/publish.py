@@ -9,7 +9,7 @@ from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Step
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.file_system import abilities, folder_bytes
-from hopstream.storage.schema import InputRecipes, StoreSchema
+from hopstream.storage.schema import PROJECTION, InputRecipes, StoreSchema
 from hopstream.storage.store import HopStore, publish
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -35,12 +35,14 @@ class PublishStep(Step):
 
     def run(self, job: Job) -> None:
         members, path = (
-            node_members(job.dataset, job.targets, job.kept, job.workdir) | job.members,
+            node_members(job.dataset, job.targets, job.kept, job.workdir) | job.dataset.members | job.members,
             job.store_path,
         )
         schema = self._schema(job, {name: fingerprint(recipe) for name, (recipe, _) in members.items()})
         in_place = all(path in array.path.parents for _, array in members.values())
-        if not (in_place and (store := HopStore(path)).schema == schema and not store.group_damage()):
+        # Of equal members, the steps check only one. Publishing again repairs the others.
+        unchanged = in_place and not job.workdir.is_flagged(path)
+        if not (unchanged and (store := HopStore(path)).schema == schema and not store.damage()):
             store = publish(path, {name: array for name, (_, array) in members.items()}, schema)
         job.store = store
         if path == job.workdir.store_path:  # and not a trial's
@@ -54,7 +56,7 @@ class PublishStep(Step):
             include=PROPAGATE_KEYS
         )
         made |= {key: value for key, value in recipes.chain().rule.items() if value is not None}
-        made |= {key: fingerprint(about[key]) for key in ("scaling", "columns") if about.get(key)}
+        made |= {key: fingerprint(about[key]) for key in ("scaling", "columns", PROJECTION) if about.get(key)}
         inputs = InputRecipes(recipes.graph, recipes.features, recipes.targets, recipes.kept)
         nodes, counts = job.dataset.nodes, job.graph.summary
         return StoreSchema(

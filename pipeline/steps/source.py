@@ -28,7 +28,8 @@ class SourceStep(Step):
         return {"source"} if published else set()
 
     def estimates(self, forecast: Forecast) -> list[Estimate]:
-        sizes, least = forecast.sizes, targets_memory(forecast.sizes.nodes)
+        sizes = forecast.sizes
+        least = max(targets_memory(sizes.nodes), sizes.fitting_memory)
         # Ids, labels and split positions of the kept nodes; labels and roles of all.
         label = sizes.labelled * max(4, sizes.tasks)
         members = forecast.kept * (8 + label) + 8 * sizes.labelled * min(forecast.kept, forecast.split_rows)
@@ -39,7 +40,7 @@ class SourceStep(Step):
         memory = forecast.memory({}, least, least)
         if sizes.staged_bytes:
             memory = forecast.memory(SORTING, max(least, CONVERTING_BYTES), math.inf)
-        return [Estimate("source", *memory, disk, disk, 0, seconds, detail, members)]
+        return [Estimate("source", *memory, disk + sizes.fitting_bytes, disk, 0, seconds, detail, members)]
 
     def run(self, job: Job) -> None:
         job.targets = read_targets(job.dataset, self.settings.source.seed, job.workdir, job.runtime)
