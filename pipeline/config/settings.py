@@ -47,7 +47,7 @@ class TuneSettings(Section):
         default=50, ge=1, description="Trials in all; a larger number goes on with the same search."
     )
     seed: int = Field(default=0, ge=0, description="Seed of the search.")
-    search: tuple[Literal["sigma", "temperature", "hops", "head"], ...] = Field(
+    search: tuple[Literal["sigma", "temperature", "hops", "head", "method", "model"], ...] = Field(
         default=("sigma", "temperature", "hops", "head"),
         description="What is searched. The rest stays as given.",
     )

@@ -1,6 +1,7 @@
 """`tune`: a resumable search on validation data, which ends in a config to run."""
 
 import logging
+from collections import ChainMap
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,16 @@ from typing import Any
 import yaml
 
 from hopstream.config.loading import as_overrides
+from hopstream.config.series import series_of
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.runner import repairing
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.kernels.devices import require_device
+from hopstream.steps.one_series import origin_of
 from hopstream.steps.publish import GRAPH_KEYS
 from hopstream.steps.recipes import Recipes
+from hopstream.steps.train import training_libraries
 from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, DivergedError, InputError
@@ -22,9 +26,17 @@ from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.opening import open_store
 from hopstream.training.fitting.problem import RECIPE_VERSION
+from hopstream.training.models import spec_of
 from hopstream.training.tasks.metrics import METRICS
-from hopstream.tuning.space import Point, Trial, best_trial, next_point, search_space, searches
-from hopstream.tuning.trials import Trials, TrialWorkdir, settings_at
+from hopstream.tuning.space import Point, best_trial, next_point, search_space, searches
+from hopstream.tuning.trials import Trials, TrialWorkdir
+from hopstream.tuning.variants import (
+    costliest_settings,
+    is_deepened,
+    searched_models,
+    settings_at,
+    tunes_itself,
+)
 
 log = logging.getLogger("hopstream")
 
@@ -38,6 +50,11 @@ HEADER = b"# Written by `hopstream tune`, which replaces it each time. Copy it b
 def tune_job(settings: Settings, runtime: Runtime) -> Path:
     """Search until `tune.trials` are done. Returns the config of the best."""
     resolved, source = source_of(settings)
+    if tunes_itself(spec_of(settings.train)):
+        raise InputError(
+            f"train.model={settings.train.model} needs no tuning, since it makes its own choices on "
+            "validation data. Use `hopstream run`, with train.effort=thorough to try more."
+        )
     if not any(searches(resolved, name) for name in settings.tune.search):
         raise InputError(
             f"tune.search is [{', '.join(settings.tune.search)}], which leaves nothing to search with "
@@ -49,9 +66,12 @@ def tune_job(settings: Settings, runtime: Runtime) -> Path:
             raise InputError(f"{config} was not written by hopstream. Move it, or choose another workdir.")
         require_device(runtime)
         dataset = _open(resolved, source, workdir, runtime)
-        trials = Trials(settings, dataset, workdir, runtime)
-        record = workdir.tuning / f"{_search_name(resolved, dataset, workdir)}.json"
-        search = _search(trials, record)
+        trials, models = (
+            Trials(settings, dataset, workdir, runtime),
+            searched_models(resolved, source.sizes()),
+        )
+        record = workdir.tuning / f"{_search_name(resolved, dataset, workdir, models)}.json"
+        search = _search(trials, models, record)
         best = best_trial(search["trials"], metric := METRICS[search["metric"]])
         _write_config(config, settings_at(settings, best["settings"]))
         trials.leave_for_run(best["settings"])
@@ -64,25 +84,37 @@ def tune_job(settings: Settings, runtime: Runtime) -> Path:
 
 
 def _open(settings: Settings, source: Source, workdir: Workdir, runtime: Runtime) -> Dataset:
-    """Refuses first if the deepest trial would not fit."""
-    deeper = searches(settings, "hops") and settings.tune.max_hops > settings.propagate.hops
-    deepest = settings_at(settings, {"propagate.hops": settings.tune.max_hops} if deeper else {})
-    propagates = any(searches(settings, name) for name in settings.tune.search if name != "head")
-
-    def require_room(dataset: Dataset | None) -> None:
-        if refusal := make_plan(deepest, source, dataset, runtime, searching=propagates).refusal():
-            raise InputError(f"{refusal} Lowering tune.max_hops may also do.") if deeper else refusal
-
+    """Refuses first if the largest trial would not fit."""
     if source.peek(workdir) is None:
-        require_room(None)
-    require_room(dataset := source.open(workdir, runtime))
+        _require_room(settings, source, None, runtime)
+    _require_room(settings, source, dataset := source.open(workdir, runtime), runtime)
     return dataset
 
 
-def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir) -> str:
+def _require_room(settings: Settings, source: Source, dataset: Dataset | None, runtime: Runtime) -> None:
+    largest = [costliest_settings(settings, model) for model in searched_models(settings, source.sizes())]
+    propagates = any(searches(settings, name) for name in set(settings.tune.search) - {"head", "model"})
+    refusals = []
+    for trial in largest:
+        others = [training_libraries(other) for other in largest if other is not trial]
+        plan = make_plan(trial, source, dataset, runtime, "train", propagates, dict(ChainMap(*others)))
+        refusals.append(plan.refusal())
+    # The budget that the message asks for must do for every model.
+    if refusal := max(filter(None, refusals), key=lambda each: getattr(each, "needed", 0), default=None):
+        raise (
+            InputError(f"{refusal} Lowering tune.max_hops may also do.") if is_deepened(settings) else refusal
+        )
+
+
+def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir, models: list[str]) -> str:
     """Changes with anything that would make the recorded scores wrong, or the next trial another."""
     recipes, train = Recipes(settings, dataset, workdir), settings.train
     extra = [open_store(store, train.arrays, train.hop_axis) for store in train.extra_stores]
+    series = [
+        [name, each.model_dump(mode="json"), origin_of(name, each, settings.propagate.dtype).extras(recipes)]
+        for name, each in series_of(settings).items()
+    ]
+    optional = {"series": series, "other models": models[1:]}
     return fingerprint(
         {
             "versions": [FORMAT, RECIPE_VERSION],
@@ -92,24 +124,29 @@ def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir) -> str:
             "propagate": settings.propagate.model_dump(mode="json", include=PROPAGATE_KEYS),
             "train": train.model_dump(mode="json", exclude={"extra_stores"}, exclude_defaults=True),
             "tune": [settings.tune.seed, settings.tune.max_hops, sorted(set(settings.tune.search))],
+            **{key: value for key, value in optional.items() if value},
         }
     )
 
 
-def _search(trials: Trials, record: Path) -> dict[str, Any]:
+def _search(trials: Trials, models: list[str], record: Path) -> dict[str, Any]:
     """The record of the search, saved after every trial."""
-    tune, search = trials.given.tune, _resume_or_begin(trials, record)
-    done, metric = search["trials"], METRICS[search["metric"]]
-    space = search_space(done[0]["settings"], search["median_distance"], tune.max_hops)
+    tune, search = trials.given.tune, _resume_or_begin(trials, models, record)
+    done, starts, metric = search["trials"], search["starts"], METRICS[search["metric"]]
+    space = search_space(starts, models[0], search["median_distance"], tune.max_hops)
     while len(done) < tune.trials:
-        point = next_point(space, done, metric, tune.seed)
-        trials.keep_only(point, best_trial(done, metric)["settings"])
-        done.append({"settings": point, "valid": _attempt(trials, point, len(done) + 1)})
+        point = next_point(space, starts, done, metric, tune.seed)
+        if repeated := next((trial for trial in done if trial["settings"] == point), None):
+            log.info("Trial %d of %d repeats an earlier one.", len(done) + 1, tune.trials)
+            done.append(repeated)
+        else:
+            trials.keep_only(point, best_trial(done, metric)["settings"])
+            done.append({"settings": point, "valid": _attempt(trials, point, len(done) + 1)})
         durable.write_json(record, search)
     return search
 
 
-def _resume_or_begin(trials: Trials, record: Path) -> dict[str, Any]:
+def _resume_or_begin(trials: Trials, models: list[str], record: Path) -> dict[str, Any]:
     if record.exists():
         try:
             search = _read_record(record)
@@ -119,10 +156,10 @@ def _resume_or_begin(trials: Trials, record: Path) -> dict[str, Any]:
             log.warning("%s %s; searching from the first trial.", error.path, error.problem)
     elif any(record.parent.glob("*.json")):
         log.info("The inputs or settings differ from those of earlier searches, so a new one begins.")
-    start, distance = repairing(trials.workdir, trials.start)
-    result = _score(trials, start, 1)
-    first: Trial = {"settings": start, "valid": result["valid"]["mean"]}
-    search = {"format": FORMAT, "metric": result["metric"], "median_distance": distance, "trials": [first]}
+    starts, distance = repairing(trials.workdir, partial(trials.starts, models))
+    result = _score(trials, starts[0], 1)
+    search = {"format": FORMAT, "metric": result["metric"], "median_distance": distance, "starts": starts}
+    search["trials"] = [{"settings": starts[0], "valid": result["valid"]["mean"]}]
     durable.write_json(record, search)
     return search
 
@@ -133,9 +170,12 @@ def _read_record(record: Path) -> dict[str, Any]:
         trials = [
             {"settings": dict(trial["settings"]), "valid": trial["valid"]} for trial in search["trials"]
         ]
-        if not trials or any(trial["settings"].keys() != trials[0]["settings"].keys() for trial in trials):
+        # Version 0.1.0 had one start, its first trial.
+        starts = list(map(dict, search.get("starts", [trial["settings"] for trial in trials[:1]])))
+        if not trials or any(trial["settings"].keys() not in map(dict.keys, starts) for trial in trials):
             raise DamageError(record, "lacks an entry")
-        return {key: search[key] for key in ("format", "metric", "median_distance")} | {"trials": trials}
+        kept = {key: search[key] for key in ("format", "metric", "median_distance")}
+        return kept | {"starts": starts, "trials": trials}
 
 
 def _score(trials: Trials, point: Point, number: int) -> dict[str, Any]:
@@ -155,7 +195,9 @@ def _attempt(trials: Trials, point: Point, number: int) -> float | None:
 
 
 def _shown(point: Point) -> str:
-    return " ".join(f"{key}={value:g}" for key, value in point.items())
+    return " ".join(
+        f"{key}={value if isinstance(value, str) else format(value, 'g')}" for key, value in point.items()
+    )
 
 
 def _write_config(path: Path, settings: Settings) -> None:

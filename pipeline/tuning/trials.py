@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hopstream.config.loading import as_overrides, load_settings
 from hopstream.config.reuse import apply_like_settings
 from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset
 from hopstream.steps import steps_for
 from hopstream.steps.job import Job
+from hopstream.steps.named_series import NamedSeriesStep
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.sigma import derived_sigma
 from hopstream.steps.store_graph import graph_for
@@ -20,7 +20,8 @@ from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.training.fitting.problem import ModelSources, Problem
 from hopstream.training.fitting.trainer import evaluate_on_validation
-from hopstream.tuning.space import Point, reads_hops, searches, starting_point
+from hopstream.tuning.space import MODEL, Point, searches, starting_points
+from hopstream.tuning.variants import settings_at
 
 TRIAL_PREFIX, TRIAL_STORE = "trial-", "trial.zarr"
 
@@ -39,43 +40,48 @@ class TrialWorkdir(Workdir):
         return set(self.artefact_folders(TRIAL_PREFIX + "hop"))
 
 
-def settings_at(given: Settings, point: Point) -> Settings:
-    whole_depth = {"train.hops": None} if "propagate.hops" in point and given.train.hops is not None else {}
-    no_hops = {} if reads_hops(given) else {"propagate.hops": 0}
-    return load_settings(None, [as_overrides(given), point | whole_depth | no_hops])
-
-
 class Trials:
     """The caller holds the workdir's lock."""
 
     def __init__(self, given: Settings, dataset: Dataset, workdir: TrialWorkdir, runtime: Runtime) -> None:
         self.given, self.dataset, self.workdir, self.runtime = given, dataset, workdir, runtime
+        self.resolved = apply_like_settings(given)[0]
 
-    def start(self) -> tuple[Point, float]:
-        """The given settings as a point, and the median distance along edges if σ is searched."""
-        settings, job = self._settings({}), self._job({}, "graph")
+    def starts(self, models: list[str]) -> tuple[list[Point], float]:
+        """The starting points, and the median distance along edges if σ is searched."""
+        settings, job = self.resolved, self._job({}, "graph")
         if job.targets is None or job.targets.labels is None:
             raise InputError(
                 "tune scores settings on validation labels, but there are none. Set source.labels."
             )
         with self._published({}) as job:
             found = derived_sigma(job) if searches(settings, "sigma") else {}
-            graph = graph_for(settings.train, job.store_path, self.workdir, self.runtime, self.workdir)
-            head = Problem(
-                ModelSources(job.store_path, settings.train), graph, on_test=False
-            ).design.hyperparameters
         sigma = found.get("sigma") if settings.propagate.sigma == "auto" else settings.propagate.sigma
-        return starting_point(settings, head, sigma), found.get("median_distance", 0.0)
+        heads = {model: self._head(model) for model in models}
+        return starting_points(settings, heads, sigma), found.get("median_distance", 0.0)
+
+    def _head(self, model: str) -> Point:
+        """What can be searched of a model, with its defaults filled in."""
+        with self._published({MODEL: model}) as job:
+            train = job.recipes.settings.train
+            graph = graph_for(train, job.store_path, self.workdir, self.runtime, self.workdir)
+            design = Problem(ModelSources(job.store_path, train), graph, on_test=False).design
+        values = design.hyperparameters
+        return {f"train.{name}": values[name] for name in design.spec.tunable(values)}
 
     def score(self, point: Point) -> dict[str, Any]:
         train, workdir = self._settings(point).train, self.workdir
+        earlier = workdir.artefact_folders("pagerank")
         with self._published(point) as job:
             graph = graph_for(train, job.store_path, workdir, self.runtime, workdir)
-            return evaluate_on_validation(job.store_path, train, workdir, self.runtime, graph=graph)
+            result = evaluate_on_validation(job.store_path, train, workdir, self.runtime, graph=graph)
+        # Smoothed predictions are of no use to any other trial.
+        workdir.discard(*set(workdir.artefact_folders("pagerank")).difference(earlier))
+        return result
 
     def keep_only(self, *points: Point) -> None:
-        """Delete the trials' hops, but for those that share σ and T with one of `points`."""
-        depth = max(self.given.tune.max_hops, self._settings({}).propagate.hops)
+        """Delete the trials' hops, but for those that share the method, σ and T with one of `points`."""
+        depth = max(self.given.tune.max_hops, self.resolved.propagate.hops)
         self.workdir.discard(
             *self.workdir.trial_hops().difference(*(self._hops_of(p, depth) for p in points))
         )
@@ -87,9 +93,10 @@ class Trials:
         self.keep_only()
 
     def _hops_of(self, point: Point, depth: int) -> set[Path]:
-        chain = Recipes(self._settings(point), self.dataset, self.workdir).chain()
-        recipes = [recipe for hop in range(depth + 1) for recipe in (chain.full(hop), chain.result(hop))]
-        return {self.workdir.locate("hop", recipe) for recipe in recipes}
+        recipes = Recipes(self._settings(point), self.dataset, self.workdir)
+        chain, named = recipes.chain(), NamedSeriesStep(recipes.settings).members(recipes)
+        default = [recipe for hop in range(depth + 1) for recipe in (chain.full(hop), chain.result(hop))]
+        return {self.workdir.locate("hop", recipe) for recipe in (*default, *named.values())}
 
     def _settings(self, point: Point) -> Settings:
         return apply_like_settings(settings_at(self.given, point))[0]

@@ -7,7 +7,8 @@ import yaml
 
 import hopstream
 from hopstream.stages.propagation.engine import hop as hop_module
-from hopstream.storage.errors import DivergedError, InputError
+from hopstream.storage.errors import BudgetError, DivergedError, InputError
+from hopstream.training.models.lightgbm import Lightgbm
 from hopstream.tuning import trials as tuning_trials
 from support.communities import community_source
 
@@ -170,3 +171,107 @@ def test_refusals(job):
     with pytest.raises(InputError, match="not written by hopstream"):
         tune(job, 2)
     assert (job["workdir"] / "tuned.yaml").read_text() == "mine"
+
+
+def test_auto_is_said_to_need_no_tuning(job):
+    with pytest.raises(InputError, match="auto needs no tuning"):
+        tune(job, 2, train={"model": "auto"})
+    assert not job["workdir"].exists()
+
+
+EVERYTHING = ["method", "model", "sigma", "temperature", "hops", "head"]
+
+
+def scored_by(monkeypatch, score):
+    """Replaces training by a function of the `train` settings, and lists those that it is given."""
+    seen = []
+
+    def scoring(store, settings, *arguments, **keywords):
+        seen.append(settings)
+        return {"metric": "accuracy", "valid": {"mean": score(settings)}}
+
+    monkeypatch.setattr(tuning_trials, "evaluate_on_validation", scoring)
+    return seen
+
+
+def test_a_search_of_methods_and_models_resumes_and_keeps_their_settings_apart(job, tmp_path, monkeypatch):
+    job["train"] = {"epochs": 8, "lr": 1e-5, "input_dropout": 0.1}
+    seen = scored_by(monkeypatch, lambda train: 0.5 * (train.model == "lightgbm") + train.lr / 10)
+    tune(job, 16, EVERYTHING, workdir=tmp_path / "unbroken")
+    for count in (4, 12, 16):
+        config = tune(job, count, EVERYTHING)
+    trials = trials_of(job["workdir"])
+    assert trials == trials_of(tmp_path / "unbroken")
+
+    points = [trial["settings"] for trial in trials]
+    assert [(point["propagate.method"], point["train.model"]) for point in points[:6]] == [
+        (method, model) for method in ("npa", "plain") for model in ("sgc", "sign", "lightgbm")
+    ]
+    for point in points:
+        assert ("propagate.sigma" in point) == (point["propagate.method"] == "npa")
+        assert ("train.hidden" in point) == (point["train.model"] == "sign")
+    for train in seen:
+        low, high = {"sgc": (1e-6, 1e-4), "sign": (1e-4, 1e-2), "lightgbm": (1e-2, 1)}[train.model]
+        assert low <= train.lr <= high
+        assert train.epochs == (8 if train.model == "sgc" else None)
+    assert yaml.safe_load(config.read_text())["train"].keys() == {"model", "lr", "weight_decay"}
+
+
+@pytest.mark.parametrize(
+    ("train", "models"),
+    [
+        ({"model": "mlp"}, "mlp sgc sign lightgbm"),
+        ({"model": "sign", "series": ["default", "near"]}, "sign lightgbm"),
+        ({"model": "lightgbm", "series": ["known"]}, "lightgbm"),
+    ],
+)
+def test_only_models_that_can_run_are_tried_and_none_twice(job, monkeypatch, train, models):
+    seen = scored_by(monkeypatch, lambda train: 0.5)
+    series = {"near": {"method": "plain"}, "known": {"of": "labels"}}
+    tune(job, 6, ["model"], train=train, propagate={"hops": 1, "series": series})
+    assert [train.model for train in seen] == models.split()
+
+
+def test_another_method_and_model_win_and_their_config_gives_their_score(job, computed):
+    job["train"] = {"epochs": 1, "lr": 1e-9}
+    job["propagate"] |= {"sigma": 0.01}
+    config = tune(job, 6, ["method", "model"])
+    best = max(trials_of(job["workdir"]), key=lambda trial: trial["valid"])
+    assert best["settings"]["propagate.method"] == "plain"
+    assert best["settings"]["train.model"] != "sgc"
+    assert hopstream.run(config, progress=False).metrics["valid"]["mean"] == best["valid"]
+    assert len(computed) == 2
+
+
+def test_the_budget_must_hold_every_model(job, monkeypatch):
+    scored_by(monkeypatch, lambda train: 0.5)
+    monkeypatch.setattr(Lightgbm, "working_bytes", lambda *_: 1 << 50)
+    tune(job, 1, ["head"])
+    with pytest.raises(BudgetError, match="train stage"):
+        tune(job, 1, ["model"])
+
+
+@pytest.mark.parametrize("keep", ["all", "splits"])
+def test_named_series_are_computed_once_and_name_the_search(job, keep, computed):
+    series = {"inward": {"direction": "in"}, "known": {"of": "labels", "stored_hops": [2]}}
+    job["propagate"] = {"hops": 2, "keep": keep, "series": series}
+    job["train"] = {"model": "lightgbm", "epochs": 10, "weight_decay": 0}
+    config = tune(job, 7)
+    trials = trials_of(job["workdir"])
+    assert sum(title.startswith("series") for _, title in computed) == 4
+    assert all(0.01 <= trial["settings"]["train.weight_decay"] <= 100 for trial in trials[1:])
+
+    computed.clear()
+    assert hopstream.run(config, progress=False).metrics["valid"]["mean"] == max(t["valid"] for t in trials)
+    assert not computed
+    series["inward"]["r"] = 0
+    tune(job, 1)
+    assert len(list((job["workdir"] / "tune").glob("*.json"))) == 2
+
+
+def test_trials_are_scored_after_smoothing_and_calibration_and_leave_no_predictions(job):
+    job["train"] |= {"smooth": True, "calibrate": True}
+    config = tune(job, 2, ["head"])
+    assert not list((job["workdir"] / "cache").glob("pagerank-*"))
+    best = max(trial["valid"] for trial in trials_of(job["workdir"]))
+    assert hopstream.run(config, progress=False).metrics["valid"]["mean"] == best
