@@ -25,6 +25,7 @@ from hopstream.training.data.store import Store, is_url, locate
 from hopstream.training.fitting.problem import libraries_for
 from hopstream.training.fitting.trainer import is_trained, train_store
 from hopstream.training.models import spec_of
+from hopstream.training.models.inputs import check_extra_stores
 from hopstream.training.models.neural import PROPAGATION_BYTES
 from hopstream.training.models.spec import Design, Shape
 
@@ -40,10 +41,8 @@ class TrainStep(Step):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.spec, self.labelled = (
-            spec_of(settings.train),
-            bool(settings.source.labels or settings.source.dataset),
-        )
+        self.spec = spec_of(settings.train)
+        self.labelled = bool(settings.source.labels or settings.source.dataset)
 
     def check(self) -> None:
         """The trainer refuses these too, but only after all the hops are computed."""
@@ -65,6 +64,7 @@ class TrainStep(Step):
                 f"train.label_hops is {train.label_hops}, but propagate.label_hops is "
                 f"{propagate.label_hops}. Make them equal, or set only one."
             )
+        check_extra_stores(spec)
         for location in map(locate, train.extra_stores):
             if not is_url(location) and not Path(location).exists():
                 raise InputError(f"{location} does not exist. Check train.extra_stores.")
@@ -87,7 +87,8 @@ class TrainStep(Step):
         rows = min(forecast.kept, forecast.split_rows)
         design = self._design(forecast, extra)
         propagates = any(stage.name not in forecast.idle for stage in forecast.stages[1:])
-        least = forecast.base(training_libraries(self.settings) | (PROPAGATING if propagates else {}))
+        libraries = training_libraries(self.settings) | forecast.held_libraries
+        least = forecast.base(libraries | (PROPAGATING if propagates else {}))
         least += spec.working_bytes(design, rows, runtime.threads)
         least += max([OwnMatrix.reader_memory, *(hop.reader_memory for store in extra for hop in store.hops)])
         if expects_gpu(runtime):
@@ -111,9 +112,8 @@ class TrainStep(Step):
 
     def _design(self, forecast: Forecast, extra: list[Store]) -> Design:
         spec, sizes, last = self.spec, forecast.sizes, self.settings.train.hops if self.spec.reads_hops else 0
-        held = {
-            DEFAULT_SERIES: SeriesInfo.of_default(self.settings.propagate.hops + 1, sizes.width)
-        } | forecast.series
+        default = SeriesInfo.of_default(self.settings.propagate.hops + 1, sizes.width)
+        held = {DEFAULT_SERIES: default} | forecast.series
         read = [held[name] for name in spec.series_read(held)]
         read += [SeriesInfo.of_default(len(store.hops), sizes.width) for store in extra]
         counts = [sum(last is None or hop <= last for hop in each.hops) for each in read]

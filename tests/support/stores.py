@@ -6,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse
+import zarr
 
 from hopstream.storage.rows import TEXT, RowArray
 from hopstream.storage.schema import StoreSchema
 from hopstream.storage.store import publish
+from hopstream.training.fitting.saved import load_model
+from hopstream.training.predicting.prediction import predict
 
 
 def sealed_array(path, values, dimensions=("node", "feature"), attributes=None):
@@ -109,3 +112,15 @@ def communities(folder, nodes=400, width=12, classes=3, hops=2, seed=0):
         values.append(graph.adjacency() @ values[-1])
     train, valid, test = map(np.sort, np.split(rng.permutation(nodes), [nodes // 2, 3 * nodes // 4]))
     return Communities(graph, values, labels, {"train": train, "valid": valid, "test": test})
+
+
+def learnt_bits(workdir):
+    """Every array of the workdir's latest model."""
+    arrays = load_model(workdir).arrays
+    return {(file, name): values.tobytes() for file in arrays for name, values in arrays[file].items()}
+
+
+def predicted(workdir, runtime, graph=None, **options):
+    """The latest model's decisions and probabilities for every row."""
+    predict(workdir, output := workdir.path / "predicted.zarr", runtime, graph=graph, **options)
+    return [zarr.open_array(output / name, mode="r")[:] for name in ("prediction", "probability")]

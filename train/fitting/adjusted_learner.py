@@ -11,7 +11,7 @@ import numpy as np
 
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.runtime import Runtime, settled_bytes
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.matrices import Matrix, RowFunction
 from hopstream.training.data.store import Store
@@ -38,21 +38,17 @@ def make_learner(
 class AdjustedLearner(SeedBySeedLearner):
     def fit_seed(self, problem: Problem, seed: int, checkpoints: Path | None) -> Fitted:
         (run,), arrays, notes = self._plain(seed).fit(problem, checkpoints)
-        store, judged, task, notes = problem.sources.store, problem.judged, problem.task, dict(notes)
-        with self._plain(seed).restored(
-            SavedModel(self.design, arrays, problem.labels.class_names, [], {}), store
-        ) as predictor:
+        store, notes = problem.sources.store, dict(notes)
+        model = SavedModel(self.design, arrays, problem.labels.class_names, [], {})
+        settled_bytes()  # gives back the rows that fitting held
+        with self._plain(seed).restored(model, store) as predictor:
             outputs, offsets = predictor.outputs, np.zeros(self.shape.classes)
             if self.settings.smooth and self._can_smooth(store):
                 outputs = self._fit_smoothing(problem, outputs, arrays, notes)
+            elif self.settings.smooth:
+                log.info("Correct and Smooth needs the graph and every node, so it is skipped.")
             if self.design.spec.calibrates:
-                calibration = calibrate(task, found := outputs(judged.rows), judged.labels)
-                offsets = decision_offsets(task, problem.metric, calibration(found), judged.labels)
-                arrays["calibration"] = calibration._asdict() | {"offsets": offsets}
-                outputs = _calibrated(outputs, calibration)
-                notes["calibration"] = {"temperature": float(1 / calibration.scale)} | _thresholds(
-                    problem, offsets
-                )
+                outputs, offsets = _fit_calibration(problem, outputs, arrays, notes)
             return Fitted([run | {"scores": problem.scores(outputs, offsets)}], arrays, notes)
 
     @contextmanager
@@ -72,15 +68,12 @@ class AdjustedLearner(SeedBySeedLearner):
             yield predictor
 
     def _plain(self, seed: int) -> Learner:
-        design = replace(
-            self.design, spec=spec_of(self.settings.model_copy(update={"seed": seed, "runs": 1}))
-        )
+        spec = spec_of(self.settings.model_copy(update={"seed": seed, "runs": 1}))
+        design = replace(self.design, spec=spec)
         return learner_class(design)(design, self.inputs, self.workdir, self.runtime, self.graph)
 
     def _can_smooth(self, store: Store) -> bool:
-        if not (possible := self.graph is not None and store.rows == self.graph.nodes):
-            log.info("Correct and Smooth needs the graph and every node, so it is skipped.")
-        return possible
+        return self.graph is not None and store.rows == self.graph.nodes
 
     def _fit_smoothing(
         self, problem: Problem, outputs: RowFunction, arrays: Arrays, notes: dict[str, Any]
@@ -119,7 +112,15 @@ def _calibrated(outputs: RowFunction, calibration: Calibration) -> RowFunction:
     return lambda rows: calibration(outputs(rows))
 
 
-def _thresholds(problem: Problem, offsets: np.ndarray) -> dict[str, list[float]]:
-    """The probability from which a class is predicted; of several classes, that at which they would tie."""
-    at_the_edge = problem.task.probabilities(-offsets[None])[0]
-    return {"thresholds": at_the_edge[-problem.task.free_outputs(len(offsets)) :].tolist()}
+def _fit_calibration(
+    problem: Problem, outputs: RowFunction, arrays: Arrays, notes: dict[str, Any]
+) -> tuple[RowFunction, np.ndarray]:
+    """The calibrated outputs, and the offsets for deciding."""
+    task, (rows, labels) = problem.task, problem.judged
+    calibration = calibrate(task, found := outputs(rows), labels)
+    offsets = decision_offsets(task, problem.metric, calibration(found), labels)
+    arrays["calibration"] = calibration._asdict() | {"offsets": offsets}
+    # The probability from which a class is predicted; of several classes, those at which all would tie.
+    thresholds = task.probabilities(-offsets[None])[0, -task.free_outputs(len(offsets)) :]
+    notes["calibration"] = {"temperature": float(1 / calibration.scale), "thresholds": thresholds.tolist()}
+    return _calibrated(outputs, calibration), offsets

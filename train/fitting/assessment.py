@@ -19,38 +19,35 @@ CURVE_VALUES, CURVE_POINTS, CALIBRATION_BINS = 1 << 18, 100, 10
 
 def assess(problem: Problem, predictor: Predictor) -> tuple[dict[str, dict[str, float]], dict[str, Any]]:
     """The metrics by split, and the curves of the last split: the test split, if it has labels."""
-    task, classes, metrics = problem.task, problem.design.shape.classes, {}
-    free = task.free_outputs(classes)
+    metrics = {}
     for split in problem.scored:
-        rows, decisions, rankings, probabilities = problem.splits[split], [], [], []
-        ranks = (
-            problem.metric.ranks
-            or problem.labels.multilabel
-            or free == 1
-            or len(rows) * free <= MOST_RANKED_VALUES
-        )
-        stride = -(-len(rows) * free // CURVE_VALUES)
-        for piece in spans(len(rows), piece_rows(4 * classes)):
-            outputs = predictor.outputs(rows[piece])
-            decisions.append(task.decide(outputs + predictor.offsets))
-            rankings.append(task.rankings(outputs) if ranks else outputs[:0])
-            probabilities.append(task.probabilities(outputs[piece % stride == 0])[:, -free:])
-        labels, reduced = problem.labels.take(rows), [np.concatenate(decisions), np.concatenate(rankings)]
-        metrics[split] = _every_metric(problem, labels, *reduced)
-    targets = task.targets(labels[::stride], classes)[:, -free:]
-    known = ~np.isnan(targets)
-    return metrics, {"split": split} | _curves(targets[known] == 1, np.concatenate(probabilities)[known])
+        metrics[split], curves = _assess_rows(problem, predictor, problem.splits[split])
+    return metrics, {"split": split} | curves
 
 
-def _every_metric(
-    problem: Problem, labels: np.ndarray, decisions: np.ndarray, rankings: np.ndarray
-) -> dict[str, float]:
+def _assess_rows(
+    problem: Problem, predictor: Predictor, rows: np.ndarray
+) -> tuple[dict[str, float], dict[str, Any]]:
+    task, classes, labels = problem.task, problem.design.shape.classes, problem.labels.take(rows)
+    free = task.free_outputs(classes)
+    has_room = problem.metric.ranks or problem.labels.multilabel or free == 1
+    ranks = has_room or len(rows) * free <= MOST_RANKED_VALUES
+    stride = -(-len(rows) * free // CURVE_VALUES)  # between the rows that the curves show
+    decisions, rankings = np.empty_like(labels), np.empty((len(rows), free * ranks), np.float32)
+    probabilities = []
+    for piece in spans(len(rows), piece_rows(4 * classes)):
+        outputs = predictor.outputs(rows[piece])
+        decisions[piece] = task.decide(outputs + predictor.offsets)
+        if ranks:
+            rankings[piece] = task.rankings(outputs)
+        probabilities.append(task.probabilities(outputs[piece % stride == 0])[:, -free:])
     scores = {}
     for name, metric in METRICS.items():
-        with suppress(InputError):  # a split with one class has no ranking
-            if len(rankings) or not metric.ranks:
-                scores[name] = metric.score(problem.task, labels, rankings if metric.ranks else decisions)
-    return scores
+        with suppress(InputError):  # there is no ranking, or only one class to rank
+            scores[name] = metric.score(task, labels, rankings if metric.ranks else decisions)
+    targets = task.targets(labels[::stride], classes)[:, -free:]
+    known = ~np.isnan(targets)
+    return scores, _curves(targets[known] == 1, np.concatenate(probabilities)[known])
 
 
 def _curves(actual: np.ndarray, probabilities: np.ndarray) -> dict[str, Any]:

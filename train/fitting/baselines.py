@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.schema import DEFAULT_SERIES
 from hopstream.storage.workdir import Workdir
 from hopstream.training.candidates.lineup import linear_on
+from hopstream.training.data.matrices import RowFunction
 from hopstream.training.fitting.candidate_fitter import CandidateFitter
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.models.inputs import default_series
@@ -25,21 +27,24 @@ NAMES = {
 LINEAR_VALUES = 1 << 24
 
 
-def baseline_scores(
-    problem: Problem, workdir: Workdir, runtime: Runtime, spare: int
-) -> dict[str, dict[str, float]]:
-    shape, task, store = problem.design.shape, problem.task, problem.sources.store
-    prior, held = task.outputs_of(problem.shares).astype(np.float32), {DEFAULT_SERIES: default_series(store)}
-    candidate = linear_on(DEFAULT_SERIES, 0, shape.classes)._replace(
-        most_rows=LINEAR_VALUES // min(max(256, store.width), 1024)
-    )
-    linear, _ = CandidateFitter(problem, held, workdir, runtime, spare).fit(
-        candidate, lambda outputs: -problem.judged_merit(outputs)
-    )
-    return {
-        "majority": problem.scores(lambda rows: np.tile(prior, (len(rows), 1))),
-        "linear": problem.scores(linear.outputs(held, shape, runtime.threads)),
-    }
+def baseline_scores(problem: Problem, workdir: Workdir, runtime: Runtime) -> dict[str, dict[str, float]]:
+    prior = problem.task.outputs_of(problem.shares).astype(np.float32)
+    scores = {"majority": problem.scores(lambda rows: np.tile(prior, (len(rows), 1)))}
+    try:
+        scores["linear"] = problem.scores(_linear_model(problem, workdir, runtime))
+    except InputError as error:  # the model itself may not read hop 0
+        log.warning("The linear baseline is left out. %s", error)
+    return scores
+
+
+def _linear_model(problem: Problem, workdir: Workdir, runtime: Runtime) -> RowFunction:
+    shape, store = problem.design.shape, problem.sources.store
+    held = {DEFAULT_SERIES: default_series(store)}
+    most_rows = LINEAR_VALUES // min(max(256, store.width), 1024)
+    candidate = linear_on(DEFAULT_SERIES, 0, shape.classes)._replace(most_rows=most_rows)
+    fitter = CandidateFitter(problem, held, workdir, runtime)
+    member, _ = fitter.fit(candidate, lambda outputs: -problem.judged_merit(outputs))
+    return member.outputs(held, shape, runtime.threads)
 
 
 def winning_baseline(result: dict[str, Any]) -> str | None:

@@ -20,17 +20,11 @@ from hopstream.training.models.neural import WINDOW_BYTES, fits_in_memory
 
 
 class CandidateFitter:
-    """`spare` bytes may hold rows that otherwise go to disk."""
-
     def __init__(
-        self,
-        problem: Problem,
-        held: Mapping[str, StoredSeries],
-        workdir: Workdir,
-        runtime: Runtime,
-        spare: int,
+        self, problem: Problem, held: Mapping[str, StoredSeries], workdir: Workdir, runtime: Runtime
     ) -> None:
-        self.problem, self.held, self.workdir, self.spare = problem, held, workdir, spare
+        self.problem, self.held, self.workdir = problem, held, workdir
+        self.spare = problem.spare_memory(runtime)
         self.runtime = replace(runtime, progress=no_progress)
         self._terms: dict[Block, Terms] = {}
 
@@ -50,10 +44,9 @@ class CandidateFitter:
         terms = [self._terms[block] for block in candidate.blocks]
         matrix, train = BlockMatrix(readers, terms), sample_rows(train, candidate.most_rows or len(train))
         matrix.identity = [matrix.identity, problem.sources.recipe()["labels or splits"]]
-        order = TableOrder(
-            {"train": train, "valid": problem.judged.rows}, max(1, WINDOW_BYTES // (4 * matrix.shape[1]))
-        )
-        in_memory = fits_in_memory(4 * len(order.rows) * matrix.shape[1], self.spare)
+        row_bytes = 4 * matrix.shape[1]
+        order = TableOrder({"train": train, "valid": problem.judged.rows}, max(1, WINDOW_BYTES // row_bytes))
+        in_memory = fits_in_memory(len(order.rows) * row_bytes, self.spare)
         gatherer = Gatherer(order, self.runtime, 0, None if in_memory else self.workdir)
 
         def rows() -> FitRows:

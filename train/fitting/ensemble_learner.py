@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -55,9 +55,7 @@ class EnsembleLearner(SeedBySeedLearner):
         unaided = np.array([not self._reads_labels(voter.member) for voter in voters])
         without_labels = np.zeros(len(voters))
         if unaided.any():
-            without_labels[unaided] = _pruned_weights(
-                [each for each, used in zip(results, unaided, strict=True) if used]
-            )
+            without_labels[unaided] = _pruned_weights(list(compress(results, unaided)))
         kept = np.flatnonzero(weights + without_labels)
         arrays: dict[str, Any] = {
             "mixture": {"weights": weights[kept], "without_labels": without_labels[kept]}
@@ -70,10 +68,10 @@ class EnsembleLearner(SeedBySeedLearner):
     def _results(self, problem: Problem, seed: int, checkpoints: Path | None) -> list[Result]:
         task, labels, train_rows = problem.task, problem.judged.labels, len(problem.splits["train"])
         spec, sizes = cast(Auto, self.design.spec), self.design.hyperparameters
-        fitter = CandidateFitter(
-            problem, self.held, self.workdir, self.runtime, problem.spare_memory(self.runtime)
-        )
+        fitter = CandidateFitter(problem, self.held, self.workdir, self.runtime)
         candidates, results = lineup(spec, self.held, sizes, train_rows, self.shape.classes), []
+        if not candidates:
+            raise InputError(f"auto has no candidate that reads {', '.join(self.held)}. Unset train.series.")
 
         def loss(outputs: np.ndarray) -> float:
             return log_loss(task, calibrate(task, outputs, labels)(outputs), labels)
@@ -84,31 +82,22 @@ class EnsembleLearner(SeedBySeedLearner):
                 member, outputs = fitter.fit(candidate, loss, seed * len(candidates) + number, checkpoint)
                 calibration = calibrate(task, outputs, labels)
                 outputs = calibration(outputs)
-                results.append(
-                    Result(
-                        Voter(member, calibration),
-                        task.likelihoods(outputs, labels),
-                        problem.judged_score(outputs),
-                    )
-                )
+                likelihoods, score = task.likelihoods(outputs, labels), problem.judged_score(outputs)
+                results.append(Result(Voter(member, calibration), likelihoods, score))
                 advance(1)
         return results
 
     def _weights(self, problem: Problem, results: list[Result]) -> np.ndarray:
         """The most likely mixture, unless one candidate beats it by the metric, and by more than chance."""
         weights, merits = _pruned_weights(results), [problem.metric.merit(result.score) for result in results]
-        mixed = problem.judged_merit(
-            self._mixture([each.voter for each in results], weights)(problem.judged.rows)
-        )
+        mixture = self._mixture([result.voter for result in results], weights)
+        mixed = problem.judged_merit(mixture(problem.judged.rows))
         chance = 0.5 / math.sqrt(len(problem.judged.rows))  # the largest standard error of a share
         return np.eye(len(results))[np.argmax(merits)] if max(merits) > mixed + chance else weights
 
     def _notes(self, problem: Problem, results: list[Result], weights: np.ndarray) -> dict[str, Any]:
         voters, rows = [result.voter for result in results], problem.judged.rows
         mixed = problem.judged_score(self._mixture(voters, weights)(rows))
-        read = set().union(
-            *(voter.member.series for voter, weight in zip(voters, weights, strict=True) if weight)
-        )
         notes: dict[str, Any] = {
             "judged_rows": len(rows),
             "mixture": mixed,
@@ -121,12 +110,10 @@ class EnsembleLearner(SeedBySeedLearner):
             notes["candidates"].append({"name": name, "valid": score, "weight": float(weight), **about})
             if name == LABEL_PROPAGATION:
                 notes["baselines"]["label_propagation"] = problem.scores(self._mixture([voter], np.ones(1)))
-        notes["contributions"] = {
-            name: mixed - problem.judged_score(self._mixture(voters, weights, name)(rows))
-            if name in read
-            else 0.0
-            for name in self.held
-        }
+        notes["contributions"] = dict.fromkeys(self.held, 0.0)
+        for name in _series_read(voters, weights):
+            shuffled = self._mixture(voters, weights, name)
+            notes["contributions"][name] = mixed - problem.judged_score(shuffled(rows))
         return notes
 
     @contextmanager
@@ -135,10 +122,7 @@ class EnsembleLearner(SeedBySeedLearner):
         saved = (model.arrays[f"member-{number}"] for number in range(len(mixture["weights"])))
         voters = [Voter(Member.from_arrays(each), Calibration(each["scale"], each["bias"])) for each in saved]
         weights = mixture["weights"]
-        if any(
-            weight and voter.member.series - self.held.keys()
-            for voter, weight in zip(voters, weights, strict=True)
-        ):
+        if _series_read(voters, weights) - self.held.keys():
             if not (weights := mixture["without_labels"]).any():
                 raise InputError(
                     f"The model reads propagated labels, which {store.location} lacks. Give it labels."
@@ -147,21 +131,12 @@ class EnsembleLearner(SeedBySeedLearner):
                 "%s has no labels to propagate, so only the candidates that need none are used.",
                 store.location,
             )
-        yield Predictor(self._mixture(voters, weights), self.inputs.take)
+        yield Predictor(self._mixture(voters, weights), self.input_rows)
 
     def _mixture(self, voters: list[Voter], weights: np.ndarray, shuffled: str | None = None) -> RowFunction:
-        task, outputs_of = (
-            self.shape.task,
-            partial(
-                Member.outputs,
-                held=self.held,
-                shape=self.shape,
-                threads=self.runtime.threads,
-                shuffled=shuffled,
-            ),
-        )
+        task, threads = self.shape.task, self.runtime.threads
         parts = [
-            (float(weight), outputs_of(member), calibration)
+            (float(weight), member.outputs(self.held, self.shape, threads, shuffled), calibration)
             for (member, calibration), weight in zip(voters, weights, strict=True)
             if weight
         ]
@@ -180,6 +155,10 @@ class EnsembleLearner(SeedBySeedLearner):
     def _uses_graph(self, member: Member) -> bool:
         blocks = member.candidate.blocks
         return any(any(block.hops) or self.held[block.series].info.of != "features" for block in blocks)
+
+
+def _series_read(voters: list[Voter], weights: np.ndarray) -> set[str]:
+    return {name for voter in compress(voters, weights) for name in voter.member.series}
 
 
 def _pruned_weights(results: list[Result]) -> np.ndarray:

@@ -66,7 +66,7 @@ class LabelLearner(TorchLearner):
     def _label_hop_of(self, model: SavedModel, store: Store) -> Matrix | None:
         """What the first round reads when `store` is scored."""
         if (seeding := model.arrays.get("seeding")) and seeding["nodes"] == store.nodes_identity():
-            self.splits = {name: seeding[name] for name in SPLITS}
+            self.splits = {name: seeding[name] for name in SPLITS if name in seeding}
             self.labels_of = lambda rows: seeding["train_labels"][np.searchsorted(seeding["train"], rows)]
             return self._propagated(None)
         if store.labels is None:

@@ -42,13 +42,8 @@ class Learner(ABC):
     def __init__(
         self, design: Design, inputs: Matrix, workdir: Workdir, runtime: Runtime, graph: GraphAccess | None
     ) -> None:
-        self.design, self.inputs, self.workdir, self.runtime, self.graph = (
-            design,
-            inputs,
-            workdir,
-            runtime,
-            graph,
-        )
+        self.design, self.inputs, self.graph = design, inputs, graph
+        self.workdir, self.runtime = workdir, runtime
         self.settings, self.shape = design.spec.settings, design.shape
 
     @abstractmethod
@@ -57,6 +52,10 @@ class Learner(ABC):
 
     @abstractmethod
     def restored(self, model: SavedModel, store: Store) -> AbstractContextManager[Predictor]: ...
+
+    def input_rows(self, rows: np.ndarray) -> np.ndarray:
+        """The embeddings of a model that learns none."""
+        return self.inputs.take(rows).astype(np.float32, copy=False)
 
     @contextmanager
     def per_class_array(self, title: str, values: RowFunction) -> Iterator[RowArray]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.labels import known
 from hopstream.storage.libraries import EVALUATOR, OPTIMISER, PROPAGATING, Libraries
 from hopstream.storage.runtime import Runtime
@@ -136,24 +136,20 @@ class Problem:
         hyperparameters = spec.hyperparameters(len(self.splits["train"]), shape.columns)
         self.design, self.task = Design(spec, hyperparameters, shape, sources.label_hops), shape.task
         self.shares = self.task.shares(self.labels.take(self.splits["train"]), classes)
-        named = (
-            self.settings.metric
-            or sources.dataset.get("metric")
-            or spec.default_metric(self.task, self.shares)
-        )
-        self.metric_name = OGB_METRICS.get(named, named)
-        if spec.always_calibrates and not self.settings.metric and on_test:
-            reason = (
-                "this data set's metric"
-                if sources.dataset.get("metric")
-                else "which suits the classes' balance"
-            )
-            log.info("Scoring by %s, %s. train.metric sets another.", self.metric_name, reason)
-        if self.metric_name not in METRICS:
-            raise InputError(f"{store.location} names the unknown metric {named}. Set train.metric.")
+        self.metric_name = self._choose_metric(announce=on_test and spec.always_calibrates)
         self.metric, self.evaluator = METRICS[self.metric_name], sources.dataset.get("evaluator")
 
-    def spare_memory(self, runtime: Runtime) -> int:
+    def _choose_metric(self, announce: bool) -> str:
+        sources, usual = self.sources, self.sources.dataset.get("metric")
+        named = self.settings.metric or usual or sources.spec.default_metric(self.task, self.shares)
+        if (name := OGB_METRICS.get(named, named)) not in METRICS:
+            raise InputError(f"{sources.store.location} names the unknown metric {named}. Set train.metric.")
+        if announce and not self.settings.metric:
+            reason = "this data set's metric" if usual else "which suits the classes' balance"
+            log.info("Scoring by %s, %s. train.metric sets another.", name, reason)
+        return name
+
+    def require_memory(self, runtime: Runtime) -> int:
         """What the budget leaves beyond the least that training needs. Refuses one that is too small."""
         spec = spec_of(self.settings.model_copy(update={"metric": self.metric_name}))
         least = (
@@ -164,6 +160,13 @@ class Problem:
         libraries = libraries_for(spec, bool(self.evaluator))
         return runtime.working_memory(f"training {spec.name}", least, libraries, spec.memory_advice) - least
 
+    def spare_memory(self, runtime: Runtime) -> int:
+        """The same once work has begun, when a part of that least is in use already."""
+        try:
+            return self.require_memory(runtime)
+        except BudgetError:
+            return 0
+
     @cached_property
     def final_score(self) -> Callable[[np.ndarray, np.ndarray], float]:
         """A function of labels and reduced outputs: OGB's own, where it has one."""
@@ -173,8 +176,12 @@ class Problem:
     @cached_property
     def judged(self) -> Judged:
         rows = self.splits["valid"]
-        rows = sample_rows(rows[known(self.labels.take(rows))], judged_rows(self.design.shape.classes))
-        return Judged(rows, self.labels.take(rows))
+        labels = self.labels.take(rows)
+        rows, highest = rows[known(labels)], labels.reshape(len(rows), -1).max(axis=1)[known(labels)]
+        sample = sample_rows(np.arange(len(rows)), judged_rows(self.design.shape.classes))
+        if not np.ptp(highest[sample]):  # it may have missed a rare class, which a ranking needs
+            sample = np.union1d(sample, [highest.argmin(), highest.argmax()])
+        return Judged(rows[sample], self.labels.take(rows[sample]))
 
     def judged_score(self, outputs: np.ndarray) -> float:
         return self.metric.score(self.task, self.judged.labels, self.metric.reduce(self.task, outputs))

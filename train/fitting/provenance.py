@@ -12,6 +12,7 @@ from hopstream.storage.store import HopStore
 from hopstream.training.data.store import Store
 from hopstream.training.fitting.problem import propagation_of
 from hopstream.training.fitting.saved import SavedModel
+from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import ModelInputs
 
 log = logging.getLogger("hopstream")
@@ -20,6 +21,7 @@ log = logging.getLogger("hopstream")
 DIGESTS = {
     "columns": "feature columns of other names or in another order (see source.features.columns)",
     "scaling": "features scaled or filled in by other figures",
+    "projection": "other principal components (see source.features.reduce)",
 }
 INPUT_NAMES = {"features": "features", "graph": "edges", "targets": "labels or splits"}
 
@@ -52,14 +54,17 @@ def keep_recorded_series(
         if name in held and held[name].info._asdict() == info:
             store.series[name] = held[name]
         elif not (labels_optional and store.labels is None and info["settings"]["of"] == "labels"):
-            remedy = (
-                f"Make it with propagate.like={Path(trained_on).parent} and the same classes, or train again"
-            )
-            raise InputError(
-                f"The model reads the series {name}, which {store.location} "
-                f"{'has made in another way' if name in held else 'lacks'}. "
-                f"{'Train it again' if store.location == trained_on else remedy}."
-            )
+            cause = "has made in another way" if name in held else "lacks"
+            remake = f"Make it with propagate.like={Path(trained_on).parent} and labels of the same classes"
+            remedy = "Train it again" if store.location == trained_on else f"{remake}, or train again"
+            raise InputError(f"The model reads the series {name}, which {store.location} {cause}. {remedy}.")
+
+
+def inputs_of(model: SavedModel, stores: list[Store]) -> ModelInputs:
+    """After `keep_recorded_series`, which may have let a store do without its label series."""
+    settings = model.design.spec.settings
+    present = tuple(name for name in settings.series if name == DEFAULT_SERIES or name in stores[0].series)
+    return ModelInputs(stores, spec_of(settings.model_copy(update={"series": present})))
 
 
 def _input_marks(store: Store) -> dict[str, str]:
@@ -115,9 +120,10 @@ def require_current(model: SavedModel, stores: list[Store]) -> None:
         return model.recipe[key] != fingerprint(value)
 
     # Other kept rows change the hops' checksums but not their inputs; a touched file does the reverse.
-    stale = differs("hops", ModelInputs(stores, design.spec).identity) and not (
-        recorded and changed <= {"targets"}
-    )
+    series = model.stores[0].get("series", {}).values()
+    reads_labels = any(each["settings"]["of"] == "labels" for each in series)
+    same_inputs = recorded and changed <= (set() if reads_labels else {"targets"})
+    stale = not same_inputs and differs("hops", inputs_of(model, stores).identity)
     if design.spec.uses_graph:
         stale |= (
             "graph" in changed

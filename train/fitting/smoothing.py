@@ -16,17 +16,11 @@ class Smoother:
     """`rows` are the ascending training rows of the learner's store, and `labels` theirs."""
 
     def __init__(self, learner: Learner, outputs: RowFunction, rows: np.ndarray, labels: np.ndarray) -> None:
-        self.learner, self.task, self.outputs, self.rows, self.labels = (
-            learner,
-            learner.shape.task,
-            outputs,
-            rows,
-            labels,
-        )
+        self.learner, self.task, self.outputs = learner, learner.shape.task, outputs
+        self.rows, self.labels = rows, labels
         pieces = spans(len(rows), piece_rows(4 * learner.shape.classes))
-        self.error_size = sum(float(np.abs(self._errors(rows[piece])).sum()) for piece in pieces) / max(
-            1, len(rows)
-        )
+        total = sum(float(np.abs(self._errors(rows[piece])).sum()) for piece in pieces)
+        self.error_size = total / max(1, len(rows))
         self.spread_errors = self._spread("Correcting", self._errors)
         self.smoothed = self._spread("Smoothing", self._guesses)
 
@@ -37,17 +31,15 @@ class Smoother:
         plain = self.task.probabilities(self.outputs(rows))
         # The round trip makes the classes of a row add up to 1 again.
         smoothed = self.task.probabilities(self.task.outputs_of(self.smoothed.take(rows)))
-        return self.task.outputs_of(
-            blend[0] * plain + blend[1] * self._corrected(rows, plain) + blend[2] * smoothed
-        )
+        corrected = self._corrected(rows, plain)
+        return self.task.outputs_of(blend[0] * plain + blend[1] * corrected + blend[2] * smoothed)
 
     def _known(self, rows: np.ndarray) -> np.ndarray:
         """Targets, with NaN outside the training split."""
         known = np.full((len(rows), self.learner.shape.classes), np.nan, np.float32)
         training = np.isin(rows, self.rows[slice(*np.searchsorted(self.rows, [rows[0], rows[-1] + 1]))])
-        known[training] = self.task.targets(
-            self.labels[np.searchsorted(self.rows, rows[training])], known.shape[1]
-        )
+        labels = self.labels[np.searchsorted(self.rows, rows[training])]
+        known[training] = self.task.targets(labels, known.shape[1])
         return known
 
     def _errors(self, rows: np.ndarray) -> np.ndarray:
@@ -60,10 +52,8 @@ class Smoother:
         return (plain + self.error_size * errors / sizes).clip(0, 1)
 
     def _guesses(self, rows: np.ndarray) -> np.ndarray:
-        known = self._known(rows)
-        return np.where(
-            np.isnan(known), self._corrected(rows, self.task.probabilities(self.outputs(rows))), known
-        )
+        known, plain = self._known(rows), self.task.probabilities(self.outputs(rows))
+        return np.where(np.isnan(known), self._corrected(rows, plain), known)
 
     def _spread(self, title: str, values: RowFunction) -> Matrix:
         assert self.learner.graph is not None

@@ -61,7 +61,8 @@ class TorchLearner(Learner):
         problem, stores = self.problem, self.problem.sources.stores
         # Loads what the optimiser and the device load, so that it is measured.
         torch.optim.Adam([torch.zeros(1, device=self.device)]).step()
-        spare = problem.spare_memory(self.runtime)
+        is_first_run = self.settings.seed == problem.settings.seed
+        spare = (problem.require_memory if is_first_run else problem.spare_memory)(self.runtime)
         size = self.spec.table_bytes(self.shape, problem.rows, self.inputs.dtype.itemsize)
         # Only a compressed store gains from being read in larger pieces.
         reading = 0 if all(store.schema for store in stores) else spare // 3

@@ -18,7 +18,7 @@ from hopstream.training.fitting import saved
 from hopstream.training.fitting.adjusted_learner import make_learner
 from hopstream.training.fitting.assessment import assess
 from hopstream.training.fitting.baselines import baseline_scores, warn_if_beaten
-from hopstream.training.fitting.learner import Fitted, Learner
+from hopstream.training.fitting.learner import Learner
 from hopstream.training.fitting.problem import ModelSources, Problem
 from hopstream.training.fitting.provenance import series_record, store_record
 from hopstream.training.graph_access import GraphAccess
@@ -79,14 +79,10 @@ def evaluate_on_validation(
 ) -> dict[str, Any]:
     """The scores that `train_store` would give, saving nothing. `test` is None unless `on_test`."""
     problem = Problem(ModelSources(store, settings, targets), graph, on_test)
-    runs = _fit(problem, workdir, runtime, None).runs
+    problem.require_memory(runtime)
+    runs = _learner(problem, workdir, runtime).fit(problem, None).runs
     workdir.discard(*workdir.artefact_folders("shuffled"))
     return _result(problem, runs)
-
-
-def _fit(problem: Problem, workdir: Workdir, runtime: Runtime, checkpoints: Path | None) -> Fitted:
-    problem.spare_memory(runtime)  # refuses before torch is loaded
-    return _learner(problem, workdir, runtime).fit(problem, checkpoints)
 
 
 def _learner(problem: Problem, workdir: Workdir, runtime: Runtime) -> Learner:
@@ -94,12 +90,10 @@ def _learner(problem: Problem, workdir: Workdir, runtime: Runtime) -> Learner:
 
 
 def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: Runtime) -> dict[str, Any]:
-    sources, checkpoints = (
-        problem.sources,
-        workdir.artefact(f"checkpoint-{problem.settings.model}", recipe).path,
-    )
-    baselines = baseline_scores(problem, workdir, runtime, problem.spare_memory(runtime))
-    runs, arrays, notes = _fit(problem, workdir, runtime, checkpoints)
+    problem.require_memory(runtime)  # before torch is loaded
+    sources, baselines = problem.sources, baseline_scores(problem, workdir, runtime)
+    checkpoints = workdir.artefact(f"checkpoint-{problem.settings.model}", recipe).path
+    runs, arrays, notes = _learner(problem, workdir, runtime).fit(problem, checkpoints)
     stores = [store_record(store, workdir.store_path) for store in sources.stores]
     stores[0] |= series_record(sources.inputs)
     marks = {key: value if key == "settings" else fingerprint(value) for key, value in recipe.items()}
@@ -107,6 +101,8 @@ def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: 
     settled_bytes()  # gives back the rows that fitting held
     with _learner(problem, workdir, runtime).restored(model, sources.store) as predictor:
         metrics, curves = assess(problem, predictor)
+    for store in sources.stores:
+        store.require_unchanged()
     result = _result(problem, runs) | {"metrics": metrics} | notes
     result["baselines"] = baselines | notes.get("baselines", {})
     saved.save_model(workdir, model, result, _history(problem, runs) | {"curves": curves})

@@ -24,40 +24,40 @@ LOG_LOSS_WEIGHT = 1e-6
 
 class TreesLearner(SeedBySeedLearner):
     def fit_seed(self, problem: Problem, seed: int, checkpoints: Path | None) -> Fitted:
-        sizes, judged = self.design.hyperparameters, problem.judged
+        sizes = self.design.hyperparameters
         parameters = {
             "learning_rate": sizes["lr"],
             "lambda_l2": sizes["weight_decay"],
             "feature_fraction": 0.5,
+            "num_leaves": sizes["leaves"],
+            "min_data_in_leaf": sizes["leaf_rows"],
         }
-        parameters |= {"num_leaves": sizes["leaves"], "min_data_in_leaf": sizes["leaf_rows"]}
         settings = {"rounds": sizes["epochs"], "patience": sizes["patience"], "lightgbm": parameters}
-
-        def loss(outputs: np.ndarray) -> float:
-            if self.settings.select == "last":
-                return 0.0
-            return LOG_LOSS_WEIGHT * log_loss(problem.task, outputs, judged.labels) - problem.judged_merit(
-                outputs
-            )
-
-        fitter = CandidateFitter(
-            problem, self._held(), self.workdir, self.runtime, problem.spare_memory(self.runtime)
-        )
+        fitter = CandidateFitter(problem, self._held(), self.workdir, self.runtime)
         candidate = Candidate("trees", "trees", [Block("inputs", (0,), scale="none")], settings)
-        with self.runtime.progress("Training lightgbm", sizes["epochs"], "rounds") as advance:
+        left = sizes["epochs"]
+        with self.runtime.progress("Training lightgbm", left, "rounds") as advance:
 
-            def counted(outputs: np.ndarray) -> float:
-                advance(min(ROUNDS_IN_POINT, sizes["epochs"]))
-                return loss(outputs)
+            def loss(outputs: np.ndarray) -> float:
+                nonlocal left
+                advance(rounds := min(ROUNDS_IN_POINT, left))
+                left -= rounds
+                return 0.0 if self.settings.select == "last" else _loss(problem, outputs)
 
-            member, _ = fitter.fit(candidate, counted, seed, checkpoints and checkpoints / "trees.npz")
+            member, _ = fitter.fit(candidate, loss, seed, checkpoints and checkpoints / "trees.npz")
+            advance(skipped=left)
         scores = problem.scores(member.outputs(self._held(), self.shape, self.runtime.threads))
         return Fitted([{"seed": seed, "scores": scores}], {"trees": member.arrays()})
 
     @contextmanager
     def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
         member = Member.from_arrays(model.arrays["trees"])
-        yield Predictor(member.outputs(self._held(), self.shape, self.runtime.threads), self.inputs.take)
+        yield Predictor(member.outputs(self._held(), self.shape, self.runtime.threads), self.input_rows)
 
     def _held(self) -> dict[str, StoredSeries]:
         return {"inputs": StoredSeries(SeriesInfo.of_default(1, self.inputs.shape[1]), {0: self.inputs})}
+
+
+def _loss(problem: Problem, outputs: np.ndarray) -> float:
+    tie_breaker = LOG_LOSS_WEIGHT * log_loss(problem.task, outputs, problem.judged.labels)
+    return tie_breaker - problem.judged_merit(outputs)

@@ -1,13 +1,14 @@
 """Fits a network through the propagation, with the features and the graph in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import torch
 
-from hopstream.training.data.matrices import Matrix, pieces
+from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES, Matrix, pieces
 from hopstream.training.data.scaling import Scaling, standardising
 from hopstream.training.data.store import Store
 from hopstream.training.data.table import TableOrder
@@ -29,23 +30,26 @@ class WholeGraphLearner(TorchLearner):
     def _first_feed(self) -> Feed:
         if self.settings.standardize:
             self.scaling = unit_sum_scaling(self.inputs, self.problem.splits["train"])
-        return WholeGraphFeed(self._whole_graph(), self.order, self.device)
+        # No rows, because what is held for each is in memory by now.
+        fitting = self.spec.working_bytes(self.design, 0, self.runtime.threads)
+        return WholeGraphFeed(self._whole_graph(fitting), self.order, self.device)
 
     @torch.no_grad()
     def _predictor(self, rounds: list[Any], model: SavedModel, store: Store) -> Predictor:
-        logits = self._network(rounds[0]).eval()(
-            self._whole_graph(), torch.arange(store.rows, device=self.device)
-        )
+        whole = self._whole_graph(PIECE_COPIES * PIECE_BYTES)
+        logits = self._network(rounds[0]).eval()(whole, torch.arange(store.rows, device=self.device))
         return Predictor(logits.cpu().numpy().__getitem__, self.inputs.take)
 
-    def _whole_graph(self) -> WholeGraph:
+    def _whole_graph(self, beside: int) -> WholeGraph:
+        """The budget must hold it, and `beside` bytes more."""
         assert self.graph is not None
-        return WholeGraph(self._features(self.graph.entries), self._operator(self.graph.adjacency()))
+        features = self._features(partial(self._require_room, beside, self.graph.entries))
+        return WholeGraph(features, self._operator(self.graph.adjacency()))
 
     def _operator(self, adjacency: scipy.sparse.csr_array) -> Sparse | torch.Tensor:
         return Sparse(adjacency, self.device)
 
-    def _features(self, entries: int) -> Sparse | torch.Tensor:
+    def _features(self, require_room: Callable[[int | None], None]) -> Sparse | torch.Tensor:
         (nodes, width), scaling = self.inputs.shape, self.scaling
 
         def read() -> Iterator[tuple[slice, np.ndarray]]:
@@ -53,23 +57,21 @@ class WholeGraphLearner(TorchLearner):
                 values = values.astype(np.float32, copy=False)
                 yield place, (values - scaling.shift) * scaling.factor if scaling else values
 
-        self._require_room(entries, 0)
+        require_room(0)
         filled = int(sum(np.count_nonzero(values) for _, values in read()))
         if filled < SPARSE_BELOW * nodes * width:
-            self._require_room(entries, filled)
+            require_room(filled)
             parts = [scipy.sparse.csr_array(values) for _, values in read()]
             return Sparse(scipy.sparse.vstack(parts, format="csr"), self.device)
-        self._require_room(entries, None)
+        require_room(None)
         features = torch.empty((nodes, width), device=self.device)
         for place, values in read():
             features[place] = torch.from_numpy(values)
         return features
 
-    def _require_room(self, entries: int, sparse_values: int | None) -> None:
+    def _require_room(self, beside: int, entries: int, sparse_values: int | None) -> None:
         spec, runtime, nodes = self.spec, self.runtime, self.inputs.shape[0]
-        # No rows, because what is held for each is in memory by now.
-        needed = spec.working_bytes(self.design, 0, runtime.threads)
-        needed += spec.graph_bytes(self.design, nodes, entries, sparse_values)
+        needed = beside + spec.graph_bytes(self.design, nodes, entries, sparse_values)
         runtime.working_memory(f"{spec.name} on {nodes:,} nodes", needed, advice=spec.memory_advice)
 
 

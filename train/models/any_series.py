@@ -4,7 +4,7 @@ from hopstream.storage.runtime import MIB
 from hopstream.storage.schema import SeriesInfo
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES
 from hopstream.training.models.neural import WINDOW_BYTES, fits_in_memory
-from hopstream.training.models.spec import ROW_BYTES, ModelSpec, Shape
+from hopstream.training.models.spec import ModelSpec, Shape
 from hopstream.training.tasks.calibration import judged_rows
 
 # LightGBM's cache of histograms, and the values from which it finds its bins.
@@ -37,7 +37,7 @@ class AnySeriesSpec(ModelSpec):
         """`fitting` bytes or those of gathering rows, beside the rows' places and validation outputs."""
         judged = min(rows, judged_rows(shape.classes)) * shape.classes
         return (
-            rows * (ROW_BYTES + shape.classes * shape.multilabel)
+            rows * self.row_bytes(shape)
             + 40 * judged
             + max(PIECE_COPIES * PIECE_BYTES, fitting + WINDOW_BYTES)
         )

@@ -15,20 +15,15 @@ class ModelInputs(Matrix):
     """`blocks` × `width` columns for each row of the stores."""
 
     def __init__(self, stores: Sequence[Store], spec: ModelSpec) -> None:
-        if len(stores) > 1 and not spec.reads_several_stores:
-            raise InputError(
-                f"train.extra_stores is set, but {spec.name} reads one store. "
-                "Choose sign or nafs, or unset it."
-            )
+        check_extra_stores(spec)
         for other in stores[1:]:
             require_same_rows(stores[0], other)
         self.series = _series_read(stores[0], spec)
         lists = [list(each.hops.values()) for each in self.series.values()]
-        lists += [list(_up_to_last(default_series(other), other, spec).hops.values()) for other in stores[1:]]
+        lists += [_default_hops(other, spec) for other in stores[1:]]
         self._spec, self._hops, self.name = spec, spec.select(lists), stores[0].location
-        self.blocks, self.width = spec.layout(
-            list(map(len, self._hops)), [hops[0].shape[1] for hops in lists]
-        )
+        widths = [hops[0].shape[1] for hops in lists]
+        self.blocks, self.width = spec.layout(list(map(len, self._hops)), widths)
         self.shape = (stores[0].rows, self.blocks * self.width)
         every = [hop for store in self._hops for hop in store]
         halves = not spec.mixes_hops and all(hop.dtype == np.float16 for hop in every)
@@ -41,6 +36,14 @@ class ModelInputs(Matrix):
         return self._spec.combine(self._hops, rows, self.dtype)
 
 
+def check_extra_stores(spec: ModelSpec) -> None:
+    if spec.settings.extra_stores and not (spec.reads_several_stores and spec.reads_extra_stores):
+        raise InputError(
+            f"train.extra_stores is set, but {spec.name} reads one store. "
+            "Choose sign, nafs or lightgbm, or unset it."
+        )
+
+
 def default_series(store: Store) -> StoredSeries:
     return StoredSeries(SeriesInfo.of_default(len(store.hops), store.width), dict(enumerate(store.hops)))
 
@@ -48,17 +51,27 @@ def default_series(store: Store) -> StoredSeries:
 def _series_read(store: Store, spec: ModelSpec) -> dict[str, StoredSeries]:
     held = {DEFAULT_SERIES: default_series(store)} | store.series
     names = spec.series_read({name: each.info for name, each in held.items()})
-    read = {name: _up_to_last(held[name], store, spec, strict=name == names[0]) for name in names}
+    if not spec.settings.series:
+        _require_last_hop(store, spec)
+    read = {name: _up_to_last(held[name], spec) for name in names}
     return {name: each for name, each in read.items() if each.hops}
 
 
-def _up_to_last(series: StoredSeries, store: Store, spec: ModelSpec, strict: bool = True) -> StoredSeries:
+def _default_hops(store: Store, spec: ModelSpec) -> list[Matrix]:
+    _require_last_hop(store, spec)
+    return list(_up_to_last(default_series(store), spec).hops.values())
+
+
+def _require_last_hop(store: Store, spec: ModelSpec) -> None:
+    if spec.reads_hops and (last := spec.settings.hops or 0) >= len(store.hops):
+        raise InputError(
+            f"The model uses {last} hops, but {store.location} ends at hop {len(store.hops) - 1}. "
+            "Lower train.hops, or raise propagate.hops."
+        )
+
+
+def _up_to_last(series: StoredSeries, spec: ModelSpec) -> StoredSeries:
     last = spec.settings.hops if spec.reads_hops else 0
     if last is None:
         return series
-    if strict and not min(series.hops) <= last <= max(series.hops):
-        raise InputError(
-            f"The model uses {last} hops, but {store.location} ends at hop {max(series.hops)}. "
-            "Lower train.hops, or raise propagate.hops."
-        )
     return series._replace(hops={hop: matrix for hop, matrix in series.hops.items() if hop <= last})

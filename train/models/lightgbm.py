@@ -18,7 +18,7 @@ class Lightgbm(AnySeriesSpec):
     def hyperparameters(self, train_rows: int, columns: int) -> dict[str, Any]:
         given = self.settings.model_dump(include=set(DEFAULTS), exclude_none=True)
         sized = {"leaves": 31, "leaf_rows": max(1, min(20, train_rows // 30)), "train_rows": train_rows}
-        return DEFAULTS | ({"patience": 0} if self.settings.select == "last" else {}) | sized | given
+        return DEFAULTS | sized | given | ({"patience": 0} if self.settings.select == "last" else {})
 
     def tunable(self, hyperparameters: dict[str, Any]) -> list[str]:
         return ["lr", "weight_decay"]
@@ -29,9 +29,6 @@ class Lightgbm(AnySeriesSpec):
     def working_bytes(self, design: Design, rows: int, threads: int) -> int:
         shape, sizes = design.shape, design.hyperparameters
         # The model's text, as it is held, checkpointed and loaded.
-        model = (
-            4 * sizes["epochs"] * shape.classes * 120 * sizes["leaves"] + sizes["epochs"] * 12 * shape.columns
-        )
-        return model + self.common_bytes(
-            shape, rows, tree_bytes(min(rows, sizes["train_rows"]), shape.columns, shape.classes)
-        )
+        model = sizes["epochs"] * (4 * 120 * sizes["leaves"] * shape.classes + 12 * shape.columns)
+        boosting = tree_bytes(min(rows, sizes["train_rows"]), shape.columns, shape.classes)
+        return model + self.common_bytes(shape, rows, boosting)

@@ -7,8 +7,7 @@ from hopstream.storage.libraries import Libraries, torch_libraries
 from hopstream.storage.runtime import MIB
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES
 from hopstream.training.models.hyperparameters import Hyperparameters, sized_defaults
-from hopstream.training.models.spec import ROW_BYTES, Design, ModelSpec, Shape
-from hopstream.training.tasks.metrics import METRICS
+from hopstream.training.models.spec import Design, ModelSpec, Shape
 
 # What torch's first step sets up, and the stack and matrix buffers of each of its threads.
 FIRST_STEP_BYTES, THREAD_BYTES = 16 * MIB, MIB
@@ -70,9 +69,7 @@ class NeuralSpec(ModelSpec):
         sizes, shape = Hyperparameters(**design.hyperparameters), design.shape
         # Weights, gradients, Adam's two moments, the best epoch, a checkpoint, and two runs' rounds.
         weights = 4 * self.parameter_count(sizes, shape) * (6 + 2 * self.rounds)
-        ranked = shape.multilabel or METRICS[self.settings.metric or "accuracy"].ranks
-        per_row = ROW_BYTES + (12 * shape.classes if ranked else 0)
-        fixed = FIRST_STEP_BYTES + threads * THREAD_BYTES + weights + rows * per_row
+        fixed = FIRST_STEP_BYTES + threads * THREAD_BYTES + weights + rows * self.row_bytes(shape)
         return fixed + max(PIECE_COPIES * PIECE_BYTES, self._step_bytes(sizes, shape, rows))
 
     def _step_bytes(self, sizes: Hyperparameters, shape: Shape, rows: int) -> int:

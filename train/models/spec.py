@@ -12,6 +12,7 @@ from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES, Matrix, finite_rows
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import TASKS, Task
+from hopstream.training.tasks.metrics import METRICS
 
 # A row's place in the store and in a table, its label, and the sorting of these.
 ROW_BYTES = 64
@@ -46,6 +47,7 @@ class ModelSpec:
     learner: str  # "module:name" of its `Learner`, which is imported only to fit or predict
     reads_hops = True  # False: hop 0 alone
     reads_several_stores = False  # or several series
+    reads_extra_stores = True  # False: several series, but of one store
     needs_features = True
     labels_optional = False  # whether it can predict without the label series that it was trained on
     always_calibrates = False
@@ -88,18 +90,22 @@ class ModelSpec:
         if not (named := list(dict.fromkeys(self.settings.series))):
             return self.unless_told(readable)
         if wrong := [name for name in named if name not in readable]:
-            cause = (
-                f"{self.name} cannot read"
-                if wrong[0] in held
-                else "this store lacks, or made from other labels"
-            )
+            cause, remedy = "the store lacks, or made from other labels", "add it to propagate.series"
+            if wrong[0] in held:
+                cause, remedy = f"{self.name} cannot read", "use lightgbm or auto, which read any series"
             raise InputError(
                 f"train.series names {wrong[0]}, which {cause}. Choose among {', '.join(readable)}; "
-                "or see propagate.series, and train.model=lightgbm or auto, which read any series."
+                f"or {remedy}."
             )
         if len(named) > 1 and not self.reads_several_stores:
             raise InputError(
                 f"{self.name} reads one series. Shorten train.series, or choose sign or lightgbm."
+            )
+        least, most = max(held[name].hops[0] for name in named), max(held[name].hops[-1] for name in named)
+        if self.reads_hops and self.settings.hops is not None and not least <= self.settings.hops <= most:
+            raise InputError(
+                f"train.hops is {self.settings.hops}, but for train.series it must be from {least} to "
+                f"{most}. Change it, or unset it."
             )
         return named
 
@@ -138,6 +144,11 @@ class ModelSpec:
 
     def libraries(self) -> Libraries:
         return {}
+
+    def row_bytes(self, shape: Shape) -> int:
+        """What it holds for each row of the splits. A ranking needs all of a row's outputs."""
+        ranked = shape.multilabel or METRICS[self.settings.metric or "accuracy"].ranks
+        return ROW_BYTES + 12 * shape.classes * ranked
 
     def working_bytes(self, design: "Design", rows: int, threads: int) -> int:
         """What fitting allocates for `rows` in the splits. It never falls as `rows` grows."""

@@ -19,9 +19,13 @@ from hopstream.training.fitting import saved
 from hopstream.training.fitting.adjusted_learner import make_learner
 from hopstream.training.fitting.learner import Predictor
 from hopstream.training.fitting.problem import libraries_for, require_graph
-from hopstream.training.fitting.provenance import keep_recorded_series, require_current, require_made_alike
+from hopstream.training.fitting.provenance import (
+    inputs_of,
+    keep_recorded_series,
+    require_current,
+    require_made_alike,
+)
 from hopstream.training.graph_access import GraphAccess
-from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.neural import SCORING_ROWS
 from hopstream.training.predicting import exports
 from hopstream.training.settings import TrainSettings
@@ -68,8 +72,8 @@ def predict(
                 batch = {
                     "node_id": opened[0].ids(rows),
                     "prediction": task.decide(outputs + predictor.offsets),
+                    "probability": task.probabilities(outputs),
                 }
-                batch["probability"] = task.probabilities(outputs)
                 yield batch | ({"embedding": predictor.embeddings(rows)} if embeddings else {})
                 advance(len(rows))
 
@@ -103,7 +107,7 @@ def _open_stores(workdir: WorkdirView, trained: saved.SavedModel, given: Sequenc
     stores = [open_store(location, settings.arrays, settings.hop_axis) for location in locations]
     for opened, record, location in zip(stores, trained.stores, trained_on, strict=True):
         require_made_alike(opened, record, location)
-        last = record["hops"] if settings.hops is None else settings.hops
+        last = record["hops"] if settings.hops is None else min(record["hops"], settings.hops)
         reads_default = not settings.series or DEFAULT_SERIES in settings.series or opened is not stores[0]
         if trained.design.spec.reads_hops and reads_default and len(opened.hops) <= last:
             raise InputError(
@@ -126,7 +130,7 @@ def _predictor(
 ) -> AbstractContextManager[Predictor]:
     design, spec = trained.design, trained.design.spec
     require_graph(spec, stores[0], graph)
-    inputs = ModelInputs(stores, spec)
+    inputs = inputs_of(trained, stores)
     least = spec.working_bytes(design, SCORING_ROWS, runtime.threads) + inputs.reader_memory + WRITING_BYTES
     runtime.working_memory("predicting", least, libraries_for(spec))
     return make_learner(design, inputs, workdir, runtime, graph).restored(trained, stores[0])

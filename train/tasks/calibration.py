@@ -66,10 +66,8 @@ def mixture_weights(likelihoods: np.ndarray) -> np.ndarray:
 
     It stops early because an average of several models does better on new rows than the best one does.
     """
-    likelihoods, weights = (
-        likelihoods + LEAST_LIKELIHOOD,
-        np.full(len(likelihoods), 1 / len(likelihoods), np.float32),
-    )
+    likelihoods = likelihoods + LEAST_LIKELIHOOD
+    weights = np.full(len(likelihoods), 1 / len(likelihoods), np.float32)
     for _ in range(MIXTURE_STEPS):
         weights *= likelihoods @ (1 / (weights @ likelihoods)) / likelihoods.shape[1]
     return weights.astype(np.float64)

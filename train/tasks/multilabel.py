@@ -42,11 +42,8 @@ class Multilabel:
 
     def offset_choices(self, outputs: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
         tasks = zip(labels.T, outputs.T, strict=True)
-        return list(
-            -np.array(
-                [best_thresholds(truth[truth >= 0] == 1, scores[truth >= 0]) for truth, scores in tasks]
-            ).T
-        )
+        cuts = [best_thresholds(truth[truth >= 0] == 1, scores[truth >= 0]) for truth, scores in tasks]
+        return list(-np.array(cuts).T)
 
     def rankings(self, outputs: np.ndarray) -> np.ndarray:
         return outputs

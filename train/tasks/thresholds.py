@@ -20,6 +20,5 @@ def best_thresholds(actual: np.ndarray, scores: np.ndarray) -> tuple[float, floa
         return 0.0, 0.0
     true, false = (counts[:-1] for counts in ranked_counts(actual, scores))
     between = (levels[:-1] + levels[1:]) / 2
-    return float(between[np.argmax(true / (true + false + actual.sum()))]), float(
-        between[np.argmax(true - false)]
-    )
+    f1, gain = 2 * true / (true + false + actual.sum()), true - false
+    return float(between[f1.argmax()]), float(between[gain.argmax()])
