@@ -27,7 +27,8 @@ def _filled_in(name: str, own: dict[str, Any], settings: Settings) -> SeriesSett
     if own.get("of", "features") != "features":
         values |= NEIGHBOUR_MEAN
     values |= own
-    return SeriesSettings(**values | {"stored_hops": _stored_hops(f"propagate.series.{name}", values)})
+    values["stored_hops"] = _stored_hops(f"propagate.series.{name}", values)
+    return SeriesSettings(**values)
 
 
 def _stored_hops(key: str, values: dict[str, Any]) -> list[int]:

@@ -174,7 +174,7 @@ class MaskedLabels(Origin):
 
     def mask(self, job: Job) -> Mask:
         assert job.targets is not None
-        folds, kept = self.copies(job.targets.classes), job.kept and job.kept.mask()
+        folds, kept = self.copies(job.targets.classes), job.kept.mask() if job.kept else None
         readers = np.concatenate(list(filtered(masking.node_folds(job.targets, folds), kept)))
         return lambda values, rows: masking.readable_copy(values, readers[rows], folds)
 

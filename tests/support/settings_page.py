@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from hopstream.config.loading import all_fields
 from hopstream.config.settings import REGISTRIES
+from hopstream.stages.settings import SeriesSettings
 from hopstream.stages.source_settings import FileSettings, NodeFile
 
 COMMAND = "python tests/support/settings_page.py"
@@ -20,6 +21,11 @@ KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", Pa
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 # Keys that many files share are listed once.
 ANY_FILE = "Any file", "Keys of `source.edges`, `features` and `labels`, and of each split's file."
+SERIES = "propagate.series.NAME"
+INHERITED = (
+    "A series also takes {keys}. Where it leaves one unset, that is inherited from `propagate` or `graph`, "
+    "and so is `method`. Labels and degrees have [other defaults](series.md#inheritance-and-defaults)."
+)
 SPLIT_FILES = ("source.splits.train", "source.splits.valid", "source.splits.test")
 
 
@@ -29,6 +35,8 @@ def accepted(annotation, constraints=()):
         return accepted(arguments[0], [*constraints, *arguments[1:]])
     if origin is Literal:
         return ", ".join(f"`{value}`" for value in arguments)
+    if origin is dict:
+        return "mapping of names"
     if origin is tuple:
         return f"list of {accepted(arguments[0])}"
     if origin is not None:
@@ -68,6 +76,14 @@ def table(title, fields, introduction=None):
     return "\n\n".join(filter(None, [title, introduction, "\n".join(lines)]))
 
 
+def series_table(fields):
+    own = {name: fields[name] for name in SeriesSettings.__annotations__}
+    own["method"] = copy.copy(own["method"])
+    own["method"].default = "inherited"
+    keys = ", ".join(f"`{name}`" for name in fields if name not in own)
+    return table(f"### {SERIES}", own, INHERITED.format(keys=keys)).replace("`inherited`", "Inherited")
+
+
 def tables():
     sections = {}
     for key, field in all_fields():
@@ -83,6 +99,8 @@ def tables():
         own = {name: field for name, field in fields.items() if name not in FileSettings.model_fields}
         if "." not in section:
             yield table(f"## {section}", fields)
+        elif section == SERIES:
+            yield series_table(fields)
         elif section == "source.splits":
             yield table(f"### {section}", fields)
         elif section not in SPLIT_FILES:

@@ -16,6 +16,7 @@ import zarr
 import hopstream
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.workdir import Workdir
+from support.interruptions import FILE_OPERATIONS, break_at, kill
 from support.jobs import (
     arguments,
     command,
@@ -31,7 +32,6 @@ from support.jobs import (
 SIZES = {"chunk_bytes": 4096, "run_keys": 512}
 TILES = [None, (1, 200, 2), (3, 999, 3)]
 JOBS = {"all": {"hops": 2}, "splits": {"hops": 4, "keep": "splits", "dtype": "float16", "label_hops": 2}}
-FILE_OPERATIONS = ("fsync", "replace", "rename", "link", "truncate", "unlink", "rmdir")
 
 
 @pytest.fixture(scope="module")
@@ -42,18 +42,6 @@ def source(tmp_path_factory):
 def contents(workdir):
     store = workdir / "hops.zarr"
     return {path.relative_to(store): path.read_bytes() for path in store.rglob("*") if path.is_file()}
-
-
-def break_at(operation, failure, names, patch):
-    counter = itertools.count(1)
-    for name in names:
-
-        def counted(*given, _original=getattr(os, name), **named):  # noqa: B008
-            if next(counter) >= operation:
-                failure()
-            return _original(*given, **named)
-
-        patch.setattr(os, name, counted)
 
 
 def log_commits(log, patch):
@@ -71,10 +59,6 @@ def log_commits(log, patch):
         return commit_and_log
 
     patch.setattr(Artefact, "begin_write", logged)
-
-
-def kill():
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def fill_disk():
