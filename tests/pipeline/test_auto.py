@@ -11,8 +11,8 @@ import hopstream
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data import table
-from hopstream.training.fitting import candidate_fitter
 from hopstream.training.fitting.saved import load_model
+from hopstream.training.models import neural
 from support.command_line import cli
 from support.jobs import arguments, file_identities, save, write_graph
 from support.releases import RELEASE, unpack
@@ -80,7 +80,7 @@ def test_it_is_one_saved_model_that_predicts_as_it_scored(home):
 def test_test_labels_and_the_budget_change_no_bit(home, tmp_path, monkeypatch):
     labels = LABELS.copy()
     labels[SPLITS["test"]] = (labels[SPLITS["test"]] + 1) % 3
-    monkeypatch.setattr(candidate_fitter, "fits_in_memory", lambda *_: False)
+    monkeypatch.setattr(neural, "fits_in_memory", lambda *_: False)
     monkeypatch.setattr(table.MemoryTable, "read", None)
     assert run(tmp_path / "run", graph_in(tmp_path, labels=labels)).metrics["test"]["mean"] < 0.2
     assert learnt_bits(WorkdirView(tmp_path / "run")) == learnt_bits(WorkdirView(home))

@@ -29,8 +29,8 @@ FORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "as is": lambda values: values,
     "unit rows": lambda values: _divided(values, np.linalg.norm(values, axis=1)),
     "shares": lambda values: _divided(values, values.sum(axis=1)),
-    "present": lambda values: (
-        values.reshape(len(values), SAMPLED_NEIGHBOURS, -1).any(axis=2).astype(np.float32)
+    "present": lambda values: np.asarray(
+        values.reshape(len(values), SAMPLED_NEIGHBOURS, -1).any(axis=2), np.float32
     ),
 }
 
@@ -65,6 +65,11 @@ class BlockReader:
         if self._hashing is not None:
             values = values @ self._hashing
         return values @ terms["basis"] if "basis" in terms else values
+
+    def columns(self, terms: Terms) -> int:
+        """Of what `read` gives. It reads no row, since one outside the splits may hold NaN."""
+        last = terms.get("basis", self._hashing)
+        return self._width if last is None else last.shape[1]
 
     def pieces(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         return (rows[piece] for piece in spans(len(rows), piece_rows(2 * self.hops[0].shape[1])))
@@ -101,7 +106,8 @@ class BlockReader:
 
     @cached_property
     def _width(self) -> int:
-        return self.raw(np.zeros(1, np.int64)).shape[1]
+        values = FORMS[self.block.form](np.zeros((1, self.hops[0].shape[1]), np.float32))
+        return len(values[0, : self.block.columns if self.block.reduce == "cut" else None])
 
     @cached_property
     def _hashing(self) -> scipy.sparse.csr_array | None:
@@ -126,7 +132,7 @@ class BlockMatrix(Matrix):
         self, readers: Sequence[BlockReader], terms: Sequence[Terms], shuffled: str | None = None
     ) -> None:
         self._blocks, self._shuffled = list(zip(readers, terms, strict=True)), shuffled
-        self.widths = [reader.read(np.zeros(1, np.int64), each).shape[1] for reader, each in self._blocks]
+        self.widths = [reader.columns(each) for reader, each in self._blocks]
         self.name, self.dtype = readers[0].hops[0].name, np.dtype(np.float32)
         self.shape = (readers[0].hops[0].shape[0], sum(self.widths))
         self.identity = [[reader.block, [hop.identity for hop in reader.hops]] for reader in readers]

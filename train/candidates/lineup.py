@@ -74,7 +74,7 @@ def _flexible(
     effort = spec.effort
     for repeat in range(effort.repeats):
         hidden, number = sizes["hidden"] << repeat, f" {repeat + 1}" * bool(repeat)
-        trees = {"rounds": max(20, effort.trees // max(classes, 4)), "patience": 20}
+        trees: dict[str, Any] = {"rounds": max(20, effort.trees // max(classes, 4)), "patience": 20}
         blocks = [*_own_blocks(held, hidden // 4), *_table_blocks(held)]
         settings = trees | {"lightgbm": EXTRA_TREES | {"learning_rate": effort.tree_rate}}
         yield Candidate(f"trees{number}{suffix}", "trees", blocks, settings, spec.tree_rows(classes))

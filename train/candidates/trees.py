@@ -85,7 +85,9 @@ class Trees(Method):
         weights = (
             1 if rows.class_weights is None else self.task.label_weights(rows.labels, rows.class_weights)
         )
-        return (weights * np.nan_to_num(errors, copy=False))[:, -free:], (weights * curvature)[:, -free:]
+        gradient, hessian = weights * np.nan_to_num(errors, copy=False), weights * curvature
+        # LightGBM takes them class after class.
+        return gradient[:, -free:].T.flatten(), hessian[:, -free:].T.flatten()
 
     def _trees(self, text: np.ndarray) -> Function:
         booster = lightgbm.Booster(model_str=text.tobytes().decode())

@@ -31,8 +31,8 @@ log = logging.getLogger("hopstream")
 def make_learner(
     design: Design, inputs: Matrix, workdir: Workdir, runtime: Runtime, graph: GraphAccess | None
 ) -> Learner:
-    adjusts = design.spec.calibrates or design.spec.settings.smooth
-    return (AdjustedLearner if adjusts else learner_class(design))(design, inputs, workdir, runtime, graph)
+    learner = AdjustedLearner if design.spec.adjusts else learner_class(design)
+    return learner(design, inputs, workdir, runtime, graph)
 
 
 class AdjustedLearner(SeedBySeedLearner):

@@ -16,7 +16,7 @@ from hopstream.training.data.matrices import sample_rows
 from hopstream.training.data.store import StoredSeries
 from hopstream.training.data.table import Gatherer, TableOrder
 from hopstream.training.fitting.problem import Problem
-from hopstream.training.models.neural import WINDOW_BYTES, fits_in_memory
+from hopstream.training.models import neural
 
 
 class CandidateFitter:
@@ -45,8 +45,9 @@ class CandidateFitter:
         matrix, train = BlockMatrix(readers, terms), sample_rows(train, candidate.most_rows or len(train))
         matrix.identity = [matrix.identity, problem.sources.recipe()["labels or splits"]]
         row_bytes = 4 * matrix.shape[1]
-        order = TableOrder({"train": train, "valid": problem.judged.rows}, max(1, WINDOW_BYTES // row_bytes))
-        in_memory = fits_in_memory(len(order.rows) * row_bytes, self.spare)
+        window_rows = max(1, neural.WINDOW_BYTES // row_bytes)
+        order = TableOrder({"train": train, "valid": problem.judged.rows}, window_rows)
+        in_memory = neural.fits_in_memory(len(order.rows) * row_bytes, self.spare)
         gatherer = Gatherer(order, self.runtime, 0, None if in_memory else self.workdir)
 
         def rows() -> FitRows:

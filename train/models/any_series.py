@@ -5,7 +5,6 @@ from hopstream.storage.schema import SeriesInfo
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES
 from hopstream.training.models.neural import WINDOW_BYTES, fits_in_memory
 from hopstream.training.models.spec import ModelSpec, Shape
-from hopstream.training.tasks.calibration import judged_rows
 
 # LightGBM's cache of histograms, and the values from which it finds its bins.
 HISTOGRAM_BYTES, BINNED_VALUES = 16 * MIB, 1 << 20
@@ -35,9 +34,5 @@ class AnySeriesSpec(ModelSpec):
 
     def common_bytes(self, shape: Shape, rows: int, fitting: int) -> int:
         """`fitting` bytes or those of gathering rows, beside the rows' places and validation outputs."""
-        judged = min(rows, judged_rows(shape.classes)) * shape.classes
-        return (
-            rows * self.row_bytes(shape)
-            + 40 * judged
-            + max(PIECE_COPIES * PIECE_BYTES, fitting + WINDOW_BYTES)
-        )
+        held = rows * self.row_bytes(shape) + self.judging_bytes(shape, rows)
+        return held + max(PIECE_COPIES * PIECE_BYTES, fitting + WINDOW_BYTES)

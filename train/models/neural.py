@@ -70,7 +70,8 @@ class NeuralSpec(ModelSpec):
         # Weights, gradients, Adam's two moments, the best epoch, a checkpoint, and two runs' rounds.
         weights = 4 * self.parameter_count(sizes, shape) * (6 + 2 * self.rounds)
         fixed = FIRST_STEP_BYTES + threads * THREAD_BYTES + weights + rows * self.row_bytes(shape)
-        return fixed + max(PIECE_COPIES * PIECE_BYTES, self._step_bytes(sizes, shape, rows))
+        adjusting = PIECE_COPIES * PIECE_BYTES + self.adjusts * self.judging_bytes(shape, rows)
+        return fixed + max(adjusting, self._step_bytes(sizes, shape, rows))
 
     def _step_bytes(self, sizes: Hyperparameters, shape: Shape, rows: int) -> int:
         """The windows being loaded and one batch's activations, with room for what cannot be reused."""

@@ -12,6 +12,7 @@ from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES, Matrix, finite_rows
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import TASKS, Task
+from hopstream.training.tasks.calibration import judged_rows
 from hopstream.training.tasks.metrics import METRICS
 
 # A row's place in the store and in a table, its label, and the sorting of these.
@@ -66,6 +67,10 @@ class ModelSpec:
     @property
     def calibrates(self) -> bool:
         return self.always_calibrates or self.settings.calibrate
+
+    @property
+    def adjusts(self) -> bool:
+        return self.calibrates or self.settings.smooth
 
     @property
     def uses_graph(self) -> bool:
@@ -149,6 +154,10 @@ class ModelSpec:
         """What it holds for each row of the splits. A ranking needs all of a row's outputs."""
         ranked = shape.multilabel or METRICS[self.settings.metric or "accuracy"].ranks
         return ROW_BYTES + 12 * shape.classes * ranked
+
+    def judging_bytes(self, shape: Shape, rows: int) -> int:
+        """What it takes to calibrate or blend the outputs of the validation rows that decide choices."""
+        return 64 * min(rows, judged_rows(shape.classes)) * shape.classes
 
     def working_bytes(self, design: "Design", rows: int, threads: int) -> int:
         """What fitting allocates for `rows` in the splits. It never falls as `rows` grows."""

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from sklearn.metrics import f1_score, log_loss
@@ -6,6 +8,10 @@ from hopstream.storage.errors import InputError
 from hopstream.training.data.targets import Targets
 from hopstream.training.fitting import adjusted_learner
 from hopstream.training.fitting.saved import load_model
+from hopstream.training.models import spec_of
+from hopstream.training.models.spec import Design, Shape
+from hopstream.training.settings import TrainSettings
+from hopstream.training.tasks import calibration
 from support.stores import predicted
 
 
@@ -72,6 +78,19 @@ def test_calibration_lowers_the_log_loss(data, tmp_path, workdir, runtime, train
         train(store, select="last", calibrate=calibrate)
         losses.append(log_loss(data.labels[test], predicted(workdir, runtime)[1][test]))
     assert losses[1] < 0.8 * losses[0]
+
+
+@pytest.mark.parametrize("model", ["sgc", "lightgbm"])
+def test_the_plan_covers_calibrating_many_classes(model):
+    spec, shape = spec_of(TrainSettings(model=model, calibrate=True, epochs=1)), Shape(1, 1, 1000)
+    outputs, labels = np.eye(1000, dtype=np.float32), np.arange(1000)
+    calibration.calibrate(shape.task, outputs[:2, :2], labels[:2])  # loads the optimiser
+    tracemalloc.start()
+    calibration.calibrate(shape.task, outputs, labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    design = Design(spec, spec.hyperparameters(2, 1), shape, 0)
+    assert peak + outputs.nbytes < spec.judging_bytes(shape, 1000) < spec.working_bytes(design, 1000, 1)
 
 
 @pytest.mark.parametrize("multilabel", [False, True])

@@ -67,11 +67,11 @@ def test_rows_that_the_model_does_not_read_may_hold_nan(data, tmp_path, train, c
     splits, hops = {name: rows[rows > 0] for name, rows in data.splits.items()}, np.stack(data.hops)
     hops[:, 0] = np.nan
     for model in ("sgc", "lightgbm"):
-        assert (
-            "linear" in train(data.write(tmp_path / "s", hops=hops, splits=splits), model=model)["baselines"]
-        )
+        result = train(data.write(tmp_path / "s", hops=hops, splits=splits), model=model)
+        assert "linear" in result["baselines"]
     hops[0] = np.nan
-    assert list(train(data.write(tmp_path / "t", hops=hops, splits=splits))["baselines"]) == ["majority"]
+    result = train(data.write(tmp_path / "t", hops=hops, splits=splits), hops=1)
+    assert list(result["baselines"]) == ["majority"]
     assert "The linear baseline is left out" in caplog.text
 
 

@@ -5,8 +5,8 @@ import pytest
 from hopstream.storage import durable
 from hopstream.training.candidates import path
 from hopstream.training.data import table
-from hopstream.training.fitting import candidate_fitter
 from hopstream.training.fitting.saved import load_model
+from hopstream.training.models import neural
 from hopstream.training.predicting.prediction import predicted_classes
 from support.stores import learnt_bits
 
@@ -42,6 +42,12 @@ def test_an_unknown_label_is_not_learnt_as_a_no(data, tmp_path, train):
     assert train(data.write(tmp_path / "s", labels=labels), **TREES, metric="f1")["test"]["mean"] > 0.9
 
 
+@pytest.mark.filterwarnings("error")
+def test_two_classes_take_one_tree_a_round_and_warn_of_nothing(data, tmp_path, workdir, train):
+    assert train(data.write(tmp_path / "s", labels=data.labels // 2), **TREES)["test"]["mean"] > 0.9
+    assert saved_trees(workdir)[0].num_trees() == 10
+
+
 def test_class_weights_find_a_rare_class(data, tmp_path, workdir, runtime, train):
     rows, rare = data.splits["train"], np.flatnonzero(data.labels == 2)
     kept = np.setdiff1d(rows, np.intersect1d(rows, rare)[5:])
@@ -73,7 +79,7 @@ def test_interruptions_and_a_table_on_disk_change_no_bit(data, tmp_path, workdir
 
     monkeypatch.setattr(path, "SAVE_SECONDS", -1)
     monkeypatch.setattr(path.Progress, "save", save_and_stop)
-    monkeypatch.setattr(candidate_fitter, "fits_in_memory", lambda *_: False)
+    monkeypatch.setattr(neural, "fits_in_memory", lambda *_: False)
     monkeypatch.setattr(table.MemoryTable, "read", None)
     for _ in range(4):
         with pytest.raises(KeyboardInterrupt):

@@ -23,12 +23,18 @@ def evaluator_scores():
         sys.setprofile(None)
 
 
+def reported(result):
+    """The validation and test score of each baseline, and then the model's."""
+    baselines = [score for baseline in result["baselines"].values() for score in baseline.values()]
+    return [*baselines, result["valid"]["mean"], result["test"]["mean"]]
+
+
 def test_ogb_evaluator_agrees_and_starts_nothing(data, tmp_path, train):
     own, loaded = train(data.write(tmp_path / "a"), epochs=2), "ogb" in sys.modules
     store = data.write(tmp_path / "b", dataset={"evaluator": "ogbn-arxiv", "metric": "acc"})
     with evaluator_scores() as scores:
         official = train(store, epochs=2)
-    assert scores == [official["valid"]["mean"], official["test"]["mean"]]
+    assert scores == reported(official)
     assert (official["valid"], official["test"]) == (own["valid"], own["test"])
     assert ("ogb" in sys.modules) == loaded
 
@@ -42,6 +48,6 @@ def test_ogb_evaluator_agrees_on_roc_auc_with_unknown_labels(data, tmp_path, tra
     store = data.write(tmp_path / "b", labels=labels, dataset=about)
     with evaluator_scores() as scores:
         official = train(store, epochs=5)
-    assert scores == [official["valid"]["mean"], official["test"]["mean"]]
-    assert scores == pytest.approx([own["valid"]["mean"], own["test"]["mean"]], abs=1e-9)
-    assert 0.55 < scores[1] < 0.95
+    assert scores == reported(official)
+    assert scores == pytest.approx(reported(own), abs=1e-9)
+    assert 0.55 < scores[-1] < 0.95
