@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 import hopstream
 from benchmarks.graphs import generate
@@ -15,7 +16,7 @@ from benchmarks.harness import timed
 from hopstream.stages.sources.datasets.pickles import load_pickle
 from hopstream.storage.store import HopStore
 
-THREADS = 2
+THREADS = min(2, len(psutil.Process().cpu_affinity()))
 PARTS = ("train", "valid", "test")
 Source = dict[str, Any]
 

@@ -41,6 +41,7 @@ LAYERS = {
         ["train/candidates", "train/models/layers"],
         ["train/models"],
         ["train/tasks"],
+        ["train/device.py"],
         ["train/data"],
         ["train"],
     ],

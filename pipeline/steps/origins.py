@@ -151,7 +151,7 @@ class MaskedLabels(Origin):
         return list(map(len, masking.class_slabs(classes, self.copies(classes))))
 
     def copies(self, classes: int) -> int:
-        return masking.fold_count(self.settings.folds, classes)
+        return masking.fold_count(self.settings.folds, classes, self.settings.method == "sample")
 
     def memory(self, nodes: int, features: int) -> int:
         return 3 * nodes + 4 * min(CHUNK_BYTES, 4 * masking.SLAB_COLUMNS * nodes)

@@ -17,9 +17,9 @@ NO_FOLD = -1
 SLAB_COLUMNS = 128
 
 
-def fold_count(given: int | None, classes: int) -> int:
-    """More folds hide fewer labels from a node, but each costs a copy."""
-    return given or min(8, max(4, 256 // classes))
+def fold_count(given: int | None, classes: int, sampled: bool = False) -> int:
+    """More folds hide fewer labels from a node, but each costs a copy. A sampled series has one slab."""
+    return given or min(8, max(4, SLAB_COLUMNS * (1 if sampled else 2) // classes))
 
 
 def class_slabs(classes: int, folds: int) -> list[range]:

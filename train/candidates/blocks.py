@@ -126,12 +126,10 @@ def reader_of(block: Block, series: Mapping[str, StoredSeries]) -> BlockReader:
 
 
 class BlockMatrix(Matrix):
-    """Fitted blocks side by side. The rows of the series `shuffled` are given to the wrong nodes."""
+    """Fitted blocks side by side."""
 
-    def __init__(
-        self, readers: Sequence[BlockReader], terms: Sequence[Terms], shuffled: str | None = None
-    ) -> None:
-        self._blocks, self._shuffled = list(zip(readers, terms, strict=True)), shuffled
+    def __init__(self, readers: Sequence[BlockReader], terms: Sequence[Terms]) -> None:
+        self._blocks = list(zip(readers, terms, strict=True))
         self.widths = [reader.columns(each) for reader, each in self._blocks]
         self.name, self.dtype = readers[0].hops[0].name, np.dtype(np.float32)
         self.shape = (readers[0].hops[0].shape[0], sum(self.widths))
@@ -146,6 +144,4 @@ class BlockMatrix(Matrix):
             for piece in reader.pieces(rows):
                 part[done : done + len(piece)] = reader.read(piece, terms)
                 done += len(piece)
-            if reader.block.series == self._shuffled:
-                part[:] = part[np.random.default_rng(0).permutation(len(rows))]
         return out

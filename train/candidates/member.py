@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hopstream.training.candidates.blocks import Block, BlockMatrix, Terms, reader_of
-from hopstream.training.candidates.method import Candidate, State, method_of
+from hopstream.training.candidates.method import Candidate, Function, State, method_of
 from hopstream.training.data.matrices import RowFunction, piece_rows, spans
 from hopstream.training.data.store import StoredSeries
 from hopstream.training.models.spec import Shape
@@ -22,15 +22,16 @@ class Member(NamedTuple):
     def series(self) -> set[str]:
         return {block.series for block in self.candidate.blocks}
 
-    def outputs(
-        self, held: Mapping[str, StoredSeries], shape: Shape, threads: int, shuffled: str | None = None
-    ) -> RowFunction:
-        matrix = BlockMatrix(
-            [reader_of(block, held) for block in self.candidate.blocks], self.terms, shuffled
-        )
-        function = method_of(self.candidate, matrix.widths, shape.task, shape.classes, threads).function(
-            self.state
-        )
+    def bound(
+        self, held: Mapping[str, StoredSeries], shape: Shape, threads: int
+    ) -> tuple[BlockMatrix, Function]:
+        """Its inputs in a store, and its function of them."""
+        matrix = BlockMatrix([reader_of(block, held) for block in self.candidate.blocks], self.terms)
+        method = method_of(self.candidate, matrix.widths, shape.task, shape.classes, threads)
+        return matrix, method.function(self.state)
+
+    def outputs(self, held: Mapping[str, StoredSeries], shape: Shape, threads: int) -> RowFunction:
+        matrix, function = self.bound(held, shape, threads)
 
         def outputs(rows: np.ndarray) -> np.ndarray:
             pieces = spans(len(rows), piece_rows(2 * matrix.shape[1]))

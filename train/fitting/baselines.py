@@ -58,7 +58,7 @@ def winning_baseline(result: dict[str, Any]) -> str | None:
 def warn_if_beaten(result: dict[str, Any]) -> None:
     if best := winning_baseline(result):
         metric = METRICS[result["metric"]]
-        advice = "The graph may add little here." if "candidates" in result else "Try train.model=auto."
+        advice = "The report compares them." if "candidates" in result else "Try train.model=auto."
         log.warning(
             "On validation data, %s scores %s and beats %s, which scores %s. %s",
             NAMES[best],

@@ -18,6 +18,9 @@ from hopstream.training.data.table import Gatherer, TableOrder
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.models import neural
 
+# On a smaller table, threads spend more time waiting for each other than they save.
+THREADED_VALUES = 1 << 22
+
 
 class CandidateFitter:
     def __init__(
@@ -55,7 +58,8 @@ class CandidateFitter:
             weights = problem.class_weights(problem.settings.class_weight)
             return FitRows(gatherer.table(matrix), order, labels, weights, seed)
 
-        method = method_of(candidate, matrix.widths, shape.task, shape.classes, self.runtime.threads)
+        threads = self.runtime.threads if len(train) * matrix.shape[1] > THREADED_VALUES else 1
+        method = method_of(candidate, matrix.widths, shape.task, shape.classes, threads)
         with gatherer.temporarily():
             found = best_point(method, rows, loss, checkpoint)
         return Member(candidate, terms, found.best), found.outputs

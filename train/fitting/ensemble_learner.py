@@ -2,8 +2,10 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -13,7 +15,7 @@ import numpy as np
 from hopstream.storage.errors import InputError
 from hopstream.training.candidates.lineup import LABEL_PROPAGATION, lineup
 from hopstream.training.candidates.member import Member
-from hopstream.training.data.matrices import RowFunction
+from hopstream.training.candidates.mixture import Mixture, Voter, is_from_graph
 from hopstream.training.data.store import Store, StoredSeries
 from hopstream.training.fitting.candidate_fitter import CandidateFitter
 from hopstream.training.fitting.learner import Fitted, Predictor, SeedBySeedLearner
@@ -27,11 +29,6 @@ log = logging.getLogger("hopstream")
 
 # A lighter member is not worth its time in predicting.
 LEAST_WEIGHT = 0.02
-
-
-class Voter(NamedTuple):
-    member: Member
-    calibration: Calibration
 
 
 class Result(NamedTuple):
@@ -110,10 +107,8 @@ class EnsembleLearner(SeedBySeedLearner):
             notes["candidates"].append({"name": name, "valid": score, "weight": float(weight), **about})
             if name == LABEL_PROPAGATION:
                 notes["baselines"]["label_propagation"] = problem.scores(self._mixture([voter], np.ones(1)))
-        notes["contributions"] = dict.fromkeys(self.held, 0.0)
-        for name in _series_read(voters, weights):
-            shuffled = self._mixture(voters, weights, name)
-            notes["contributions"][name] = mixed - problem.judged_score(shuffled(rows))
+        shuffled = _shuffled_scores(problem, self._mixture(voters, weights))
+        notes["contributions"] = {name: mixed - shuffled.get(name, mixed) for name in self.held}
         return notes
 
     @contextmanager
@@ -122,7 +117,7 @@ class EnsembleLearner(SeedBySeedLearner):
         saved = (model.arrays[f"member-{number}"] for number in range(len(mixture["weights"])))
         voters = [Voter(Member.from_arrays(each), Calibration(each["scale"], each["bias"])) for each in saved]
         weights = mixture["weights"]
-        if _series_read(voters, weights) - self.held.keys():
+        if set(self._mixture(voters, weights).series) - self.held.keys():
             if not (weights := mixture["without_labels"]).any():
                 raise InputError(
                     f"The model reads propagated labels, which {store.location} lacks. Give it labels."
@@ -133,32 +128,26 @@ class EnsembleLearner(SeedBySeedLearner):
             )
         yield Predictor(self._mixture(voters, weights), self.input_rows)
 
-    def _mixture(self, voters: list[Voter], weights: np.ndarray, shuffled: str | None = None) -> RowFunction:
-        task, threads = self.shape.task, self.runtime.threads
-        parts = [
-            (float(weight), member.outputs(self.held, self.shape, threads, shuffled), calibration)
-            for (member, calibration), weight in zip(voters, weights, strict=True)
-            if weight
-        ]
-
-        def outputs(rows: np.ndarray) -> np.ndarray:
-            mixed = np.zeros((len(rows), self.shape.classes), np.float32)
-            for weight, member_outputs, calibration in parts:
-                mixed += weight * task.probabilities(calibration(member_outputs(rows)))
-            return task.outputs_of(mixed)
-
-        return outputs
+    def _mixture(self, voters: list[Voter], weights: np.ndarray) -> Mixture:
+        parts = [(float(weight), voter) for weight, voter in zip(weights, voters, strict=True) if weight]
+        return Mixture(parts, self.held, self.shape, self.runtime.threads)
 
     def _reads_labels(self, member: Member) -> bool:
         return any(self.held[name].info.of == "labels" for name in member.series)
 
     def _uses_graph(self, member: Member) -> bool:
-        blocks = member.candidate.blocks
-        return any(any(block.hops) or self.held[block.series].info.of != "features" for block in blocks)
+        return any(is_from_graph(block, self.held) for block in member.candidate.blocks)
 
 
-def _series_read(voters: list[Voter], weights: np.ndarray) -> set[str]:
-    return {name for voter in compress(voters, weights) for name in voter.member.series}
+def _shuffled_scores(problem: Problem, mixture: Mixture) -> dict[str, float]:
+    """By series, the score on the judged rows when that series is shuffled."""
+    labels, reduced = [], defaultdict(list)
+    for place, outputs in mixture.shuffled(problem.judged.rows):
+        labels.append(problem.judged.labels[place])
+        for name, each in outputs.items():
+            reduced[name].append(problem.metric.reduce(problem.task, each))
+    score = partial(problem.metric.score, problem.task, np.concatenate(labels))
+    return {name: score(np.concatenate(pieces)) for name, pieces in reduced.items()}
 
 
 def _pruned_weights(results: list[Result]) -> np.ndarray:
