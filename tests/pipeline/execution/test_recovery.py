@@ -103,7 +103,7 @@ def test_any_stop_ends_in_the_same_bits_and_no_finished_block_is_redone(tmp_path
     log.touch()
     for _ in range(400):
         # A step that commits nothing, such as publishing, is given longer and longer.
-        reach, logged = 40 if log.stat().st_size > logged else reach + 40, log.stat().st_size
+        reach, logged = 20 if log.stat().st_size > logged else reach + 20, log.stat().st_size
         how = (failure, chance.randint(1, reach), chance.choice(TILES))
         child = multiprocessing.get_context("fork").Process(
             target=disturbed_run, args=(workdir, source, JOBS[job], *how)
