@@ -8,8 +8,9 @@ import sys
 
 from hopstream.storage.errors import BudgetError, HopstreamError, InputError
 
-# Measured: with less, NumPy and Numba do not load. A CUDA build of torch reserves about 3.5 GiB.
+# A lower `ulimit -v` is refused: NumPy and Numba do not load (measured).
 LEAST_ADDRESS_SPACE = 512 << 20
+# A lower one gets a warning: a CUDA build of torch alone reserves about 3.5 GiB.
 AMPLE_ADDRESS_SPACE = 6 << 30
 BAD_PATH_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, FileExistsError)
 # How the loader, the thread library, torch and C++ say that an allocation failed.

@@ -10,7 +10,7 @@ from hopstream.storage.libraries import PROPAGATING, SORTING
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import FEATURE_HOPS
 
-# Of one core.
+# On one core.
 SECONDS_PER_VALUE = 8e-9
 
 

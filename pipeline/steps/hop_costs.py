@@ -13,9 +13,9 @@ from hopstream.storage.libraries import PROPAGATING
 from hopstream.storage.rows import MAX_CHUNK_ROWS
 from hopstream.storage.runtime import GPU_LIBRARY_BYTES
 
-# Of one core.
+# One core's time for an entry of the graph: a fixed part, and a part for each byte of a row.
 ENTRY_SECONDS, ENTRY_SECONDS_PER_BYTE = 40e-9, 0.2e-9
-# The row and column scales of an operator.
+# On disk: an operator's three float32 scales for each node.
 SCALE_BYTES_PER_NODE = 12
 
 
@@ -71,8 +71,8 @@ def _hop_cost(forecast: Forecast, hop: int, rows: int, width: int, itemsize: int
     reads = passes * nodes * row_bytes + shape.entries * shape.entry_bytes
     detail = "in memory" if tiling.resident else f"{passes} bands × {tiling.panels(shape)} panels"
     if expects_gpu(runtime):
-        # Bands are then cut to the device's free memory, which only the run finds out. `auto` can do
-        # without the GPU, so only a named one raises the least.
+        # Bands are sized by the GPU's free memory, which only the run finds out, so assume the whole budget.
+        # device=auto can fall back to the CPU, so only a GPU that is asked for raises the least memory.
         detail, wanted = "on the GPU", runtime.memory
         least += 0 if runtime.device == "auto" else GPU_LIBRARY_BYTES + PINNED_BYTES
     detail += f", about {rows:,} rows" if rows < nodes else ""

@@ -30,7 +30,7 @@ JSON_BATCH_VALUES = 1 << 19
 
 
 class IdBatch(NamedTuple):
-    ids: list[Any]  # Arrow arrays: two for edges, none if row i is node i, else one
+    ids: list[Any]  # Arrow arrays: [source, target] for edges, [] if row i is node i, else [node id]
     values: Any
     place: Place
 
