@@ -52,6 +52,8 @@ class Trees(Method):
         settings, free = self.candidate.settings, self.task.free_outputs(self.classes)
         parameters = FIXED | settings["lightgbm"] | {"num_class": free, "num_threads": self.threads}
         parameters["bin_construct_sample_cnt"] = max(200, BINNED_VALUES // rows.table.columns)
+        # Binning a Sequence ignores `verbosity`, but keeps the level that binning an array has set.
+        lightgbm.Dataset(np.zeros((1, 1)), params={"verbosity": -1}).construct()
         data = lightgbm.Dataset(
             _TrainingRows(rows), np.zeros(len(rows.labels)), params=parameters
         ).construct()

@@ -42,7 +42,7 @@ class Auto(AnySeriesSpec):
     learner = "hopstream.training.fitting.ensemble_learner:EnsembleLearner"
     needs_features, labels_optional, always_calibrates = False, True, True
     reads_extra_stores = False
-    memory_advice = "train.effort=quick needs less."
+    memory_advice = "A lower train.effort or train.hidden needs less."
 
     @property
     def effort(self) -> Effort:
