@@ -22,10 +22,9 @@ def saved_trees(workdir):
 def test_it_is_as_good_as_plain_lightgbm_and_predicts_as_it_scored(data, tmp_path, workdir, runtime, train):
     result = train(data.write(tmp_path / "s"), **TREES)
     inputs, rows, test = np.hstack(data.hops), data.splits["train"], data.splits["test"]
-    plain = lightgbm.LGBMClassifier(n_estimators=40, verbosity=-1, n_jobs=1).fit(
-        inputs[rows], data.labels[rows]
-    )
-    plain_score = np.mean(plain.booster_.predict(inputs[test]).argmax(axis=1) == data.labels[test])
+    parameters = {"objective": "multiclass", "num_class": data.labels.max() + 1, "verbosity": -1}
+    plain = lightgbm.train(parameters, lightgbm.Dataset(inputs[rows], data.labels[rows]), 40)
+    plain_score = np.mean(plain.predict(inputs[test]).argmax(axis=1) == data.labels[test])
     assert result["test"]["mean"] >= plain_score - 0.02 > 0.9
     assert np.mean(predicted_classes(workdir, test, runtime) == data.labels[test]) == result["test"]["mean"]
     assert {file.suffix for file in (workdir.models / "lightgbm").iterdir()} == {".json", ".npz"}

@@ -77,7 +77,7 @@ def test_sparse_appnp_converges_to_dense_ppnp_with_the_same_gradients(data):
 
 def test_sparse_dropout_keeps_the_mean_and_its_gradient_has_the_same_entries():
     torch.manual_seed(0)
-    matrix = scipy.sparse.random_array((90, 60), density=0.4, format="csr", rng=0)
+    matrix = scipy.sparse.random_array((90, 60), density=0.4, format="csr", random_state=0)
     identity, upstream = torch.eye(60, requires_grad=True), torch.rand(90, 60)
     dropped = Sparse(matrix, torch.device("cpu")).times(identity, 0.25)
     kept = dropped.detach().numpy() != 0
