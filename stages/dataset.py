@@ -15,6 +15,8 @@ from hopstream.storage.workdir_view import WorkdirView
 
 MAX_NODES = 2**32 - 1
 MAX_WIDTH = 1 << 20
+# JSON that is stored with the hops: `name`, `metric`, `evaluator` (an OGB name), and what `like` reuses.
+Description = dict[str, Any]
 
 
 class Rows(Protocol):
@@ -61,6 +63,7 @@ class Dataset:
     """An opened source. Opening is cheap; only the streams that a run needs are read.
 
     `labels` is (nodes,) or (nodes, 1) of class indices, or (nodes, tasks) of 0 and 1; -1 or NaN is unknown.
+    With `amounts`, it is (nodes, targets) of float64 with NaN for unknown; `class_names` names them.
     `splits` maps train, valid and perhaps test to node numbers, or to boolean masks over all nodes.
     `node_ids` holds the user's id of each node, integer or `TEXT`; None means the node numbers.
     `kept` is the same as a split, for `propagate.keep: FILE`.
@@ -74,9 +77,9 @@ class Dataset:
     node_ids: Rows | None = None
     kept: Rows | None = None
     class_names: list[str] | None = None
-    # Stored with the hops: `name`, `metric`, `evaluator` (an OGB name), `scaling` (what `like` reuses).
-    description: dict[str, Any] = field(default_factory=dict)
+    description: Description = field(default_factory=dict)
     members: dict[str, tuple[Any, RowArray]] = field(default_factory=dict)  # for the store: recipe and array
+    amounts: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The `source` settings."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from hopstream.stages.dataset import MAX_WIDTH
 
 Column = int | str  # a position or a name
+DateOrder = Literal["day_first", "month_first"]
 _SPLITS = ("train", "valid", "test")
 
 
@@ -50,6 +52,12 @@ class EdgeFile(FileSettings):
     target: Column | None = _optional("Column of the edges' targets.")
     weight: Column | None = _optional("Column of the weights, or `none` to ignore them.")
     weight_file: Path | None = _optional("An .npy of one weight for each edge of an array.")
+    first_id: int | None = Field(
+        default=None,
+        ge=0,
+        description="The id of row 0 of the files that have no ids: 1 if ids count from 1.",
+    )
+    shared_ids: bool | None = _optional("Whether the same id in both columns is the same node.")
 
 
 class FeatureFile(FileSettings):
@@ -59,6 +67,12 @@ class FeatureFile(FileSettings):
     columns: tuple[Column, ...] | None = _optional("The columns to use, in this order.")
     exclude: tuple[Column, ...] = Field(default=(), description="Columns to leave out.")
     standardize: bool = Field(default=False, description="Scale every column to mean 0 and variance 1.")
+    vectorize: bool = Field(default=False, description="Encode numbers, categories, dates and text.")
+    kinds: dict[str, str] = Field(
+        default={}, description="How to encode these columns: number, category, date, text or skip."
+    )
+    text_model: str | None = _optional("A sentence-transformers model, by name or folder, to encode text.")
+    dates: DateOrder | None = _optional("How to read a date such as 01/02/2024.")
     text: Literal["error", "drop"] = Field(default="error", description="What to do with columns of text.")
     empty: Literal["error", "zero", "mean"] = Field(
         default="error", description="What to put in empty cells."
@@ -74,7 +88,13 @@ class NodeFile(FileSettings):
 
 
 class LabelFile(NodeFile):
-    columns: tuple[Column, ...] | None = _optional("Columns of 0 and 1, for multi-label tasks.")
+    columns: tuple[Column, ...] | None = _optional(
+        "Columns of 0 and 1 for several tasks, or of several amounts."
+    )
+    kind: Literal["auto", "class", "multilabel", "number"] = Field(
+        default="auto", description="One class a node, several labels a node, or amounts to predict."
+    )
+    separator: str | None = Field(default=None, min_length=1, description="Between several labels in a cell.")
     unknown: tuple[int | str, ...] | None = _optional("Values that mean unlabelled, as an empty cell does.")
 
 
@@ -86,7 +106,10 @@ class SplitFiles(TextFormat):
     test: NodeFile | None = _optional("Test nodes.")
     path: Path | None = _optional("Instead: one file that gives every node's split.")
     id: Column | None = _optional("Its column of node ids, or `row` if row i is node i.")
-    column: Column | None = _optional("Its column of train, valid and test.")
+    column: Column | None = _optional("Its column of train, valid and test, or of dates.")
+    valid_from: datetime | None = _optional("Split by date: the first date of the validation nodes.")
+    test_from: datetime | None = _optional("The first date of the test nodes.")
+    dates: DateOrder | None = _optional("How to read a date such as 01/02/2024.")
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -100,7 +123,7 @@ class SplitFiles(TextFormat):
         return {name: file for name in _SPLITS if (file := getattr(self, name))}
 
     def combined(self) -> NodeFile | None:
-        return NodeFile(**self.model_dump(exclude=set(_SPLITS))) if self.path else None
+        return NodeFile(**self.model_dump(include=set(NodeFile.model_fields))) if self.path else None
 
 
 class SourceSettings(Section):
@@ -109,7 +132,9 @@ class SourceSettings(Section):
         default=Path("data"), description="Where a named data set is found, or else downloaded."
     )
     url: str | None = _optional("A mirror of the named data set.")
-    fold: int = Field(default=0, ge=0, description="Which split to use, where a named data set has several.")
+    fold: int = Field(
+        default=0, ge=0, description="Which split to use, where a data set or file has several."
+    )
     edges: EdgeFile | None = _optional("Your edges.")
     features: FeatureFile | None = _optional("Your features; may replace a named data set's.")
     random_features: int | None = Field(

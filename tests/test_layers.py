@@ -32,6 +32,7 @@ LAYERS = {
         ["stages/sources/datasets"],
         ["stages/sources/join"],
         ["stages/sources/columns"],
+        ["stages/sources/encoders"],
         ["stages/sources/formats"],
         ["stages", "stages/sources"],
     ],

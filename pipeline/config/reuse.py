@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.config.settings import Settings
+from hopstream.stages.dataset import Description
 from hopstream.stages.settings import GraphSettings, PropagateSettings
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.storage.errors import InputError
@@ -13,10 +14,10 @@ from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 
 
-def apply_like_settings(settings: Settings) -> tuple[Settings, dict[str, Any] | None]:
-    """The settings with the other workdir's filled in, and its scaling of the feature columns."""
+def apply_like_settings(settings: Settings) -> tuple[Settings, Description]:
+    """The settings with the other workdir's filled in, and the description of its data set."""
     if (like := settings.propagate.like) is None:
-        return settings, None
+        return settings, {}
     store = WorkdirView.existing(like).store()
     if store is None:
         raise InputError(f"propagate.like: {like} has no finished hops. Finish that run first.")
@@ -37,7 +38,7 @@ def apply_like_settings(settings: Settings) -> tuple[Settings, dict[str, Any] | 
     sections["source"] = _reduced_alike(_scaled_alike(settings.source, scaling, like), store, like)
     if "ones" in (store.schema.inputs.features or {}).get("source.features", ()):
         sections["source"] = without_features(settings.source)
-    return settings.model_copy(update=sections), scaling
+    return settings.model_copy(update=sections), store.schema.dataset
 
 
 def like_projection(settings: Settings) -> RowArray | None:

@@ -28,11 +28,11 @@ from hopstream.training.models import spec_of
 
 def source_of(settings: Settings) -> tuple[Settings, Source]:
     """The settings with `propagate.like` filled in, and their source."""
-    settings, scaling = apply_like_settings(settings)
+    settings, like = apply_like_settings(settings)
     if not spec_of(settings.train).needs_features:
         settings = settings.model_copy(update={"source": without_features(settings.source)})
     keep = settings.propagate.keep
-    source = choose_source(settings.source, keep if isinstance(keep, Path) else None, scaling)
+    source = choose_source(settings.source, keep if isinstance(keep, Path) else None, like)
     return settings, with_reduction(source, settings.source, like_projection(settings))
 
 

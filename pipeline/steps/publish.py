@@ -17,6 +17,8 @@ log = logging.getLogger("hopstream")
 
 # Listed, so that a new setting does not change the description of old stores.
 GRAPH_KEYS, PROPAGATE_KEYS = {"direction", "self_loops", "repeats"}, {"r", "normalize", "dtype"}
+# The entries of a data set's description that decide what its feature columns mean.
+FEATURE_KEYS = ("scaling", "columns", "encoders", "random_features", PROJECTION)
 
 
 class PublishStep(Step):
@@ -56,7 +58,7 @@ class PublishStep(Step):
             include=PROPAGATE_KEYS
         )
         made |= {key: value for key, value in recipes.chain().rule.items() if value is not None}
-        made |= {key: fingerprint(about[key]) for key in ("scaling", "columns", PROJECTION) if about.get(key)}
+        made |= {key: fingerprint(about[key]) for key in FEATURE_KEYS if about.get(key)}
         inputs = InputRecipes(recipes.graph, recipes.features, recipes.targets, recipes.kept)
         nodes, counts = job.dataset.nodes, job.graph.summary
         return StoreSchema(

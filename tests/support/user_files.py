@@ -24,7 +24,7 @@ def write(path, contents):
 
 def load(folder, keep=None, scaling=None, **settings):
     """Edges, labels and splits by the user's ids."""
-    source, workdir = FileSource(SourceSettings(**settings), keep, scaling), Workdir(folder / "work")
+    source, workdir = FileSource(SourceSettings(**settings), keep, {"scaling": scaling}), Workdir(folder / "work")
     source.sizes()
     with Workdir.locked(workdir.path):
         data = source.open(workdir, RUNTIME)

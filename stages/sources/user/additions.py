@@ -3,11 +3,10 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from hopstream.stages.dataset import MAX_NODES, Dataset, Rows, Sizes
+from hopstream.stages.dataset import MAX_NODES, Dataset, Description, Rows, Sizes
 from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.datasets.catalogue import named_source
@@ -25,8 +24,8 @@ from hopstream.storage.workdir_view import WorkdirView
 class AmendedSource:
     """A named data set with the user's features, or list of nodes to keep."""
 
-    def __init__(self, settings: SourceSettings, keep: Path | None, scaling: dict[str, Any] | None) -> None:
-        self.settings, self.file, self.keep, self.scaling = settings, settings.features, keep, scaling
+    def __init__(self, settings: SourceSettings, keep: Path | None, like: Description) -> None:
+        self.settings, self.file, self.keep, self.like = settings, settings.features, keep, like
         self.features = None if self.file is None else _replacement_features(self.file)
         self.named = named_source(settings, self.features)
 
@@ -54,7 +53,7 @@ class AmendedSource:
         if self.file is None:
             return replace(dataset, kept=kept)
         features = cache.revised("features", dataset.features)
-        features, about = fill_and_scale(features, self.file, self.scaling, cache)
+        features, about = fill_and_scale(features, self.file, self.like.get("scaling"), cache)
         return replace(dataset, kept=kept, features=features, description=dataset.description | about)
 
 

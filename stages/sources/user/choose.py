@@ -1,15 +1,14 @@
 """Picks the reader for the `source` settings."""
 
 from pathlib import Path
-from typing import Any
 
-from hopstream.stages.dataset import Source
+from hopstream.stages.dataset import Description, Source
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.storage.errors import InputError
 
 
-def choose_source(settings: SourceSettings, keep: Path | None, scaling: dict[str, Any] | None) -> Source:
-    """`keep` is the file of `propagate.keep`, and `scaling` that of the features in `propagate.like`."""
+def choose_source(settings: SourceSettings, keep: Path | None, like: Description) -> Source:
+    """`keep` is the file of `propagate.keep`, and `like` describes the data set of `propagate.like`."""
     if settings.dataset is None:
         if settings.edges is None:
             raise InputError(
@@ -18,7 +17,7 @@ def choose_source(settings: SourceSettings, keep: Path | None, scaling: dict[str
             )
         from hopstream.stages.sources.user.files import FileSource
 
-        return FileSource(settings, keep, scaling)
+        return FileSource(settings, keep, like)
     for name in ("edges", "labels", "splits", "random_features"):
         if getattr(settings, name) is not None:
             raise InputError(
@@ -31,4 +30,4 @@ def choose_source(settings: SourceSettings, keep: Path | None, scaling: dict[str
         return named_source(settings)
     from hopstream.stages.sources.user.additions import AmendedSource
 
-    return AmendedSource(settings, keep, scaling)
+    return AmendedSource(settings, keep, like)

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.dataset import Dataset, Edges, Rows, Sizes
+from hopstream.stages.dataset import Dataset, Description, Edges, Sizes
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats.arrays import PairEdges
-from hopstream.stages.sources.formats.json_lists import JsonLists, json_width
-from hopstream.stages.sources.formats.matrices import require_within_limits
+from hopstream.stages.sources.formats.json_lists import JsonLists
 from hopstream.stages.sources.formats.npz import SparseRows
 from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions, NotConvertedError
-from hopstream.stages.sources.user import derived
 from hopstream.stages.sources.user.edge_arrays import Adjacency, count_entries
+from hopstream.stages.sources.user.features import FeatureReader
+from hopstream.stages.sources.user.generated import generated_features
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.labels_and_splits import LabelAndSplitReader
 from hopstream.stages.sources.user.nodes import Nodes, find_nodes, id_listing
@@ -34,9 +34,9 @@ EDGES_PER_NODE, JSON_BYTES_PER_NODE = 100, 1000
 
 class FileSource:
     def __init__(
-        self, settings: SourceSettings, keep: Path | None = None, scaling: dict[str, Any] | None = None
+        self, settings: SourceSettings, keep: Path | None = None, like: Description | None = None
     ) -> None:
-        self.settings, self.keep, self.scaling = settings, keep, scaling
+        self.settings, self.keep, self.like = settings, keep, like or {}
         self._inputs = UserFiles(settings, keep, None)
         self._known: Dataset | None = None
 
@@ -65,7 +65,7 @@ class FileSource:
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
         self._inputs.unpack_in(workdir.scratch)
         cache = Conversions(workdir, self.settings, self.keep)
-        self._known = _DatasetBuilder(self._inputs, cache, runtime).dataset(self.scaling)
+        self._known = _DatasetBuilder(self._inputs, cache, runtime).dataset(self.like)
         if getattr(self._inputs.edges, "count", 0) == 2:
             log.warning("%s has shape (2, 2). Each row is read as one edge.", self._known.edges.name)
         features, labels = self._inputs.features, self._inputs.labels
@@ -77,7 +77,7 @@ class FileSource:
     def peek(self, workdir: WorkdirView) -> Dataset | None:
         cache = Conversions(WorkdirView(workdir.path), self.settings, self.keep)
         try:
-            self._known = _DatasetBuilder(self._inputs, cache, Runtime(0)).dataset(self.scaling)
+            self._known = _DatasetBuilder(self._inputs, cache, Runtime(0)).dataset(self.like)
         except NotConvertedError:
             return None
         return self._known
@@ -135,26 +135,33 @@ class _DatasetBuilder:
     cache: Conversions
     runtime: Runtime
 
-    def dataset(self, scaling: dict[str, Any] | None) -> Dataset:
+    def dataset(self, like: Description) -> Dataset:
         inputs = self.inputs
-        listed, by_row = self._listed_edges(), self._features_by_row()
+        columns = FeatureReader(inputs, self.cache, self.runtime)
+        listed, by_row = self._listed_edges(), columns.by_row()
         rows = by_row.shape[0] if by_row else None
         nodes = find_nodes(inputs, listed, None if inputs.row_ids else rows, self.cache, self.runtime)
         # The small files first, so that a mistake in one shows before the edges are read.
         reader = LabelAndSplitReader(inputs, nodes, rows, self.cache, self.runtime)
-        (labels, class_names), splits, kept = reader.labels(), reader.splits(), reader.kept()
+        labels, splits, kept = reader.labels(), reader.splits(), reader.kept()
         revised = self.cache.revised
-        features, description = self._prepared(revised("features", self._features(nodes, by_row)), scaling)
+        if inputs.features is None:
+            features, description = generated_features(inputs.settings, nodes), {}
+        else:
+            features, description = columns.prepared(
+                revised("features", columns.in_node_order(nodes, by_row)), like
+            )
         return Dataset(
             nodes.count,
             revised("edges", self._edges(listed, nodes)),
             features,
-            revised("labels", labels),
+            revised("labels", labels.rows),
             splits and {name: revised("splits", rows) for name, rows in splits.items()},
             nodes.ids,
             revised("kept", kept),
-            class_names,
-            description,
+            labels.names,
+            description | labels.description,
+            amounts=labels.amounts,
         )
 
     def _listed_edges(self) -> Edges | ColumnSelection:
@@ -194,76 +201,3 @@ class _DatasetBuilder:
         if "weights" not in pairs.artefact.info["arrays"]:
             return PairEdges(pairs)
         return PairEdges(pairs, BlockRows(pairs.artefact, "weights", pairs.name, "weights"))
-
-    def _feature_listing(self, features: ColumnSelection) -> Any:
-        from hopstream.stages.sources.join.features import feature_listing
-
-        return feature_listing(features, self._allows_empty, self.inputs.text_ids)
-
-    @property
-    def _allows_empty(self) -> bool:
-        file = self.inputs.settings.features
-        return bool(file and file.empty != "error")
-
-    def _features_by_row(self) -> Rows | None:
-        """The features, if their file has no ids."""
-        features = self.inputs.features
-        if not isinstance(features, ColumnSelection):
-            return None if isinstance(features, JsonLists) else features
-        if features.ids:
-            return None
-
-        def convert(writer: BlockWriter) -> None:
-            for batch in self._feature_listing(features).batches(self.runtime):
-                writer.add("features", batch.values)
-
-        recipe = {"features": features.identity, "empty_cells": self._allows_empty}
-        return self.cache.rows("source-rows", recipe, convert, "features", features.name)
-
-    def _features(self, nodes: Nodes, by_row: Rows | None) -> Rows:
-        settings, features, row_ids = self.inputs.settings, self.inputs.features, self.inputs.row_ids
-        if features is None:
-            width = settings.random_features
-            return (
-                derived.RandomRows((nodes.count, width), settings.seed)
-                if width
-                else derived.Ones(nodes.count)
-            )
-        if by_row and not row_ids and not nodes.ids and by_row.shape[0] == nodes.count:
-            return by_row
-
-        def convert(writer: BlockWriter) -> None:
-            from hopstream.stages.sources.join import listing
-            from hopstream.stages.sources.join.features import write_in_node_order
-
-            dtype: Any = np.float32
-            if by_row:
-                ids = id_listing(row_ids, self.inputs.text_ids) if row_ids else None
-                rows = listing.with_rows(ids or listing.range_listing(by_row.name, by_row.shape[0]), by_row)
-                width, dtype = by_row.shape[1], by_row.dtype.newbyteorder("=")
-            elif isinstance(features, JsonLists):
-                width, dtype = json_width(features.file), np.uint8
-                rows = listing.json_listing(features.file, width)
-            else:
-                assert isinstance(features, ColumnSelection)
-                rows, width = self._feature_listing(features), sum(features.widths)
-            require_within_limits(rows.name, nodes.count, width)
-            numbering = nodes.numbering("error", self.cache, self.runtime)
-            write_in_node_order(rows, numbering, writer, width, dtype)
-
-        recipe = {"features": features.identity, "empty_cells": self._allows_empty}
-        recipe |= {"nodes": nodes.identity, "row_ids": row_ids and row_ids.identity}
-        return self.cache.rows("source-features", recipe, convert, "features", features.name)
-
-    def _prepared(self, rows: Rows, scaling: dict[str, Any] | None) -> tuple[Rows, dict[str, Any]]:
-        """The features as the settings ask, and the data set's description."""
-        file, opened = self.inputs.settings.features, self.inputs.features
-        description: dict[str, Any] = {}
-        if file is None:
-            return rows, description
-        if isinstance(opened, JsonLists):
-            rows = derived.select_columns(rows, file)
-        if isinstance(opened, ColumnSelection) and opened.table.has_header:
-            description["columns"] = [opened.table.title(column) for column in opened.values]
-        rows, about = derived.fill_and_scale(rows, file, scaling, self.cache)
-        return rows, description | about

@@ -5,17 +5,16 @@ from pathlib import Path
 
 from hopstream.stages.dataset import Edges, Rows
 from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
-from hopstream.stages.sources.columns import selection as columns
+from hopstream.stages.sources.columns import targets as columns
 from hopstream.stages.sources.columns.edges import edge_columns
-from hopstream.stages.sources.columns.features import feature_columns
 from hopstream.stages.sources.columns.selection import ColumnSelection
-from hopstream.stages.sources.formats import find_format, words
+from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.json_lists import JsonLists
-from hopstream.stages.sources.formats.matrices import is_array, open_array, open_matrix, require_within_limits
+from hopstream.stages.sources.formats.matrices import is_array, open_array
 from hopstream.stages.sources.formats.npz import SparseRows
 from hopstream.stages.sources.formats.table import Table
-from hopstream.stages.sources.user.derived import select_columns
 from hopstream.stages.sources.user.edge_arrays import open_edge_array
+from hopstream.stages.sources.user.feature_files import open_features
 from hopstream.stages.sources.user.split_arrays import arrays_of_splits
 from hopstream.storage.errors import InputError
 
@@ -70,21 +69,11 @@ class UserFiles:
             )
         if file is None:
             return None
-        if not file.id_file and (entry := find_format(file.path, "index lists")):
-            return entry.open(file)
-        if is_array(file):
-            if file.id not in (None, "row") or file.column is not None:
-                raise InputError(
-                    f"{file.path} is an array, which has no named columns. Give its rows' ids as "
-                    "source.features.id_file, and choose columns by position with source.features.columns."
-                )
-            return select_columns(open_matrix(file, self.scratch), file)
-        if file.id_file:
-            raise InputError(f"{file.path} is not an array. Name its column of ids with source.features.id.")
-        others = [self.labels, self.split_table, *self.splits.values()]
-        table = Table(file, "source.features")
-        require_within_limits(table.name, 1, max(1, table.width - 1))
-        return feature_columns(table, file, [other for other in others if isinstance(other, ColumnSelection)])
+        return open_features(file, self.scratch, self._target_tables)
+
+    def _target_tables(self) -> list[ColumnSelection]:
+        opened = [self.labels, self.split_table, *self.splits.values()]
+        return [each for each in opened if isinstance(each, ColumnSelection)]
 
     @cached_property
     def row_ids(self) -> Opened | None:

@@ -1,12 +1,12 @@
 """The user's labels, splits and list of nodes to keep, by node number."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hopstream.stages.dataset import Rows
+from hopstream.stages.dataset import Description, Rows
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats.arrays import MappedRows, row_place, small_batches
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
@@ -24,6 +24,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Labels:
+    """As a `Dataset` holds them."""
+
+    rows: Rows | None = None
+    names: list[str] | None = None  # of the classes, tasks or targets
+    amounts: bool = False
+    description: Description = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class LabelAndSplitReader:
     """`feature_rows` is the length of the feature array, if any. Label and mask arrays share its order."""
 
@@ -34,8 +44,10 @@ class LabelAndSplitReader:
     runtime: Runtime
     arrays_follow_nodes: bool = False  # in a store, row i of an array is its row i, whatever the ids
 
-    def labels(self) -> tuple[Rows | None, list[str] | None]:
-        """Labels as `Dataset.labels` holds them, and the names of the classes or tasks."""
+    def labels(self) -> Labels:
+        return Labels(*self._classes())
+
+    def _classes(self) -> tuple[Rows | None, list[str] | None]:
         opened, file = self.inputs.labels, self.inputs.settings.labels
         if opened is None or file is None:
             return None, None

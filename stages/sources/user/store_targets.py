@@ -70,9 +70,9 @@ def targets_for_store(
     nodes = Nodes(rows, None if ids.are_row_numbers() else ids, "the store", can_grow=False)
     cache = Conversions(workdir, settings, None)
     reader = LabelAndSplitReader(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
-    (labels, class_names), splits = reader.labels(), reader.splits()
+    labels, splits = reader.labels(), reader.splits()
     positions = {name: _positions(listed, rows) for name, listed in splits.items()} if splits else None
-    return _class_indices(labels, runtime) if labels else None, positions, class_names
+    return _class_indices(labels.rows, runtime) if labels.rows else None, positions, labels.names
 
 
 def _require_no_feature(selection: ColumnSelection, schema: StoreSchema) -> None:

@@ -1,0 +1,82 @@
+"""Which columns of a table hold labels, splits or a list of nodes."""
+
+from hopstream.stages.source_settings import Column, LabelFile, NodeFile
+from hopstream.stages.sources.columns.selection import ColumnSelection, id_column, index_columns, require_data
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.table import Table
+from hopstream.storage.errors import InputError
+from hopstream.storage.splits import split_of
+
+
+def _value_column(table: Table, ids: list[int], names: tuple[str, ...], what: str) -> list[int]:
+    free = [column for column in table.columns if column not in (*ids, *index_columns(table))]
+    named = [column for column in table.called(names) if column in free]
+    if len(named) != 1 and len(free) != 1:
+        raise InputError(
+            f"{table.name}: it is unclear which column holds the {what}. Set {table.setting}.column to "
+            f"one of {table.listed(free or None)}, and {table.setting}.id to the column of node ids."
+        )
+    return named or free
+
+
+def _node_ids(table: Table, given: Column | None, values: list[int], hints: list[str]) -> list[int]:
+    ids = id_column(table, given, values, hints)
+    free = [column for column in table.columns if column not in values]
+    # Of two columns one is the id, even if some ids repeat.
+    return free[:1] if not ids and given is None and len(table.columns) == 2 else ids
+
+
+def label_columns(table: Table, file: LabelFile, hints: list[str]) -> ColumnSelection:
+    require_data(table, (*words.IDS, *words.LABELS))
+    wanted = file.columns or ([] if file.column is None else [file.column])
+    values = [table.find(column, "column") for column in wanted]
+    ids = _node_ids(table, file.id, values or table.called(words.LABELS), hints)
+    return ColumnSelection(table, ids, values or _value_column(table, ids, words.LABELS, "labels"))
+
+
+def split_columns(table: Table, file: NodeFile, hints: list[str]) -> ColumnSelection:
+    """One column of split names, or a column of 0 and 1 for each split."""
+    require_data(table, (*words.IDS, *words.SPLITS))
+    if file.column is not None:
+        values = [table.find(file.column, "column")]
+    else:
+        masks = [i for i in table.columns if split_of(table.names[i])]
+        values = table.called(words.SPLITS)[:1] or (masks if len(masks) > 1 else [])
+    ids = _node_ids(table, file.id, values, hints)
+    return ColumnSelection(table, ids, values or _value_column(table, ids, words.SPLITS, "splits"))
+
+
+def member_columns(table: Table, file: NodeFile, hints: list[str]) -> ColumnSelection:
+    """A list of ids, or a mask."""
+    if not table.sample:
+        return ColumnSelection(table, [0], [])
+    if file.column is not None:
+        values = [table.find(file.column, "column")]
+        if words.is_mask(table.cells(values[0])) or file.id is not None:
+            return ColumnSelection(table, _node_ids(table, file.id, values, hints), values)
+        return ColumnSelection(table, values, [])
+    free = [column for column in table.columns if column not in index_columns(table)] or table.columns
+    if len(free) == 1 and file.id is None:
+        index = [column for column in table.columns if column not in free][:1]
+        return (
+            ColumnSelection(table, index, free)
+            if words.is_mask(table.cells(free[0]))
+            else ColumnSelection(table, free, [])
+        )
+    if file.id is None and not table.has_header and all(map(words.is_whole, table.sample[0])):
+        raise InputError(
+            f"{table.name} has {table.width} numbers in a row. Write one id a line, or set "
+            f"{table.setting}.id to the column of ids (and `column` to the one that marks them, if any)."
+        )
+    ids = _node_ids(table, file.id, [], hints)
+    others = [column for column in free if column not in ids]
+    masks = [i for i in others if words.is_mask(table.cells(i)) and i not in table.called(words.LABELS)]
+    ours = [i for i in masks if split_of(table.names[i]) == table.setting.rpartition(".")[2]]
+    if ids and len(ours) == 1 and file.id is None:
+        return ColumnSelection(table, ids, ours)
+    if (masks and file.id is None) or not ids:
+        raise InputError(
+            f"{table.name}: it is unclear whether this lists nodes or marks them. Set {table.setting}.column "
+            f"to the column that marks them, or {table.setting}.id alone if every row counts."
+        )
+    return ColumnSelection(table, ids, [])

@@ -1,0 +1,1 @@
+"""Encoders, which turn the columns of a table into features."""
