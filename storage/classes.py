@@ -3,12 +3,19 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.label_text import (
+    WRITTEN_AMOUNT,
+    find_joined,
+    look_like_amounts,
+    look_like_lists,
+    visible,
+)
 from hopstream.storage.labels import MAX_CLASSES
 
 log = logging.getLogger("hopstream")
@@ -18,33 +25,50 @@ AMBIGUOUS_LABELS = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?")
 # A comma may be a decimal point, except in a form such as 1,000, which could mean one or a thousand.
 NUMBER = re.compile(r"[-+]?\d+(?!,\d{3}$)([.,]\d*)?([eE][-+]?\d{1,2})?")
 PADDED = re.compile(r"0\d+")
+AMOUNTS_OR_CLASSES = (
+    "Set source.labels.kind=number to predict amounts, or source.labels.kind=class if each value is a class."
+)
+
+
+def are_indices(numbers: Sequence[float]) -> bool:
+    """Whether classes with these distinct numbers, ascending, keep them as their indices.
+
+    Otherwise the numbers become names, so that no class is made up. A few gaps are taken for rare classes.
+    """
+    whole = all(isinstance(number, int) for number in numbers)
+    return whole and numbers[0] == 0 and 0.9 * (numbers[-1] + 1) <= len(numbers) and numbers[-1] < MAX_CLASSES
 
 
 class Classes:
     """Codes labels in two passes: `codes` numbers each distinct text, and `settle` gives their classes.
 
-    `name` names the input in messages. `unknown` lists the values that mean unlabelled.
+    `name` names the input in messages. `unknown` lists the values that mean unlabelled. Unless `certain`,
+    labels that look like amounts, or like several labels in one cell, are refused.
     """
 
-    def __init__(self, name: str, unknown: tuple[Any, ...] | None = None) -> None:
-        self.name = name
-        self.unknown = None if unknown is None else {_value(str(value)) for value in unknown}
+    def __init__(self, name: str, unknown: tuple[Any, ...] | None = None, certain: bool = False) -> None:
+        self.name, self.certain = name, certain
+        self.unknown = None if unknown is None else {_value(visible(str(value))) for value in unknown}
         self.spellings: dict[str, int] = {}
         self.places: dict[str, str] = {}  # where each kind of label was first seen, for messages
+        self.labelled_rows = 0
 
     def codes(self, spellings: list[str], indices: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
         """(rows,) int32 codes of `spellings[indices]`, -1 if unlabelled. `place` names a row in errors."""
-        codes = np.full(len(spellings), -1, np.int32)
-        for index, spelling in enumerate(unicodedata.normalize("NFC", word.strip()) for word in spellings):
+        codes, blank = np.full(len(spellings), -1, np.int32), np.ones(len(spellings), bool)
+        for index, spelling in enumerate(map(visible, spellings)):
             if spelling and _value(spelling) not in (self.unknown or ()):
                 codes[index] = self.spellings.setdefault(spelling, len(self.spellings))
                 if (kind := _kind(spelling)) not in self.places:
                     row = int(np.argmax(indices == index))
                     self.places[kind] = f"{place(row)} has the label {spelling[:80]!r}"
+                blank[index] = kind == "ambiguous"
         if len(self.spellings) > MAX_CLASSES:
             raise InputError(
-                f"{self.name} has more than the limit of {MAX_CLASSES:,} classes. Check source.labels.column."
+                f"{self.name} has more than the limit of {MAX_CLASSES:,} classes. Check "
+                "source.labels.column, or set source.labels.kind=number if it holds amounts."
             )
+        self.labelled_rows += len(indices) - int(blank[indices].sum())
         return codes[indices]
 
     def settle(self) -> tuple[np.ndarray, list[str] | None]:
@@ -53,8 +77,11 @@ class Classes:
         The array ends with an extra -1, so that indexing it with code -1 gives class -1.
         """
         kinds = [_kind(spelling) for spelling in self.spellings]
-        self._require_one_kind(kinds)
         padded = any(map(PADDED.fullmatch, self.spellings))  # codes such as 01 and 001
+        if not self.certain:
+            self._refuse_amounts(kinds, padded)
+            self.refuse_several_in_a_cell("source.labels.kind=class")
+        self._require_one_kind(kinds)
         named = "name" in kinds or padded or {"whole", "boolean"} <= set(kinds)
         meanings = [self._meaning(spelling, named) for spelling in self.spellings]
         ordered = sorted({meaning for meaning in meanings if meaning is not None})
@@ -69,12 +96,53 @@ class Classes:
             )
         if "boolean" in kinds and not named:
             ordered = [False, True]
-        elif not named and ordered[0] >= 0 and ordered[-1] < min(MAX_CLASSES, 2 * len(ordered) + 2):
+        elif not named and (are_indices(ordered) or ordered == [1]):  # 1 alone is the second of two classes
             return np.array([-1 if m is None else m for m in (*meanings, None)], np.int32), None
         if named:
             self._warn_of_similar_names(ordered)
         index = {meaning: position for position, meaning in enumerate(ordered)}
         return np.array([index.get(m, -1) for m in (*meanings, None)], np.int32), list(map(str, ordered))
+
+    def _refuse_amounts(self, kinds: list[str], padded: bool) -> None:
+        labels = [
+            spelling for spelling, kind in zip(self.spellings, kinds, strict=True) if kind != "ambiguous"
+        ]
+        whole = sorted({value for value in map(_value, labels) if isinstance(value, int)})
+        written = [
+            label
+            for label in labels
+            if _kind(label) == "fraction" or (_kind(label) == "name" and WRITTEN_AMOUNT.fullmatch(label))
+        ]
+        if len(written) + kinds.count("whole") <= 0.8 * len(labels):
+            return
+        if written:
+            shown = self.places[_kind(written[0])]
+            joined = " If it holds several labels, set source.labels.separator=','." * ("," in written[0])
+            raise InputError(
+                f"{shown}, which is no class but looks like an amount. {AMOUNTS_OR_CLASSES}{joined}"
+            )
+        if not padded and look_like_amounts(whole, self.labelled_rows):
+            raise InputError(
+                f"{self.name} has {len(whole):,} different numbers from {whole[0]:,} to {whole[-1]:,} on "
+                f"{self.labelled_rows:,} nodes, which look like amounts. {AMOUNTS_OR_CLASSES}"
+            )
+
+    def refuse_several_in_a_cell(self, otherwise: str) -> None:
+        """`otherwise` is the setting that keeps each cell whole."""
+        names = [spelling for spelling in self.spellings if _kind(spelling) != "ambiguous"]
+        if "name" in self.places and look_like_lists(names):
+            if self.unknown == set():  # which version 0.1.0 asked for, to keep lists whole
+                return
+            raise InputError(
+                f"{self.places['name']}, a list. Set source.labels.kind=multilabel for several labels a "
+                f"node, or {otherwise} if each list is one label."
+            )
+        if found := find_joined(names):
+            separator, name = found
+            raise InputError(
+                f"{self.name} has the label {name[:80]!r}, which looks like several. Set "
+                f"source.labels.separator={separator!r} to read them so, or {otherwise} if it is one label."
+            )
 
     def _warn_of_similar_names(self, names: list[str]) -> None:
         first: dict[str, str] = {}
@@ -86,15 +154,8 @@ class Classes:
                 return
 
     def _require_one_kind(self, kinds: list[str]) -> None:
-        if "fraction" in kinds and "name" not in kinds:
-            raise InputError(f"{self.places['fraction']}, which is no class. Use whole numbers or names.")
         if self.unknown is not None or "name" not in kinds:
             return
-        if all(re.fullmatch(r"\[.*\]", name) for name in self.spellings) and "," in "".join(self.spellings):
-            raise InputError(
-                f"{self.places['name']}, a list. For several labels a node, give a column of 0 and 1 for "
-                "each in source.labels.columns. If each list is one class, set source.labels.unknown=[]."
-            )
         if "ambiguous" in kinds:
             raise InputError(
                 f"{self.places['ambiguous']}, which may be a class or mean unlabelled. Set "
@@ -115,6 +176,13 @@ class Classes:
         if kind == "boolean":
             return spelling.lower() == "true"
         return _value(spelling)
+
+
+def known_amounts(values: np.ndarray, unknown: tuple[Any, ...] | None) -> np.ndarray:
+    """Amounts as float64, with NaN for the numbers that mean unlabelled."""
+    numbers = [number for value in unknown or () if not isinstance(number := _value(str(value)), str)]
+    unlabelled = np.isin(values, np.array(numbers, values.dtype if values.dtype.kind == "f" else None))
+    return np.where(unlabelled, np.nan, values.astype(np.float64))
 
 
 def spellings_of(values: np.ndarray) -> tuple[list[str], np.ndarray]:

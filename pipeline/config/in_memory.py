@@ -176,7 +176,7 @@ def source_of_data(data: Any) -> dict[str, Any]:
             "The Data object needs `x` and `edge_index`. Set both, or pass the arrays in `source`."
         )
     # As (E, 2), which is also how an array of exactly two edges is read.
-    source: dict[str, Any] = {"edges": {"path": data.edge_index.T}, "features": data.x}
+    source: dict[str, Any] = {"edges": {"path": data.edge_index.T, "first_id": 0}, "features": data.x}
     if getattr(data, "edge_weight", None) is not None:
         source["edges"]["weight_file"] = data.edge_weight
     if getattr(data, "y", None) is not None:

@@ -8,13 +8,19 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.splits import split_of
 
 
-def _value_column(table: Table, ids: list[int], names: tuple[str, ...], what: str) -> list[int]:
-    free = [column for column in table.columns if column not in (*ids, *index_columns(table))]
+def _free_columns(table: Table, ids: list[int]) -> list[int]:
+    return [column for column in table.columns if column not in (*ids, *index_columns(table))]
+
+
+def _value_column(
+    table: Table, ids: list[int], names: tuple[str, ...], what: str, also: str = ""
+) -> list[int]:
+    free = _free_columns(table, ids)
     named = [column for column in table.called(names) if column in free]
     if len(named) != 1 and len(free) != 1:
         raise InputError(
             f"{table.name}: it is unclear which column holds the {what}. Set {table.setting}.column to "
-            f"one of {table.listed(free or None)}, and {table.setting}.id to the column of node ids."
+            f"one of {table.listed(free or None)}, and {table.setting}.id to the column of node ids.{also}"
         )
     return named or free
 
@@ -30,8 +36,44 @@ def label_columns(table: Table, file: LabelFile, hints: list[str]) -> ColumnSele
     require_data(table, (*words.IDS, *words.LABELS))
     wanted = file.columns or ([] if file.column is None else [file.column])
     values = [table.find(column, "column") for column in wanted]
+    if not values and not table.called(words.LABELS):
+        values = _only_amounts(table, file, hints) if file.kind == "number" else _only_flags(table, file)
     ids = _node_ids(table, file.id, values or table.called(words.LABELS), hints)
-    return ColumnSelection(table, ids, values or _value_column(table, ids, words.LABELS, "labels"))
+    also = " For amounts, or 0 and 1, in several columns, list them in source.labels.columns."
+    selection = ColumnSelection(table, ids, values or _value_column(table, ids, words.LABELS, "labels", also))
+    if file.kind == "multilabel" and not wanted:
+        _refuse_marked_rows(selection)
+    return selection
+
+
+def _only_amounts(table: Table, file: LabelFile, hints: list[str]) -> list[int]:
+    """All the columns of a frame that has no ids but its index."""
+    ids = id_column(table, file.id, [], hints)
+    is_frame = table.first.delimiter is None and set(ids) <= {*table.named_index, *index_columns(table)}
+    return _free_columns(table, ids) if is_frame else []
+
+
+def _only_flags(table: Table, file: LabelFile) -> list[int]:
+    """The columns of 0 and 1, if the rest is ids. Without a `kind`, only if each row marks one of them."""
+    free = _free_columns(table, [])
+    flags = [i for i in free if words.is_mask(table.cells(i)) and not split_of(table.names[i])]
+    if len(flags) < 2 or len(free) > len(flags) + 1:
+        return []
+    marks = (sum(row[i].lower().startswith(("1", *words.TRUE)) for i in flags) for row in table.sample)
+    return flags if file.kind != "auto" or max(marks) == 1 else []
+
+
+def _refuse_marked_rows(selection: ColumnSelection) -> None:
+    """A third column may say of each pair of node and label whether it holds."""
+    table, others = selection.table, _free_columns(selection.table, selection.ids + selection.values)
+    if not len(others) == 1 == len(selection.ids):
+        return
+    marks, ids = table.cells(others[0]), table.cells(selection.ids[0])
+    if words.is_mask(marks) and len(set(marks)) > 1 and len(set(ids)) < len(ids):
+        raise InputError(
+            f"{table.name}: column {table.listed(others)} may say which rows hold. Keep only the rows that "
+            "do, or set source.labels.column if all do."
+        )
 
 
 def split_columns(table: Table, file: NodeFile, hints: list[str]) -> ColumnSelection:

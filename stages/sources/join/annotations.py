@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
@@ -12,20 +13,21 @@ from hopstream.stages.sources.formats.table_part import Cells
 from hopstream.stages.sources.join.id_keys import ABSENT
 from hopstream.stages.sources.join.listing import IdBatch, Listing, table_listing
 from hopstream.stages.sources.join.numbering import Numbering
-from hopstream.storage.classes import Classes
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import NO_SPLIT
 from hopstream.storage.splits import role_of_word, split_of
 from hopstream.storage.store import SPLITS
 
 ValuesOf = Callable[[IdBatch], Any]
-TWO_LABELS = "already has another label. Keep one row for each node, or correct source.labels.id."
 TWO_SPLITS = "is already in another split. Splits may not overlap: remove it from one."
 
 
 def _coded(cells: Cells) -> tuple[list[str], np.ndarray]:
     """A column's distinct values in order of appearance, and each row's place among them."""
-    coded = as_text(cells.columns[0], cells.place).dictionary_encode()
+    column = cells.columns[0]
+    if hasattr(column.type, "value_type"):  # lists are spelled as in a text file
+        column = pa.array(["" if items is None else str(items) for items in column.to_pylist()], pa.string())
+    coded = as_text(column, cells.place).dictionary_encode()
     return coded.dictionary.to_pylist(), coded.indices.to_numpy()
 
 
@@ -34,7 +36,7 @@ def word_listing(selection: ColumnSelection, text_ids: bool) -> Listing:
     return table_listing(selection, _coded, text_ids)
 
 
-def flag_listing(selection: ColumnSelection, text_ids: bool) -> Listing:
+def flag_listing(selection: ColumnSelection, text_ids: bool, remedy: str = "Write 0 or 1.") -> Listing:
     """Columns of 0 and 1, as int8 with -1 for an empty cell."""
     titles = selection.titles
 
@@ -43,13 +45,13 @@ def flag_listing(selection: ColumnSelection, text_ids: bool) -> Listing:
         if (bad := np.argwhere(~np.isin(values, (-1, 0, 1)))).size:
             row, column = bad[0]
             cell = f"{cells.place(row)}, {titles[column]}"
-            raise InputError(f"{cell} is {values[row, column]:g}. Write 0 or 1.")
+            raise InputError(f"{cell} is {values[row, column]:g}. {remedy}")
         return values.astype(np.int8)
 
     return table_listing(selection, convert, text_ids)
 
 
-def _with_nodes(listing: Listing, numbering: Numbering) -> Iterator[tuple[IdBatch, np.ndarray]]:
+def with_nodes(listing: Listing, numbering: Numbering) -> Iterator[tuple[IdBatch, np.ndarray]]:
     """Each batch with its (rows,) node numbers. In a table without ids, row i is node i."""
     if listing.table is None or listing.id_columns:
         yield from ((batch, nodes[0]) for batch, nodes in numbering.number(listing))
@@ -72,47 +74,32 @@ def _with_nodes(listing: Listing, numbering: Numbering) -> Iterator[tuple[IdBatc
         )
 
 
+def _is_set(values: np.ndarray) -> np.ndarray:
+    """For each row, whether it has any value."""
+    given = ~np.isnan(values) if values.dtype.kind == "f" else values != -1
+    return given.any(axis=tuple(range(1, values.ndim)))
+
+
 def fill(out: np.ndarray, listing: Listing, numbering: Numbering, values_of: ValuesOf, clash: str) -> None:
-    """Put each row's values at its node in `out`, where -1 is unset. `clash` is the error for two values."""
-    for batch, nodes in _with_nodes(listing, numbering):
+    """Put each row's values at its node in `out`, from `per_node`. `clash` is the error for two values."""
+    for batch, nodes in with_nodes(listing, numbering):
         values = np.broadcast_to(values_of(batch), (len(nodes), *out.shape[1:]))
-        across = tuple(range(1, out.ndim))
-        rows = np.flatnonzero((nodes != ABSENT) & (values != -1).any(axis=across))
+        rows = np.flatnonzero((nodes != ABSENT) & _is_set(values))
         nodes, values = nodes[rows], values[rows]
-        fresh = np.flatnonzero((out[nodes] == -1).all(axis=across))[::-1]
+        fresh = np.flatnonzero(~_is_set(out[nodes]))[::-1]
         out[nodes[fresh]] = values[fresh]
-        if (bad := rows[(out[nodes] != values).any(axis=across)]).size:
+        same = np.isclose(out[nodes], values, 0, 0, True) if out.dtype.kind == "f" else out[nodes] == values
+        if (bad := rows[~same.all(axis=tuple(range(1, out.ndim)))]).size:
             node = f"node {words.show(batch.ids[0][bad[0]])}" if batch.ids else "this node"
             advice = listing.table.header_advice if listing.table and bad[0] == 0 else ""
             raise InputError(f"{batch.place(bad[0])}: {node} {clash}{advice}")
 
 
 def per_node(numbering: Numbering, dtype: Any, *width: int) -> np.ndarray:
-    """(nodes, *width) of -1, if the budget allows."""
+    """(nodes, *width) of no value, which is NaN among floats and else -1, if the budget allows."""
     size = numbering.nodes * np.dtype(dtype).itemsize * (width[0] if width else 1)
     numbering.runtime.working_memory("joining the labels and splits", size)
-    return np.full((numbering.nodes, *width), -1, dtype)
-
-
-def read_labels(
-    selection: ColumnSelection, unknown: tuple[Any, ...] | None, numbering: Numbering, text_ids: bool
-) -> tuple[np.ndarray, list[str] | None]:
-    """(nodes,) class indices or (nodes, tasks) of 0 and 1, with -1 for unknown; and their names."""
-    if len(selection.values) > 1:
-        labels = per_node(numbering, np.int8, len(selection.values))
-        fill(labels, flag_listing(selection, text_ids), numbering, lambda batch: batch.values, TWO_LABELS)
-        return labels, [selection.table.title(column) for column in selection.values]
-    labels, classes = per_node(numbering, np.int32), Classes(selection.table.name, unknown)
-
-    def codes(batch: IdBatch) -> np.ndarray:
-        spellings, indices = batch.values
-        return classes.codes(spellings, indices, batch.place)
-
-    fill(labels, word_listing(selection, text_ids), numbering, codes, TWO_LABELS)
-    final, names = classes.settle()
-    for first in range(0, len(labels), 1 << 20):
-        labels[first : first + (1 << 20)] = final[labels[first : first + (1 << 20)]]
-    return labels, names
+    return np.full((numbering.nodes, *width), np.nan if np.dtype(dtype).kind == "f" else -1, dtype)
 
 
 def add_members(roles: np.ndarray, role: int, listing: Listing, numbering: Numbering) -> None:

@@ -3,10 +3,10 @@
 from functools import cached_property
 from pathlib import Path
 
-from hopstream.stages.dataset import Edges, Rows
+from hopstream.stages.dataset import Description, Edges, Rows
 from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
 from hopstream.stages.sources.columns import targets as columns
-from hopstream.stages.sources.columns.edges import edge_columns
+from hopstream.stages.sources.columns.edges import open_edge_table
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.json_lists import JsonLists
@@ -34,8 +34,14 @@ def _id_column_names(*files: FeatureFile | NodeFile | None) -> list[str]:
 class UserFiles:
     """Opens each file on first use. `scratch` is a folder for temporary copies."""
 
-    def __init__(self, settings: SourceSettings, keep: Path | None, scratch: Path | None) -> None:
-        self.settings, self.keep, self.scratch = settings, keep, scratch
+    def __init__(
+        self,
+        settings: SourceSettings,
+        keep: Path | None,
+        scratch: Path | None,
+        like: Description | None = None,
+    ) -> None:
+        self.settings, self.keep, self.scratch, self.like = settings, keep, scratch, like or {}
         self.text_ids = settings.ids == "text"
         self._id_names = _id_column_names(settings.features)
         self._all_id_names = _id_column_names(settings.features, settings.labels)
@@ -56,7 +62,7 @@ class UserFiles:
             return open_edge_array(file, self.scratch)
         if file.weight_file:
             raise InputError(f"{file.path} is a table. Name its column of weights with source.edges.weight.")
-        return edge_columns(Table(file, "source.edges"), file)
+        return open_edge_table(file)
 
     @cached_property
     def features(self) -> Opened | JsonLists | None:
@@ -69,7 +75,7 @@ class UserFiles:
             )
         if file is None:
             return None
-        return open_features(file, self.scratch, self._target_tables)
+        return open_features(file, self.scratch, self._target_tables, self.like)
 
     def _target_tables(self) -> list[ColumnSelection]:
         opened = [self.labels, self.split_table, *self.splits.values()]

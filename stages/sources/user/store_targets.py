@@ -57,7 +57,8 @@ def targets_for_store(
 ) -> tuple[np.ndarray | None, dict[str, np.ndarray] | None, list[str] | None]:
     """Labels, the rows of each split and class names for a store. Arrays without ids follow its rows.
 
-    `schemas` are those of the hopstream stores that the model will read.
+    Amounts are (rows, targets) float64, and classes are integers. `schemas` are those of the hopstream
+    stores that the model will read.
     """
     if settings.missing_nodes == "zeros":
         raise InputError("Nodes cannot be added to a store. Set source.missing_nodes to drop or error.")
@@ -72,7 +73,8 @@ def targets_for_store(
     reader = LabelAndSplitReader(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
     labels, splits = reader.labels(), reader.splits()
     positions = {name: _positions(listed, rows) for name, listed in splits.items()} if splits else None
-    return _class_indices(labels.rows, runtime) if labels.rows else None, positions, labels.names
+    read = _amounts if labels.amounts else _class_indices
+    return read(labels.rows, runtime) if labels.rows else None, positions, labels.names
 
 
 def _require_no_feature(selection: ColumnSelection, schema: StoreSchema) -> None:
@@ -93,6 +95,11 @@ def _require_no_feature(selection: ColumnSelection, schema: StoreSchema) -> None
 
 def _positions(listed: Rows, rows: int) -> np.ndarray:
     return np.unique(np.concatenate([np.empty(0, np.int64), *node_numbers(listed, rows)]))
+
+
+def _amounts(labels: Rows, runtime: Runtime) -> np.ndarray:
+    runtime.working_memory("reading the labels", 8 * labels.shape[0] * labels.shape[1])
+    return next(labels.batches(0, labels.shape[0]))
 
 
 def _class_indices(labels: Rows, runtime: Runtime) -> np.ndarray:

@@ -61,7 +61,7 @@ def test_edge_files_as_people_save_them(graph, contents):
         ({"edges": "10\n" + ROWS}, "line 1|needs a source"),
         ({"edges": "src,dst\nx,y\n" + ROWS}, "'x', 'y'.*line 2"),
         ({"edges": ROWS + "\n10,\n"}, "line 5 has no id"),
-        ({"edges": ROWS + "#N/A,10\n"}, "'#N/A'.*line 4"),
+        ({"edges": ROWS + "#N/A,10\n"}, "line 4 has no id.*missing_nodes=drop"),
         ({"edges": ROWS + '10,"20\n'}, "line 4 has a misplaced"),
         ({"edges": ROWS + "10,99\n98,10\n"}, "2 of 5 rows.*'99', '98'.*line 4.*missing_nodes"),
         ({"edges": ROWS + "Total,3\n", "random_features": 2}, "line 4.*source.ids=text"),

@@ -1,0 +1,145 @@
+"""Classes, tasks and amounts from a table, for every node."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hopstream.stages.source_settings import LabelFile
+from hopstream.stages.sources.columns.label_sets import FLAG, LabelSets, flag_count, list_items
+from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.amounts import amount_clues, amount_style, read_amounts
+from hopstream.stages.sources.formats.shapes import Clues, is_spelled
+from hopstream.stages.sources.formats.table_part import Cells, Place
+from hopstream.stages.sources.join.annotations import fill, flag_listing, per_node, with_nodes, word_listing
+from hopstream.stages.sources.join.id_keys import ABSENT
+from hopstream.stages.sources.join.listing import IdBatch, table_listing
+from hopstream.stages.sources.join.numbering import Numbering
+from hopstream.storage.classes import Classes, known_amounts
+from hopstream.storage.errors import InputError
+from hopstream.storage.label_text import WRITTEN_AMOUNT
+
+TWO_LABELS = "already has another label. Keep one row for each node, or correct source.labels.id."
+LONG_FORM = f"{TWO_LABELS} If a node has a row for each of its labels, set source.labels.kind=multilabel."
+NO_FLAG = "Write 0 or 1, or set source.labels.kind=number for several amounts."
+
+# A row for each node, and the names of the classes, tasks or targets.
+NamedRows = tuple[np.ndarray, list[str] | None]
+
+
+def read_classes(
+    selection: ColumnSelection, file: LabelFile, numbering: Numbering, text_ids: bool
+) -> NamedRows:
+    labels = per_node(numbering, np.int32)
+    classes = Classes(selection.name, file.unknown, certain=file.kind == "class")
+
+    def codes(batch: IdBatch) -> np.ndarray:
+        spellings, indices = batch.values
+        return classes.codes(spellings, indices, batch.place)
+
+    fill(labels, word_listing(selection, text_ids), numbering, codes, LONG_FORM)
+    final, names = classes.settle()
+    for first in range(0, len(labels), 1 << 20):
+        labels[first : first + (1 << 20)] = final[labels[first : first + (1 << 20)]]
+    return labels, names
+
+
+def read_flags(
+    selection: ColumnSelection, file: LabelFile, numbering: Numbering, text_ids: bool
+) -> NamedRows:
+    """From a column of 0 and 1 for each class or task."""
+    for column, title in zip(selection.values, selection.titles, strict=True):
+        for cell in selection.table.cells(column):
+            if WRITTEN_AMOUNT.fullmatch(cell) and not words.is_whole(cell):
+                raise InputError(f"{selection.name}: {title} has {words.show(cell)}. {NO_FLAG}")
+    labels = per_node(numbering, np.int8, len(selection.values))
+    fill(
+        labels, flag_listing(selection, text_ids, NO_FLAG), numbering, lambda batch: batch.values, TWO_LABELS
+    )
+    return labels, [selection.table.title(column) for column in selection.values]
+
+
+def read_flag_lists(
+    selection: ColumnSelection, file: LabelFile, numbering: Numbering, text_ids: bool
+) -> NamedRows:
+    """From one column whose cells are lists with a 0 or 1 for each class or task."""
+    width = flag_count(selection.table.cells(selection.values[0]))
+
+    def flags(batch: IdBatch) -> np.ndarray:
+        cells, indices = batch.values
+        rows = np.full((len(cells), width), -1, np.int8)
+        for index, cell in enumerate(cells):
+            if len(items := list_items(cell)) == width and all(map(FLAG.fullmatch, items)):
+                rows[index] = [item[0] in "1tT" for item in items]
+            elif not words.is_missing(cell):
+                place = batch.place(int(np.argmax(indices == index)))
+                raise InputError(f"{place} has {words.show(cell)}. Write 0 or 1 {width} times, as above.")
+        return rows[indices]
+
+    labels = per_node(numbering, np.int8, width)
+    fill(labels, word_listing(selection, text_ids), numbering, flags, TWO_LABELS)
+    return labels, None
+
+
+def read_sets(selection: ColumnSelection, file: LabelFile, numbering: Numbering, text_ids: bool) -> NamedRows:
+    """From one column with several labels in a cell, or several rows for a node."""
+    sets, listing = LabelSets(selection.name, file), word_listing(selection, text_ids)
+    names = sets.survey((*batch.values, batch.place) for batch in listing.batches(numbering.runtime))
+    labels = per_node(numbering, np.int8, len(names))
+    for batch, nodes in with_nodes(listing, numbering):
+        cells, indices = batch.values
+        sets.mark(labels, nodes[nodes != ABSENT], cells, indices[nodes != ABSENT])
+    return labels, names
+
+
+def read_targets(
+    selection: ColumnSelection, file: LabelFile, numbering: Numbering, text_ids: bool
+) -> NamedRows:
+    """Amounts, with a column for each target."""
+    table, titles = selection.table, selection.titles
+
+    def known(cells: Cells) -> list[tuple[Any, Place]]:
+        places = (partial(_cell_place, cells.place, title) for title in titles)
+        return [(without_unknown(c, file), place) for c, place in zip(cells.columns, places, strict=True)]
+
+    clues: list[Clues] = [{} for _ in titles]
+    for parse in table.batches(selection.values):
+        clues = [amount_clues(*cells) | earlier for cells, earlier in zip(known(parse()), clues, strict=True)]
+    marks = [amount_style(found, table)["decimal"] for found in clues]
+
+    def amounts(cells: Cells) -> np.ndarray:
+        columns = [read_amounts(c, mark, place) for (c, place), mark in zip(known(cells), marks, strict=True)]
+        return known_amounts(np.stack(columns, axis=1), file.unknown)
+
+    labels = per_node(numbering, np.float64, len(titles))
+    fill(
+        labels, table_listing(selection, amounts, text_ids), numbering, lambda batch: batch.values, TWO_LABELS
+    )
+    for title, column in zip(titles, labels.T, strict=True):
+        if np.isnan(column).all():
+            raise InputError(f"{table.name}: {title} has no amount. Check source.labels.column.")
+    return labels, [table.title(column) for column in selection.values] if table.has_header else None
+
+
+def without_unknown(cells: Any, file: LabelFile) -> Any:
+    """An Arrow column with null for the text that means unlabelled."""
+    if not (file.unknown and is_spelled(cells)):
+        return cells
+    cells, unknown = cells.cast(pa.string()), pa.array([str(value) for value in file.unknown])
+    return pc.if_else(pc.is_in(pc.utf8_trim_whitespace(cells), unknown), None, cells)
+
+
+def _cell_place(place: Place, title: str, row: int) -> str:
+    return f"{place(row)}, {title}"
+
+
+READERS = {
+    "classes": read_classes,
+    "flags": read_flags,
+    "flag lists": read_flag_lists,
+    "sets": read_sets,
+    "amounts": read_targets,
+}

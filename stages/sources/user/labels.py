@@ -1,0 +1,94 @@
+"""Chooses how the user's labels are read: as classes, as several tasks or as amounts."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.dataset import Description, Rows
+from hopstream.stages.source_settings import LabelFile
+from hopstream.stages.sources.columns.label_sets import flag_count
+from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.user import label_arrays
+from hopstream.stages.sources.user.label_arrays import NamedRows
+from hopstream.stages.sources.user.node_values import NodeValueReader
+from hopstream.stages.sources.user.one_hot import classes_or_tasks
+from hopstream.storage.errors import InputError
+
+
+@dataclass(frozen=True)
+class Labels:
+    """As a `Dataset` holds them."""
+
+    rows: Rows | None = None
+    names: list[str] | None = None  # of the classes, tasks or targets
+    amounts: bool = False
+    description: Description = field(default_factory=dict)
+
+
+def read_labels(reader: NodeValueReader) -> Labels:
+    opened, file = reader.inputs.labels, reader.inputs.settings.labels
+    if opened is None or file is None:
+        return Labels()
+    if file.separator is not None:
+        if file.kind in ("class", "number"):
+            raise InputError(
+                f"source.labels.separator stands between several labels, but source.labels.kind is "
+                f"{file.kind}. Leave one of the two out."
+            )
+        file = file.model_copy(update={"kind": "multilabel"})
+    if isinstance(opened, ColumnSelection):
+        rows, names = _from_table(opened, file, reader)
+    else:
+        in_order = reader.in_node_order(opened)
+        rows, names = _from_array(opened, file, reader)
+        if not in_order:
+            reorder = partial(_reordered, rows, file.kind == "number", reader)
+            rows, _ = reader.converted("labels", [rows], None, reorder)
+    return Labels(rows, names, file.kind == "number")
+
+
+def _from_table(selection: ColumnSelection, file: LabelFile, reader: NodeValueReader) -> NamedRows:
+    recipe: dict[str, Any] = {}  # auto and class give the same classes, so they share one
+    if file.kind == "number":
+        form, recipe = "amounts", {"amounts": True}
+    elif len(selection.values) > 1:
+        form = "flags"
+    elif file.unknown != () and flag_count(selection.table.cells(selection.values[0])):
+        form, recipe = "flag lists", {"flag lists": True}
+    elif file.kind == "multilabel":
+        form, recipe = "sets", {"separator": file.separator}
+    else:
+        form = "classes"
+
+    def read() -> tuple[np.ndarray, list[str] | None]:
+        from hopstream.stages.sources.join.label_tables import READERS
+
+        return READERS[form](selection, file, reader.numbering(), reader.inputs.text_ids)
+
+    rows, names = reader.converted("labels", [selection], file.unknown, read, **recipe)
+    return classes_or_tasks(rows, names, file.kind, reader.cache) if "flag" in form else (rows, names)
+
+
+def _from_array(rows: Rows, file: LabelFile, reader: NodeValueReader) -> NamedRows:
+    if file.kind == "number":
+        if file.column is not None or file.columns is not None:
+            raise InputError(f"{rows.name} is an array, all of whose columns are targets. Save only those.")
+        return label_arrays.array_amounts(rows, file, reader.cache)
+    if rows.shape[1:] > (1,):
+        return classes_or_tasks(label_arrays.array_flags(rows, file), None, file.kind, reader.cache)
+    if file.kind == "multilabel":
+        return label_arrays.array_sets(rows, file, reader.cache)
+    return label_arrays.array_classes(rows, file, reader.cache)
+
+
+def _reordered(labels: Rows, amounts: bool, reader: NodeValueReader) -> tuple[np.ndarray, None]:
+    from hopstream.stages.sources.join.annotations import fill, per_node
+    from hopstream.stages.sources.join.label_tables import TWO_LABELS
+
+    numbering = reader.numbering()
+    dtype = np.float64 if amounts else np.float32 if labels.dtype.kind == "f" else np.int64
+    moved = per_node(numbering, dtype, *labels.shape[1:])
+    fill(moved, reader.with_ids(labels), numbering, lambda batch: batch.values, TWO_LABELS)
+    return moved if amounts else np.nan_to_num(moved, copy=False, nan=-1), None

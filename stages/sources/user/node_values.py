@@ -1,0 +1,76 @@
+"""What the readers of labels and splits share: putting a file's values in the order of the nodes."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from hopstream.stages.dataset import Rows
+from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
+from hopstream.stages.sources.user.inputs import UserFiles
+from hopstream.stages.sources.user.nodes import Nodes, id_listing
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime
+
+if TYPE_CHECKING:
+    from hopstream.stages.sources.join.listing import Listing
+    from hopstream.stages.sources.join.numbering import Numbering
+
+
+@dataclass(frozen=True)
+class NodeValueReader:
+    """`feature_rows` is the length of the feature array, if any. Label and mask arrays share its order."""
+
+    inputs: UserFiles
+    nodes: Nodes
+    feature_rows: int | None
+    cache: Conversions
+    runtime: Runtime
+    arrays_follow_nodes: bool = False  # in a store, row i of an array is its row i, whatever the ids
+
+    def numbering(self) -> "Numbering":
+        return self.nodes.numbering(self.inputs.settings.missing_nodes, self.cache, self.runtime)
+
+    def converted(
+        self, kind: str, files: list[Any], options: Any, read: Any, **more: Any
+    ) -> tuple[Rows, Any]:
+        """What `read` gives: a value for each node, and names. `options` and `more` enter the recipe."""
+        settings, row_ids = self.inputs.settings, self.inputs.row_ids
+        recipe = {
+            kind: [opened.identity for opened in files],
+            "options": options and list(options),
+            "nodes": self.nodes.identity,
+            "row_ids": row_ids and row_ids.identity,
+            "settings": [settings.ids, settings.missing_nodes, options is None],
+        } | more
+
+        def convert(writer: BlockWriter) -> dict[str, Any]:
+            values, names = read()
+            writer.add(kind, values)
+            return {"names": names}
+
+        name = " and ".join(dict.fromkeys(opened.name for opened in files))
+        rows = self.cache.rows(f"source-{kind}", recipe, convert, kind, name)
+        return rows, rows.artefact.info["names"]
+
+    def in_node_order(self, rows: Rows) -> bool:
+        """Whether row i of an array that has no ids of its own is node i. Refuses one of a wrong length."""
+        if self.inputs.row_ids is not None:
+            return False
+        if rows.shape[0] not in (self.nodes.count, self.feature_rows):
+            raise InputError(
+                f"{rows.name} has {rows.shape[0]:,} rows, but {self.nodes.origin} has "
+                f"{self.feature_rows or self.nodes.count:,} nodes. Give one row for every node."
+            )
+        if self.nodes.ids is not None and self.feature_rows != rows.shape[0]:
+            raise InputError(
+                f"{rows.name} has no ids, but the nodes of {self.nodes.origin} are not numbered from 0. "
+                "Give it as a table with a column of ids."
+            )
+        return (self.nodes.ids is None or self.arrays_follow_nodes) and rows.shape[0] == self.nodes.count
+
+    def with_ids(self, rows: Rows) -> "Listing":
+        from hopstream.stages.sources.join.listing import with_rows
+
+        ids = self.nodes.ids if self.arrays_follow_nodes else self.inputs.row_ids
+        if ids:
+            return with_rows(id_listing(ids, self.inputs.text_ids), rows)
+        return with_rows(self.nodes.row_listing(rows.name, rows.shape[0]), rows)
