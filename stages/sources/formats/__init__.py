@@ -9,19 +9,23 @@ import pkgutil
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from hopstream.stages.sources.formats.compression import name_of_contents
+
 Kind = Literal["array", "table", "index lists"]
 
 
 class Format(NamedTuple):
     kind: Kind
-    suffixes: tuple[str, ...]  # in lower case; one may have two parts, such as ".csv.zst"
+    suffixes: tuple[str, ...]  # in lower case; one may have two parts, such as ".parquet.gzip"
     reader: str  # "module:name"
     key_lister: str | None = None  # "module:name" of `(path) -> list[str]`, if a file holds several arrays
     marker_files: tuple[str, ...] = ()  # a folder that holds one of these matches, whatever its name
+    is_text: bool = False  # it may then be compressed, and its reader uses `compression.unpacked`
 
     def matches(self, path: Path) -> bool:
         marked = any((path / name).exists() for name in self.marker_files)
-        return marked or path.name.lower().endswith(self.suffixes)
+        name = name_of_contents(path) if self.is_text else path.name
+        return marked or name.lower().endswith(self.suffixes)
 
     def open(self, *arguments: Any) -> Any:
         return pkgutil.resolve_name(self.reader)(*arguments)
@@ -36,9 +40,21 @@ FORMATS = {
     "zarr": Format("array", (".zarr",), f"{__name__}.zarr_array:open_zarr", marker_files=ZARR_METADATA),
     "npy": Format("array", (".npy",), f"{__name__}.npy:open_npy"),
     "npz": Format("array", (".npz",), f"{__name__}.npz:open_npz", f"{__name__}.npz:array_names"),
-    "parquet": Format("table", (".parquet", ".pq", ".parq"), f"{__name__}.parquet:open_parquet"),
-    "text": Format("table", (), f"{__name__}.text_table:open_text_table"),
-    "json": Format("index lists", (".json", ".json.gz"), f"{__name__}.json_lists:JsonLists"),
+    "safetensors": Format(
+        "array", (".safetensors",), f"{__name__}.tensors:open_safetensors", f"{__name__}.tensors:tensor_names"
+    ),
+    "matlab": Format(
+        "array", (".mat",), f"{__name__}.matlab:open_matlab", f"{__name__}.matlab:variable_names"
+    ),
+    "matrix market": Format("array", (".mtx",), f"{__name__}.matrix_market:open_matrix_market", is_text=True),
+    "parquet": Format(
+        "table", (".parquet", ".pq", ".parq", ".parquet.gzip"), f"{__name__}.parquet:open_parquet"
+    ),
+    "feather": Format(
+        "table", (".feather", ".ftr", ".arrow", ".arrows", ".ipc"), f"{__name__}.feather:open_feather"
+    ),
+    "text": Format("table", (), f"{__name__}.text_table:open_text_table", is_text=True),
+    "json": Format("index lists", (".json",), f"{__name__}.json_lists:JsonLists", is_text=True),
 }
 
 

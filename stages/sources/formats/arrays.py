@@ -8,6 +8,8 @@ import numpy as np
 import xxhash
 
 from hopstream.stages.dataset import EdgeBatch, Rows
+from hopstream.stages.source_settings import FileSettings
+from hopstream.storage.errors import InputError
 
 
 class MemoryRows:
@@ -44,9 +46,18 @@ class MappedRows:
         empty = function(np.empty((0, *rows.shape[1:]), rows.dtype))
         self.shape, self.dtype = (rows.shape[0], *empty.shape[1:]), empty.dtype
         self.reader_memory = getattr(rows, "reader_memory", 0)
+        self.reader_advice = getattr(rows, "reader_advice", "")
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         return map(self.function, self.rows.batches(start, size))
+
+
+def chosen_key(file: FileSettings, names: list[str]) -> str:
+    """Of the names of a file's arrays, the one that `key` gives, or else the only one."""
+    if file.key in names or (file.key is None and len(names) == 1):
+        return file.key or names[0]
+    problem = f"holds {len(names)} arrays" if file.key is None else f"has no array {file.key!r}"
+    raise InputError(f"{file.path} {problem}. Set its `key` to one of: {', '.join(names)}.")
 
 
 def small_batches(rows: Rows) -> Iterator[np.ndarray]:
@@ -66,6 +77,8 @@ class PairEdges:
         self.pairs, self.weights, self.name = pairs, weights, pairs.name
         self.identity = [pairs.identity, weights.identity] if weights else pairs.identity
         self.count, self.weighted = pairs.shape[0], weights is not None
+        self.reader_memory = sum(getattr(rows, "reader_memory", 0) for rows in (pairs, weights))
+        self.reader_advice = getattr(pairs, "reader_advice", "")
 
     def batches(self, start: int, size: int) -> Iterator[EdgeBatch]:
         if self.weights is None:

@@ -6,13 +6,16 @@ from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH, Rows, file_identity
 from hopstream.stages.source_settings import FileSettings
 from hopstream.stages.sources.formats import FORMATS, find_format
 from hopstream.stages.sources.formats.arrays import MappedRows
-from hopstream.stages.sources.formats.npz import SparseRows
+from hopstream.stages.sources.formats.sparse import SparseRows
+from hopstream.stages.sources.formats.whole import WholeDense
 from hopstream.storage.errors import InputError
 
 
 def is_array(file: FileSettings) -> bool:
-    """Whether the file is an array and not a table."""
-    return file.shape is not None or file.dtype is not None or find_format(file.path, "array") is not None
+    """Whether the file is an array and not a table. With `skip`, an array in text is read as a table."""
+    entry = find_format(file.path, "array")
+    registered = entry is not None and not (entry.is_text and file.skip is not None)
+    return registered or file.shape is not None or file.dtype is not None
 
 
 def open_array(file: FileSettings, scratch: Path | None = None) -> Rows:
@@ -27,13 +30,19 @@ def open_array(file: FileSettings, scratch: Path | None = None) -> Rows:
     return rows
 
 
+def open_edges(file: FileSettings, scratch: Path | None = None) -> Rows:
+    """An array that holds edges: pairs of ids, or `SparseRows` for an adjacency matrix."""
+    rows = open_array(file, scratch)
+    if isinstance(rows, SparseRows):
+        return rows.for_entries()
+    return rows.as_edges() if isinstance(rows, WholeDense) else rows
+
+
 def open_matrix(file: FileSettings, scratch: Path | None = None) -> Rows:
     """A matrix of numbers with a row for each node. A vector is one column."""
     rows = open_array(file, scratch)
     if rows.dtype.kind not in "fiub":
         raise InputError(f"{rows.name} holds {rows.dtype} values. Save it as real numbers.")
-    if isinstance(rows, SparseRows) and rows.format != "csr":
-        raise rows.wrong_format()
     if len(rows.shape) == 1:
         rows = MappedRows(rows, lambda batch: batch[:, None], "column")
     require_within_limits(rows.name, *rows.shape)

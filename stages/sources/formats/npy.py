@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -28,7 +28,7 @@ def open_npy(file: FileSettings, scratch: Path | None) -> Rows:
 def _open_headerless(file: FileSettings) -> Rows:
     if file.shape is None or file.dtype is None:
         raise InputError(
-            f"{file.path} is not an .npy, .npz or Zarr array. If it is a headerless array, set both its "
+            f"{file.path} is in no known format of arrays. If it is a headerless array, set both its "
             "`shape` and its `dtype`."
         )
     try:
@@ -84,10 +84,13 @@ class FileRows:
     fortran: bool  # stored by column
     offset: int  # bytes before the first value
     file: dict[str, Any]  # its `file_identity` when it was opened
+    key: str | None = None  # if the file holds several arrays
 
     def __post_init__(self) -> None:
-        self.name = str(self.path)
+        self.name = str(self.path) if self.key is None else f"{self.path} ({self.key})"
         self.identity = self.file | {"shape": list(self.shape), "dtype": self.dtype.str}
+        if self.key is not None:
+            self.identity["key"] = self.key
 
     @classmethod
     def npy(cls, path: Path) -> "FileRows":
@@ -104,7 +107,7 @@ class FileRows:
         return cls(path, shape, dtype, fortran, offset, identity)
 
     def transposed(self) -> "FileRows":
-        return FileRows(self.path, self.shape[::-1], self.dtype, not self.fortran, self.offset, self.file)
+        return replace(self, shape=self.shape[::-1], fortran=not self.fortran)
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         rows, row_items = self.shape[0], math.prod(self.shape[1:])

@@ -15,11 +15,14 @@ import numpy as np
 
 from hopstream.stages.dataset import EdgeBatch, Rows, file_identity, require_unchanged
 from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.sources.formats.arrays import chosen_key
 from hopstream.stages.sources.formats.npy import PIECE_BYTES, FileRows, read_npy_header, read_values
+from hopstream.stages.sources.formats.sparse import ENTRIES_AT_ONCE, SparseRows
+from hopstream.stages.sources.formats.whole import WholeSparse, checked, sparse_memory
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
-ENTRIES_AT_ONCE = 1 << 18
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 
 @contextmanager
@@ -27,7 +30,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+    except DAMAGE as error:
         raise InputError(f"{path} is truncated or corrupt ({error}). Copy or save it again.") from None
 
 
@@ -40,10 +43,8 @@ def open_npz(file: FileSettings, scratch: Path | None) -> Rows:
     """The array that `key` names; without one, a SciPy sparse matrix or the only array."""
     path, names = file.path, array_names(file.path)
     if file.key is None and {"format", "shape", "data"} <= set(names):
-        return SparseRows(path)
-    if file.key is None and len(names) != 1:
-        raise InputError(f"{path} holds {len(names)} arrays. Set its `key` to one of: {', '.join(names)}.")
-    return MemberRows(path, file.key or names[0], scratch)
+        return _open_sparse(path)
+    return MemberRows(path, chosen_key(file, names), scratch)
 
 
 class MemberRows:
@@ -107,20 +108,57 @@ class MemberRows:
             yield from rows.batches(start, size)
 
 
-class SparseRows:
-    """A matrix written by `scipy.sparse.save_npz`. Any of CSR, CSC and COO gives entries; CSR gives rows."""
+def _open_sparse(path: Path) -> SparseRows:
+    """A matrix written by `scipy.sparse.save_npz`."""
+    stored = MemberRows(path, "format").metadata_value()
+    layout = stored.decode(errors="replace") if isinstance(stored, bytes) else str(stored)
+    shape = tuple(np.ravel(MemberRows(path, "shape").metadata_value()).tolist())
+    if layout not in ("csr", "csc", "coo", "bsr", "dia") or len(shape) != 2:
+        raise InputError(
+            f"{path} is a sparse {layout} array of shape {shape}. "
+            "Save a matrix with scipy.sparse.save_npz(path, matrix.tocsr())."
+        )
+    return StreamedSparse(path, layout, shape) if layout == "csr" else UnorderedSparse(path, layout, shape)
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.name = str(path)
-        self.identity = file_identity(path)
-        stored = MemberRows(path, "format").metadata_value()
-        self.format = stored.decode(errors="replace") if isinstance(stored, bytes) else str(stored)
-        self.shape: tuple[int, ...] = tuple(np.ravel(MemberRows(path, "shape").metadata_value()).tolist())
-        if self.format not in ("csr", "csc", "coo") or len(self.shape) != 2:
-            raise self.wrong_format()
+
+class UnorderedSparse(WholeSparse):
+    """A matrix that is not stored row by row, so that SciPy must load it whole to give its rows."""
+
+    def __init__(self, path: Path, layout: str, shape: tuple[int, ...]) -> None:
+        self.path, self.layout, data = path, layout, MemberRows(path, "data")
+        entries = math.prod(data.shape)
+        super().__init__(
+            name=str(path),
+            shape=shape,
+            dtype=data.dtype.newbyteorder("="),
+            identity=file_identity(path),
+            load=self._load,
+            reader_memory=sparse_memory(shape, entries),
+            stored_entries=entries,
+        )
+
+    def _load(self) -> Any:
+        from scipy.sparse import load_npz
+
+        try:
+            return checked(load_npz(self.path))
+        except (*DAMAGE, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.path} is truncated or corrupt ({error}). Save it again.") from None
+        finally:
+            require_unchanged(self.path, self.identity)
+
+    def for_entries(self) -> SparseRows:
+        return StreamedSparse(self.path, self.layout, self.shape) if self.layout in ("csc", "coo") else self
+
+
+class StreamedSparse(SparseRows):
+    """A matrix that is read in pieces. Any of CSR, CSC and COO gives entries; CSR gives rows."""
+
+    def __init__(self, path: Path, layout: str, shape: tuple[int, ...]) -> None:
+        self.path, self.format, self.shape = path, layout, shape
+        self.name, self.identity = str(path), file_identity(path)
         self.data = MemberRows(path, "data")
-        self.dtype = self.data.dtype
+        self.dtype, self.stored_entries = self.data.dtype, math.prod(self.data.shape)
         keys = ("row", "col") if self.format == "coo" else ("indptr", "indices")
         self.major, self.minor = (MemberRows(path, key) for key in keys)
         lines = self.shape[self.format == "csc"]
@@ -129,17 +167,13 @@ class SparseRows:
         if not integers or (self.major.shape, self.minor.shape) != (expected, self.data.shape):
             raise self._inconsistent()
 
-    def wrong_format(self) -> InputError:
-        return InputError(
-            f"{self.path} is a sparse {self.format} array of shape {self.shape}. "
-            "Save a matrix with scipy.sparse.save_npz(path, matrix.tocsr())."
-        )
-
     def _inconsistent(self) -> InputError:
         return InputError(f"{self.path} has indices that do not fit its shape {self.shape}. Save it again.")
 
+    def values(self) -> Iterator[np.ndarray]:
+        return self.data.batches(0, ENTRIES_AT_ONCE)
+
     def entries(self) -> Iterator[EdgeBatch]:
-        """The row, column and value of each entry, in stored order."""
         streams = self._majors(), *(part.batches(0, ENTRIES_AT_ONCE) for part in (self.minor, self.data))
         for major, minor, values in zip(*streams, strict=True):
             rows, columns = (minor, major) if self.format == "csc" else (major, minor)
@@ -168,8 +202,7 @@ class SparseRows:
             raise self._inconsistent()
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
-        if self.format != "csr":
-            raise self.wrong_format()
+        assert self.format == "csr"
         entries = self.entries()
         held = next(entries, None)
         for first in range(start, self.shape[0], size):

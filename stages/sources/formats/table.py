@@ -44,6 +44,8 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
 
 class Table:
+    reader_advice = "Save it as Parquet, which is read in pieces."
+
     def __init__(self, file: FileSettings, setting: str) -> None:
         """`setting` is the file's dotted key, for messages."""
         self.file, self.setting, self.name = file, setting, str(file.path)
@@ -53,11 +55,14 @@ class Table:
             item for value in given.values() for item in (value if isinstance(value, tuple) else [value])
         ]
         self._named = {words.plain(item) for item in chosen if isinstance(item, str)} - {"none", "row", ""}
+        self.reader_memory = 0
         if len(self.paths) > 1:  # a part with few rows or none cannot show by itself that it has a header
-            names = self._part(max(self.paths, key=lambda path: path.stat().st_size)).names or ()
+            largest = self._part(max(self.paths, key=lambda path: path.stat().st_size))
+            names, self.reader_memory = largest.names or (), largest.reader_memory
             self._named |= {words.plain(name) for name in names if not words.is_number(name)} - {""}
         filled = (part for part in map(self._part, self.paths) if part.sample)
         self.first = next(filled, None) or self._part(self.paths[0])
+        self.reader_memory = max(self.reader_memory, self.first.reader_memory)
         self.width = self.first.width
         self.has_header = self.first.names is not None
         self.names = self.first.names or [""] * self.width

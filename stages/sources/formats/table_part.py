@@ -37,6 +37,7 @@ class TablePart(ABC):
     index_names: Sequence[str] = ()  # the columns that were the named index of a pandas frame
     decimal: str = "."
     delimiter: str | None = None
+    reader_memory: int = 0  # bytes that reading it takes beside the batches
 
     @property
     def width(self) -> int:

@@ -1,16 +1,14 @@
 """Text files as blocks of whole lines, and those as rows with their line numbers."""
 
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from hopstream.stages.dataset import file_identity, require_unchanged
+from hopstream.stages.sources.formats.compression import unpacked
 from hopstream.storage.errors import InputError
 
 BLOCK_CHARACTERS = 1 << 20
@@ -33,21 +31,14 @@ class Syntax(NamedTuple):
 
 @contextmanager
 def opened(path: Path, encoding: str | None) -> Iterator[IO[str]]:
-    """The file as text. A gzip's CRC is checked when its end is read."""
-    identity = file_identity(path)
+    """The contents of the file, compressed or not, as text."""
     if encoding is None or encoding.lower() in ("utf-8", "utf8"):
         encoding = "utf-8-sig"
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding=encoding, errors="surrogateescape") as file:
-            yield file
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{path} is a truncated or corrupt gzip file ({error}). Copy it again.") from None
+        with unpacked(path) as stream:
+            yield io.TextIOWrapper(stream, encoding, errors="surrogateescape")
     except (UnicodeError, LookupError) as error:
         raise InputError(f"{path} cannot be read as {encoding} ({error}). Correct its `encoding`.") from None
-    except (PermissionError, IsADirectoryError) as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    require_unchanged(path, identity)
 
 
 def blocks(path: Path, encoding: str | None, skip: int = 0) -> Iterator[TextBlock]:

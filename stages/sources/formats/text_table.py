@@ -10,12 +10,12 @@ from pathlib import Path
 
 from hopstream.stages.source_settings import TextFormat
 from hopstream.stages.sources.formats import text, words
+from hopstream.stages.sources.formats.compression import size_of_contents
+from hopstream.stages.sources.formats.refused import require_text_name
 from hopstream.stages.sources.formats.table_part import SAMPLE_ROWS, Cells, TableHints, TablePart
 from hopstream.stages.sources.formats.words import is_number, is_value, plain
 from hopstream.storage.errors import InputError
 
-# Used to estimate the rows of a gzipped file. It is low, so that the estimate refuses no run.
-GZIP_RATIO = 2
 MAX_TITLE_ROWS = 12
 NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": text.SPACES, "comma": ",", "semicolon": ";"}
 # A spreadsheet's #N/A or #REF! is a bad row, not a comment.
@@ -23,13 +23,6 @@ ANY_COMMENT = re.compile(r"\s*(?!#[A-Z/0]+[!?]|#N/A)[#%]")
 STARTS_WITH_NUMBER = re.compile(r'[\s",;]*-?\d[\d.]*+([eE][-+]\d+)?(?![\w])')
 
 Row = tuple[int, list[str]]
-
-
-# Registered formats are tried first, so a suffix need not leave this list when it gets a reader.
-NOT_TEXT = (
-    *(".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".zip", ".bz2", ".xz", ".zst", ".h5"),
-    *(".json", ".jsonl", ".graphml", ".gml", ".gexf", ".feather", ".arrow", ".orc", ".mat", ".rds"),
-)
 
 
 @dataclass(kw_only=True)
@@ -46,15 +39,11 @@ class TextPart(TablePart):
 
 
 def open_text_table(path: Path, hints: TableHints) -> TablePart:
-    if path.suffix.lower() in NOT_TEXT:
-        raise InputError(
-            f"{path}: {path.suffix} files are not read as tables. "
-            "Save it as CSV (gzipped or not), Parquet or .npy."
-        )
+    require_text_name(path)
     given = hints.text_format
     block = next(text.blocks(path, given.encoding, given.skip or 0), text.TextBlock(path, 1, ""))
     if block.text.startswith("%%MatrixMarket"):
-        raise InputError(f"{path} is a Matrix Market file. Convert it with scipy.io.mmread and save_npz.")
+        raise InputError(f"{path} is a Matrix Market file. Give it alone, with a name that ends in .mtx.")
     lines = block.text.split("\n", 20 * SAMPLE_ROWS)[: 20 * SAMPLE_ROWS]
     content = [line for line in lines if line.strip(' \t,;|"')]
     uncommented = [line for line in content if not ANY_COMMENT.match(line)][:SAMPLE_ROWS]
@@ -65,7 +54,7 @@ def open_text_table(path: Path, hints: TableHints) -> TablePart:
     syntax = text.Syntax(delimiter, ANY_COMMENT if numeric else tagless)
     rows = list(islice(text.rows_of(block, syntax), SAMPLE_ROWS))
     part = partial(TextPart, path, delimiter=delimiter, syntax=syntax, encoding=given.encoding)
-    size = path.stat().st_size * (GZIP_RATIO if path.suffix.lower() == ".gz" else 1)
+    size = size_of_contents(path)
     if not rows:
         return part(None, [], size)
     if given.header is not False and _has_row_names(rows, lines, block.first_line):

@@ -4,7 +4,6 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 
 from hopstream.storage.errors import InputError
 from support.user_files import load, write
@@ -139,10 +138,3 @@ def test_minus_one_is_unlabelled_however_it_is_written(graph, tmp_path, spelling
 def test_what_would_be_misread_is_refused(graph, tmp_path, setting, name, contents, message):
     with pytest.raises(InputError, match=message):
         graph(**{setting: write(tmp_path / name, contents)})
-
-
-def test_features_by_column_are_refused(tmp_path):
-    np.save(tmp_path / "e.npy", np.array([[0, 1], [1, 2], [2, 0]]))
-    scipy.sparse.save_npz(tmp_path / "x.npz", scipy.sparse.csc_array(np.triu(np.ones((3, 3)))))
-    with pytest.raises(InputError, match=r"(?i)csr"):
-        load(tmp_path, edges=tmp_path / "e.npy", features=tmp_path / "x.npz")

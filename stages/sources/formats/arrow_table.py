@@ -1,0 +1,77 @@
+"""What Parquet and Feather files share: Arrow's typed columns, and the index of a pandas frame."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from hopstream.stages.sources.formats.table_part import SAMPLE_ROWS, Cells, TableHints, TablePart
+
+BATCH_CELLS = 1 << 18
+
+
+class ArrowFile(Protocol):
+    path: Path
+    schema: Any
+    rows: int  # exact, or else a low estimate
+    reader_memory: int
+
+    def head(self, height: int) -> Any:
+        """A record batch of the first rows."""
+
+    def count_rows(self) -> int: ...
+
+    def batches(self, height: int, columns: list[int]) -> Iterator[list[Any]]:
+        """These columns, at most `height` rows at a time."""
+
+
+@dataclass(kw_only=True)
+class ArrowPart(TablePart):
+    file: ArrowFile
+    index: range  # the values of a last column that the file does not store
+
+    def batches(self, columns: list[int], empty: list[int]) -> Iterator[Callable[[], Cells]]:
+        # A cell that holds a list counts once for each of its items.
+        height = max(1, BATCH_CELLS // sum(1 + self.sample[0][column].count(",") for column in columns))
+        stored, first = sorted({column for column in columns if column < len(self.file.schema)}) or [0], 0
+        for batch in self.file.batches(height, stored):
+            arrays, rows = dict(zip(stored, map(_decoded, batch), strict=True)), len(batch[0])
+            ids = self.index[first : first + rows]
+            unstored = pa.array(np.arange(ids.start, ids.stop, ids.step))
+            yield partial(Cells, [arrays.get(i, unstored) for i in columns], partial(self._place, first))
+            first += rows
+
+    def _place(self, first: int, row: int) -> str:
+        return f"{self.path}, row {first + row + 1:,}"
+
+
+def arrow_part(file: ArrowFile, hints: TableHints) -> TablePart:
+    """A pandas index that may hold ids becomes the last column. With several parts, it must be named."""
+    names = file.schema.names
+    indexes = (file.schema.pandas_metadata or {}).get("index_columns", [])
+    named = [name for name in indexes if name in names and not name.startswith("__")]
+    columns = file.head(max(8, min(SAMPLE_ROWS, BATCH_CELLS // max(1, len(names))))).columns
+    cells = [["" if cell is None else str(cell) for cell in column.to_pylist()] for column in columns]
+    values = range(0)
+    # For evenly spaced integers, pandas stores only their range.
+    for index in (index for index in indexes if isinstance(index, dict)):
+        name, values = index["name"], range(index["start"], index["stop"], index["step"])
+        telling = name not in names and (name or (hints.only_part and values != range(len(values))))
+        if cells and telling and len(values) == file.count_rows():  # a filter may keep the old range
+            names, named = [*names, str(name or "__index_level_0__")], [str(name)] if name else []
+            cells.append([str(value) for value in values[: len(cells[0])]])
+    sample = [list(row) for row in zip(*cells, strict=True)]
+    return ArrowPart(
+        file.path, names, sample, file.rows, named, reader_memory=file.reader_memory, file=file, index=values
+    )
+
+
+def _decoded(column: Any) -> Any:
+    """Without the layouts that most of Arrow's functions lack: dictionaries, and Polars' views of text."""
+    if pa.types.is_dictionary(column.type):
+        return _decoded(column.dictionary).take(column.indices)
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
