@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy_scale, accuracy_table
+from benchmarks import accuracy_amounts, accuracy_scale, accuracy_table
 from benchmarks.accuracy_graphs import GRAPHS, warm_up
 from benchmarks.harness import scratch
 
-SECTIONS = ("table", "gcn", "scale")
+SECTIONS = ("table", "amounts", "gcn", "scale")
 
 
 def parse_options() -> argparse.Namespace:
@@ -22,7 +22,7 @@ def parse_options() -> argparse.Namespace:
     add("--nodes", type=int, default=10_000_000, help="of the generated graph")
     add("--edges", type=int, help="of the generated graph; by default 14.5 a node")
     options = parser.parse_args()
-    if {"table", "gcn"} & {*options.only} and not options.data.is_dir():
+    if {*options.only} - {"scale"} and not options.data.is_dir():
         parser.error(f"{options.data} is not a folder. Give --data the folder of the public graphs.")
     return options
 
@@ -31,10 +31,12 @@ def main() -> None:
     options = parse_options()
     data, part = options.data.absolute(), "valid" if options.validation else "test"
     with scratch(options.folder) as folder:
-        if {"table", "gcn"} & {*options.only}:
+        if {*options.only} - {"scale"}:
             warm_up(folder)
         if "table" in options.only:
             accuracy_table.run(options.graphs, data, folder, part)
+        if "amounts" in options.only:
+            accuracy_amounts.run(data, folder, part)
         if "gcn" in options.only:
             from benchmarks import accuracy_gcn  # only this section needs PyG
 

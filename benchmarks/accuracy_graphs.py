@@ -69,6 +69,18 @@ def lastfm(data: Path, folder: Path) -> list[Source]:
     return [{**files, "seed": seed} for seed in range(3)]
 
 
+def chameleon(logarithm: bool, data: Path, folder: Path) -> list[Source]:
+    files = data / "user-files" / "wikipedia-chameleon"
+    targets = np.loadtxt(files / "target.csv", delimiter=",", skiprows=1)
+    traffic = targets[np.argsort(targets[:, 0]), 1]
+    labels = {
+        "path": saved(folder, labels=np.log(traffic) if logarithm else traffic)["labels"],
+        "kind": "number",
+    }
+    source = {"edges": files / "edges.csv", "features": files / "features.json", "labels": labels}
+    return [{**source, "seed": seed} for seed in range(3)]
+
+
 class Graph(NamedTuple):
     title: str
     sources: Callable[[Path, Path], list[Source]]  # one for each split, from the data and a scratch folder

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import LabelKind, label_kind
+from hopstream.storage.libraries import Libraries
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
@@ -80,6 +82,11 @@ class Dataset:
     description: Description = field(default_factory=dict)
     members: dict[str, tuple[Any, RowArray]] = field(default_factory=dict)  # for the store: recipe and array
     amounts: bool = False
+    classes: int = 0  # at least, though the labels may lack the last ones
+
+    @property
+    def label_kind(self) -> LabelKind:
+        return label_kind(self.labels.shape if self.labels else (), self.amounts)
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,8 @@ class Sizes:
     exact: bool = True
     fitting_memory: int = 0  # what `open` needs beyond that, for a projection that is still to be fitted
     fitting_bytes: int = 0  # on disk while it is fitted
+    reader_advice: str = ""  # what to save instead, if a file is read whole
+    reader_libraries: Libraries = field(default_factory=dict)  # what `open` imports, and later stages hold
 
 
 class Source(Protocol):

@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 
 from hopstream.storage.runtime import MIB
+from hopstream.storage.schema import NARROW_COLUMNS
 
-# Up to this many columns are taken for a table, whose columns mean more than their mixtures would.
-NARROW_COLUMNS = 64
 SAMPLE_ROWS = 1 << 15
 # Subspace iteration converges faster with more vectors than it is asked for.
 SPARE_VECTORS, POWER_PASSES = 16, 3

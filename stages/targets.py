@@ -9,7 +9,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import NO_SPLIT, ONE_CLASS, class_indices, known, label_kind, stratified_roles
+from hopstream.storage.labels import NO_SPLIT, ONE_CLASS, kind_of, known, stratified_roles
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.store import SPLITS
@@ -22,13 +22,18 @@ TRAIN = SPLITS.index("train")
 @dataclass(frozen=True)
 class NodeTargets:
     recipe: dict[str, Any]
-    labels: RowArray | None  # (nodes,) or (nodes, tasks); -1 where unknown
+    labels: RowArray | None  # as their `LabelKind` codes them
     roles: RowArray  # (node,) int8: a position in SPLITS, or NO_SPLIT
 
     @property
     def classes(self) -> int:
-        """The number of classes, or of tasks in a multi-label problem; 0 without labels."""
+        """The number of classes, tasks or targets; 0 without labels."""
         return self.labels.info["classes"] if self.labels else 0
+
+    @property
+    def seed_columns(self) -> int:
+        """The width of the labels as they are propagated."""
+        return self.classes * kind_of(self.labels).seed_terms if self.labels else 0
 
 
 def targets_memory(nodes: int) -> int:
@@ -37,7 +42,8 @@ def targets_memory(nodes: int) -> int:
 
 
 def labels_recipe(dataset: Dataset) -> dict[str, Any]:
-    return {"source.labels": dataset.labels and dataset.labels.identity, "nodes": dataset.nodes}
+    recipe = {"source.labels": dataset.labels and dataset.labels.identity, "nodes": dataset.nodes}
+    return recipe | ({"source.labels.kind": "number"} if dataset.amounts else {})
 
 
 def targets_recipe(dataset: Dataset, seed: int) -> dict[str, Any]:
@@ -68,24 +74,24 @@ def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
             f"{given.name} has {given.shape[0]:,} rows, but {dataset.features.name} has {dataset.nodes:,}. "
             "Give one label for every node, with -1 where it is unknown."
         )
-    kind, tasks = label_kind(given.shape), math.prod(given.shape[1:])
+    kind, tasks = dataset.label_kind, math.prod(given.shape[1:])
     shape = given.shape[: 1 if kind is ONE_CLASS else 2]
     labels = RowArray.create(workdir.artefact("labels", labels_recipe(dataset)).path, shape, kind.dtype)
     if labels.finished:
         return labels
-    height, largest = max(1, BATCH_VALUES // tasks), -1
+    height, columns, labelled = max(1, BATCH_VALUES // tasks), 0, False
 
     def checked() -> Iterator[np.ndarray]:
-        nonlocal largest
+        nonlocal columns, labelled
         for number, batch in enumerate(given.batches(0, height)):
-            values = class_indices(batch, given.name, number * height)
-            largest = max(largest, int(values.max()))
+            values = kind.coded(batch, given.name, number * height)
+            columns, labelled = max(columns, kind.columns(values)), labelled or bool(kind.known(values).any())
             yield values
 
     labels.fill(checked())
-    if largest < 0:
+    if not labelled:
         raise InputError(f"{given.name} labels no node. Give some labels, or leave source.labels out.")
-    labels.seal({"classes": tasks if tasks > 1 else max(largest + 1, len(dataset.class_names or ()))})
+    labels.seal({"classes": max(columns, len(dataset.class_names or ()), dataset.classes)})
     return labels
 
 

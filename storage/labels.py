@@ -1,6 +1,8 @@
 """How labels and splits are coded, alike for the stages that store them and the trainer that reads them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +14,26 @@ MAX_CLASSES = 100_000
 NO_SPLIT = -1
 DEFAULT_SHARES = (0.6, 0.2)  # train and valid; the rest is test
 SPLIT_BATCH_ROWS = 1 << 19
+# Sums of amounts are propagated as float32, and their squares must stay finite in float64.
+LARGEST_AMOUNT = 1e30
 
 
 class LabelKind:
     """How a label array is read. This base is for shape (rows,): a class index each, or -1 if unknown."""
 
     dtype: type = np.int32
+    unknown: float = -1
     largest = MAX_CLASSES - 1
+    seed_terms = 1  # the columns of `seeds` for each class
     noun, plural, agreement = "class", "classes", "have the same label"
+
+    def coded(self, values: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
+        """Checked labels, in this kind's shape and type. `name` and `first_row` are for messages."""
+        return class_indices(values, name, first_row)
+
+    def columns(self, labels: np.ndarray) -> int:
+        """How many classes these labels show that there are at least."""
+        return int(labels.max()) + 1
 
     def known(self, labels: np.ndarray) -> np.ndarray:
         """Whether each row has a label."""
@@ -33,6 +47,10 @@ class LabelKind:
         """(rows, columns) booleans: whether each row has each of these classes."""
         return labels[:, None] == np.array(columns)
 
+    def seeds(self, labels: np.ndarray, columns: range) -> np.ndarray:
+        """These columns of what is propagated, as float32. An unknown label gives zeros."""
+        return self.indicators(labels, columns).astype(np.float32)
+
     def agree(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Whether rows have the same label, pair by pair."""
         return left == right
@@ -41,9 +59,12 @@ class LabelKind:
 class ManyLabels(LabelKind):
     """Labels of shape (rows, tasks): 0, 1, or -1 if it is unknown."""
 
-    dtype = np.int8
+    dtype: type = np.int8
     largest = 1
     noun, plural, agreement = "task", "tasks", "share at least half of their labels"
+
+    def columns(self, labels: np.ndarray) -> int:
+        return labels.shape[1]
 
     def known(self, labels: np.ndarray) -> np.ndarray:
         return labels.max(axis=1) >= 0
@@ -60,16 +81,57 @@ class ManyLabels(LabelKind):
         return 2 * ((left == 1) & (right == 1)).sum(axis=1) >= either.sum(axis=1)
 
 
-ONE_CLASS, MANY_LABELS = LabelKind(), ManyLabels()
+class Amounts(ManyLabels):
+    """Labels of shape (rows, targets): any number, or NaN if it is unknown."""
+
+    dtype: type = np.float64
+    unknown = np.nan
+    seed_terms = 3
+    noun, plural, agreement = "target", "targets", "are on the same side of the median"
+
+    def coded(self, values: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
+        if values.dtype.kind not in "biuf":
+            raise InputError(f"{name} holds {values.dtype} values. Save the amounts as numbers.")
+        values = values.astype(np.float64, copy=False).reshape(len(values), math.prod(values.shape[1:]))
+        if (bad := np.argwhere(np.abs(values) > LARGEST_AMOUNT)).size:
+            raise InputError(
+                f"{name}: row {first_row + bad[0, 0]:,} (counting from 0) has the amount "
+                f"{values[tuple(bad[0])]:g}. Keep amounts within ±{LARGEST_AMOUNT:g}, and unknown ones NaN."
+            )
+        return values
+
+    def known(self, labels: np.ndarray) -> np.ndarray:
+        return ~np.isnan(labels).all(axis=1)
+
+    def seeds(self, labels: np.ndarray, columns: range) -> np.ndarray:
+        """For each target: the amount, its asinh, and 1. Nothing is fitted, so no label affects another's."""
+        terms = np.stack([labels, np.arcsinh(labels), ~np.isnan(labels)], axis=2)
+        return np.nan_to_num(terms.reshape(-1, labels.shape[1] * self.seed_terms)[:, columns]).astype(
+            np.float32
+        )
+
+    def agree(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """In half or more of the targets known for both."""
+        both = ~np.isnan(left + right)
+        middle = np.ma.median(np.ma.masked_invalid(np.concatenate([left, right])), axis=0).filled(0)
+        return 2 * (both & ((left > middle) == (right > middle))).sum(axis=1) >= both.sum(axis=1)
 
 
-def label_kind(shape: tuple[int, ...]) -> LabelKind:
-    """The kind of a label array of this shape. A single column holds classes."""
-    return MANY_LABELS if shape[1:] > (1,) else ONE_CLASS
+ONE_CLASS, MANY_LABELS, AMOUNTS = LabelKind(), ManyLabels(), Amounts()
+
+
+def label_kind(shape: tuple[int, ...], amounts: bool = False) -> LabelKind:
+    """The kind of labels as they are given. A single column holds classes, unless it holds amounts."""
+    return AMOUNTS if amounts else MANY_LABELS if shape[1:] > (1,) else ONE_CLASS
+
+
+def kind_of(labels: Any) -> LabelKind:
+    """The kind of an array of labels that are coded already. Only amounts are then floats."""
+    return label_kind(labels.shape, labels.dtype.kind == "f")
 
 
 def known(labels: np.ndarray) -> np.ndarray:
-    return label_kind(labels.shape).known(labels)
+    return kind_of(labels).known(labels)
 
 
 def class_indices(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
@@ -102,7 +164,7 @@ def stratified_roles(
     """
 
     def strata() -> Iterator[np.ndarray]:
-        return (label_kind(batch.shape).strata(batch) for batch in batches(SPLIT_BATCH_ROWS))
+        return (kind_of(batch).strata(batch) for batch in batches(SPLIT_BATCH_ROWS))
 
     sizes = np.zeros(classes, np.int64)
     for batch in strata():

@@ -187,3 +187,9 @@ def _metadata(
         "attributes": attributes,
         "dimension_names": list(dimensions),
     }
+
+
+def side_by_side(arrays: list[RowArray], start: int = 0) -> Iterator[np.ndarray]:
+    """Batches of the rows from `start` on, with the arrays' columns joined."""
+    size = max(1, (1 << 20) // sum(array.shape[1] for array in arrays))
+    return map(np.hstack, zip(*(array.batches(start, size) for array in arrays), strict=True))

@@ -15,6 +15,8 @@ NODE_IDS, LABELS, PROJECTION = "node_id", "labels", "projection"
 DEFAULT_SERIES = "default"
 # The neighbours that lie side by side in a row of a series with `method: sample`.
 SAMPLED_NEIGHBOURS = 8
+# Up to this many columns are taken for a table, whose columns mean more than their principal components.
+NARROW_COLUMNS = 64
 
 
 class Series(NamedTuple):

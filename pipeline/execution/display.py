@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskProgressColumn, TextColumn
@@ -12,6 +12,9 @@ from rich.table import Table
 from rich.text import Text
 
 from hopstream.storage.runtime import Advance, show_bytes
+
+if TYPE_CHECKING:
+    from hopstream.training.tasks.metrics import Metric
 
 LOG_LINE_SECONDS = 30
 RATE_PREFIXES = ((1e9, "G "), (1e6, "M "), (1e3, "k "))
@@ -129,15 +132,15 @@ def print_metrics(metrics: dict[str, Any]) -> None:
 
     shown = METRICS[metrics["metric"]].format
     if "candidates" in metrics:
-        _print_candidates(metrics, shown)
+        _print_candidates(metrics, METRICS[metrics["metric"]])
     for split in ("valid", "test"):
         if scores := metrics[split]:
             spread = f" ± {shown(scores['std'])} over {len(scores['runs'])} runs" * (len(scores["runs"]) > 1)
             print(f"{metrics['model']} {split} {metrics['metric']}: {shown(scores['mean'])}{spread}")
 
 
-def _print_candidates(metrics: dict[str, Any], shown: Callable[[float], str]) -> None:
-    candidates, mixed = metrics["candidates"], metrics["mixture"]
+def _print_candidates(metrics: dict[str, Any], metric: "Metric") -> None:
+    candidates, mixed, shown = metrics["candidates"], metrics["mixture"], metric.format
     rows = [
         [each["name"], shown(each["valid"]), f"{each['weight']:.0%}" * bool(each["weight"])]
         for each in candidates
@@ -145,12 +148,11 @@ def _print_candidates(metrics: dict[str, Any], shown: Callable[[float], str]) ->
     _print_table(
         ["Candidate", f"Valid {metrics['metric']}", "Weight"], [*rows, ["their mixture", shown(mixed), ""]]
     )
+    constant = next(iter(metrics["baselines"].values()))["valid"]
     without = max(
-        [
-            metrics["baselines"]["majority"]["valid"],
-            *(each["valid"] for each in candidates if not each["uses_graph"]),
-        ]
+        [constant, *(each["valid"] for each in candidates if not each["uses_graph"])], key=metric.merit
     )
-    print(f"Without the graph: {shown(without)}. The graph adds {shown(mixed - without)}.")
-    if len(thresholds := metrics["calibration"]["thresholds"]) == 1:
+    effect = "adds" if metric.greater_is_better else "lowers the error by"
+    print(f"Without the graph: {shown(without)}. The graph {effect} {shown(metric.merit(mixed - without))}.")
+    if len(thresholds := metrics["calibration"].get("thresholds", ())) == 1:
         print(f"The second class is predicted from a probability of {thresholds[0]:.3g}.")

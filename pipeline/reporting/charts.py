@@ -167,7 +167,9 @@ def margins(axes: Axes, by_hop: dict[int, float | None], plain: float, last: int
 
 
 @chart
-def curves(axes: Axes, runs: list[dict[str, Any]], best: int, key: str, name: str) -> None:
+def curves(
+    axes: Axes, runs: list[dict[str, Any]], best: int, key: str, name: str, shares: bool = False
+) -> None:
     shown = [*[run for run in range(len(runs)) if run != best][: MOST_CURVES - 1], best]
     kept = runs[best]["best_epoch"]
     for run in shown:
@@ -182,8 +184,20 @@ def curves(axes: Axes, runs: list[dict[str, Any]], best: int, key: str, name: st
         axes.axvline(end + 0.5, color=GREY, linestyle=":", label=None if index else "new stage")
     axes.set(xlabel="Epoch", ylabel=name)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    if key == "valid":
+    if shares:
         axes.yaxis.set_major_formatter(_percent)
+
+
+@chart
+def amounts(axes: Axes, points: dict[str, list[float]], linear_within: float | None) -> None:
+    axes.scatter(points["actual"], points["predicted"], 9, color=BLUE, alpha=0.5, linewidths=0, label="node")
+    ends = [extreme(points["actual"] + points["predicted"]) for extreme in (min, max)]
+    axes.plot(ends, ends, color=ORANGE, linestyle="--", linewidth=1, label="perfect")
+    axes.set(xlabel="Actual", ylabel="Predicted")
+    if linear_within:
+        for set_scale, axis in ((axes.set_xscale, axes.xaxis), (axes.set_yscale, axes.yaxis)):
+            set_scale("asinh", linear_width=linear_within, subs=())
+            axis.set_major_formatter("{x:g}")
 
 
 def _unit_square(axes: Axes, across: str, up: str) -> None:

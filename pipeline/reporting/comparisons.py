@@ -12,6 +12,7 @@ TRY_AUTO = "Try `train.model=auto`, which compares several series and models on 
 # What it suggests if a baseline beats `auto` itself.
 BEYOND_AUTO = {
     "majority": "The inputs may say little about the labels. If rare classes matter, set `train.metric=f1`.",
+    "mean": "The inputs may say little about the amounts.",
     "linear": "The graph may add little here.",
     "label_propagation": "The neighbours' labels may say all that there is to learn here.",
 }
@@ -30,6 +31,16 @@ class Reliance(NamedTuple):
     share: float  # of the largest fall
 
 
+def shown(score: float, metric: str, share_format: str = ".1%") -> str:
+    """A share as a percentage, and a score of amounts as it is."""
+    return METRICS[metric].format(score) if METRICS[metric].of_amounts else format(score, share_format)
+
+
+def shown_change(change: float, metric: str) -> str:
+    """A change of a share is in percentage points."""
+    return METRICS[metric].format(change) if METRICS[metric].of_amounts else f"{100 * change:z.1f}"
+
+
 def baselines(model: Model) -> list[Baseline]:
     winner, scored = winning_baseline(model.metrics), model.metrics.get("baselines", {})
     return [Baseline(NAMES[name].capitalize(), scores, name == winner) for name, scores in scored.items()]
@@ -39,12 +50,13 @@ def judge_baselines(model: Model) -> Finding | None:
     metrics = model.metrics
     if (winner := winning_baseline(metrics)) is None:
         return None
-    theirs, own = metrics["baselines"][winner]["valid"], metrics["valid"]["mean"]
+    scores = metrics["baselines"][winner]["valid"], metrics["valid"]["mean"]
+    theirs, own = (shown(score, metrics["metric"], ".2%") for score in scores)
     advice = BEYOND_AUTO[winner] if "candidates" in metrics else TRY_AUTO
     return Finding(
         f"A baseline beats {model.name}",
-        f"By validation {metrics['metric']}, {NAMES[winner]} scores {theirs:.2%} and {model.name} "
-        f"{own:.2%}. On few nodes, a small gap may be chance. {advice}",
+        f"By validation {metrics['metric']}, {NAMES[winner]} scores {theirs} and {model.name} "
+        f"{own}. On few nodes, a small gap may be chance. {advice}",
         True,
     )
 

@@ -10,7 +10,7 @@ from hopstream.stages.propagation import margin
 from hopstream.stages.propagation.engine.operator import rule_of
 from hopstream.stages.sampling import SEED, sample_edges
 from hopstream.storage.csr import Window
-from hopstream.storage.labels import ONE_CLASS, LabelKind, label_kind
+from hopstream.storage.labels import ONE_CLASS, LabelKind, kind_of
 from hopstream.storage.rows import RowArray
 
 MOST_EDGES = 1 << 15
@@ -92,7 +92,7 @@ def measured_hops(last: int) -> list[int]:
 
 def _labelled_nodes(labels: RowArray, kept: KeptRows) -> np.ndarray | None:
     """A mask of the labelled kept nodes: `kept.mask` itself if that is all of them."""
-    known = np.concatenate([label_kind(labels.shape).known(batch) for batch in labels.batches()])
+    known = np.concatenate([kind_of(labels).known(batch) for batch in labels.batches()])
     if known.all():
         return kept.mask
     if kept.mask is None:
@@ -129,7 +129,7 @@ def _agreement(
 ) -> Agreement:
     values = labels.take(sample.rows)
     left, right = values[sample.left], values[sample.right]
-    kind = label_kind(values.shape)
+    kind = kind_of(values)
     same = kind.agree(left, right)
     if kind is ONE_CLASS:
         shares = [np.bincount(ends, minlength=values.max() + 1) / len(ends) for ends in (left, right)]

@@ -10,7 +10,7 @@ from hopstream.stages.sampling import SEED
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import HopstreamError
-from hopstream.storage.labels import known
+from hopstream.storage.labels import ONE_CLASS, known
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
@@ -24,6 +24,7 @@ from hopstream.training.models.spec import Shape
 from hopstream.training.predicting.prediction import predicted_classes
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import Task
+from hopstream.training.tasks.warp import Warp
 
 MOST_SCORED_ROWS = 250_000
 MOST_SCORED_VALUES = 1 << 23
@@ -41,6 +42,10 @@ class Model:
     @property
     def settings(self) -> TrainSettings:
         return TrainSettings(**self.description["settings"])
+
+    @property
+    def amounts(self) -> list[Warp]:
+        return [Warp(**warp) for warp in self.description["shape"].get("amounts", ())]
 
 
 class GroupScore(NamedTuple):
@@ -102,7 +107,7 @@ def _doubt(store: str, description: dict[str, Any]) -> str | None:
     if changed & {"labels or splits", "label hops", "graph"}:
         return (
             "Its labels or splits are not the store's: they were given separately, or have changed since. "
-            "`hopstream predict` writes its class for each node."
+            "`hopstream predict` writes its prediction for each node."
         )
     return None
 
@@ -114,14 +119,14 @@ def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
     labels = Labels(store)
     rows = read_splits(store, None, labels)[split]
     total, task = len(rows), Shape(**model.description["shape"]).task
-    most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // (labels.classes if labels.multilabel else 1))
+    most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // (1 if labels.kind is ONE_CLASS else labels.classes))
     if total > most:
         rows = np.sort(np.random.default_rng(SEED).choice(rows, most, replace=False))
     values = labels.take(rows)
     rows, values = rows[known(values)], values[known(values)]
     graph = graph_for(model.settings, model.store, workdir, runtime)
     predicted = predicted_classes(workdir, rows, runtime, graph=graph)
-    if (theirs := model.description["class_names"]) and not labels.multilabel:  # perhaps in another order
+    if (theirs := model.description["class_names"]) and labels.kind is ONE_CLASS:  # perhaps in another order
         names = labels.class_names or map(str, range(labels.classes))
         ours = {name: index for index, name in enumerate(names)}
         predicted = np.array([ours.get(name, -1) for name in theirs])[predicted]
@@ -129,7 +134,7 @@ def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
 
 
 def by_class(scored: Scored) -> list[GroupScore]:
-    """Accuracy on each class's nodes, or each task's F1 with its count of positive nodes. Largest first."""
+    """The task's `measure` for each class, task or target, with its count of nodes. Largest first."""
     sizes, hits, chances = scored.task.by_class(scored.labels, scored.predicted)
     names = scored.class_names or range(len(sizes))
     order = [index for index in np.argsort(-sizes, kind="stable").tolist() if chances[index]]
@@ -137,7 +142,7 @@ def by_class(scored: Scored) -> list[GroupScore]:
 
 
 def by_degree(scored: Scored, model: Model, data: ReportData) -> list[GroupScore]:
-    """Accuracy, or micro F1, for each power of two of neighbours."""
+    """The same for each power of two of neighbours."""
     if data.store is None or str(data.store.path) != model.store:
         raise UnavailableError("The model was trained on a store whose edges are not at hand.")
     nodes = data.kept().nodes_of(scored.rows)

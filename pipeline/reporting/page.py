@@ -185,7 +185,8 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "number": "{:,}".format,
         "percent": "{:.1%}".format,
-        "points": lambda share: f"{100 * share:z.1f}",
+        "score": comparisons.shown,
+        "change": comparisons.shown_change,
         "figure": lambda value: "–" if value is None else f"{value:.3g}",
         "bytes": show_bytes,
         "prose": _prose,

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hopstream.stages.projection import NARROW_COLUMNS
 from hopstream.stages.propagation.engine.operator import rule_recipe
 from hopstream.stages.settings import SeriesSettings
-from hopstream.storage.schema import DEFAULT_SERIES, SAMPLED_NEIGHBOURS
+from hopstream.storage.schema import DEFAULT_SERIES, NARROW_COLUMNS, SAMPLED_NEIGHBOURS
 
 DIRECTIONS = {"both": "", "in": ", along incoming edges only", "out": ", along outgoing edges only"}
 ORIGINS = {

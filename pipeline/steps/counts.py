@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes
-from hopstream.storage.labels import DEFAULT_SHARES, class_indices, known
+from hopstream.storage.labels import DEFAULT_SHARES, LabelKind
 from hopstream.training.models.appnp import SPARSE_BELOW
 
 BATCH_VALUES = 1 << 17
@@ -21,7 +21,7 @@ def counted(sizes: Sizes, dataset: Dataset) -> Sizes:
         listed = {name: _listed(rows) for name, rows in dataset.splits.items()}
         sizes = replace(sizes, split_rows=sum(listed.values()), train_rows=listed.get("train"))
     if dataset.labels and not (dataset.splits and max(sizes.classes, sizes.tasks) > 1):
-        labelled, classes = _labelled_and_classes(dataset.labels)
+        labelled, classes = _labelled_and_classes(dataset.labels, dataset.label_kind)
         sizes = replace(sizes, classes=max(classes, sizes.classes))
         if not dataset.splits:  # the default split rounds each class's share
             train_rows = math.ceil(DEFAULT_SHARES[0] * labelled + classes / 2)
@@ -41,11 +41,11 @@ def _listed(rows: Rows) -> int:
     return sum(int(np.count_nonzero(batch)) for _, batch in _batches(rows))
 
 
-def _labelled_and_classes(labels: Rows) -> tuple[int, int]:
+def _labelled_and_classes(labels: Rows, kind: LabelKind) -> tuple[int, int]:
     labelled = classes = 0
     for first, batch in _batches(labels):
-        values = class_indices(batch, labels.name, first)
-        labelled, classes = labelled + int(known(values).sum()), max(classes, int(values.max()) + 1)
+        values = kind.coded(batch, labels.name, first)
+        labelled, classes = labelled + int(kind.known(values).sum()), max(classes, kind.columns(values))
     return labelled, classes
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset, Sizes
 from hopstream.stages.graph.layout import SortLayout
+from hopstream.storage.labels import label_kind
 from hopstream.storage.libraries import Libraries
 from hopstream.storage.runtime import DRIFT_BYTES, Runtime, held_bytes, planned_resident_bytes
 from hopstream.storage.schema import SeriesInfo
@@ -47,7 +48,10 @@ class Forecast:
         self.resident = planned_resident_bytes()
         self.layout = SortLayout.of(sizes.edges, sizes.weighted, settings.graph)
         self.itemsize = np.dtype(settings.propagate.dtype).itemsize
-        self.classes = max(2, sizes.classes, sizes.tasks)
+        labels = settings.source.labels
+        self.amounts = dataset.amounts if dataset else bool(labels and labels.kind == "number")
+        self.classes = max(1 if self.amounts else 2, sizes.classes, sizes.tasks)
+        self.seed_columns = self.classes * label_kind((), self.amounts).seed_terms
         self.keeps_all = settings.propagate.keep == "all"
         self.split_rows = sizes.nodes if sizes.split_rows is None else sizes.split_rows
         listed = self.split_rows if settings.propagate.keep == "splits" else sizes.kept_rows or 0
@@ -60,6 +64,7 @@ class Forecast:
 
     def base(self, libraries: Libraries) -> int:
         """What the process holds when a stage begins, the caller's own memory included."""
+        libraries = libraries | self.sizes.reader_libraries
         return held_bytes(self.resident, libraries) + DRIFT_BYTES + self.sizes.reader_memory
 
     def memory(self, libraries: Libraries, least: int, wanted: float) -> tuple[int, int]:

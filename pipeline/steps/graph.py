@@ -7,7 +7,7 @@ from hopstream.steps.estimates import INDEX_BYTES_PER_ROW, WRITE_BYTES_PER_SECON
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Output, Step
-from hopstream.storage.labels import label_kind
+from hopstream.storage.labels import kind_of
 from hopstream.storage.libraries import SORTING
 from hopstream.storage.rows import MAX_CHUNK_ROWS
 
@@ -36,9 +36,7 @@ class GraphStep(Step):
             job.graph = build_graph(job.dataset.edges, job.dataset.nodes, settings, job.workdir, job.runtime)
         if is_new:
             counts, labels = job.graph.summary, job.targets and job.targets.labels
-            classes = (
-                f"{labels.info['classes']:,} {label_kind(labels.shape).plural}" if labels else "no labels"
-            )
+            classes = f"{labels.info['classes']:,} {kind_of(labels).plural}" if labels else "no labels"
             log.info(
                 f"Graph: {counts['nodes']:,} nodes, {counts['edges']:,} edges listed, "
                 f"{counts['repeats']:,} repeats {'dropped' if settings.repeats == 'drop' else 'summed'}, "

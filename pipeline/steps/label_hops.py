@@ -33,7 +33,7 @@ class LabelHopsStep(Step):
     def estimates(self, forecast: Forecast) -> list[Estimate]:
         if not (forecast.sizes.labelled and self.depth):
             return []
-        nodes, classes = forecast.sizes.nodes, forecast.classes
+        nodes, classes = forecast.sizes.nodes, forecast.seed_columns
         width, slabs = min(classes, SLAB_COLUMNS), -(-classes // SLAB_COLUMNS)
         hops, result = series_costs(forecast, self.depth, width, 4), 4 * forecast.kept * classes
         kept = SCALE_BYTES_PER_NODE * nodes + result
@@ -55,7 +55,7 @@ class LabelHopsStep(Step):
         with job.stage_if(self.depth > 0 and not self.idle(job.recipes, False), STAGE):
             for depth in sorted((depths | {self.depth}) - {0}):
                 job.members[LABEL_HOPS.member(depth)] = labels.run(
-                    job.targets.recipe, seeds, job.targets.classes, depth
+                    job.targets.recipe, seeds, job.targets.seed_columns, depth
                 )
 
 

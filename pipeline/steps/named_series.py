@@ -22,7 +22,7 @@ log = logging.getLogger("hopstream")
 class NamedSeriesStep(Step):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        labelled = settings.source.labels or settings.source.dataset
+        labelled = settings.source.labelled
         self.wanted = {
             name: each for name, each in series_of(settings).items() if labelled or each.of != "labels"
         }
@@ -39,7 +39,7 @@ class NamedSeriesStep(Step):
     def estimates(self, forecast: Forecast) -> list[Estimate]:
         origins = [origin_of(name, each, self.settings.propagate.dtype) for name, each in self.wanted.items()]
         for origin in origins:
-            forecast.series[origin.name] = origin.describe(forecast.sizes.width, forecast.classes)
+            forecast.series[origin.name] = origin.describe(forecast.sizes.width, forecast.seed_columns)
         return list(map(NamedSeriesCosts(self.settings, forecast).of, origins))
 
     def run(self, job: Job) -> None:

@@ -32,9 +32,9 @@ class NamedSeriesCosts:
 
     def of(self, origin: Origin) -> Estimate:
         forecast, settings, sizes = self.forecast, origin.settings, self.forecast.sizes
-        info = origin.describe(sizes.width, forecast.classes)
-        slabs = len(origin.stored_widths(sizes.width, forecast.classes))
-        width = max(origin.widths(sizes.width, forecast.classes)) * origin.copies(forecast.classes)
+        info = origin.describe(sizes.width, forecast.seed_columns)
+        slabs = len(origin.stored_widths(sizes.width, forecast.seed_columns))
+        width = max(origin.widths(sizes.width, forecast.seed_columns)) * origin.copies(forecast.seed_columns)
         rows = min(self.nodes, forecast.kept * SAMPLED_NEIGHBOURS) if settings.sampled else forecast.kept
 
         own = forecast.altered(layout=SortLayout.of(sizes.edges, sizes.weighted, settings), kept=rows)

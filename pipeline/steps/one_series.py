@@ -29,8 +29,8 @@ def stage_name(series: str) -> str:
 
 
 def source_columns(job: Job) -> tuple[int, int]:
-    """The numbers of features and of classes."""
-    return job.dataset.features.shape[1], job.targets.classes if job.targets else 0
+    """The widths of the features, and of the labels as they are propagated."""
+    return job.dataset.features.shape[1], job.targets.seed_columns if job.targets else 0
 
 
 class OneSeries:

@@ -15,6 +15,7 @@ from hopstream.stages.settings import SeriesSettings
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.storage.artefact import fingerprint
+from hopstream.storage.errors import InputError
 from hopstream.storage.rows import CHUNK_BYTES, RowArray
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS, SeriesInfo
 
@@ -33,7 +34,7 @@ class Slab(NamedTuple):
 
 
 class Origin:
-    """`features` and `classes` are the numbers of them in the source."""
+    """`features` is the source's width, and `classes` that of its labels as they are propagated."""
 
     def __init__(self, name: str, settings: SeriesSettings, default_dtype: str) -> None:
         self.name, self.settings, self.itemsize = name, settings, np.dtype(settings.dtype).itemsize
@@ -162,7 +163,9 @@ class MaskedLabels(Origin):
     def slabs(self, job: Job, graph: Graph) -> list[Slab]:
         targets = job.targets
         assert targets is not None
-        whole, folds = self.recipe(job.recipes, graph.recipe), self.copies(targets.classes)
+        if job.dataset.amounts and self.itemsize < 4:
+            raise InputError(f"Amounts do not fit in float16. Leave propagate.series.{self.name}.dtype out.")
+        whole, folds = self.recipe(job.recipes, graph.recipe), self.copies(targets.seed_columns)
 
         def slab(classes: range) -> Slab:
             recipe, width = whole | {"classes": [classes.start, classes.stop]}, folds * len(classes)
@@ -170,11 +173,11 @@ class MaskedLabels(Origin):
             make = partial(job.workdir.array, "hop", recipe, shape, self.settings.dtype, seeds)
             return Slab(recipe, width, make)
 
-        return list(map(slab, masking.class_slabs(targets.classes, folds)))
+        return list(map(slab, masking.class_slabs(targets.seed_columns, folds)))
 
     def mask(self, job: Job) -> Mask:
         assert job.targets is not None
-        folds, kept = self.copies(job.targets.classes), job.kept.mask() if job.kept else None
+        folds, kept = self.copies(job.targets.seed_columns), job.kept.mask() if job.kept else None
         readers = np.concatenate(list(filtered(masking.node_folds(job.targets, folds), kept)))
         return lambda values, rows: masking.readable_copy(values, readers[rows], folds)
 

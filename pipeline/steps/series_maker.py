@@ -15,7 +15,7 @@ from hopstream.stages.propagation.sigma import derive_sigma, sigma_memory
 from hopstream.steps.job import Job
 from hopstream.steps.one_series import OneSeries, source_columns
 from hopstream.steps.origins import Slab
-from hopstream.storage.rows import RowArray
+from hopstream.storage.rows import RowArray, side_by_side
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
 
@@ -81,7 +81,7 @@ class SeriesMaker:
         for hop, recipe in hops.items():
             arrays = [RowArray(self.workdir.locate("hop", part[hop])) for part in parts]
             shape = self.rows, sum(self.widths)
-            self.workdir.resumed_array("hop", recipe, shape, arrays[0].dtype, partial(_side_by_side, arrays))
+            self.workdir.resumed_array("hop", recipe, shape, arrays[0].dtype, partial(side_by_side, arrays))
             self.workdir.discard(*(array.path for array in arrays))
 
     def _make_rewritten(self, hops: HopRecipes, chain: Chain, width: int) -> None:
@@ -113,8 +113,3 @@ class SeriesMaker:
         least = sampling_memory(self.job.dataset.nodes, self.rows)
         spare = self.job.runtime.working_memory("sampling neighbours", least) - least
         return self.neighbours.rows_of(source, start, max(spare // 2, 4 * BATCH_VALUES))
-
-
-def _side_by_side(arrays: list[RowArray], start: int) -> Iterator[np.ndarray]:
-    size = max(1, BATCH_VALUES // sum(array.shape[1] for array in arrays))
-    return map(np.hstack, zip(*(array.batches(start, size) for array in arrays), strict=True))

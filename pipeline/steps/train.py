@@ -23,6 +23,7 @@ from hopstream.training.data.matrices import OwnMatrix
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store, is_url, locate
 from hopstream.training.fitting.problem import libraries_for
+from hopstream.training.fitting.suitability import require_suitable
 from hopstream.training.fitting.trainer import is_trained, train_store
 from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import check_extra_stores
@@ -42,7 +43,7 @@ class TrainStep(Step):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.spec = spec_of(settings.train)
-        self.labelled = bool(settings.source.labels or settings.source.dataset)
+        self.labelled = settings.source.labelled
 
     def check(self) -> None:
         """The trainer refuses these too, but only after all the hops are computed."""
@@ -64,6 +65,8 @@ class TrainStep(Step):
                 f"train.label_hops is {train.label_hops}, but propagate.label_hops is "
                 f"{propagate.label_hops}. Make them equal, or set only one."
             )
+        labels = self.settings.source.labels
+        require_suitable(train, bool(labels and labels.kind == "number"))
         check_extra_stores(spec)
         for location in map(locate, train.extra_stores):
             if not is_url(location) and not Path(location).exists():
@@ -118,9 +121,9 @@ class TrainStep(Step):
         read += [SeriesInfo.of_default(len(store.hops), sizes.width) for store in extra]
         counts = [sum(last is None or hop <= last for hop in each.hops) for each in read]
         blocks, width = spec.layout(counts, [each.width for each in read])
-        shape = Shape(
-            blocks, width, forecast.classes, forecast.classes * bool(spec.label_hops), sizes.tasks > 1
-        )
+        amounts = [{}] * forecast.classes if forecast.amounts else None  # the warps do not affect memory
+        label_width, multilabel = forecast.seed_columns * bool(spec.label_hops), sizes.tasks > 1
+        shape = Shape(blocks, width, forecast.classes, label_width, multilabel, amounts)
         train_rows = min(forecast.kept, sizes.train_rows or forecast.split_rows)
         return Design(spec, spec.hyperparameters(train_rows, shape.columns), shape, spec.label_hops)
 

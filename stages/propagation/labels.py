@@ -11,8 +11,8 @@ from hopstream.stages.graph.build import Graph
 from hopstream.stages.propagation.chain import Chain, ChainRecipe
 from hopstream.stages.selection import Selection
 from hopstream.stages.targets import TRAIN, NodeTargets
-from hopstream.storage.labels import label_kind
-from hopstream.storage.rows import RowArray
+from hopstream.storage.labels import kind_of
+from hopstream.storage.rows import RowArray, side_by_side
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
@@ -27,12 +27,11 @@ def label_hop_recipe(seeds: Any, graph: dict[str, Any], hops: int, kept: Any) ->
 
 
 def training_seeds(targets: NodeTargets, columns: range) -> Iterator[np.ndarray]:
-    """One-hot on training nodes and zero elsewhere: validation and test labels never enter."""
+    """The labels of training nodes, and zero elsewhere: validation and test labels never enter."""
     assert targets.labels is not None
     batches = targets.labels.batches(size=BATCH_ROWS), targets.roles.batches(size=BATCH_ROWS)
     for labels, roles in zip(*batches, strict=True):
-        hot = label_kind(labels.shape).indicators(labels, columns)
-        yield (hot & (roles == TRAIN)[:, None]).astype(np.float32)
+        yield np.where((roles == TRAIN)[:, None], kind_of(labels).seeds(labels, columns), np.float32(0))
 
 
 def scattered_seeds(values: RowArray, kept: Selection | None, columns: range) -> Iterator[np.ndarray]:
@@ -64,8 +63,7 @@ class LabelPropagation:
         def joined() -> Iterator[np.ndarray]:
             for first in range(0, classes, SLAB_COLUMNS):
                 slabs.append(self._slab(name, seeds, range(classes)[first : first + SLAB_COLUMNS], hops))
-            height = max(1, BATCH_ROWS // len(slabs))
-            yield from map(np.hstack, zip(*(slab.batches(size=height) for slab in slabs), strict=True))
+            yield from side_by_side(slabs)
 
         shape = (self.kept.count if self.kept else self.graph.csr.rows, classes)
         dimensions = ("node", "class")

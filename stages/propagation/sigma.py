@@ -13,7 +13,7 @@ from hopstream.stages.settings import HopSettings
 from hopstream.stages.targets import TRAIN, NodeTargets
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError
-from hopstream.storage.labels import ONE_CLASS, label_kind
+from hopstream.storage.labels import ONE_CLASS, kind_of
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB
 from hopstream.storage.workdir import Workdir
@@ -101,7 +101,7 @@ def _median_distance(graph: Graph, features: RowArray) -> float:
 
 
 def _training_homophily(graph: Graph, targets: NodeTargets | None) -> Homophily | None:
-    if targets is None or targets.labels is None or label_kind(targets.labels.shape) is not ONE_CLASS:
+    if targets is None or targets.labels is None or kind_of(targets.labels) is not ONE_CLASS:
         return None
     edges = sample_edges(graph.csr, MOST_SAMPLED_EDGES, among=targets.roles.read_rows() == TRAIN)
     # An edge and its reverse are one observation.

@@ -12,6 +12,7 @@ from hopstream.storage.schema import SAMPLED_NEIGHBOURS
 from hopstream.training.data.matrices import Matrix, finite_rows, piece_rows, spans
 from hopstream.training.data.scaling import standardising
 from hopstream.training.data.store import StoredSeries
+from hopstream.training.tasks import Task
 
 # Principal components are found among at most this many columns. More are hashed first.
 GRAM_COLUMNS = 1024
@@ -25,11 +26,17 @@ def _divided(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return values / np.maximum(sizes, 1e-20)[:, None]
 
 
-FORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "as is": lambda values: values,
-    "unit rows": lambda values: _divided(values, np.linalg.norm(values, axis=1)),
-    "shares": lambda values: _divided(values, values.sum(axis=1)),
-    "present": lambda values: np.asarray(
+def _neighbour_label_inputs(values: np.ndarray, task: Task) -> np.ndarray:
+    return task.label_inputs(values.reshape(len(values) * SAMPLED_NEIGHBOURS, -1)).reshape(values.shape)
+
+
+FORMS: dict[str, Callable[[np.ndarray, Task], np.ndarray]] = {
+    "as is": lambda values, _: values,
+    "unit rows": lambda values, _: _divided(values, np.linalg.norm(values, axis=1)),
+    "shares": lambda values, _: _divided(values, values.sum(axis=1)),
+    "label inputs": lambda values, task: task.label_inputs(values),
+    "neighbour label inputs": _neighbour_label_inputs,
+    "present": lambda values, _: np.asarray(
         values.reshape(len(values), SAMPLED_NEIGHBOURS, -1).any(axis=2), np.float32
     ),
 }
@@ -50,10 +57,11 @@ class Block(NamedTuple):
 class BlockReader:
     block: Block
     hops: list[Matrix]
+    task: Task
 
     def raw(self, rows: np.ndarray) -> np.ndarray:
         first, *others = (finite_rows(hop, rows, np.float32) for hop in self.hops)
-        values = FORMS[self.block.form](sum(others, first))
+        values = FORMS[self.block.form](sum(others, first), self.task)
         return values[:, : self.block.columns] if self.block.reduce == "cut" else values
 
     def read(self, rows: np.ndarray, terms: Terms) -> np.ndarray:
@@ -106,7 +114,7 @@ class BlockReader:
 
     @cached_property
     def _width(self) -> int:
-        values = FORMS[self.block.form](np.zeros((1, self.hops[0].shape[1]), np.float32))
+        values = FORMS[self.block.form](np.zeros((1, self.hops[0].shape[1]), np.float32), self.task)
         return len(values[0, : self.block.columns if self.block.reduce == "cut" else None])
 
     @cached_property
@@ -121,8 +129,8 @@ class BlockReader:
         return scipy.sparse.csr_array((signs, (columns, columns % count)), (width, count))
 
 
-def reader_of(block: Block, series: Mapping[str, StoredSeries]) -> BlockReader:
-    return BlockReader(block, [series[block.series].hops[hop] for hop in block.hops])
+def reader_of(block: Block, series: Mapping[str, StoredSeries], task: Task) -> BlockReader:
+    return BlockReader(block, [series[block.series].hops[hop] for hop in block.hops], task)
 
 
 class BlockMatrix(Matrix):

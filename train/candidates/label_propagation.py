@@ -1,4 +1,4 @@
-"""Label propagation (Zhou et al. 2004): the classes' shares in Σ decay^k Â^k Y."""
+"""Label propagation (Zhou et al. 2004): the classes' shares, or the mean amounts, in Σ decay^k Â^k Y."""
 
 from collections.abc import Iterator
 
@@ -7,8 +7,6 @@ import numpy as np
 from hopstream.training.candidates.method import FitRows, Function, Method, State
 
 DECAYS = (0.8, 0.4, 1.6)
-# Keeps a class that no walk has reached possible.
-LEAST_SHARE = 0.01
 
 
 class LabelPropagation(Method):
@@ -22,6 +20,6 @@ class LabelPropagation(Method):
     def function(self, state: State) -> Function:
         def outputs(values: np.ndarray) -> np.ndarray:
             spread = state["weights"] @ values.reshape(len(values), len(self.widths), -1)
-            return np.log(spread / np.maximum(spread.sum(axis=1, keepdims=True), 1e-30) + LEAST_SHARE)
+            return self.task.label_outputs(spread)
 
         return outputs

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hopstream.storage.schema import DEFAULT_SERIES
+from hopstream.storage.schema import DEFAULT_SERIES, NARROW_COLUMNS
 from hopstream.training.candidates.blocks import GRAM_COLUMNS, Block
 from hopstream.training.candidates.method import Candidate
 from hopstream.training.data.store import StoredSeries
 from hopstream.training.models.auto import DEEP, RAW_COLUMNS, SPREAD, Auto
-from hopstream.training.models.spec import AUTO_PREFIX
+from hopstream.training.models.spec import AUTO_PREFIX, Shape
 
 LABEL_PROPAGATION = "label propagation"
 # With fewer training rows for each class, trees and networks only add noise to the choice.
@@ -27,15 +27,19 @@ EXTRA_TREES = {
 Held = Mapping[str, StoredSeries]
 
 
-def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, classes: int) -> list[Candidate]:
+def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape: Shape) -> list[Candidate]:
     """`sizes` are the spec's hyperparameters. The cheap candidates come first."""
+    classes = shape.classes
     linear = [*_label_propagation(held), *_ridges(held, classes)]
+    # For classes this adds nothing to the ridges on single hops.
+    if shape.amounts and (blocks := list(_own_blocks(held, NARROW_COLUMNS // 2, shape))):
+        linear.append(Candidate("linear on every series", "ridge", blocks, most_rows=RIDGE_ROWS))
     if linear and train_rows < FEWEST_ROWS_PER_CLASS * classes and DEEP in held:
         return linear
     both_ways = {name: each for name, each in held.items() if not _is_one_way(name)}
-    flexible = list(_flexible(spec, both_ways, sizes, classes, "")) if both_ways else []
+    flexible = list(_flexible(spec, both_ways, sizes, shape, "")) if both_ways else []
     if _directions_differ(held):
-        flexible += _flexible(spec, held, sizes, classes, " with directions")
+        flexible += _flexible(spec, held, sizes, shape, " with directions")
     if spec.effort.extras and DEFAULT_SERIES in held and held[DEFAULT_SERIES].info.width > 1:
         raw = Block(DEFAULT_SERIES, (0,), scale="columns", columns=RAW_COLUMNS, reduce="hash")
         settings = {"lr": 0.002, "dropout": 0.5, "epoch_rows": spec.effort.epoch_rows} | sizes
@@ -69,36 +73,41 @@ def _ridges(held: Held, classes: int) -> Iterator[Candidate]:
 
 
 def _flexible(
-    spec: Auto, held: Held, sizes: dict[str, Any], classes: int, suffix: str
+    spec: Auto, held: Held, sizes: dict[str, Any], shape: Shape, suffix: str
 ) -> Iterator[Candidate]:
-    effort = spec.effort
+    effort, classes = spec.effort, shape.classes
     for repeat in range(effort.repeats):
         hidden, number = sizes["hidden"] << repeat, f" {repeat + 1}" * bool(repeat)
         trees: dict[str, Any] = {"rounds": max(20, effort.trees // max(classes, 4)), "patience": 20}
-        blocks = [*_own_blocks(held, hidden // 4), *_table_blocks(held)]
+        blocks = [*_own_blocks(held, hidden // 4, shape), *_table_blocks(held)]
         settings = trees | {"lightgbm": EXTRA_TREES | {"learning_rate": effort.tree_rate}}
         yield Candidate(f"trees{number}{suffix}", "trees", blocks, settings, spec.tree_rows(classes))
-        blocks = [*_own_blocks(held, hidden // 2), *_sampled_blocks(held)]
+        blocks = [*_own_blocks(held, hidden // 2, shape), *_sampled_blocks(held, shape)]
         settings = {"lr": 0.01, "dropout": 0.2, "epoch_rows": effort.epoch_rows} | sizes | {"hidden": hidden}
         yield Candidate(f"network{number}{suffix}", "network", blocks, settings)
 
 
-def _own_blocks(held: Held, components: int) -> Iterator[Block]:
+def _own_blocks(held: Held, components: int, shape: Shape) -> Iterator[Block]:
     """A node's own rows of every series, with wide features as their first `components`."""
     for name, series in held.items():
         info, hops = series.info, list(series.hops)
         if info.sampled or info.settings.get("folds") == 1 or (name == DEFAULT_SERIES and DEEP in held):
             continue
         if info.of == "labels":
-            groups = [(hop,) for hop in hops[:3]] + [tuple(hops[3:])] * bool(hops[3:])
-            yield from (
-                Block(name, each, "as is" if each == (1,) else "shares", columns=LABEL_COLUMNS)
-                for each in groups
-            )
+            yield from _label_blocks(name, hops, shape)
         elif info.of == "degrees":
             yield from (Block(name, (hop,), scale="columns") for hop in hops)
         else:
             yield from _feature_blocks(name, series, held, components)
+
+
+def _label_blocks(name: str, hops: list[int], shape: Shape) -> Iterator[Block]:
+    """The first three hops one by one, and the sum of the others."""
+    for group in [(hop,) for hop in hops[:3]] + [tuple(hops[3:])] * bool(hops[3:]):
+        if shape.amounts:
+            yield Block(name, group, "label inputs", "columns", LABEL_COLUMNS)
+        else:
+            yield Block(name, group, "as is" if group == (1,) else "shares", columns=LABEL_COLUMNS)
 
 
 def _feature_blocks(name: str, series: StoredSeries, held: Held, components: int) -> Iterator[Block]:
@@ -107,7 +116,7 @@ def _feature_blocks(name: str, series: StoredSeries, held: Held, components: int
         hops = sorted({hops[0], hops[-1]} | (set() if name == DEEP else {*hops[1:3]}))
     elif name != DEFAULT_SERIES and (DEEP in held or not prepared):
         hops = [hop for hop in hops if hop] or hops  # hop 0 is there already
-    columns = components if series.info.width > 64 else None
+    columns = components if series.info.width > NARROW_COLUMNS else None
     for hop in hops:
         form = "unit rows" if name == DEEP and hop else "as is"
         yield Block(
@@ -116,11 +125,11 @@ def _feature_blocks(name: str, series: StoredSeries, held: Held, components: int
 
 
 def _table_blocks(held: Held) -> Iterator[Block]:
-    if DEFAULT_SERIES in held and 64 < held[DEFAULT_SERIES].info.width <= TABLE_COLUMNS:
+    if DEFAULT_SERIES in held and NARROW_COLUMNS < held[DEFAULT_SERIES].info.width <= TABLE_COLUMNS:
         yield Block(DEFAULT_SERIES, (0,), scale="none")
 
 
-def _sampled_blocks(held: Held) -> Iterator[Block]:
+def _sampled_blocks(held: Held, shape: Shape) -> Iterator[Block]:
     """Series of one direction share their neighbours. Degrees show best which are present."""
     sampled = {name: each for name, each in held.items() if each.info.sampled}
     if not sampled:
@@ -128,7 +137,8 @@ def _sampled_blocks(held: Held) -> Iterator[Block]:
     marker = max(sampled, key=lambda name: sampled[name].info.of == "degrees")
     for name, series in sampled.items():
         if series.info.settings["direction"] == sampled[marker].info.settings["direction"]:
-            yield from (Block(name, (hop,), scale="neighbour columns") for hop in series.hops)
+            form = "neighbour label inputs" if shape.amounts and series.info.of == "labels" else "as is"
+            yield from (Block(name, (hop,), form, "neighbour columns") for hop in series.hops)
     yield Block(marker, (min(sampled[marker].hops),), "present", "none")
 
 

@@ -26,7 +26,9 @@ class Member(NamedTuple):
         self, held: Mapping[str, StoredSeries], shape: Shape, threads: int
     ) -> tuple[BlockMatrix, Function]:
         """Its inputs in a store, and its function of them."""
-        matrix = BlockMatrix([reader_of(block, held) for block in self.candidate.blocks], self.terms)
+        matrix = BlockMatrix(
+            [reader_of(block, held, shape.task) for block in self.candidate.blocks], self.terms
+        )
         method = method_of(self.candidate, matrix.widths, shape.task, shape.classes, threads)
         return matrix, method.function(self.state)
 

@@ -1,4 +1,4 @@
-"""A weighted mean of members' calibrated probabilities, and how far it relies on each series."""
+"""A weighted mean of members' calibrated predictions, and how far it relies on each series."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from hopstream.training.candidates.member import Member
 from hopstream.training.data.matrices import RowFunction
 from hopstream.training.data.store import StoredSeries
 from hopstream.training.models.spec import Shape
-from hopstream.training.tasks.calibration import Calibration
+from hopstream.training.tasks.task import Calibration
 
 SHUFFLED_ROWS = 256
 
@@ -29,7 +29,7 @@ def is_from_graph(block: Block, held: Mapping[str, StoredSeries]) -> bool:
 
 @dataclass(frozen=True)
 class Mixture:
-    """Called with ascending rows of the store that has the series `held`, it gives their logits."""
+    """Called with ascending rows of the store that has the series `held`, it gives their outputs."""
 
     parts: list[tuple[float, Voter]]  # by weight
     held: Mapping[str, StoredSeries]
@@ -48,7 +48,7 @@ class Mixture:
         return self._mixed(function(rows) for function in self._functions)
 
     def shuffled(self, rows: np.ndarray) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
-        """For pieces of `rows`: by series, the logits when what it has from the graph goes to other nodes."""
+        """For pieces of `rows`: by series, the outputs when its share of the graph goes to other nodes."""
         bound = [voter.member.bound(self.held, self.shape, self.threads) for _, voter in self.parts]
         count, names, random = -(-len(rows) // SHUFFLED_ROWS), self.series, np.random.default_rng(0)
 
@@ -74,5 +74,5 @@ class Mixture:
     def _mixed(self, outputs: Iterator[np.ndarray]) -> np.ndarray:
         task, mixed = self.shape.task, np.zeros(1, np.float32)
         for (weight, voter), each in zip(self.parts, outputs, strict=True):
-            mixed = mixed + weight * task.probabilities(voter.calibration(each))
+            mixed = mixed + weight * task.expected(voter.calibration(each))
         return task.outputs_of(mixed)

@@ -107,7 +107,7 @@ class Network(Method):
         left, size = self.candidate.settings["epoch_rows"], self.candidate.settings["batch_size"]
         for window in rows.order.windows(["train"], random):
             inputs = np.concatenate([rows.table.read(*block) for block in window])
-            labels = np.concatenate([rows.labels[low:high] for low, high in window])
+            labels = self.task.loss_labels(np.concatenate([rows.labels[low:high] for low, high in window]))
             for batch in np.array_split(random.permutation(len(labels)), max(1, round(len(labels) / size))):
                 yield torch.from_numpy(inputs[batch]), torch.from_numpy(labels[batch])
             if (left := left - len(labels)) <= 0:

@@ -1,4 +1,4 @@
-"""Least squares on the classes' indicators, with one penalty after another."""
+"""Least squares on the task's targets, with one penalty after another."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,10 @@ class Ridge(Method):
         moments, unit = vectors.T @ moments, variances.mean() or 1
         for penalty in PENALTIES[done:]:
             weights = vectors @ (moments / (variances + penalty * unit)[:, None])
-            state = {"weights": weights.astype(np.float32), "bias": (shares - 0.5).astype(np.float32)}
+            state = {
+                "weights": weights.astype(np.float32),
+                "bias": (shares - self.task.undecided).astype(np.float32),
+            }
             yield state, rows.validation_outputs(self.function(state))
 
     def function(self, state: State) -> Function:

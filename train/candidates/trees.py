@@ -81,13 +81,7 @@ class Trees(Method):
     ) -> tuple[np.ndarray, np.ndarray]:
         free, outputs = self.task.free_outputs(self.classes), before.astype(np.float32)
         outputs[:, -free:] += added.reshape(len(before), free)
-        likely = self.task.probabilities(outputs)
-        errors = likely - self.task.targets(rows.labels, self.classes)
-        curvature = np.where(np.isnan(errors), 0, likely * (1 - likely))
-        weights = (
-            1 if rows.class_weights is None else self.task.label_weights(rows.labels, rows.class_weights)
-        )
-        gradient, hessian = weights * np.nan_to_num(errors, copy=False), weights * curvature
+        gradient, hessian = self.task.derivatives(outputs, rows.labels, rows.class_weights)
         # LightGBM takes them class after class.
         return gradient[:, -free:].T.flatten(), hessian[:, -free:].T.flatten()
 

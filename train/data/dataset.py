@@ -84,7 +84,9 @@ class HopDataset(Dataset[Item]):
         values = torch.empty((len(back), len(self._hops), self.width))
         for position, hop in enumerate(self._hops):
             values[:, position] = torch.from_numpy(finite_rows(hop, places, hop.dtype)[back])
-        labels = torch.tensor(np.asarray(self.labels[items], np.int64))
+        labels = torch.tensor(
+            np.asarray(self.labels[items], np.float32 if self.labels.dtype.kind == "f" else np.int64)
+        )
         return values.reshape(*items.shape, *values.shape[1:]), labels
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:

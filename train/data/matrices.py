@@ -128,3 +128,14 @@ def pieces(matrix: Matrix, rows: np.ndarray, spare: int = 0) -> Iterator[tuple[s
 def sample_rows(rows: np.ndarray, most: int) -> np.ndarray:
     """Up to `most` of the ascending `rows`, always the same ones."""
     return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+class MappedMatrix(Matrix):
+    """Another's rows after a function that keeps their shape and type."""
+
+    def __init__(self, matrix: Matrix, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.name, self.shape, self.dtype = matrix.name, matrix.shape, matrix.dtype
+        self._matrix, self._function, self.identity = matrix, function, matrix.identity
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self._function(self._matrix.take(rows))

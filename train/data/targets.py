@@ -1,6 +1,7 @@
 """Labels and splits: from the store or the user, checked, and read only for the rows asked for."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ import xxhash
 
 from hopstream.storage.classes import Classes, spellings_of
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import class_indices, stratified_roles
+from hopstream.storage.labels import MANY_LABELS, label_kind, stratified_roles
 from hopstream.storage.splits import is_numeric_mask, roles_of_words
 from hopstream.storage.store import SPLITS
 from hopstream.training.data.matrices import Matrix, MemoryMatrix, spans
@@ -27,7 +28,8 @@ class Targets:
     """Labels and splits that take the place of a store's own.
 
     `labels` has a class index or name for each row of the store, or is (rows, tasks) of 0 and 1; -1 and NaN
-    mean unknown. `splits` maps train, valid and perhaps test to row positions or boolean masks.
+    mean unknown. With `amounts`, it has one or several numbers for each row, and only NaN means unknown.
+    `splits` maps train, valid and perhaps test to row positions or boolean masks.
     `seed` is that of the stratified split that is used if neither this nor the store has any.
     """
 
@@ -35,6 +37,7 @@ class Targets:
     splits: dict[str, np.ndarray] | None = None
     class_names: list[str] | None = None
     seed: int = 0
+    amounts: bool = False
 
 
 def replaces_any(targets: Targets | None) -> bool:
@@ -50,7 +53,7 @@ def targets_identity(store: Store, targets: Targets | None) -> Any:
         or {name: rows.identity for name, rows in store.splits.items()}
         or targets.seed,
         "class_names": targets.class_names,
-    }
+    } | ({"amounts": True} if targets.amounts else {})
 
 
 def _digest(values: np.ndarray) -> str:
@@ -70,7 +73,7 @@ def _batch_rows(matrix: Matrix) -> int:
 
 
 class Labels:
-    """Class indices as int32, or tasks as int8 columns; -1 is unknown. They are coded as they are read."""
+    """Classes, tasks or amounts, coded by their `kind` as they are read."""
 
     def __init__(self, store: Store, targets: Targets | None = None) -> None:
         targets = targets or Targets()
@@ -84,11 +87,16 @@ class Labels:
                 f"{matrix.name} has shape {matrix.shape}, but {store.location} has {store.rows:,} rows. "
                 "Give one label, or one row of 0 and 1, for each."
             )
-        self._matrix, self.name, self.multilabel = matrix, matrix.name, matrix.shape[1:] > (1,)
+        is_ours = matrix is store.labels and store.schema is not None
+        self.amounts = matrix.dtype.kind == "f" if is_ours else targets.amounts
+        self._matrix, self.name, self.kind = matrix, matrix.name, label_kind(matrix.shape, self.amounts)
+        self.multilabel = self.kind is MANY_LABELS
         self._spellings: Classes | None = None
         found = None
-        if matrix is store.labels and store.schema:
+        if is_ours:
             count = matrix.attributes["classes"]
+        elif self.amounts:
+            count = math.prod(matrix.shape[1:])
         elif matrix.dtype.kind in "OSTU" and not self.multilabel:
             count, found = self._code_text()
         else:
@@ -135,8 +143,8 @@ class Labels:
             return self._class_of_code[self._spellings.codes(*spellings_of(values), str)]
         # Where xarray saves NaN as an integer, it names that integer in `_FillValue`.
         if values.dtype.kind in "iu" and (fill := self._matrix.attributes.get("_FillValue")) is not None:
-            values = np.where(values == fill, np.int64(-1), values)
-        return class_indices(values, self.name, first_row)
+            values = np.where(values == fill, np.array(self.kind.unknown), values)
+        return self.kind.coded(values, self.name, first_row)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The labels of ascending `rows`."""

@@ -23,7 +23,7 @@ from hopstream.training.fitting.smoothing import BLENDS, Smoother
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.models import spec_of
 from hopstream.training.models.spec import Design
-from hopstream.training.tasks.calibration import Calibration, calibrate, decision_offsets
+from hopstream.training.tasks.task import Calibration
 
 log = logging.getLogger("hopstream")
 
@@ -31,7 +31,7 @@ log = logging.getLogger("hopstream")
 def make_learner(
     design: Design, inputs: Matrix, workdir: Workdir, runtime: Runtime, graph: GraphAccess | None
 ) -> Learner:
-    learner = AdjustedLearner if design.spec.adjusts else learner_class(design)
+    learner = AdjustedLearner if design.adjusts else learner_class(design)
     return learner(design, inputs, workdir, runtime, graph)
 
 
@@ -47,7 +47,7 @@ class AdjustedLearner(SeedBySeedLearner):
                 outputs = self._fit_smoothing(problem, outputs, arrays, notes)
             elif self.settings.smooth:
                 log.info("Correct and Smooth needs the graph and every node, so it is skipped.")
-            if self.design.spec.calibrates:
+            if self.design.calibrates:
                 outputs, offsets = _fit_calibration(problem, outputs, arrays, notes)
             return Fitted([run | {"scores": problem.scores(outputs, offsets)}], arrays, notes)
 
@@ -116,11 +116,9 @@ def _fit_calibration(
     problem: Problem, outputs: RowFunction, arrays: Arrays, notes: dict[str, Any]
 ) -> tuple[RowFunction, np.ndarray]:
     """The calibrated outputs, and the offsets for deciding."""
-    task, (rows, labels) = problem.task, problem.judged
-    calibration = calibrate(task, found := outputs(rows), labels)
-    offsets = decision_offsets(task, problem.metric, calibration(found), labels)
+    rows, labels = problem.judged
+    calibration, offsets, notes["calibration"] = problem.task.adjustment(
+        outputs(rows), labels, problem.decision_merit
+    )
     arrays["calibration"] = calibration._asdict() | {"offsets": offsets}
-    # The probability from which a class is predicted; of several classes, those at which all would tie.
-    thresholds = task.probabilities(-offsets[None])[0, -task.free_outputs(len(offsets)) :]
-    notes["calibration"] = {"temperature": float(1 / calibration.scale), "thresholds": thresholds.tolist()}
     return _calibrated(outputs, calibration), offsets

@@ -1,4 +1,4 @@
-"""What any model should beat: the commonest class, and a linear model that ignores the graph."""
+"""What any model should beat: the commonest class or the mean, and a linear model that ignores the graph."""
 
 import logging
 from typing import Any
@@ -20,6 +20,7 @@ log = logging.getLogger("hopstream")
 
 NAMES = {
     "majority": "always the commonest class",
+    "mean": "always the mean",
     "linear": "a linear model without the graph",
     "label_propagation": "label propagation",
 }
@@ -28,8 +29,9 @@ LINEAR_VALUES = 1 << 24
 
 
 def baseline_scores(problem: Problem, workdir: Workdir, runtime: Runtime) -> dict[str, dict[str, float]]:
-    prior = problem.task.outputs_of(problem.shares).astype(np.float32)
-    scores = {"majority": problem.scores(lambda rows: np.tile(prior, (len(rows), 1)))}
+    task, labels = problem.task, problem.labels.take(problem.splits["train"])
+    constant = task.constant(labels, problem.design.shape.classes).astype(np.float32)
+    scores = {task.constant_name: problem.scores(lambda rows: np.tile(constant, (len(rows), 1)))}
     try:
         scores["linear"] = problem.scores(_linear_model(problem, workdir, runtime))
     except InputError as error:  # the model itself may not read hop 0
@@ -43,7 +45,7 @@ def _linear_model(problem: Problem, workdir: Workdir, runtime: Runtime) -> RowFu
     most_rows = LINEAR_VALUES // min(max(256, store.width), 1024)
     candidate = linear_on(DEFAULT_SERIES, 0, shape.classes)._replace(most_rows=most_rows)
     fitter = CandidateFitter(problem, held, workdir, runtime)
-    member, _ = fitter.fit(candidate, lambda outputs: -problem.judged_merit(outputs))
+    member, _ = fitter.fit(candidate, problem.judged_loss)
     return member.outputs(held, shape, runtime.threads)
 
 
@@ -52,7 +54,7 @@ def winning_baseline(result: dict[str, Any]) -> str | None:
     metric, own = METRICS[result["metric"]], result["valid"]["mean"]
     scores = {name: each["valid"] for name, each in result.get("baselines", {}).items()}
     best = max(scores, key=lambda name: metric.merit(scores[name]), default=None)
-    return best if best and metric.merit(scores[best]) > metric.merit(own) + 1e-9 else None
+    return best if best and metric.merit(scores[best]) > metric.merit(own) + 1e-9 * abs(own) else None
 
 
 def warn_if_beaten(result: dict[str, Any]) -> None:

@@ -40,7 +40,7 @@ class CandidateFitter:
     ) -> tuple[Member, np.ndarray]:
         """The point with the least `loss`, and its outputs for the problem's judged rows."""
         problem, shape, train = self.problem, self.problem.design.shape, self.problem.splits["train"]
-        readers = [reader_of(block, self.held) for block in candidate.blocks]
+        readers = [reader_of(block, self.held, problem.task) for block in candidate.blocks]
         for reader in readers:
             if reader.block not in self._terms:
                 self._terms[reader.block] = reader.fit(train)

@@ -23,7 +23,7 @@ from hopstream.training.fitting.problem import Problem
 from hopstream.training.fitting.saved import SavedModel
 from hopstream.training.models.auto import Auto
 from hopstream.training.models.inputs import ModelInputs
-from hopstream.training.tasks.calibration import Calibration, calibrate, log_loss, mixture_weights
+from hopstream.training.tasks.task import Calibration, Task
 
 log = logging.getLogger("hopstream")
 
@@ -35,7 +35,7 @@ class Result(NamedTuple):
     """How a candidate did on the judged rows."""
 
     voter: Voter
-    likelihoods: np.ndarray
+    fits: np.ndarray
     score: float
 
 
@@ -52,41 +52,45 @@ class EnsembleLearner(SeedBySeedLearner):
         unaided = np.array([not self._reads_labels(voter.member) for voter in voters])
         without_labels = np.zeros(len(voters))
         if unaided.any():
-            without_labels[unaided] = _pruned_weights(list(compress(results, unaided)))
+            without_labels[unaided] = _pruned_weights(problem.task, list(compress(results, unaided)))
         kept = np.flatnonzero(weights + without_labels)
         arrays: dict[str, Any] = {
             "mixture": {"weights": weights[kept], "without_labels": without_labels[kept]}
         }
         for number, (member, calibration) in enumerate(voters[index] for index in kept):
             arrays[f"member-{number}"] = member.arrays() | calibration._asdict()
-        scores = problem.scores(self._mixture(voters, weights))
-        return Fitted([{"seed": seed, "scores": scores}], arrays, self._notes(problem, results, weights))
+        # auto is always calibrated, and the splits are scored in full only after that.
+        notes = self._notes(problem, results, weights)
+        return Fitted([{"seed": seed, "scores": {"valid": notes["mixture"]}}], arrays, notes)
 
     def _results(self, problem: Problem, seed: int, checkpoints: Path | None) -> list[Result]:
         task, labels, train_rows = problem.task, problem.judged.labels, len(problem.splits["train"])
         spec, sizes = cast(Auto, self.design.spec), self.design.hyperparameters
         fitter = CandidateFitter(problem, self.held, self.workdir, self.runtime)
-        candidates, results = lineup(spec, self.held, sizes, train_rows, self.shape.classes), []
+        candidates, results = lineup(spec, self.held, sizes, train_rows, self.shape), []
         if not candidates:
             raise InputError(f"auto has no candidate that reads {', '.join(self.held)}. Unset train.series.")
 
         def loss(outputs: np.ndarray) -> float:
-            return log_loss(task, calibrate(task, outputs, labels)(outputs), labels)
+            return task.mean_loss(task.calibration(outputs, labels)(outputs), labels)
 
         with self.runtime.progress("Training auto", len(candidates), "candidates") as advance:
             for number, candidate in enumerate(candidates):
                 checkpoint = checkpoints and checkpoints / f"candidate-{number}.npz"
                 member, outputs = fitter.fit(candidate, loss, seed * len(candidates) + number, checkpoint)
-                calibration = calibrate(task, outputs, labels)
+                calibration = task.calibration(outputs, labels)
                 outputs = calibration(outputs)
-                likelihoods, score = task.likelihoods(outputs, labels), problem.judged_score(outputs)
-                results.append(Result(Voter(member, calibration), likelihoods, score))
+                fits, score = task.fits(outputs, labels), problem.judged_score(outputs)
+                results.append(Result(Voter(member, calibration), fits, score))
                 advance(1)
         return results
 
     def _weights(self, problem: Problem, results: list[Result]) -> np.ndarray:
         """The most likely mixture, unless one candidate beats it by the metric, and by more than chance."""
-        weights, merits = _pruned_weights(results), [problem.metric.merit(result.score) for result in results]
+        weights = _pruned_weights(problem.task, results)
+        if problem.metric.of_amounts:  # these follow the loss, but for what the last calibration mends
+            return weights
+        merits = [problem.metric.merit(result.score) for result in results]
         mixture = self._mixture([result.voter for result in results], weights)
         mixed = problem.judged_merit(mixture(problem.judged.rows))
         chance = 0.5 / math.sqrt(len(problem.judged.rows))  # the largest standard error of a share
@@ -150,7 +154,7 @@ def _shuffled_scores(problem: Problem, mixture: Mixture) -> dict[str, float]:
     return {name: score(np.concatenate(pieces)) for name, pieces in reduced.items()}
 
 
-def _pruned_weights(results: list[Result]) -> np.ndarray:
-    weights = mixture_weights(np.stack([result.likelihoods for result in results]))
+def _pruned_weights(task: Task, results: list[Result]) -> np.ndarray:
+    weights = task.mixture_weights(np.stack([result.fits for result in results]))
     weights[weights < min(LEAST_WEIGHT, weights.max())] = 0
     return weights / weights.sum()

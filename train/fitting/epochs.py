@@ -95,7 +95,8 @@ class EpochLoop:
     def _validate(self) -> None:
         metric, (outputs, loss) = self.objective.metric, self.outputs("valid")
         self.valid.append(metric.score(self.objective.task, self.objective.labels_of("valid"), outputs))
-        if self.stopping.observe(len(self.valid), metric.merit(self.valid[-1]), loss) and self.keep_best:
+        merit = -loss if self.objective.task.heavy_tailed else metric.merit(self.valid[-1])
+        if self.stopping.observe(len(self.valid), merit, loss) and self.keep_best:
             self.best = self._weights()
 
     def _train_epoch(self, seed: tuple[int, ...]) -> float:

@@ -7,6 +7,7 @@ This is GAMLP's reliable label utilisation (RLU).
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ class LabelLearner(TorchLearner):
     # The labels that are propagated: the rows of each split, and the labels of training rows.
     splits: dict[str, np.ndarray]
     labels_of: RowFunction
+
+    @property
+    def _seed_columns(self) -> int:
+        return self.shape.classes * self.shape.task.kind.seed_terms
 
     def _first_label_hop(self) -> Matrix | None:
         self.splits, self.labels_of = self.problem.splits, self.problem.labels.take
@@ -83,7 +88,7 @@ class LabelLearner(TorchLearner):
                 "trained on. Make the store with the same classes, or with no labels."
             )
         if not stored or self.spec.rounds > 1:
-            self.splits, self.labels_of = read_splits(store, None, labels), labels.take
+            self.splits, self.labels_of = _splits_of(store, labels), labels.take
         return stored or self._propagated(None)
 
     def _propagated(self, teacher: Scorer | None) -> Matrix | None:
@@ -99,21 +104,29 @@ class LabelLearner(TorchLearner):
     def _seeded(self, teacher: Scorer | None) -> Iterator[tuple[Matrix, Matrix | None]]:
         """The labels before and after propagation. The first last only as long as the context."""
         others = np.sort(np.concatenate([rows for name, rows in self.splits.items() if name != "train"]))
-        with self.per_class_array("Seeding labels", lambda rows: self._seeds(rows, others, teacher)) as seeds:
+        values = partial(self._seeds, others=others, teacher=teacher)
+        with self.per_class_array("Seeding labels", values, self._seed_columns) as seeds:
             depth = self.design.label_hops
             spread = self.graph.propagate_labels(seeds, depth) if depth and self.graph else None
             yield OwnMatrix(seeds), None if spread is None else OwnMatrix(spread)
 
     def _seeds(self, rows: np.ndarray, others: np.ndarray, teacher: Scorer | None) -> np.ndarray:
-        """For consecutive `rows`: one-hot on training rows, the teacher's confident guesses on `others`."""
+        """For consecutive `rows`: the training labels, and the teacher's confident guesses on `others`."""
         task, bounds = self.shape.task, [rows[0], rows[-1] + 1]
         train, guessed = (
             each[slice(*np.searchsorted(each, bounds))] for each in (self.splits["train"], others)
         )
-        seeds = np.zeros((len(rows), self.shape.classes), np.float32)
-        seeds[train - rows[0]] = task.kind.indicators(self.labels_of(train), range(self.shape.classes))
+        seeds = np.zeros((len(rows), self._seed_columns), np.float32)
+        seeds[train - rows[0]] = task.kind.seeds(self.labels_of(train), range(self._seed_columns))
         if teacher and len(guessed):
-            chances = task.probabilities(teacher.logits(guessed) / self.settings.rlu_temperature)
+            chances = task.expected(teacher.logits(guessed) / self.settings.rlu_temperature)
             reliable = chances.max(axis=1) > self.settings.rlu_threshold
             seeds[guessed[reliable] - rows[0]] = chances[reliable]
         return seeds
+
+
+def _splits_of(store: Store, labels: Labels) -> dict[str, np.ndarray]:
+    """A store of ours that holds new data has no validation split, which `read_splits` would refuse."""
+    if store.schema is None:
+        return read_splits(store, None, labels)
+    return {name: rows.take(np.arange(rows.shape[0])) for name, rows in store.splits.items()}

@@ -33,7 +33,7 @@ class Fitted(NamedTuple):
 class Predictor(NamedTuple):
     """Functions of ascending rows of a store."""
 
-    outputs: RowFunction  # (rows, classes) logits
+    outputs: RowFunction  # (rows, classes), as the `Task` takes them
     embeddings: RowFunction  # the hops as the model combines them
     offsets: np.ndarray | float = 0  # added to the outputs before a class is decided
 
@@ -58,9 +58,9 @@ class Learner(ABC):
         return self.inputs.take(rows).astype(np.float32, copy=False)
 
     @contextmanager
-    def per_class_array(self, title: str, values: RowFunction) -> Iterator[RowArray]:
-        """A sealed float32 (rows, classes) array of `values`, which lasts as long as the context."""
-        shape = (self.inputs.shape[0], self.shape.classes)
+    def per_class_array(self, title: str, values: RowFunction, columns: int = 0) -> Iterator[RowArray]:
+        """A sealed float32 array of `values` that lasts as long as the context. `columns`: the classes."""
+        shape = (self.inputs.shape[0], columns or self.shape.classes)
         durable.make_folder(self.workdir.scratch)
         with tempfile.TemporaryDirectory(dir=self.workdir.scratch) as folder:
             array = RowArray.create(Path(folder) / "values", shape, np.float32, ("node", "class"))

@@ -18,7 +18,7 @@ class Objective:
     def __init__(self, problem: Problem, order: TableOrder, class_weight: Any, device: torch.device) -> None:
         self.labels, self.parts = problem.labels_in(order.rows, order.parts), order.parts
         self.task, self.metric, self.rlu_weight = problem.task, problem.metric, problem.settings.rlu_weight
-        self.device, self.targets = device, torch.from_numpy(self.labels).to(device)
+        self.device, self.targets = device, torch.from_numpy(self.task.loss_labels(self.labels)).to(device)
         weights = problem.class_weights(class_weight)
         self.weights = None if weights is None else torch.tensor(weights, dtype=torch.float32, device=device)
 

@@ -17,14 +17,16 @@ from hopstream.training.data.matrices import Matrix, RowFunction, piece_rows, sa
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store
 from hopstream.training.data.targets import Labels, Targets, read_splits, replaces_any, targets_identity
+from hopstream.training.fitting.suitability import require_learnable, require_suitable
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import ModelInputs
-from hopstream.training.models.spec import Design, ModelSpec, Shape
+from hopstream.training.models.spec import Design, ModelSpec, Shape, judged_rows
 from hopstream.training.settings import TrainSettings
-from hopstream.training.tasks.calibration import judged_rows
+from hopstream.training.tasks.classification import Classification
 from hopstream.training.tasks.metrics import METRICS
 from hopstream.training.tasks.ogb_evaluator import OGB_METRICS, ogb_scorer
+from hopstream.training.tasks.warp import Warp
 
 log = logging.getLogger("hopstream")
 
@@ -130,22 +132,37 @@ class Problem:
         if not tested and spec.rounds == 1:
             del self.splits["test"]
         self.rows = sum(map(len, self.splits.values()))
-        inputs, stored, classes = sources.inputs, sources.stored_label_hop, self.labels.classes
-        label_width = stored.shape[1] if stored else classes if sources.label_hops else 0
-        shape = Shape(inputs.blocks, inputs.width, classes, label_width, self.labels.multilabel)
-        hyperparameters = spec.hyperparameters(len(self.splits["train"]), shape.columns)
+        shape = self._shape(train_labels := self.labels.take(self.splits["train"]))
+        hyperparameters = spec.hyperparameters(len(train_labels), shape.columns)
         self.design, self.task = Design(spec, hyperparameters, shape, sources.label_hops), shape.task
-        self.shares = self.task.shares(self.labels.take(self.splits["train"]), classes)
+        self.shares = self.task.shares(train_labels, shape.classes)
         self.metric_name = self._choose_metric(announce=on_test and spec.always_calibrates)
-        self.metric, self.evaluator = METRICS[self.metric_name], sources.dataset.get("evaluator")
+        self.metric = METRICS[self.metric_name]
+        self.evaluator = None if self.labels.amounts else sources.dataset.get("evaluator")
+
+    def _shape(self, train_labels: np.ndarray) -> Shape:
+        inputs, stored, labels = self.sources.inputs, self.sources.stored_label_hop, self.labels
+        seed_columns = labels.classes * labels.kind.seed_terms if self.sources.label_hops else 0
+        targets = train_labels.T if labels.amounts else ()
+        warps = [Warp.fitted(amounts[~np.isnan(amounts)])._asdict() for amounts in targets]
+        label_width = stored.shape[1] if stored else seed_columns
+        return Shape(
+            inputs.blocks, inputs.width, labels.classes, label_width, labels.multilabel, warps or None
+        )
 
     def _choose_metric(self, announce: bool) -> str:
-        sources, usual = self.sources, self.sources.dataset.get("metric")
+        sources, usual = self.sources, None if self.labels.amounts else self.sources.dataset.get("metric")
         named = self.settings.metric or usual or sources.spec.default_metric(self.task, self.shares)
         if (name := OGB_METRICS.get(named, named)) not in METRICS:
             raise InputError(f"{sources.store.location} names the unknown metric {named}. Set train.metric.")
         if announce and not self.settings.metric:
-            reason = "this data set's metric" if usual else "which suits the classes' balance"
+            reason = (
+                "this data set's metric"
+                if usual
+                else "the share of the variance that is explained"
+                if self.labels.amounts
+                else "which suits the classes' balance"
+            )
             log.info("Scoring by %s, %s. train.metric sets another.", name, reason)
         return name
 
@@ -177,7 +194,7 @@ class Problem:
     def judged(self) -> Judged:
         rows = self.splits["valid"]
         labels = self.labels.take(rows)
-        rows, highest = rows[known(labels)], labels.reshape(len(rows), -1).max(axis=1)[known(labels)]
+        rows, highest = rows[known(labels)], np.fmax.reduce(labels.reshape(len(rows), -1), 1)[known(labels)]
         sample = sample_rows(np.arange(len(rows)), judged_rows(self.design.shape.classes))
         if not np.ptp(highest[sample]):  # it may have missed a rare class, which a ranking needs
             sample = np.union1d(sample, [highest.argmin(), highest.argmax()])
@@ -188,6 +205,17 @@ class Problem:
 
     def judged_merit(self, outputs: np.ndarray) -> float:
         return self.metric.merit(self.judged_score(outputs))
+
+    def judged_loss(self, outputs: np.ndarray) -> float:
+        """What picks among a model's epochs or penalties. The least is best."""
+        if self.task.heavy_tailed:
+            return self.task.mean_loss(outputs, self.judged.labels)
+        return -self.judged_merit(outputs)
+
+    def decision_merit(self, decisions: np.ndarray) -> float:
+        """On the judged rows. A metric that ranks leaves decisions to macro F1."""
+        metric = METRICS["f1"] if self.metric.ranks else self.metric
+        return metric.merit(metric.score(self.task, self.judged.labels, decisions))
 
     def scores(self, outputs: RowFunction, offsets: np.ndarray | float = 0) -> dict[str, float]:
         """The score on each scored split of a model that gives these outputs."""
@@ -203,9 +231,11 @@ class Problem:
 
     def class_weights(self, given: str | tuple[float, ...] | None) -> np.ndarray | None:
         """One for each class, from a value of `train.class_weight`."""
+        if given is None or not isinstance(self.task, Classification):
+            return None
         labels, classes = self.labels.take(self.splits["train"]), self.design.shape.classes
         if not isinstance(given, tuple):
-            return self.task.balanced_weights(labels, classes) if given else None
+            return self.task.balanced_weights(labels, classes)
         if len(given) != classes:
             raise InputError(
                 f"train.class_weight has {len(given)} weights, but there are {classes} "
@@ -230,22 +260,9 @@ class Problem:
             )
 
     def _check_labels(self) -> None:
-        labels, train = self.labels, self.splits["train"]
-        values = labels.take(train)
-        if len(unlabelled := train[~known(values)]):
-            raise InputError(
-                f"{len(unlabelled):,} training nodes have no label in {labels.name}, such as node "
-                f"{self.sources.store.ids(unlabelled[:1])[0]}. Label them, or take them out of the split."
-            )
-        if len(values) < 2 or (values == values[0]).all():
-            raise InputError(
-                f"Every training node has the same label in {labels.name}, so there is nothing to learn. "
-                "Check the labels (-1 means unknown, not a class) and the training split."
-            )
-        if not known(labels.take(self.splits["valid"])).any():
-            raise InputError(
-                f"No validation node has a label in {labels.name}. Label some, or change the split."
-            )
+        labels = self.labels
+        require_suitable(self.settings, labels.amounts)
+        require_learnable(labels, self.splits, self.sources.store)
         if labels.multilabel and self.sources.spec.rounds > 1:
             raise InputError(
                 f"train.rlu_epochs needs one class a node, but {labels.name} is multi-label. Unset it."
@@ -254,7 +271,7 @@ class Problem:
     def labels_in(self, rows: np.ndarray, parts: dict[str, tuple[int, int]]) -> np.ndarray:
         """The labels of a table's `rows`. A split that is neither trained on nor scored stays unknown."""
         none = self.labels.take(rows[:0])
-        found = np.full((len(rows), *none.shape[1:]), -1, none.dtype)
+        found = np.full((len(rows), *none.shape[1:]), self.labels.kind.unknown, none.dtype)
         for name in ("train", *self.scored):
             start, stop = parts[name]
             found[start + np.argsort(rows[start:stop])] = self.labels.take(self.splits[name])

@@ -8,7 +8,7 @@ from hopstream.training.data.matrices import Matrix, OwnMatrix, RowFunction, pie
 from hopstream.training.fitting.learner import Learner
 
 ALPHA, STEPS = 0.2, 20
-# The shares of the plain, the corrected and the smoothed probabilities. Validation data picks a row.
+# The shares of the plain, the corrected and the smoothed predictions. Validation data picks a row.
 BLENDS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [0.5, 0, 0.5], [0, 0.5, 0.5]], np.float32)
 
 
@@ -28,9 +28,9 @@ class Smoother:
         return partial(self._blended, blend) if blend[0] < 1 else self.outputs
 
     def _blended(self, blend: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        plain = self.task.probabilities(self.outputs(rows))
+        plain = self.task.expected(self.outputs(rows))
         # The round trip makes the classes of a row add up to 1 again.
-        smoothed = self.task.probabilities(self.task.outputs_of(self.smoothed.take(rows)))
+        smoothed = self.task.expected(self.task.outputs_of(self.smoothed.take(rows)))
         corrected = self._corrected(rows, plain)
         return self.task.outputs_of(blend[0] * plain + blend[1] * corrected + blend[2] * smoothed)
 
@@ -43,16 +43,16 @@ class Smoother:
         return known
 
     def _errors(self, rows: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(self._known(rows) - self.task.probabilities(self.outputs(rows)))
+        return np.nan_to_num(self._known(rows) - self.task.expected(self.outputs(rows)))
 
     def _corrected(self, rows: np.ndarray, plain: np.ndarray) -> np.ndarray:
         """Each row's correction is scaled to the size of a typical training error."""
         errors = self.spread_errors.take(rows)
         sizes = np.maximum(np.abs(errors).sum(axis=1, keepdims=True), self.error_size / 1000 + 1e-30)
-        return (plain + self.error_size * errors / sizes).clip(0, 1)
+        return self.task.bounded(plain + self.error_size * errors / sizes)
 
     def _guesses(self, rows: np.ndarray) -> np.ndarray:
-        known, plain = self._known(rows), self.task.probabilities(self.outputs(rows))
+        known, plain = self._known(rows), self.task.expected(self.outputs(rows))
         return np.where(np.isnan(known), self._corrected(rows, plain), known)
 
     def _spread(self, title: str, values: RowFunction) -> Matrix:

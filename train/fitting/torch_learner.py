@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hopstream.training.data.matrices import Matrix
+from hopstream.training.data.matrices import MappedMatrix, Matrix
 from hopstream.training.data.scaling import Scaling, standardising
 from hopstream.training.data.store import Store
 from hopstream.training.data.table import Gatherer, TableOrder
@@ -87,8 +87,13 @@ class TorchLearner(Learner):
     def _first_label_hop(self) -> Matrix | None:
         return None
 
+    def _label_inputs(self, label_hop: Matrix) -> Matrix:
+        return MappedMatrix(label_hop, self.shape.task.label_inputs)
+
     def _loader(self, label_hop: Matrix | None, teacher: Matrix | None = None) -> Loader:
-        tables = [self.table, self.gatherer.table(label_hop)] if label_hop else [self.table]
+        tables = (
+            [self.table, self.gatherer.table(self._label_inputs(label_hop))] if label_hop else [self.table]
+        )
         taught = self.gatherer.table(teacher) if teacher else None
         return Loader(self.order, tables, self.sizes.batch_size, Uploader(self.device, self.scaling), taught)
 
@@ -144,7 +149,7 @@ class TorchLearner(Learner):
         return Predictor(scorer.logits, scorer.embeddings)
 
     def _scorer(self, weights: Weights, label_hop: Matrix | None = None) -> Scorer:
-        arguments = [self.inputs, label_hop] if label_hop else [self.inputs]
+        arguments = [self.inputs, self._label_inputs(label_hop)] if label_hop else [self.inputs]
         return Scorer(self._network(weights).eval(), arguments, Uploader(self.device, self.scaling))
 
     def _network(self, weights: Weights | None = None) -> nn.Module:

@@ -26,6 +26,8 @@ from hopstream.training.settings import TrainSettings
 
 log = logging.getLogger("hopstream")
 
+HISTORY_FORMAT = 1
+
 
 def train_store(
     store: str | Path,
@@ -129,7 +131,7 @@ def _history(problem: Problem, runs: list[dict[str, Any]]) -> dict[str, Any]:
         chosen = sum(lengths[:-1]) + rounds[-1]["epoch"] if rounds else None
         listed.append({"seed": run["seed"], "best_epoch": chosen, "stage_epochs": lengths, **curves})
     best = max(range(len(runs)), key=lambda run: problem.metric.merit(runs[run]["scores"]["valid"]))
-    return {"format": saved.FORMAT, "metric": problem.metric_name, "best_run": best, "runs": listed}
+    return {"format": HISTORY_FORMAT, "metric": problem.metric_name, "best_run": best, "runs": listed}
 
 
 def _saved_result(

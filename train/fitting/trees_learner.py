@@ -16,7 +16,6 @@ from hopstream.training.fitting.candidate_fitter import CandidateFitter
 from hopstream.training.fitting.learner import Fitted, Predictor, SeedBySeedLearner
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.fitting.saved import SavedModel
-from hopstream.training.tasks.calibration import log_loss
 
 # Only breaks ties, as while a rare class is not yet predicted at all.
 LOG_LOSS_WEIGHT = 1e-6
@@ -59,5 +58,7 @@ class TreesLearner(SeedBySeedLearner):
 
 
 def _loss(problem: Problem, outputs: np.ndarray) -> float:
-    tie_breaker = LOG_LOSS_WEIGHT * log_loss(problem.task, outputs, problem.judged.labels)
-    return tie_breaker - problem.judged_merit(outputs)
+    if problem.labels.amounts:  # their scores do not tie, and may be in any unit
+        return problem.judged_loss(outputs)
+    tie_breaker = LOG_LOSS_WEIGHT * problem.task.mean_loss(outputs, problem.judged.labels)
+    return tie_breaker + problem.judged_loss(outputs)

@@ -7,9 +7,8 @@ import numpy as np
 from hopstream.storage.libraries import LIGHTGBM, OPTIMISER, Libraries, bare_torch
 from hopstream.training.models.any_series import AnySeriesSpec, tree_bytes
 from hopstream.training.models.neural import FIRST_STEP_BYTES, THREAD_BYTES, WINDOW_BYTES
-from hopstream.training.models.spec import AUTO_PREFIX, Design, Shape
+from hopstream.training.models.spec import AUTO_PREFIX, Design, Shape, judged_rows
 from hopstream.training.tasks import Task
-from hopstream.training.tasks.calibration import judged_rows
 
 
 class Effort(NamedTuple):
@@ -109,11 +108,7 @@ class Auto(AnySeriesSpec):
         network += 4 * sizes["batch_size"] * (3 * columns + 80 * hidden + 6 * shape.classes)
         trees = tree_bytes(min(rows, self.tree_rows(shape.classes)), min(columns, 600), shape.classes)
         models = 2 * repeats * (6000 * max(self.effort.trees, 20 * shape.classes) + 8 * columns * hidden)
-        likelihoods = (
-            8
-            * MOST_CANDIDATES
-            * min(rows, judged_rows(shape.classes))
-            * max(1, shape.classes * shape.multilabel)
-        )
-        fixed = FIRST_STEP_BYTES + threads * THREAD_BYTES + models + likelihoods
+        labels = shape.classes if shape.multilabel or shape.amounts else 1  # of each judged row
+        fits = 8 * MOST_CANDIDATES * min(rows, judged_rows(shape.classes)) * labels
+        fixed = FIRST_STEP_BYTES + threads * THREAD_BYTES + models + fits
         return fixed + self.common_bytes(shape, rows, max(network, trees))

@@ -70,7 +70,8 @@ class NeuralSpec(ModelSpec):
         # Weights, gradients, Adam's two moments, the best epoch, a checkpoint, and two runs' rounds.
         weights = 4 * self.parameter_count(sizes, shape) * (6 + 2 * self.rounds)
         fixed = FIRST_STEP_BYTES + threads * THREAD_BYTES + weights + rows * self.row_bytes(shape)
-        adjusting = PIECE_COPIES * PIECE_BYTES + self.adjusts * self.judging_bytes(shape, rows)
+        may_adjust = design.adjusts or bool(shape.amounts)  # the plan does not know whether a tail is heavy
+        adjusting = PIECE_COPIES * PIECE_BYTES + may_adjust * self.judging_bytes(shape, rows)
         return fixed + max(adjusting, self._step_bytes(sizes, shape, rows))
 
     def _step_bytes(self, sizes: Hyperparameters, shape: Shape, rows: int) -> int:

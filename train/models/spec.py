@@ -12,15 +12,23 @@ from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES, Matrix, finite_rows
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import TASKS, Task
-from hopstream.training.tasks.calibration import judged_rows
 from hopstream.training.tasks.metrics import METRICS
+from hopstream.training.tasks.regression import Regression
+from hopstream.training.tasks.warp import Warp
 
 # A row's place in the store and in a table, its label, and the sorting of these.
 ROW_BYTES = 64
+# An amount, its warped value and its prediction, and their copies while they are compared.
+AMOUNT_BYTES = 56
 # For each series and each extra store, the hops that a model reads from it.
 Hops = list[list[Matrix]]
 # The names of the series that `auto` asks for begin with this. Other models read them only if told to.
 AUTO_PREFIX = "auto-"
+
+
+def judged_rows(classes: int) -> int:
+    """The most validation rows on which choices are made."""
+    return min(50_000, max(1000, (1 << 20) // classes))
 
 
 @dataclass(frozen=True)
@@ -29,9 +37,10 @@ class Shape:
 
     blocks: int
     width: int
-    classes: int
+    classes: int  # or tasks, or targets
     label_width: int = 0
     multilabel: bool = False
+    amounts: list[dict[str, Any]] | None = None  # the `Warp` of each target
 
     @property
     def columns(self) -> int:
@@ -39,6 +48,8 @@ class Shape:
 
     @property
     def task(self) -> Task:
+        if self.amounts:
+            return Regression(Warp(**warp) for warp in self.amounts)
         return TASKS["multilabel" if self.multilabel else "multiclass"]
 
 
@@ -67,10 +78,6 @@ class ModelSpec:
     @property
     def calibrates(self) -> bool:
         return self.always_calibrates or self.settings.calibrate
-
-    @property
-    def adjusts(self) -> bool:
-        return self.calibrates or self.settings.smooth
 
     @property
     def uses_graph(self) -> bool:
@@ -152,6 +159,8 @@ class ModelSpec:
 
     def row_bytes(self, shape: Shape) -> int:
         """What it holds for each row of the splits. A ranking needs all of a row's outputs."""
+        if shape.amounts:
+            return ROW_BYTES + AMOUNT_BYTES * shape.classes
         ranked = shape.multilabel or METRICS[self.settings.metric or "accuracy"].ranks
         return ROW_BYTES + 12 * shape.classes * ranked
 
@@ -180,3 +189,11 @@ class Design:
     hyperparameters: dict[str, Any]
     shape: Shape
     label_hops: int  # the depth that it does read, which a store may limit
+
+    @property
+    def calibrates(self) -> bool:
+        return self.spec.calibrates or self.shape.task.heavy_tailed
+
+    @property
+    def adjusts(self) -> bool:
+        return self.calibrates or self.spec.settings.smooth

@@ -21,12 +21,14 @@ ZARR_MARK = "hopstream_predictions"
 # Text that already has apostrophes before a formula gets one more, so that the escape can be undone.
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
 FIRST_COLUMNS = re.compile(rb'node_id,"?prediction')
+# Columns whose floats keep every digit in CSV.
+EXACT = ("node_id", "prediction")
 CSV_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Each batch maps `node_id`, `prediction`, `probability` and perhaps `embedding` to its rows' values."""
+    """Each batch has `node_id`, `prediction`, and perhaps `probability` and `embedding`."""
 
     rows: int
     task: Task
@@ -68,11 +70,8 @@ def export(predictions: Predictions, output: Path) -> None:
 
 
 def _columns(batch: dict[str, np.ndarray], predictions: Predictions) -> dict[str, np.ndarray]:
-    """One column for each class or task. The embedding stays two-dimensional."""
-    names = predictions.class_names or [str(index) for index in range(batch["probability"].shape[1])]
-    decisions = predictions.task.decision_columns(batch["prediction"], names, bool(predictions.class_names))
-    columns = {"node_id": batch["node_id"], **decisions}
-    columns |= {f"probability_{name}": batch["probability"][:, index] for index, name in enumerate(names)}
+    """One column for each class, task or target. The embedding stays two-dimensional."""
+    columns = {"node_id": batch["node_id"], **predictions.task.table_columns(batch, predictions.class_names)}
     return columns | ({"embedding": batch["embedding"]} if "embedding" in batch else {})
 
 
@@ -97,7 +96,9 @@ def _csv(predictions: Predictions, output: Path) -> None:
                 writer = csv.writer(text)
                 if index == first == 0:
                     writer.writerow(columns)
-                cells = (_cells(v[first : first + size], name == "node_id") for name, v in columns.items())
+                cells = (
+                    _cells(v[first : first + size], name.startswith(EXACT)) for name, v in columns.items()
+                )
                 writer.writerows(zip(*cells, strict=True))
                 file.write(text.getvalue().encode())
 

@@ -54,13 +54,13 @@ def predict(
     embeddings: bool = False,
     graph: GraphAccess | None = None,
 ) -> None:
-    """Write the class and probabilities of every row of `stores`, by default those trained on."""
+    """Write the predictions for every row of `stores`, by default those trained on."""
     exports.check_output(output)
     trained = saved.load_model(workdir, model)
     shape, spec, task = trained.design.shape, trained.design.spec, trained.design.shape.task
     if embeddings and not spec.reads_hops and spec.needs_graph:
         raise InputError(f"{spec.name} combines no hops, so it has no embeddings. Leave that option out.")
-    opened = _open_stores(workdir, trained, stores)
+    opened = open_stores(workdir, trained, stores)
     require_outside(output, [each.location for each in opened], "Choose another output.")
     embedded = max(shape.columns, shape.blocks * trained.design.hyperparameters.get("hidden", 0))
     size, count = piece_rows(2 * (16 + 2 * shape.classes + embeddings * embedded)), opened[0].rows
@@ -68,12 +68,8 @@ def predict(
     def batches(predictor: Predictor) -> Iterator[dict[str, np.ndarray]]:
         with runtime.progress("Predicting", count, "rows") as advance:
             for rows in spans(count, size):
-                outputs = predictor.outputs(rows)
-                batch = {
-                    "node_id": opened[0].ids(rows),
-                    "prediction": task.decide(outputs + predictor.offsets),
-                    "probability": task.probabilities(outputs),
-                }
+                batch = {"node_id": opened[0].ids(rows)}
+                batch |= task.predictions(predictor.outputs(rows), predictor.offsets)
                 yield batch | ({"embedding": predictor.embeddings(rows)} if embeddings else {})
                 advance(len(rows))
 
@@ -84,17 +80,17 @@ def predict(
 def predicted_classes(
     workdir: Workdir, rows: np.ndarray, runtime: Runtime, *, graph: GraphAccess | None = None
 ) -> np.ndarray:
-    """The latest model's class for each of `rows`, in their order; if multi-label, 0 or 1 for each task."""
+    """The latest model's decisions for `rows`, in their order, shaped as the labels are."""
     trained = saved.load_model(workdir)
     shape, (ascending, back) = trained.design.shape, np.unique(rows, return_inverse=True)
     found = [shape.task.decide(np.empty((0, shape.classes)))]
-    with _predictor(trained, _open_stores(workdir, trained, ()), workdir, runtime, graph) as predictor:
+    with _predictor(trained, open_stores(workdir, trained, ()), workdir, runtime, graph) as predictor:
         for piece in spans(len(ascending), piece_rows(shape.classes)):
             found.append(shape.task.decide(predictor.outputs(ascending[piece]) + predictor.offsets))
     return np.concatenate(found)[back]
 
 
-def _open_stores(workdir: WorkdirView, trained: saved.SavedModel, given: Sequence[str | Path]) -> list[Store]:
+def open_stores(workdir: WorkdirView, trained: saved.SavedModel, given: Sequence[str | Path]) -> list[Store]:
     settings = trained.design.spec.settings
     locations = trained_on = [_location(record, workdir) for record in trained.stores]
     if given and list(map(locate, given)) != trained_on[:1]:

@@ -1,25 +1,38 @@
-"""The scores that `train.metric` can name. Rows and tasks whose label is unknown are left out."""
+"""The scores that `train.metric` can name. Rows, tasks and targets whose label is unknown are left out."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import AMOUNTS
+from hopstream.training.tasks.classification import Classification
 from hopstream.training.tasks.task import Task
 from hopstream.training.tasks.thresholds import ranked_counts
+
+
+def _percentage(share: float) -> str:
+    return f"{100 * share:.2f}"
+
+
+def _amount(value: float) -> str:
+    return f"{value:z,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:z.4g}"
 
 
 @dataclass(frozen=True)
 class Metric:
     """`score(task, labels, reduced)` takes what `reduce` kept of the outputs for the labels' rows."""
 
-    score: Callable[[Task, np.ndarray, np.ndarray], float]
+    score: Callable[[Any, np.ndarray, np.ndarray], float]
     ranks: bool = False
     greater_is_better: bool = True
+    of_amounts: bool = False  # otherwise it is of classes, and a share from 0 to 1
+    format: Callable[[float], str] = _percentage
 
-    def reduce(self, task: Task, outputs: np.ndarray, offsets: np.ndarray | float = 0) -> np.ndarray:
+    def reduce(self, task: Any, outputs: np.ndarray, offsets: np.ndarray | float = 0) -> np.ndarray:
         """As little of a batch's (rows, classes) outputs as `score` needs."""
         return task.rankings(outputs) if self.ranks else task.decide(outputs + offsets)
 
@@ -27,20 +40,17 @@ class Metric:
         """The score, signed so that greater is better."""
         return score if self.greater_is_better else -score
 
-    def format(self, score: float) -> str:
-        return f"{100 * score:.2f}"
 
-
-def _accuracy(task: Task, labels: np.ndarray, decisions: np.ndarray) -> float:
+def _accuracy(task: Classification, labels: np.ndarray, decisions: np.ndarray) -> float:
     return float((labels == decisions)[labels >= 0].mean())
 
 
-def _macro_f1(task: Task, labels: np.ndarray, decisions: np.ndarray) -> float:
+def _macro_f1(task: Classification, labels: np.ndarray, decisions: np.ndarray) -> float:
     _, hits, chances = task.f1_by_class(labels, decisions)
     return float((hits[chances > 0] / chances[chances > 0]).mean()) if chances.any() else 0.0
 
 
-def _micro_f1(task: Task, labels: np.ndarray, decisions: np.ndarray) -> float:
+def _micro_f1(task: Classification, labels: np.ndarray, decisions: np.ndarray) -> float:
     _, hits, chances = task.f1_by_class(labels, decisions)
     return float(hits.sum() / max(1, chances.sum()))
 
@@ -53,7 +63,9 @@ def _average_precision(true: np.ndarray, false: np.ndarray) -> float:
     return (np.diff(true, prepend=0) * true / (true + false)).sum() / true[-1]
 
 
-def _mean_area(area: Callable[..., float], task: Task, labels: np.ndarray, rankings: np.ndarray) -> float:
+def _mean_area(
+    area: Callable[..., float], task: Classification, labels: np.ndarray, rankings: np.ndarray
+) -> float:
     """The mean over the columns that have both positive and negative rows."""
     areas = []
     for column in range(rankings.shape[1]):
@@ -68,10 +80,36 @@ def _mean_area(area: Callable[..., float], task: Task, labels: np.ndarray, ranki
     return float(np.mean(areas))
 
 
+def _over_targets(score: Callable[..., float], task: Task, labels: np.ndarray, amounts: np.ndarray) -> float:
+    """The mean of `score(errors, amounts)` over the targets that have a known amount."""
+    pairs = zip(labels.T, amounts.T, ~np.isnan(labels.T), strict=True)
+    return float(np.mean([score((ours - true)[has], true[has]) for true, ours, has in pairs if has.any()]))
+
+
+def _rmse(errors: np.ndarray, amounts: np.ndarray) -> float:
+    return np.sqrt(np.square(errors).mean())
+
+
+def _mae(errors: np.ndarray, amounts: np.ndarray) -> float:
+    return np.abs(errors).mean()
+
+
+def _r2(errors: np.ndarray, amounts: np.ndarray) -> float:
+    """0 if the amounts are all equal, as there is then nothing to explain."""
+    return 1 - np.square(errors).mean() / amounts.var() if np.ptp(amounts) else 0
+
+
 METRICS = {
     "accuracy": Metric(_accuracy),
     "f1": Metric(_macro_f1),
     "f1_micro": Metric(_micro_f1),
     "roc_auc": Metric(partial(_mean_area, _roc_auc), ranks=True),
     "average_precision": Metric(partial(_mean_area, _average_precision), ranks=True),
+    "r2": Metric(partial(_over_targets, _r2), of_amounts=True, format="{:z.4f}".format),
+    "rmse": Metric(partial(_over_targets, _rmse), greater_is_better=False, of_amounts=True, format=_amount),
+    "mae": Metric(partial(_over_targets, _mae), greater_is_better=False, of_amounts=True, format=_amount),
 }
+
+
+def metrics_for(task: Task) -> dict[str, Metric]:
+    return {name: metric for name, metric in METRICS.items() if metric.of_amounts == (task.kind is AMOUNTS)}

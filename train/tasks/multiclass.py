@@ -5,22 +5,23 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.labels import ONE_CLASS
+from hopstream.training.tasks.classification import Classification
 from hopstream.training.tasks.task import Tally
 from hopstream.training.tasks.thresholds import TINY, best_thresholds
 
 
-class Multiclass:
+class Multiclass(Classification):
     kind, default_metric, measure = ONE_CLASS, "accuracy", "Accuracy"
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.argmax(axis=1).astype(np.int32)
 
-    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+    def expected(self, outputs: np.ndarray) -> np.ndarray:
         odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
-    def outputs_of(self, probabilities: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(probabilities, TINY))
+    def outputs_of(self, expected: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(expected, TINY))
 
     def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
         targets = (labels[:, None] == np.arange(classes)).astype(np.float32)
@@ -30,8 +31,8 @@ class Multiclass:
     def shares(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return np.bincount(labels[labels >= 0], minlength=classes) / np.count_nonzero(labels >= 0)
 
-    def likelihoods(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return self.probabilities(outputs)[np.flatnonzero(labels >= 0), labels[labels >= 0]]
+    def fits(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return self.expected(outputs)[np.flatnonzero(labels >= 0), labels[labels >= 0]]
 
     def label_weights(self, labels: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
         return class_weights[labels, None]

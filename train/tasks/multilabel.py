@@ -5,22 +5,23 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.labels import MANY_LABELS, LabelKind
+from hopstream.training.tasks.classification import Classification
 from hopstream.training.tasks.task import Tally
 from hopstream.training.tasks.thresholds import TINY, best_thresholds
 
 
-class Multilabel:
+class Multilabel(Classification):
     kind: LabelKind = MANY_LABELS
     default_metric, measure = "f1_micro", "F1"
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         return (outputs > 0).astype(np.int8)
 
-    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+    def expected(self, outputs: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -outputs))
 
-    def outputs_of(self, probabilities: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(probabilities, TINY)) - np.log(np.maximum(1 - probabilities, TINY))
+    def outputs_of(self, expected: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(expected, TINY)) - np.log(np.maximum(1 - expected, TINY))
 
     def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return np.where(labels < 0, np.float32("nan"), labels)
@@ -28,8 +29,8 @@ class Multilabel:
     def shares(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return (labels == 1).sum(axis=0) / np.maximum(1, (labels >= 0).sum(axis=0))
 
-    def likelihoods(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return self.probabilities(np.where(labels == 1, outputs, -outputs)[labels >= 0])
+    def fits(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return self.expected(np.where(labels == 1, outputs, -outputs)[labels >= 0])
 
     def label_weights(self, labels: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
         return np.where(labels == 1, class_weights, 1)

@@ -1,6 +1,7 @@
 """What differs between kinds of labels, once a model has given its outputs. Loads no torch."""
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from hopstream.storage.labels import LabelKind
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+# A score of decisions for the judged rows, signed so that greater is better.
+Merit = Callable[[np.ndarray], float]
 
 
 class Tally(NamedTuple):
@@ -18,57 +22,110 @@ class Tally(NamedTuple):
     chances: np.ndarray
 
 
+class Calibration(NamedTuple):
+    scale: np.ndarray  # a scalar, or one for each output
+    bias: np.ndarray  # for each output
+
+    def __call__(self, outputs: np.ndarray) -> np.ndarray:
+        return (outputs * self.scale + self.bias).astype(np.float32)
+
+
+class Adjustment(NamedTuple):
+    """The last step of a calibrated model."""
+
+    calibration: Calibration
+    offsets: np.ndarray  # added to the calibrated outputs before deciding
+    notes: dict[str, Any]  # for metrics.json
+
+
 class Task(Protocol):
-    """`outputs` are (rows, classes) logits, and `decisions` have the shape of the labels."""
+    """`outputs` are (rows, classes): logits, or warped amounts. `decisions` have the shape of the labels."""
 
     kind: LabelKind
     default_metric: str
     measure: str  # what the report calls the score of a `Tally`
+    constant_name: str  # what metrics.json calls the baseline that `constant` gives
+    undecided: float  # the expected target for which a linear model's output is 0
+
+    @property
+    def heavy_tailed(self) -> bool:
+        """If so, a few rows decide the metric. Fitting then stops by the loss, and is always calibrated."""
+
+    # Predicting
 
     def decide(self, outputs: np.ndarray) -> np.ndarray: ...
 
-    def probabilities(self, outputs: np.ndarray) -> np.ndarray: ...
+    def predictions(self, outputs: np.ndarray, offsets: np.ndarray | float) -> dict[str, np.ndarray]:
+        """`prediction` and perhaps `probability`, as they are exported."""
 
-    def outputs_of(self, probabilities: np.ndarray) -> np.ndarray:
-        """The inverse of `probabilities`."""
+    def table_columns(
+        self, predictions: dict[str, np.ndarray], names: list[str] | None
+    ) -> dict[str, np.ndarray]:
+        """The same as one-dimensional columns. `names` are those of the classes, if they have any."""
+
+    # Fitting
 
     def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
-        """The (rows, classes) float32 probabilities that the labels stand for; NaN where unknown."""
+        """The (rows, classes) float32 values that the labels stand for; NaN where unknown."""
+
+    def expected(self, outputs: np.ndarray) -> np.ndarray:
+        """The targets that these outputs expect: for classes, the probabilities. They may be averaged."""
+
+    def outputs_of(self, expected: np.ndarray) -> np.ndarray:
+        """The inverse of `expected`."""
+
+    def bounded(self, expected: np.ndarray) -> np.ndarray:
+        """Cut to the range that targets have."""
 
     def shares(self, labels: np.ndarray, classes: int) -> np.ndarray:
-        """How often each class is true among the known labels."""
+        """The mean of the known targets: how often each class is true."""
 
-    def likelihoods(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The probability that the outputs give to each known label, in one dimension."""
-
-    def label_weights(self, labels: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
-        """The weight of each output's error, in a shape that broadcasts to (rows, classes)."""
+    def constant(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        """The (classes,) outputs of a model that reads nothing."""
 
     def free_outputs(self, classes: int) -> int:
         """How many of the last outputs a model must learn. The others may stay 0."""
 
-    def metric_for(self, shares: np.ndarray) -> str:
-        """The metric that suits classes of these `shares`."""
-
-    def offset_choices(self, outputs: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
-        """Vectors to add to calibrated outputs before deciding, which may do better on these labels."""
-
-    def rankings(self, outputs: np.ndarray) -> np.ndarray:
-        """A column of scores for each class that is ranked against the rest."""
-
-    def ranked_labels(self, labels: np.ndarray, column: int, columns: int) -> np.ndarray:
-        """1, 0 or -1 (unknown) for each row, to go with one column of `rankings`."""
+    def loss_labels(self, labels: np.ndarray) -> np.ndarray:
+        """The labels as `loss` takes them."""
 
     def loss(self, outputs: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
         """Summed over the rows whose label is known. `weights` has one for each class."""
 
-    def balanced_weights(self, labels: np.ndarray, classes: int) -> np.ndarray: ...
+    def derivatives(
+        self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The loss's first and second derivative by each output; 0 where the label is unknown."""
 
-    def f1_by_class(self, labels: np.ndarray, decisions: np.ndarray) -> Tally: ...
+    def label_inputs(self, sums: np.ndarray) -> np.ndarray:
+        """Propagated `LabelKind.seeds` in a form that suits a network, and of the same shape."""
+
+    def label_outputs(self, sums: np.ndarray) -> np.ndarray:
+        """The outputs that propagated seeds stand for by themselves."""
+
+    # Choosing, on validation data
+
+    def metric_for(self, shares: np.ndarray) -> str:
+        """The metric that suits classes of these `shares`."""
+
+    def mean_loss(self, outputs: np.ndarray, labels: np.ndarray) -> float: ...
+
+    def calibration(self, outputs: np.ndarray, labels: np.ndarray) -> Calibration:
+        """The one with the least loss."""
+
+    def fits(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """How the outputs fit each known label, in one dimension, for `mixture_weights`."""
+
+    def mixture_weights(self, fits: np.ndarray) -> np.ndarray:
+        """For several models' `fits`, one in each row: weights for their `expected` that add up to 1."""
+
+    def adjustment(self, outputs: np.ndarray, labels: np.ndarray, merit: Merit) -> Adjustment: ...
+
+    # Reporting
 
     def by_class(self, labels: np.ndarray, decisions: np.ndarray) -> Tally: ...
 
     def by_row(self, labels: np.ndarray, decisions: np.ndarray) -> Tally: ...
 
-    def decision_columns(self, decisions: np.ndarray, names: list[str], named: bool) -> dict[str, np.ndarray]:
-        """For a table of predictions. Unless `named`, the classes' `names` are only their numbers."""
+    def curves(self, outputs: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+        """What history.json keeps for the report's charts."""

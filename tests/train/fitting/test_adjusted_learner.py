@@ -11,7 +11,6 @@ from hopstream.training.fitting.saved import load_model
 from hopstream.training.models import spec_of
 from hopstream.training.models.spec import Design, Shape
 from hopstream.training.settings import TrainSettings
-from hopstream.training.tasks import calibration
 from support.stores import predicted
 
 
@@ -84,9 +83,9 @@ def test_calibration_lowers_the_log_loss(data, tmp_path, workdir, runtime, train
 def test_the_plan_covers_calibrating_many_classes(model):
     spec, shape = spec_of(TrainSettings(model=model, calibrate=True, epochs=1)), Shape(1, 1, 1000)
     outputs, labels = np.eye(1000, dtype=np.float32), np.arange(1000)
-    calibration.calibrate(shape.task, outputs[:2, :2], labels[:2])  # loads the optimiser
+    shape.task.calibration(outputs[:2, :2], labels[:2])  # loads the optimiser
     tracemalloc.start()
-    calibration.calibrate(shape.task, outputs, labels)
+    shape.task.calibration(outputs, labels)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     design = Design(spec, spec.hyperparameters(2, 1), shape, 0)
