@@ -76,7 +76,10 @@ reproduce experiments: $(call needs,base)
 	touch $@
 
 # pip would compile on one core, the packages' tests too. A few of their files are for a later Python.
+# Of the hundreds of models in transformers, the few that are imported are compiled then.
+# `dev` does not list `text`, which would raise some dependencies above their bounds in test-lowest.
 .venv/.has-%: .venv/.has-torch pyproject.toml
-	$(INSTALL) --editable ".$(if $(filter base,$*),,[$*])"
-	.venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib pipeline stages storage train || true
+	$(INSTALL) --editable ".$(if $(filter base,$*),,[$(*:dev=dev,text)])"
+	.venv/bin/python -m compileall -qq -j 0 -x '/tests/|/transformers/models/' \
+		.venv/lib pipeline stages storage train || true
 	touch $@ .venv/.has-base

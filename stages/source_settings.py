@@ -1,10 +1,10 @@
 """The `source` settings."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from hopstream.stages.dataset import MAX_WIDTH
 
@@ -42,7 +42,7 @@ class FileSettings(TextFormat):
     """A path, or a mapping with `path` and what the file cannot say for itself."""
 
     path: Path = Field(description="The file, or a glob of its parts.")
-    key: str | None = _optional("The array to read from an .npz file or a Zarr group.")
+    key: str | None = _optional("The array to read from an .npz, .mat or .safetensors file or a Zarr group.")
     shape: tuple[int, ...] | None = _optional("Shape of a headerless array.")
     dtype: str | None = _optional("Type of a headerless array, such as float16.")
 
@@ -111,6 +111,22 @@ class SplitFiles(TextFormat):
     test_from: datetime | None = _optional("The first date of the test nodes.")
     dates: DateOrder | None = _optional("How to read a date such as 01/02/2024.")
 
+    @field_validator("valid_from", "test_from", mode="before")
+    @classmethod
+    def _iso_date(cls, value: Any) -> datetime | None:
+        """pydantic would take 2024 for seconds since 1970."""
+        try:
+            moment = None if value is None else datetime.fromisoformat(str(value))
+        except ValueError:
+            raise ValueError("a date such as 2024-01-31, or 2024-01-31T09:30+01:00") from None
+        return moment.replace(tzinfo=moment.tzinfo or UTC) if moment else None
+
+    @model_validator(mode="after")
+    def _dates_in_order(self) -> Self:
+        if self.test_from and not (self.valid_from and self.valid_from < self.test_from):
+            raise ValueError("give a `valid_from` that is before `test_from`")
+        return self
+
     @model_validator(mode="after")
     def _one_form(self) -> Self:
         apart = self.train and self.valid and not self.model_dump(exclude_none=True).keys() - _SPLITS
@@ -155,3 +171,7 @@ class SourceSettings(Section):
         description="What to do with edges, labels and splits that name a node without features.",
     )
     seed: int = Field(default=0, ge=0, description="Seed of the default splits and of random features.")
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self.labels or self.dataset)

@@ -27,6 +27,9 @@ class LabelKind:
     seed_terms = 1  # the columns of `seeds` for each class
     noun, plural, agreement = "class", "classes", "have the same label"
 
+    def counted(self, columns: int) -> str:
+        return f"{columns:,} {self.noun if columns == 1 else self.plural}"
+
     def coded(self, values: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
         """Checked labels, in this kind's shape and type. `name` and `first_row` are for messages."""
         return class_indices(values, name, first_row)

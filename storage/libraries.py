@@ -33,6 +33,11 @@ def torch_libraries() -> Libraries:
     return bare_torch() | {"torch._dynamo": 144 * MIB}
 
 
+def text_model_libraries() -> Libraries:
+    """sentence-transformers loads transformers, scikit-learn and much of SciPy."""
+    return torch_libraries() | {"sentence_transformers": 176 * MIB}
+
+
 @cache
 def torch_has_cuda() -> bool:
     """Read from torch's version file, because importing torch takes seconds and much memory."""

@@ -9,7 +9,7 @@ from hopstream.storage import durable
 from hopstream.storage.artefact import require_checksum, with_checksum
 from hopstream.storage.errors import DamageError
 
-# Format 2 adds named series. A store without any is still written as format 1.
+# Format 2 adds named series and amounts. A store with neither is still written as format 1.
 FORMAT = 2
 NODE_IDS, LABELS, PROJECTION = "node_id", "labels", "projection"
 DEFAULT_SERIES = "default"
@@ -109,9 +109,10 @@ class StoreSchema:
             return schema
 
     def to_attributes(self) -> dict[str, Any]:
-        values = {"format": FORMAT if self.series else 1, **vars(self), "inputs": self.inputs._asdict()}
+        is_newer = self.series or (self.inputs.targets or {}).get("source.labels.kind") == "number"
+        values = {"format": FORMAT if is_newer else 1, **vars(self), "inputs": self.inputs._asdict()}
         series = {name: info._asdict() for name, info in values.pop("series").items()}
-        return with_checksum(values | ({"series": series} if series else {}))
+        return with_checksum(values | ({"series": series} if is_newer else {}))
 
     @property
     def weighted(self) -> bool:

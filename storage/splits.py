@@ -20,7 +20,7 @@ UNUSED_WORDS = ("", "none", "na", "n/a", "nan", "null", "unused", "unlabeled", "
 
 def split_of(name: str) -> str | None:
     """The split that a column or array called train_mask, val_idx or the like stands for."""
-    return SPLIT_WORDS.get(re.sub(r"[\W_]|mask|idx|index|ids|nodes|^is", "", name.lower()))
+    return SPLIT_WORDS.get(re.sub(r"[\W_]|masks?|idxs?|index|indices|ids|nodes|^is", "", name.lower()))
 
 
 def role_of_word(word: str, place: Callable[[], str]) -> int:
@@ -28,7 +28,10 @@ def role_of_word(word: str, place: Callable[[], str]) -> int:
     if spelled in UNUSED_WORDS:
         return NO_SPLIT
     if spelled not in SPLIT_WORDS:
-        raise InputError(f"{place()}: {word[:80]!r} is not a split. Write train, valid or test, or nothing.")
+        dated = " To split by date, set source.splits.valid_from." if re.search(r"\d\d", word) else ""
+        raise InputError(
+            f"{place()}: {word[:80]!r} is not a split. Write train, valid or test, or nothing.{dated}"
+        )
     return SPLITS.index(SPLIT_WORDS[spelled])
 
 

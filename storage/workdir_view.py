@@ -24,6 +24,7 @@ class WorkdirView:
         self.store_path = self.path / "hops.zarr"
         self.graphs = self.path / "graph"
         self.cache = self.path / "cache"
+        self.new_data = self.cache / "new-data"  # a workdir of its own, for the latest files that were scored
         self.scratch = self.path / "scratch"
         self.inputs = self.path / "arrays"  # given to the Python API
         self.models = self.path / "models"
@@ -100,3 +101,16 @@ class WorkdirView:
 
     def model_folders(self) -> list[Path]:
         return sorted(path for path in self.models.glob("[!.]*") if path.is_dir())
+
+
+def finished_store(path: Path) -> HopStore:
+    """The store at `path`, or that of the workdir there. Refuses one that lacks a chunk."""
+    path = path if HopStore.is_ours(path) else WorkdirView(path).store_path
+    if not HopStore.is_ours(path):
+        raise InputError(
+            f"{path.parent} is neither a hop store nor a workdir with one. Finish the run first."
+        )
+    store = HopStore(path)
+    if damage := store.damage():
+        raise damage[0]
+    return store

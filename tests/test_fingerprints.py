@@ -1,5 +1,6 @@
 """The same inputs and settings name the same artefacts as in the release, or users' work would be redone."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,9 @@ def propagate(case):
     settings, workdir = CASES[case]["settings"], Path("runs", case)
     if like := settings["propagate"].get("like"):
         propagate(Path(like).name)
+    if settings["source"].get("random_features"):  # only a workdir that the release began keeps its generator
+        workdir.mkdir(parents=True)
+        (workdir / "workdir.json").write_text(json.dumps({"format": 1, "settings": settings}))
     resources = {"device": "cpu", "threads": 1}
     hopstream.run(workdir=workdir, until="propagate", resources=resources, progress=False, **settings)
     return workdir

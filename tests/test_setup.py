@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).resolve().parents[1]
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 DECLARED = [Requirement(line) for line in PYPROJECT["project"]["dependencies"]]
+TEXT_EXTRA = [Requirement(line) for line in PYPROJECT["project"]["optional-dependencies"]["text"]]
 
 
 def modules_used(file):
@@ -33,12 +34,15 @@ def test_the_dependencies_are_what_the_source_imports():
     files = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
     used = {module.partition(".")[0] for file in files for module in modules_used(file)}
     used -= {*sys.stdlib_module_names, "hopstream", "triton"}  # a CUDA build of torch brings its own Triton
+    optional = {each.name.replace("-", "_") for each in TEXT_EXTRA}
+    assert optional <= used
+    used -= optional
     providers = packages_distributions()
     assert {canonicalize_name(providers[module][0]) for module in used} == {each.name for each in DECLARED}
 
 
 def test_every_dependency_has_a_lower_bound():
-    assert all(">=" in {bound.operator for bound in each.specifier} for each in DECLARED)
+    assert all(">=" in {bound.operator for bound in each.specifier} for each in DECLARED + TEXT_EXTRA)
 
 
 def script(path, text):
@@ -87,3 +91,8 @@ def test_uv_fetches_a_build_that_pip_lacks(tmp_path):
 def test_make_test_tries_to_install_triton_and_runs_either_way(tmp_path, refused):
     *_, last_install, then = make(tmp_path, "test", refused=refused)
     assert "[triton]" in last_install and then == "pytest"
+
+
+@pytest.mark.parametrize(("name", "extras"), [("base", ""), ("dev", "[dev,text]"), ("text", "[text]")])
+def test_only_the_tests_install_the_text_extra_unasked(tmp_path, name, extras):
+    assert make(tmp_path, f".venv/.has-{name}")[-2].endswith(f"--editable .{extras}")

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from datetime import datetime
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Literal, get_args, get_origin
@@ -17,7 +18,15 @@ from hopstream.stages.source_settings import FileSettings, NodeFile
 COMMAND = "python tests/support/settings_page.py"
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "settings.md"
 MARK = f"<!-- The rest is written from the code by `{COMMAND}`. -->\n"
-KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", Path: "path", ByteSize: "size"}
+KINDS = {
+    datetime: "date",
+    bool: "true or false",
+    int: "integer",
+    float: "number",
+    str: "text",
+    Path: "path",
+    ByteSize: "size",
+}
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 # Keys that many files share are listed once.
 ANY_FILE = "Any file", "Keys of `source.edges`, `features` and `labels`, and of each split's file."

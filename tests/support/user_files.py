@@ -24,7 +24,10 @@ def write(path, contents):
 
 def load(folder, keep=None, scaling=None, **settings):
     """Edges, labels and splits by the user's ids."""
-    source, workdir = FileSource(SourceSettings(**settings), keep, {"scaling": scaling}), Workdir(folder / "work")
+    source, workdir = (
+        FileSource(SourceSettings(**settings), keep, {"scaling": scaling}),
+        Workdir(folder / "work"),
+    )
     source.sizes()
     with Workdir.locked(workdir.path):
         data = source.open(workdir, RUNTIME)
@@ -50,3 +53,12 @@ def load(folder, keep=None, scaling=None, **settings):
             splits={name: members(rows) for name, rows in (data.splits or {}).items()},
             kept=data.kept and members(data.kept),
         )
+
+
+def csv_text(rows, header=None, separator=","):
+    return "".join(separator.join(map(str, row)) + "\n" for row in [*([header] if header else []), *rows])
+
+
+def saved(path, values):
+    np.save(path, values)
+    return path

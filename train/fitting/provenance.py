@@ -9,8 +9,10 @@ from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.schema import DEFAULT_SERIES
 from hopstream.storage.store import HopStore
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import Store
 from hopstream.training.fitting.problem import propagation_of
+from hopstream.training.fitting.random_features import require_same_nodes
 from hopstream.training.fitting.saved import SavedModel
 from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import ModelInputs
@@ -22,6 +24,8 @@ DIGESTS = {
     "columns": "feature columns of other names or in another order (see source.features.columns)",
     "scaling": "features scaled or filled in by other figures",
     "projection": "other principal components (see source.features.reduce)",
+    "encoders": "columns encoded in another way (see source.features.vectorize)",
+    "random_features": "random features of another seed, width or generator (see source.seed)",
 }
 INPUT_NAMES = {"features": "features", "graph": "edges", "targets": "labels or splits"}
 
@@ -35,7 +39,20 @@ def store_record(store: Store, own_location: Path) -> dict[str, Any]:
         "propagation": propagation_of(store),
         "weighted": store.schema and store.schema.weighted,
         "inputs": _input_marks(store),
-    }
+    } | _preparation(store)
+
+
+def _preparation(store: Store) -> dict[str, Any]:
+    """How the user's files became the store's features."""
+    home, about = WorkdirView.holding(store.location), store.schema.dataset if store.schema else {}
+    encoders = {"encoders": about["encoders"]} if "encoders" in about else {}
+    return encoders | ({"reading": reading_of(home)} if home else {})
+
+
+def reading_of(workdir: WorkdirView) -> dict[str, Any]:
+    """The `source` settings behind its store, and the `columns` read. Earlier releases kept the former."""
+    latest = workdir.state().get("settings", {}).get("source", {})
+    return workdir.recall("store", "reading") or {"source": latest, "columns": {}}
 
 
 def series_record(inputs: ModelInputs) -> dict[str, Any]:
@@ -86,6 +103,7 @@ def require_made_alike(store: Store, record: dict[str, Any], trained_on: str) ->
     elif now != before:
         differences.append("only one of the two was made by hopstream")
     if not differences:
+        require_same_nodes(store, record, trained_on)
         return
     remedy = f"Make it with propagate.like={Path(trained_on).parent}"
     if before is None or store.location == trained_on:

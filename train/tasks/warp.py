@@ -54,7 +54,7 @@ class Warp(NamedTuple):
 
     def undo(self, outputs: np.ndarray) -> np.ndarray:
         amounts = self.untame(outputs.astype(np.float64) * self.deviation + self.mean)
-        return amounts.clip(self.lowest, self.highest)
+        return np.clip(amounts, self.lowest, self.highest)
 
 
 def _abnormality(values: np.ndarray) -> float:

@@ -3,6 +3,7 @@
 import logging
 
 from hopstream.stages.source_settings import EdgeFile
+from hopstream.stages.sources.columns.edge_layouts import require_edge_columns, require_edge_lines
 from hopstream.stages.sources.columns.selection import ColumnSelection, index_columns, require_data
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.table import Table
@@ -10,6 +11,11 @@ from hopstream.stages.sources.formats.text import SPACES
 from hopstream.storage.errors import InputError
 
 log = logging.getLogger("hopstream")
+
+
+def open_edge_table(file: EdgeFile) -> ColumnSelection:
+    require_edge_lines(file)
+    return edge_columns(Table(file, "source.edges"), file)
 
 
 def edge_columns(table: Table, file: EdgeFile) -> ColumnSelection:
@@ -30,19 +36,22 @@ def edge_columns(table: Table, file: EdgeFile) -> ColumnSelection:
     ends = [given.get(key, named[side] if named else None) for side, key in enumerate(("source", "target"))]
     spare = len(free) > ends.count(None)
     numbered = spare and free[0] in table.called(["id"])  # perhaps the edge's own id
+    ids = [end if end is not None else free.pop(0) for end in ends if end is not None or free]
+    unread = [column for column in free if column not in ids]
+    if len(set(ids)) == 2:
+        require_edge_columns(table, ids, [] if named else unread, file)
     if None in ends and spare and (file.weight is None or numbered or given):
         raise InputError(
             f"{table.name} has the columns {table.listed()}, and it is unclear what they hold. Set "
             "source.edges.weight to the column of weights or to none; set source.edges.source and "
             "source.edges.target too unless those come first and neither is called id."
         )
-    ids = [end if end is not None else free.pop(0) for end in ends if end is not None or free]
     if len(set(ids)) < 2:
         raise InputError(
             f"{table.name} needs a source and a target column, but has {table.listed()}. "
             "Check the file, and source.edges.delimiter."
         )
-    if (unread := [i for i in free if i not in ids]) and not (weights or ignored):
+    if unread and not (weights or ignored):
         log.info("%s: ignoring %s. For weights, set source.edges.weight.", table.name, table.listed(unread))
     if table.sample[0] == ["0", "1"] and table.first.delimiter not in (None, SPACES) and table.header_advice:
         log.info("%s: pandas calls columns 0 and 1.%s", table.name, table.header_advice)

@@ -1,67 +1,134 @@
-"""Which columns of a table are features: never its ids, labels, splits or text."""
+"""Which columns of a table are features: never its ids, labels or splits, and its text only if encoded."""
 
 import logging
+from collections import Counter
+from dataclasses import dataclass
 
 from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.sources.columns.long_form import refuse_long_form
 from hopstream.stages.sources.columns.selection import ColumnSelection, id_column, index_columns, require_data
+from hopstream.stages.sources.columns.targets import DateSelection
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.table import Table
-from hopstream.stages.sources.formats.words import is_list, is_mask
+from hopstream.stages.sources.formats.vectors import is_vector
+from hopstream.stages.sources.formats.words import is_mask
 from hopstream.storage.errors import InputError
 from hopstream.storage.splits import split_of
 
 log = logging.getLogger("hopstream")
 
 
+@dataclass(frozen=True)
+class EncodedSelection(ColumnSelection):
+    """Columns that are to be encoded."""
+
+    names: list[str]  # of the columns of values; under `propagate.like`, as that run spelled them
+    kinds: dict[str, str]  # by those names, where the settings give them
+
+
 def feature_columns(table: Table, file: FeatureFile, others: list[ColumnSelection]) -> ColumnSelection:
     """`others` are the labels and splits, whose columns must stay out wherever they appear."""
-    require_data(table, words.IDS)
-    hints = [words.plain(other.table.names[i]) for other in others for i in other.ids if other.table.sample]
-    target_like = set(table.called([*words.LABELS, *words.SPLITS, *words.MASKS]))
-    target_like.update(i for i in table.columns if split_of(table.names[i]) and is_mask(table.cells(i)))
-    targets = set()
-    for other in others:
-        if other.table.paths == table.paths:
-            targets.update(other.values)
-        targets.update(table.called([words.plain(other.table.names[i]) for i in other.values]))
-    if all(name.isdigit() for name in table.names[1:]):  # pandas' default names match by chance
-        targets = {i for other in others if other.table.paths == table.paths for i in other.values}
     wanted = file.columns or ([] if file.column is None else [file.column])
-    values = [table.find(column, "columns") for column in wanted]
-    excluded = [table.find(column, "exclude") for column in file.exclude]
-    ids = id_column(table, file.id, [*values, *excluded, *target_like, *targets], hints)
-    if leaking := [column for column in values if column in targets or column in ids]:
-        raise InputError(
-            f"{table.name}: column {table.listed(leaking)} holds ids, labels or splits, so it cannot be a "
-            "feature. Take it out of source.features.columns."
-        )
-    if not values:
-        id_like = {*index_columns(table), *table.named_index, *table.called([*hints, *words.IDS])}
-        hidden = (target_like | targets | id_like) - {*ids, *excluded}
-        if hidden:
-            shown = table.listed(sorted(hidden))
-            log.info("%s: leaving out %s, as ids, labels or splits.", table.name, shown)
-        values = [column for column in table.columns if column not in hidden and column not in ids]
-    values = _without_text(table, [column for column in values if column not in excluded], file)
+    kinds = {_named_in_kinds(table, name): kind for name, kind in file.kinds.items()}
+    ids, values = _ids_and_values(
+        table, file, others, [table.find(each, "columns") for each in wanted], kinds
+    )
+    values = values if file.vectorize else _without_text(table, values, file)
     if not values:
         raise InputError(
             f"{table.name} has no column of features. Check source.features.columns and delimiter."
         )
-    return ColumnSelection(table, ids, values)
+    if not file.vectorize:
+        return ColumnSelection(table, ids, values)
+    names = [table.title(column) for column in values]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"{table.name} has several columns called {words.show(repeated[0])}, and encoders are saved by "
+            "name. Rename them, or list the positions of all but one in source.features.exclude."
+        )
+    return EncodedSelection(table, ids, values, names, {table.title(i): kind for i, kind in kinds.items()})
+
+
+def trained_columns(
+    table: Table, file: FeatureFile, others: list[ColumnSelection], names: list[str]
+) -> EncodedSelection:
+    """The columns with the `names` that the encoders of `propagate.like` read, wherever they are."""
+    titles = [table.title(column) for column in range(table.width)]
+    found = {name: [i for i, title in enumerate(titles) if title == name] for name in names}
+    found = {name: exact or table.called([words.plain(name)]) for name, exact in found.items()}
+    for name, columns in found.items():
+        if len(columns) != 1:
+            raise InputError(
+                f"{table.name} has {len(columns) or 'no'} columns called {words.show(name)}, a feature of "
+                f"the trained model. Give it exactly one; its cells may be empty. It has {table.listed()}."
+            )
+    file = file.model_copy(update={"exclude": ()})
+    ids, values = _ids_and_values(table, file, others, [found[name][0] for name in names], {})
+    return EncodedSelection(table, ids, values, names, {})
+
+
+def _named_in_kinds(table: Table, name: str) -> int:
+    is_position = words.is_integer(name) and not table.called([name])
+    if not (is_position or table.called([words.plain(name)])):
+        raise InputError(
+            f"{table.name} has no column {words.show(name)}, which source.features.kinds names. "
+            f"Its columns are {table.listed()}."
+        )
+    return table.find(int(name) if is_position else name, "kinds")
+
+
+def _ids_and_values(
+    table: Table, file: FeatureFile, others: list[ColumnSelection], wanted: list[int], kinds: dict[int, str]
+) -> tuple[list[int], list[int]]:
+    """With no `wanted` columns, the values are all that do not look like ids, labels or splits."""
+    require_data(table, words.IDS)
+    hints = [words.plain(other.table.names[i]) for other in others for i in other.ids if other.table.sample]
+    target_like = set(table.called([*words.LABELS, *words.SPLITS, *words.MASKS]))
+    target_like.update(i for i in table.columns if split_of(table.names[i]) and is_mask(table.cells(i)))
+    targets = _target_columns(table, [other for other in others if not isinstance(other, DateSelection)])
+    target_like |= set() if file.vectorize else _target_columns(table, others)
+    excluded = [table.find(column, "exclude") for column in file.exclude]
+    refuse_long_form(table, file, hints)
+    ids = id_column(table, file.id, [*wanted, *excluded, *target_like, *targets], hints)
+    if leaking := [column for column in wanted if column in targets or column in ids]:
+        raise InputError(
+            f"{table.name}: column {table.listed(leaking)} holds ids, labels or splits, so it cannot be a "
+            "feature. Take it out of source.features.columns."
+        )
+    if not wanted:
+        id_like = {*index_columns(table), *table.named_index, *table.called([*hints, *words.IDS])}
+        hidden = ((target_like | id_like) - kinds.keys() | targets) - {*ids, *excluded}
+        if hidden:
+            shown = table.listed(sorted(hidden))
+            log.info("%s: leaving out %s, as ids, labels or splits.", table.name, shown)
+        wanted = [column for column in table.columns if column not in hidden and column not in ids]
+    return ids, [column for column in wanted if column not in excluded]
+
+
+def _target_columns(table: Table, others: list[ColumnSelection]) -> set[int]:
+    """The columns that `others` read from this table, and those with the same names."""
+    targets = {i for other in others if other.table.paths == table.paths for i in other.values}
+    if all(name.isdigit() for name in table.names[1:]):  # pandas' default names match by chance
+        return targets
+    return targets | {
+        *table.called([words.plain(each.table.names[i]) for each in others for i in each.values])
+    }
 
 
 def _without_text(table: Table, columns: list[int], file: FeatureFile) -> list[int]:
     def is_text(column: int) -> bool:
-        cells = [cell.lower() for cell in table.cells(column)[:30] if not words.is_missing(cell)]
-        values = (words.is_number(c) or c in (*words.TRUE, *words.FALSE, "inf") or is_list(c) for c in cells)
-        return 2 * sum(values) < len(cells)
+        cells = [cell for cell in table.cells(column)[:30] if not words.is_missing(cell)]
+        flags = (*words.TRUE, *words.FALSE, "inf")
+        return 2 * sum(words.is_number(c) or c.lower() in flags or is_vector(c) for c in cells) < len(cells)
 
     textual = [column for column in columns if is_text(column)]
     if textual and file.text == "error":
-        example = next(cell for cell in table.cells(textual[0]) if cell and not words.is_number(cell))
+        cells = table.cells(textual[0])
+        example = next(cell for cell in cells if not words.is_missing(cell) and not words.is_number(cell))
         raise InputError(
             f"{table.name}: column {table.listed(textual)} holds text, such as {words.show(example)}, not "
-            "numbers. Set source.features.text=drop, or list it in source.features.exclude."
+            "numbers. Set source.features.vectorize=true to encode categories, dates, amounts and text. To "
+            "leave it out, set source.features.text=drop, or list it in source.features.exclude."
         )
     if textual:
         log.info("%s: leaving out the text in %s.", table.name, table.listed(textual))

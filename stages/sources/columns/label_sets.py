@@ -72,8 +72,8 @@ class LabelSets:
 
     def mark(self, out: np.ndarray, nodes: np.ndarray, cells: list[str], indices: np.ndarray) -> None:
         """Add a batch to `out`, (nodes, tasks), whose rows are -1 until their node is labelled."""
-        codes, counts = self._codes(cells, indices, str)
-        tasks, owners = self._task_of_code[codes], np.repeat(np.arange(len(cells)), counts)
+        codes, sizes = self._codes(cells, indices, str)
+        tasks, owners = self._task_of_code[codes], np.repeat(np.arange(len(cells)), sizes)
         tasks, counts = tasks[tasks >= 0], np.bincount(owners[tasks >= 0], minlength=len(cells))
         labelled = (counts > 0) | [self._items(cell) == [] for cell in cells]  # an empty list says: none
         out[nodes[labelled[indices] & (out[nodes, 0] < 0)]] = 0

@@ -1,13 +1,13 @@
 """Which column of a table holds the ids: as the settings say, or else from its first rows."""
 
 import logging
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
 from hopstream.stages.source_settings import Column
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.vectors import are_vectors, is_vector, vector_width
 from hopstream.storage.errors import InputError
 
 log = logging.getLogger("hopstream")
@@ -40,8 +40,8 @@ class ColumnSelection:
     @cached_property
     def widths(self) -> list[int]:
         """How many numbers each column of values holds in a row: more than 1 for a list."""
-        lists = [i for i in self.values if is_list_column(self.table, i)]
-        lengths = {i: len(words.list_items(next(filter(None, self.table.cells(i))))) for i in lists}
+        lists = [i for i in self.values if are_vectors(self.table.cells(i))]
+        lengths = {i: vector_width(next(filter(None, self.table.cells(i)))) for i in lists}
         return [lengths.get(i, 1) for i in self.values]
 
     @property
@@ -68,7 +68,7 @@ def index_columns(table: Table) -> list[int]:
 
 def _could_be_ids(cells: list[str]) -> bool:
     whole = all(words.is_whole(cell) for cell in cells if cell)
-    textual = not any(words.is_number(cell) or words.is_list(cell) for cell in cells)
+    textual = not any(words.is_number(cell) or is_vector(cell) for cell in cells)
     distinct = len(set(cells)) >= 0.9 * len(cells)
     return distinct and (whole or textual)
 
@@ -103,7 +103,7 @@ def id_column(table: Table, given: Column | None, taken: list[int], hints: list[
 
 def called_like_ids(table: Table, columns: list[int]) -> list[int]:
     """Of these columns, those named like user_id or userId whose values could be ids."""
-    called = [i for i in columns if re.search(r"[\W_](?i:id)$|[a-z]I[dD]$", table.names[i])]
+    called = [i for i in columns if words.is_called_id(table.names[i])]
     return [column for column in called if _could_be_ids(table.cells(column))]
 
 
@@ -126,11 +126,3 @@ def _guess_ids(table: Table, columns: list[int], indexes: list[int]) -> tuple[li
     # An index of integers may only count the rows of a frame whose ids come next.
     counts = all(map(words.is_integer, table.cells(indexes[0])))
     return [], called + [i for i in first if not table.names[i].isdigit()] if counts else []
-
-
-def is_list_column(table: Table, column: int) -> bool:
-    """Not `1,5` or `1 234 567`, which may be single numbers."""
-    cells = [cell for cell in table.cells(column)[:20] if cell]
-    ungrouped = (cell for cell in cells if not re.fullmatch(words.GROUPED_NUMBER, cell))
-    plainly = any(cell.startswith(("[", "(")) or len(words.list_items(cell)) > 2 for cell in ungrouped)
-    return plainly and all(map(words.is_list, cells))

@@ -1,11 +1,20 @@
 """Which columns of a table hold labels, splits or a list of nodes."""
 
-from hopstream.stages.source_settings import Column, LabelFile, NodeFile
+from dataclasses import dataclass
+
+from hopstream.stages.source_settings import Column, LabelFile, NodeFile, SplitFiles
 from hopstream.stages.sources.columns.selection import ColumnSelection, id_column, index_columns, require_data
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.table import Table
 from hopstream.storage.errors import InputError
 from hopstream.storage.splits import split_of
+
+
+@dataclass(frozen=True)
+class DateSelection(ColumnSelection):
+    """The dates that decide the splits. They reveal no label, so they may be features too."""
+
+    splits: SplitFiles
 
 
 def _free_columns(table: Table, ids: list[int]) -> list[int]:
@@ -56,7 +65,8 @@ def _only_amounts(table: Table, file: LabelFile, hints: list[str]) -> list[int]:
 def _only_flags(table: Table, file: LabelFile) -> list[int]:
     """The columns of 0 and 1, if the rest is ids. Without a `kind`, only if each row marks one of them."""
     free = _free_columns(table, [])
-    flags = [i for i in free if words.is_mask(table.cells(i)) and not split_of(table.names[i])]
+    others = table.called(words.IDS) + [i for i in free if split_of(table.names[i])]
+    flags = [i for i in free if i not in others and words.is_mask(table.cells(i))]
     if len(flags) < 2 or len(free) > len(flags) + 1:
         return []
     marks = (sum(row[i].lower().startswith(("1", *words.TRUE)) for i in flags) for row in table.sample)
@@ -86,6 +96,13 @@ def split_columns(table: Table, file: NodeFile, hints: list[str]) -> ColumnSelec
         values = table.called(words.SPLITS)[:1] or (masks if len(masks) > 1 else [])
     ids = _node_ids(table, file.id, values, hints)
     return ColumnSelection(table, ids, values or _value_column(table, ids, words.SPLITS, "splits"))
+
+
+def date_column(table: Table, splits: SplitFiles, hints: list[str]) -> DateSelection:
+    require_data(table, words.IDS)
+    values = [] if splits.column is None else [table.find(splits.column, "column")]
+    ids = _node_ids(table, splits.id, values, hints)
+    return DateSelection(table, ids, values or _value_column(table, ids, (), "dates"), splits)
 
 
 def member_columns(table: Table, file: NodeFile, hints: list[str]) -> ColumnSelection:

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.formats.table_part import Place
+from hopstream.storage.libraries import Libraries
 from hopstream.storage.runtime import Runtime
 
 # JSON. It is saved with the store, and `propagate.like` applies it to other files.
@@ -28,10 +31,15 @@ class ColumnEncoder(ABC):
 
     name: str
     file: FeatureFile
-    decimal: str
+    table: Table | None  # None if the column is an array's
+    spelling: Any = None  # what `settle` gave for this file
 
     # A costly encoder runs on one thread, after `load`, and each block of its results is saved at once.
     costly = False
+
+    def anywhere(self, row: int) -> str:
+        """The `Place` of a sample's cells, whose lines are not kept."""
+        return f"{self.file.path}, column {words.show(self.name)}"
 
     def accepts(self, sample: Sample) -> bool:
         """Whether the column is of this kind, when `source.features.kinds` does not say."""
@@ -39,6 +47,14 @@ class ColumnEncoder(ABC):
 
     def substitute(self) -> str | None:
         """The kind that the settings ask for in place of this one, if any."""
+        return None
+
+    def clues(self, cells: Any, place: Place) -> dict[str, str]:
+        """What a batch shows of how the column is written. Refuses a cell of another kind."""
+        return {}
+
+    def settle(self, clues: dict[str, str], saved: Any) -> Any:
+        """The `spelling`, as JSON, from the clues of every batch. `saved` is that of `propagate.like`."""
         return None
 
     @abstractmethod
@@ -55,6 +71,10 @@ class ColumnEncoder(ABC):
     def summary(self, state: State) -> str:
         """A few words on what the column became."""
 
+    def marks(self, state: State) -> dict[str, int]:
+        """Which of its columns is 1 for an `empty` cell, and which for any `other` value, if it has them."""
+        return {"empty": self.width(state) - 1} if state.get("marks_empty") else {}
+
     def packed_width(self, state: State) -> int:
         """Less than `width` if `transform` gives a short form, which takes less disk."""
         return self.width(state)
@@ -67,8 +87,12 @@ class ColumnEncoder(ABC):
         """Enough of a state for `width` and `memory`, without downloading or loading anything."""
         return self.fit(sample)
 
+    def libraries(self) -> Libraries:
+        """Those that `load` imports."""
+        return {}
+
     def memory(self, state: State) -> int:
-        """Bytes that `load` and `transform` need beside their results, with libraries not yet imported."""
+        """Bytes that `load` and `transform` need beside their results and `libraries`."""
         return 0
 
     def load(self, state: State, runtime: Runtime) -> None:  # noqa: B027

@@ -53,6 +53,7 @@ FORMATS = {
     "feather": Format(
         "table", (".feather", ".ftr", ".arrow", ".arrows", ".ipc"), f"{__name__}.feather:open_feather"
     ),
+    "json table": Format("table", (".json",), f"{__name__}.json_table:open_json_table", is_text=True),
     "text": Format("table", (), f"{__name__}.text_table:open_text_table", is_text=True),
     "json": Format("index lists", (".json",), f"{__name__}.json_lists:JsonLists", is_text=True),
 }

@@ -70,6 +70,7 @@ def _form(shape: str) -> _Form | None:
     marks = tuple(mark for mark in _MARKS if _GRAMMARS[mark].fullmatch(digits[0]))
     if (before, after) not in _SIGNS or not marks:
         return None
+    clue: str | None
     # Nobody writes $1,250 for a dollar and a quarter.
     if len(marks) == 1 or re.search(r"[$£¥￥₹₩]\s*[-(]?9{1,3},[09]99", shape):
         clue = marks[0]

@@ -14,7 +14,7 @@ ADVICE = {
     (".h5", ".hdf5", ".h5ad"): "Save a frame with to_parquet, or an array with numpy.save.",
     (".tar", ".tgz", ".7z", ".rar", ".lz4", ".snappy"): "Unpack it, and give the file or folder inside.",
     (".graphml", ".gml", ".gexf"): "Save its edges with networkx.to_pandas_edgelist(graph).to_csv.",
-    (".json", ".jsonl", ".ndjson", ".orc", ".avro"): "Save it as CSV or Parquet.",
+    (".jsonl", ".ndjson", ".orc", ".avro"): "Save it as CSV or Parquet.",
     (".rds", ".rdata", ".dta", ".sav", ".sqlite", ".duckdb"): "Save the table as CSV or Parquet.",
 }
 

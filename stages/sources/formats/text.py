@@ -111,5 +111,6 @@ def rows_of(block: TextBlock, syntax: Syntax) -> Iterator[tuple[int, list[str]]]
                 "characters. Shorten it, or close its quotation mark."
             ) from None
         raise InputError(
-            f"{block.path}, line {start:,} has a misplaced or unclosed quotation mark ({error}). Correct it."
+            f"{block.path}, line {start:,} has a misplaced or unclosed quotation mark ({error}). Correct it: "
+            'inside a quoted cell, a quotation mark is written as "", not as \\".'
         ) from None

@@ -82,7 +82,7 @@ class WholeDense(_Whole):
         """An adjacency matrix if it is square, or else pairs of ids, which MATLAB keeps as floats."""
         if len(self.shape) == 2 and self.shape[0] == self.shape[1] > 2:
             memory = self.reader_memory + sparse_memory(self.shape, math.prod(self.shape))
-            return WholeSparse(**vars(self) | {"reader_memory": memory}, stored_entries=0)
+            return WholeSparse(**vars(replace(self, reader_memory=memory)), stored_entries=0)
         if self.dtype.kind != "f":
             return self
         return replace(self, dtype=np.dtype(np.int64), load=self._whole_numbers)

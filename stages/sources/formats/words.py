@@ -41,6 +41,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def is_called_id(name: str) -> bool:
+    """Such as user_id or userId."""
+    return re.search(r"[\W_](?i:id)$|[a-z]I[dD]$", name) is not None
+
+
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 

@@ -18,6 +18,8 @@ from hopstream.storage.workdir_view import WorkdirView
 BLOCK_BYTES = 8 << 20
 # Raise this version when some files would be converted differently. Only their results are then redone.
 CONVERSION = 1
+# The same for one kind of artefact, so that a change in how labels are read does not convert the edges again.
+REVISIONS = {"source-labels": 1, "source-classes": 1}
 
 
 class NotConvertedError(Exception):
@@ -106,9 +108,11 @@ class Conversions:
 
     def artefact(self, kind: str, recipe: dict[str, Any]) -> Artefact:
         recipe = recipe | {"conversion": CONVERSION} | ({"samples": self._replaced} if self._replaced else {})
+        revised = recipe | ({"revision": REVISIONS[kind]} if kind in REVISIONS else {})
         if isinstance(self.workdir, Workdir):
-            return self.workdir.artefact(kind, recipe)
-        if (found := self.workdir.find(kind, recipe)) is None:
+            return self.workdir.artefact(kind, revised)
+        # An earlier conversion stands until a run has compared it with a new one.
+        if (found := self.workdir.find(kind, revised) or self.workdir.find(kind, recipe)) is None:
             raise NotConvertedError
         return found
 

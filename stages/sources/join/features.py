@@ -2,72 +2,91 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from hopstream.stages.sources.columns.selection import ColumnSelection, is_list_column
+from hopstream.stages.sources.columns import long_form
+from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.encoders.lists import list_values
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import FLOAT32_MAX, first_true, flat_numbers, is_text, numbers
+from hopstream.stages.sources.formats.cells import FLOAT32_MAX, numbers
 from hopstream.stages.sources.formats.table_part import Cells, Place
+from hopstream.stages.sources.formats.vectors import are_vectors
 from hopstream.stages.sources.join.blocks import BlockWriter
-from hopstream.stages.sources.join.listing import Listing, table_listing
+from hopstream.stages.sources.join.listing import IdBatch, Listing, table_listing
 from hopstream.stages.sources.join.numbering import Numbering
 from hopstream.storage.errors import InputError
 
 log = logging.getLogger("hopstream")
 
 BUCKET_BYTES = 8 << 20
+SLICE_VALUES = 1 << 20
 
 
 def feature_listing(selection: ColumnSelection, allow_empty: bool, text_ids: bool) -> Listing:
     """Batches of (rows, features) float32, with NaN for an empty cell if those are allowed."""
     table, titles, widths = selection.table, selection.titles, selection.widths
-    lists = [is_list_column(table, column) for column in selection.values]
+    lists = [are_vectors(table.cells(column)) for column in selection.values]
     owners = np.repeat(np.arange(len(titles)), widths)
 
-    def convert(cells: Cells) -> np.ndarray:
-        if any(lists):
-            pieces = [
-                _list_values(column, width, title, cells.place)
-                if is_list
-                else numbers([column], table.decimal, [title], cells.place)
-                for column, width, title, is_list in zip(cells.columns, widths, titles, lists, strict=True)
-            ]
-            values = np.hstack(pieces)
-        else:
-            values = numbers(cells.columns, table.decimal, titles, cells.place)
+    def checked(values: np.ndarray, place: Place) -> np.ndarray:
         bad = abs(values) > FLOAT32_MAX if allow_empty else ~(abs(values) <= FLOAT32_MAX)
         if bad.any():
             row, column = np.argwhere(bad)[0]
             problem = (
-                "is empty or NaN. Fill it in, or set source.features.empty to zero or mean."
+                "is empty or NaN. Fill it in, or set source.features.empty to zero or mean, or "
+                "source.features.vectorize=true to mark such cells."
                 if np.isnan(values[row, column])
                 else "is infinite or too large for float32. Correct it."
             )
-            raise InputError(f"{cells.place(row)}, {titles[owners[column]]} {problem}")
+            raise InputError(f"{place(row)}, {titles[owners[column]]} {problem}")
         return values.astype(np.float32, order="C")
 
-    return table_listing(selection, convert, text_ids)
+    def only_numbers(cells: Cells) -> np.ndarray:
+        return checked(numbers(cells.columns, table.decimal, titles, cells.place), cells.place)
+
+    def with_lists(batch: IdBatch) -> np.ndarray:
+        pieces = [
+            list_values(column, width, in_column(batch.place, title))
+            if is_list
+            else numbers([column], table.decimal, [title], batch.place)
+            for column, width, title, is_list in zip(batch.values.columns, widths, titles, lists, strict=True)
+        ]
+        return checked(np.hstack(pieces), batch.place)
+
+    if not any(lists):
+        return table_listing(selection, only_numbers, text_ids)
+    unconverted = table_listing(selection, lambda cells: pa.record_batch(cells.columns, titles), text_ids)
+    return in_slices(unconverted, with_lists, sum(widths))
 
 
-def _list_values(column: Any, width: int, title: str, place: Place) -> np.ndarray:
-    if is_text(column):
-        inner = pc.utf8_trim(column, "[]() \t\n")
-        column = pc.split_pattern_regex(pc.if_else(pc.equal(inner, ""), None, inner), r"\s*[,;]\s*|\s+")
-    present = np.flatnonzero(column.is_valid().to_numpy(zero_copy_only=False))
-    if (row := first_true(pc.not_equal(pc.list_value_length(column), pa.scalar(width)))) is not None:
-        raise InputError(
-            f"{place(row)}, {title} lists {len(column[row])} values, but the first row lists {width}. "
-            "Give every node as many, or give lists of active indices as JSON."
+def in_column(place: Place, title: str) -> Place:
+    return lambda row: f"{place(row)}, {title}"
+
+
+def in_slices(
+    listing: Listing, convert: Callable[[IdBatch], np.ndarray], width: int, step: int = 1
+) -> Listing:
+    """Converts a multiple of `step` rows at a time, for cells that each become many numbers."""
+    height = max(1, SLICE_VALUES // width // step) * step
+
+    def converted(whole: IdBatch, first: int) -> IdBatch:
+        rows = slice(first, first + height)
+        batch = IdBatch(
+            [ids[rows] for ids in whole.ids], whole.values[rows], lambda i: whole.place(first + i)
         )
-    values = np.full((len(column), width), np.nan)
-    flat = flat_numbers(column.flatten(), ".", lambda index: f"{place(present[index // width])}, {title}")
-    values[present] = flat.reshape(-1, width)
-    return values
+        return batch._replace(values=convert(batch))
+
+    def tasks() -> Iterator[Callable[[], IdBatch]]:
+        for whole in (task() for task in listing.tasks()):
+            yield from (partial(converted, whole, first) for first in range(0, whole.rows, height))
+
+    return replace(listing, tasks=tasks)
 
 
 def write_in_node_order(
@@ -103,9 +122,12 @@ def _refusing_repeats(listing: Listing, numbering: Numbering) -> Iterator[tuple[
         repeated = np.ones(len(nodes), bool)
         repeated[np.unique(nodes, return_index=True)[1]] = False
         if (rows := np.flatnonzero(repeated | seen[nodes])).size:
+            narrow = listing.table and len(listing.table.columns) in (3, 4)
+            advice = f" Is it in long form, with a row for each feature? {long_form.ADVICE}" if narrow else ""
             raise InputError(
                 f"{batch.place(rows[0])} gives node {words.show(batch.ids[0][rows[0]])} features a "
                 "second time. Keep one row for each node, or set source.features.id to the right column."
+                + advice
             )
         seen[nodes] = True
         yield nodes, batch.values

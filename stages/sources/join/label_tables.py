@@ -87,7 +87,8 @@ def read_flag_lists(
 def read_sets(selection: ColumnSelection, file: LabelFile, numbering: Numbering, text_ids: bool) -> NamedRows:
     """From one column with several labels in a cell, or several rows for a node."""
     sets, listing = LabelSets(selection.name, file), word_listing(selection, text_ids)
-    names = sets.survey((*batch.values, batch.place) for batch in listing.batches(numbering.runtime))
+    batches = listing.batches(numbering.runtime)
+    names = sets.survey((batch.values[0], batch.values[1], batch.place) for batch in batches)
     labels = per_node(numbering, np.int8, len(names))
     for batch, nodes in with_nodes(listing, numbering):
         cells, indices = batch.values

@@ -1,5 +1,6 @@
 """A listing is any file that names nodes, read as batches of ids with the values beside them."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hopstream.stages.dataset import Edges, Rows
 from hopstream.stages.parallel import in_order
@@ -14,7 +16,7 @@ from hopstream.stages.source_settings import FileSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays import row_place, small_batches
-from hopstream.stages.sources.formats.cells import FLOAT32_MAX, id_reader, numbers
+from hopstream.stages.sources.formats.cells import FLOAT32_MAX, id_reader, is_text, numbers
 from hopstream.stages.sources.formats.json_lists import Entry, read_entries
 from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.formats.table_part import Cells, Place
@@ -29,10 +31,18 @@ BATCH_ROWS = 1 << 17
 JSON_BATCH_VALUES = 1 << 19
 
 
+class LooseEnds(NamedTuple):
+    """The rows of a batch of edges that lack a source or a target, and are left out of it."""
+
+    rows: int
+    first: Callable[[], str]  # says where the first one is
+
+
 class IdBatch(NamedTuple):
     ids: list[Any]  # Arrow arrays: [source, target] for edges, [] if row i is node i, else [node id]
     values: Any
     place: Place
+    loose_ends: LooseEnds | None = None
 
     @property
     def rows(self) -> int:
@@ -76,19 +86,59 @@ def table_listing(
 ) -> Listing:
     """The table's ids, with what `convert` makes of each batch of its columns of values."""
     table, ids = selection.table, selection.ids
-    readers = [id_reader(table, column, text_ids) for column in ids]
+    blanks = dict.fromkeys(ids, _blank_spellings(table, ids, text_ids)) if len(ids) == 2 else {}
+    readers = [id_reader(_with_blanks_emptied(table, blanks), column, text_ids) for column in ids]
 
     def batch(parse: Callable[[], Cells]) -> IdBatch:
-        cells, place = parse()
+        (cells, place), loose = _without_loose_ends(parse(), blanks, table) if blanks else (parse(), None)
         named = [read(column, place) for read, column in zip(readers, cells, strict=False)]
-        return IdBatch(
-            named, convert(Cells(cells[len(ids) :], place)) if convert and selection.values else None, place
-        )
+        values = convert(Cells(cells[len(ids) :], place)) if convert and selection.values else None
+        return IdBatch(named, values, place, loose)
 
     def tasks() -> Iterator[Callable[[], IdBatch]]:
         return (partial(batch, parse) for parse in table.batches(ids + selection.values))
 
     return Listing(table.name, tasks, table.estimated_rows, table, tuple(ids))
+
+
+def _blank_spellings(table: Table, ends: list[int], text_ids: bool) -> tuple[str, ...]:
+    """What stands for no id in an edge. Among text ids, NA or NULL may be a node."""
+    numeric = all(words.is_whole(cell) or words.is_missing(cell) for i in ends for cell in table.cells(i))
+    return words.MISSING if numeric and not text_ids else ("",)
+
+
+def _with_blanks_emptied(table: Table, blanks: dict[int, tuple[str, ...]]) -> Table:
+    """The table with a sample in which an NA does not make a column of `3.0` look like text."""
+    emptied = copy.copy(table)
+    emptied.sample = (
+        [
+            ["" if cell.lower() in blanks.get(column, ()) else cell for column, cell in enumerate(row)]
+            for row in table.sample
+        ]
+        if blanks
+        else table.sample
+    )
+    return emptied
+
+
+def _are_blank(ids: Any, spellings: tuple[str, ...]) -> np.ndarray:
+    if not is_text(ids):
+        return ids.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    spelled = pc.ascii_lower(ids) if len(spellings) > 1 else ids
+    return pc.is_in(spelled, pa.array([*spellings, None], ids.type)).to_numpy(zero_copy_only=False)
+
+
+def _without_loose_ends(
+    cells: Cells, blanks: dict[int, tuple[str, ...]], table: Table
+) -> tuple[Cells, LooseEnds | None]:
+    """`blanks` is by the table's columns of sources and targets, which come first in `cells`."""
+    lacking = np.stack(list(map(_are_blank, cells.columns, blanks.values())))
+    if not lacking.any():
+        return cells, None
+    row, side = np.argwhere(lacking.T)[0]
+    kept, title = np.flatnonzero(~lacking.any(axis=0)), words.show(table.title(list(blanks)[side]))
+    loose = LooseEnds(lacking.shape[1] - len(kept), lambda: f"{cells.place(row)} has no id in column {title}")
+    return Cells([column.take(kept) for column in cells.columns], lambda i: cells.place(kept[i])), loose
 
 
 def arrow_ids(ids: np.ndarray, name: str) -> Any:
@@ -117,10 +167,10 @@ def array_listing(ids: Rows) -> Listing:
     return _numpy_listing(ids.name, ids.shape[0], lambda: (([batch], None) for batch in small_batches(ids)))
 
 
-def range_listing(name: str, nodes: int) -> Listing:
-    """The ids 0 to `nodes` - 1."""
+def range_listing(name: str, nodes: int, first_id: int = 0) -> Listing:
+    """`nodes` ids that count from `first_id`."""
     spans = [(first, min(nodes, first + BATCH_ROWS)) for first in range(0, nodes, BATCH_ROWS)]
-    return _numpy_listing(name, nodes, lambda: (([np.arange(*span)], None) for span in spans))
+    return _numpy_listing(name, nodes, lambda: (([first_id + np.arange(*span)], None) for span in spans))
 
 
 def edge_listing(edges: Edges) -> Listing:

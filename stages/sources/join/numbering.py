@@ -33,7 +33,7 @@ def join_memory(runtime: Runtime) -> int:
 
 @dataclass
 class Numbering:
-    """Node i has id `ids[i]`, or i itself without `ids`. `origin` names their source in messages."""
+    """Node i has id `ids[i]`, or `first_id` + i without `ids`. `origin` names their source in messages."""
 
     nodes: int
     ids: Rows | None
@@ -43,13 +43,14 @@ class Numbering:
     runtime: Runtime
     advice: str = ""  # added to the error about ids that are not nodes
     can_grow: bool = True  # whether that error may suggest source.missing_nodes=zeros
+    first_id: int = 0
 
     def number(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
         """Each batch with its (id columns, rows) node numbers: `ABSENT` for ids to be dropped."""
         rows = lacking = 0
         examples: dict[str, None] = {}
         first = advice = ""
-        for batch, numbers in self._look_up(listing):
+        for batch, numbers in self._reporting_loose_ends(listing):
             rows += numbers.shape[1]
             if numbers.size and numbers.min() == ABSENT:
                 absent = np.argwhere(numbers.T == ABSENT)
@@ -76,7 +77,26 @@ class Numbering:
             raise InputError(f"{problem} {hint or self.advice + remedy}")
         log.warning("%s They are dropped. %s", problem, hint)
 
-    def _look_up(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
+    def _reporting_loose_ends(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
+        whole, dropped, first = 0, 0, ""
+        for batch, numbers in self.look_up(listing):
+            whole += numbers.shape[1]
+            if loose := batch.loose_ends:
+                dropped, first = dropped + loose.rows, first or loose.first()
+                if not self.drop_missing:
+                    raise InputError(
+                        f"{first}, as an outer join leaves for a node without edges. Set "
+                        "source.missing_nodes=drop to leave out such rows, or fill in or remove them."
+                    )
+            yield batch, numbers
+        if dropped and not whole:
+            raise InputError(f"{first}, and no row has both. Check source.edges.source and target.")
+        if dropped:
+            message = "%s: %s of %s rows lack a source or a target, and are dropped (%s)."
+            log.warning(message, listing.name, f"{dropped:,}", f"{dropped + whole:,}", first)
+
+    def look_up(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
+        """As `number`, but an id that is not a node causes no error or warning."""
         per_pass = table_capacity(join_memory(self.runtime)) if self.ids else self.nodes
         starts = range(0, self.nodes, per_pass)
         if len(starts) == 1:
@@ -116,8 +136,8 @@ class Numbering:
         for ids, out in zip(batch.ids, numbers, strict=True):
             keys = keys_of(ids)
             if table is None:
-                known = (keys[:, 1] == NATURAL) & (keys[:, 0] < self.nodes)
-                np.copyto(out, keys[:, 0], "unsafe", where=known)
+                rows = keys[:, 0] - np.uint64(self.first_id)  # a smaller id wraps round to a huge row
+                np.copyto(out, rows, "unsafe", where=(keys[:, 1] == NATURAL) & (rows < self.nodes))
             else:
                 probe(table, keys, out, ABSENT)
         return numbers
@@ -130,7 +150,7 @@ class Numbering:
         columns = [i for i in table.columns[:50] if not table.sample[0][i].startswith("[")]
         cells, place = next(table.batches(columns))()
         sample = IdBatch([as_text(column, place) for column in cells], None, place)
-        _, numbers = next(self._look_up(Listing(listing.name, lambda: iter([lambda: sample]), 1)))
+        _, numbers = next(self.look_up(Listing(listing.name, lambda: iter([lambda: sample]), 1)))
         matched = dict(zip(columns, (numbers != ABSENT).mean(axis=1), strict=True))
         named = {i: len(np.setdiff1d(found, ABSENT)) for i, found in zip(columns, numbers, strict=True)}
         used = min(listing.id_columns, key=lambda column: matched.get(column, 0))

@@ -1,15 +1,17 @@
-"""Features that are selected, filled in or standardised as they are read."""
+"""Features that are selected, encoded, filled in or standardised as they are read."""
 
 from typing import Any
 
 import numpy as np
 
-from hopstream.stages.dataset import Rows
+from hopstream.stages.dataset import Description, Rows
 from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.formats.arrays import MappedRows, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
+from hopstream.stages.sources.user.encoded import Encoding
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime
 
 BLOCK_VALUES = 1 << 18
 
@@ -29,7 +31,24 @@ def select_columns(rows: Rows, file: FeatureFile) -> Rows:
     return MappedRows(rows, lambda batch: batch[:, kept], {"columns": fingerprint(kept)})
 
 
-def fill_and_scale(
+def prepare(
+    rows: Rows,
+    file: FeatureFile,
+    encoding: Encoding | None,
+    like: Description,
+    cache: Conversions,
+    runtime: Runtime,
+) -> tuple[Rows, Description]:
+    """The features as the settings ask, and the entries of the description that record how."""
+    description: Description = {}
+    if encoding:
+        rows, description = encoding.features(rows, cache, runtime)
+        file = file.model_copy(update={"empty": "error"})  # encoders leave no empty cell
+    rows, about = _fill_and_scale(rows, file, like.get("scaling"), cache)
+    return rows, description | about
+
+
+def _fill_and_scale(
     rows: Rows, file: FeatureFile, scaling: dict[str, Any] | None, cache: Conversions
 ) -> tuple[Rows, dict[str, Any]]:
     """The features filled in and standardised, and the entry of the description that records the scaling.

@@ -8,25 +8,30 @@ import numpy as np
 
 from hopstream.stages.dataset import EdgeBatch, Edges, Rows
 from hopstream.stages.source_settings import EdgeFile, FileSettings
-from hopstream.stages.sources.formats.arrays import PairEdges, small_batches
-from hopstream.stages.sources.formats.matrices import open_array
-from hopstream.stages.sources.formats.npz import SparseRows
+from hopstream.stages.sources.formats.arrays import PairEdges
+from hopstream.stages.sources.formats.matrices import open_array, open_edges
+from hopstream.stages.sources.formats.sparse import SparseRows
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
 EDGE_RECORD = np.dtype([("source", np.int64), ("target", np.int64), ("weight", np.float64)])
+NEIGHBOUR_ADVICE = (
+    "whose row i lists those of node i, save `np.column_stack([np.arange(len(a)).repeat(a.shape[1]), "
+    "a.ravel()])`."
+)
 
 
 class Adjacency:
     """Entry (i, j) is an edge from i to j. A stored 0 is no edge; the rest are weights unless all 1."""
 
-    def __init__(self, matrix: SparseRows, count: int, weighted: bool) -> None:
+    def __init__(self, matrix: SparseRows, count: int, weighted: bool, first_id: int) -> None:
         self.matrix, self.name, self.count, self.weighted = matrix, matrix.name, count, weighted
-        self.identity = matrix.identity | {"weighted": weighted}
+        self.identity, self.first_id = matrix.identity | {"weighted": weighted}, first_id
 
     def batches(self, start: int, size: int) -> Iterator[EdgeBatch]:
         for batch in rebatch(self._records(start), size):
-            yield EdgeBatch(batch["source"], batch["target"], batch["weight"] if self.weighted else None)
+            sources, targets = batch["source"] + self.first_id, batch["target"] + self.first_id
+            yield EdgeBatch(sources, targets, batch["weight"] if self.weighted else None)
 
     def _records(self, skip: int) -> Iterator[np.ndarray]:
         for sources, targets, weights in self.matrix.entries():
@@ -40,15 +45,23 @@ class Adjacency:
 def count_entries(matrix: SparseRows) -> dict[str, Any]:
     """The `count` of entries that are not 0, and whether any is not 1 (`weighted`)."""
     count, weighted = 0, False
-    for values in small_batches(matrix.data):
+    for values in matrix.values():
         count += int(np.count_nonzero(values))
         weighted |= bool(((values != 0) & (values != 1)).any())
     return {"count": count, "weighted": weighted}
 
 
+def _layout_advice(rows: Rows) -> str:
+    """For an array of integers with more than two columns."""
+    if len(rows.shape) != 2 or rows.shape[1] < 3 or rows.dtype.kind not in "iu":
+        return ""
+    triples = " If its rows are triples of head, relation and tail, save `a[:, [0, 2]]`."
+    return f" If it is a table of nearest neighbours, {NEIGHBOUR_ADVICE}" + triples * (rows.shape[1] == 3)
+
+
 def open_edge_array(file: EdgeFile, scratch: Path | None) -> Edges | SparseRows:
     """Edges from an array of shape (edges, 2) or (2, edges), or else a sparse (nodes, nodes) matrix."""
-    rows: Any = open_array(file, scratch)
+    rows: Any = open_edges(file, scratch)
     if file.source is not None or file.target is not None or file.weight not in (None, "none"):
         raise InputError(
             f"{rows.name} is an array, which has no columns to choose. Leave out source.edges.source, target "
@@ -66,6 +79,7 @@ def open_edge_array(file: EdgeFile, scratch: Path | None) -> Edges | SparseRows:
         raise InputError(
             f"{rows.name} has shape {rows.shape}. Save edges as an .npy of shape (E, 2) or (2, E), or an "
             "adjacency matrix with scipy.sparse.save_npz. Weights go in source.edges.weight_file."
+            + _layout_advice(rows)
         )
     if rows.dtype.kind not in "iuUS" and 0 not in rows.shape:
         raise InputError(f"{rows.name} holds {rows.dtype} values. Save the node ids as integers.")

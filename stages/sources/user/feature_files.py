@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from hopstream.stages.dataset import Rows
+from hopstream.stages.dataset import Description, Rows
 from hopstream.stages.source_settings import FeatureFile
-from hopstream.stages.sources.columns.features import feature_columns
+from hopstream.stages.sources.columns.features import feature_columns, trained_columns
 from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.encoders import needed_columns, require_valid_settings
 from hopstream.stages.sources.formats import find_format
 from hopstream.stages.sources.formats.json_lists import JsonLists
 from hopstream.stages.sources.formats.matrices import is_array, open_matrix, require_within_limits
@@ -16,9 +17,11 @@ from hopstream.storage.errors import InputError
 
 
 def open_features(
-    file: FeatureFile, scratch: Path | None, targets: Callable[[], list[ColumnSelection]]
+    file: FeatureFile, scratch: Path | None, targets: Callable[[], list[ColumnSelection]], like: Description
 ) -> Rows | ColumnSelection | JsonLists:
     """`targets` opens the tables of labels and splits, whose columns are never features."""
+    if not (saved := like.get("encoders")):
+        require_valid_settings(file)
     if not file.id_file and (entry := find_format(file.path, "index lists")):
         return entry.open(file)
     if is_array(file):
@@ -32,4 +35,6 @@ def open_features(
         raise InputError(f"{file.path} is not an array. Name its column of ids with source.features.id.")
     table = Table(file, "source.features")
     require_within_limits(table.name, 1, max(1, table.width - 1))
+    if saved:
+        return trained_columns(table, file, targets(), [entry["name"] for entry in needed_columns(saved)])
     return feature_columns(table, file, targets())

@@ -1,19 +1,41 @@
 """The user's features, by node number."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hopstream.stages.dataset import Description, Rows
+from hopstream.stages.dataset import Description, Rows, Sizes
+from hopstream.stages.sources.columns.features import EncodedSelection
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats.json_lists import JsonLists, json_width
 from hopstream.stages.sources.formats.matrices import require_within_limits
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.stages.sources.user import derived
+from hopstream.stages.sources.user.encoded import Encoding, array_encoding
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.storage.runtime import Runtime
+
+if TYPE_CHECKING:
+    from hopstream.stages.sources.join.listing import Listing
+
+
+def _encoding_of(inputs: UserFiles, features: Any) -> Encoding | None:
+    """`features` is the opened file, or an array's rows in node order."""
+    file = inputs.settings.features
+    if file and isinstance(features, EncodedSelection):
+        return Encoding(features, file, inputs.like.get("encoders"), inputs.text_ids)
+    if file is None or isinstance(inputs.features, ColumnSelection | JsonLists):
+        return None
+    return array_encoding(features, file, inputs.like)
+
+
+def encoded_sizes(sizes: Sizes, inputs: UserFiles) -> Sizes:
+    """Corrects an estimate that counts the columns of the features as they are in their file."""
+    encoding = _encoding_of(inputs, inputs.features)
+    return encoding.sizes(sizes) if encoding else sizes
 
 
 @dataclass(frozen=True)
@@ -22,15 +44,28 @@ class FeatureReader:
     cache: Conversions
     runtime: Runtime
 
-    def _feature_listing(self, features: ColumnSelection) -> Any:
-        from hopstream.stages.sources.join.features import feature_listing
-
-        return feature_listing(features, self._allows_empty, self.inputs.text_ids)
+    @cached_property
+    def _table_encoding(self) -> Encoding | None:
+        features = self.inputs.features
+        return _encoding_of(self.inputs, features) if isinstance(features, ColumnSelection) else None
 
     @property
     def _allows_empty(self) -> bool:
         file = self.inputs.settings.features
         return bool(file and file.empty != "error")
+
+    def _recipe(self, features: Any) -> dict[str, Any]:
+        if self._table_encoding:
+            return self._table_encoding.recipe(self.cache, self.runtime)
+        return {"features": features.identity, "empty_cells": self._allows_empty}
+
+    def _table_listing(self, features: ColumnSelection) -> tuple["Listing", int]:
+        """The table's rows as numbers, and their width."""
+        from hopstream.stages.sources.join.features import feature_listing
+
+        if self._table_encoding:
+            return self._table_encoding.packed(self.cache, self.runtime)
+        return feature_listing(features, self._allows_empty, self.inputs.text_ids), sum(features.widths)
 
     def by_row(self) -> Rows | None:
         """The features, if their file has no ids."""
@@ -41,11 +76,10 @@ class FeatureReader:
             return None
 
         def convert(writer: BlockWriter) -> None:
-            for batch in self._feature_listing(features).batches(self.runtime):
+            for batch in self._table_listing(features)[0].batches(self.runtime):
                 writer.add("features", batch.values)
 
-        recipe = {"features": features.identity, "empty_cells": self._allows_empty}
-        return self.cache.rows("source-rows", recipe, convert, "features", features.name)
+        return self.cache.rows("source-rows", self._recipe(features), convert, "features", features.name)
 
     def in_node_order(self, nodes: Nodes, by_row: Rows | None) -> Rows:
         features, row_ids = self.inputs.features, self.inputs.row_ids
@@ -60,31 +94,31 @@ class FeatureReader:
             dtype: Any = np.float32
             if by_row:
                 ids = id_listing(row_ids, self.inputs.text_ids) if row_ids else None
-                rows = listing.with_rows(ids or listing.range_listing(by_row.name, by_row.shape[0]), by_row)
+                rows = listing.with_rows(ids or nodes.row_listing(by_row.name, by_row.shape[0]), by_row)
                 width, dtype = by_row.shape[1], by_row.dtype.newbyteorder("=")
             elif isinstance(features, JsonLists):
                 width, dtype = json_width(features.file), np.uint8
                 rows = listing.json_listing(features.file, width)
             else:
                 assert isinstance(features, ColumnSelection)
-                rows, width = self._feature_listing(features), sum(features.widths)
+                rows, width = self._table_listing(features)
             require_within_limits(rows.name, nodes.count, width)
             numbering = nodes.numbering("error", self.cache, self.runtime)
             write_in_node_order(rows, numbering, writer, width, dtype)
 
-        recipe = {"features": features.identity, "empty_cells": self._allows_empty}
-        recipe |= {"nodes": nodes.identity, "row_ids": row_ids and row_ids.identity}
+        recipe = self._recipe(features) | {"nodes": nodes.identity, "row_ids": row_ids and row_ids.identity}
         return self.cache.rows("source-features", recipe, convert, "features", features.name)
 
-    def prepared(self, rows: Rows, like: Description) -> tuple[Rows, dict[str, Any]]:
+    def prepared(self, rows: Rows, like: Description) -> tuple[Rows, Description]:
         """The features as the settings ask, and the data set's description."""
         file, opened = self.inputs.settings.features, self.inputs.features
-        description: dict[str, Any] = {}
+        description: Description = {}
         if file is None:
             return rows, description
         if isinstance(opened, JsonLists):
             rows = derived.select_columns(rows, file)
-        if isinstance(opened, ColumnSelection) and opened.table.has_header:
+        encoding = self._table_encoding or _encoding_of(self.inputs, rows)
+        if isinstance(opened, ColumnSelection) and opened.table.has_header and not encoding:
             description["columns"] = [opened.table.title(column) for column in opened.values]
-        rows, about = derived.fill_and_scale(rows, file, like.get("scaling"), self.cache)
+        rows, about = derived.prepare(rows, file, encoding, like, self.cache, self.runtime)
         return rows, description | about

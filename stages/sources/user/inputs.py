@@ -101,8 +101,14 @@ class UserFiles:
 
     @cached_property
     def split_table(self) -> ColumnSelection | None:
-        file = self.settings.splits.combined() if self.settings.splits else None
-        if file is None or is_array(file):
+        splits = self.settings.splits
+        if splits is None or (file := splits.combined()) is None:
+            return None
+        if splits.valid_from:
+            if is_array(file):
+                raise InputError(f"{file.path} is an array. To split by date, give a table of ids and dates.")
+            return columns.date_column(Table(file, "source.splits"), splits, self._all_id_names)
+        if is_array(file):
             return None
         return columns.split_columns(Table(file, "source.splits"), file, self._all_id_names)
 

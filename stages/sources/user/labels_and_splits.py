@@ -7,11 +7,12 @@ import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.columns.targets import DateSelection
 from hopstream.stages.sources.user.inputs import Opened
 from hopstream.stages.sources.user.labels import Labels, read_labels
 from hopstream.stages.sources.user.node_values import NodeValueReader
 from hopstream.stages.sources.user.nodes import id_listing
-from hopstream.stages.sources.user.split_arrays import as_mask_or_ids, mask_of
+from hopstream.stages.sources.user.split_arrays import as_mask_or_ids, mask_of, one_fold
 from hopstream.storage.store import SPLITS
 
 
@@ -19,13 +20,28 @@ class LabelAndSplitReader(NodeValueReader):
     def labels(self) -> Labels:
         return read_labels(self)
 
-    def splits(self) -> dict[str, Rows] | None:
+    def splits(self, labels: Labels) -> dict[str, Rows] | None:
         table, lists = self.inputs.split_table, self._as_masks_or_ids(self.inputs.splits)
-        if table is None and (not lists or all(map(self._needs_no_join, lists.values()))):
+        if isinstance(table, DateSelection):
+            roles, present = self._by_date(table, labels)
+        elif table is None and (not lists or all(map(self._needs_no_join, lists.values()))):
             return lists or None
-        files = [table] if table else list(lists.values())
-        roles, present = self.converted("splits", files, list(lists), partial(self._roles, table, lists))
+        else:
+            files = [table] if table else list(lists.values())
+            roles, present = self.converted("splits", files, list(lists), partial(self._roles, table, lists))
         return {split: mask_of(roles, split) for split in SPLITS if split in present or split != "test"}
+
+    def _by_date(self, table: DateSelection, labels: Labels) -> tuple[Rows, list[str]]:
+        def read() -> tuple[np.ndarray, list[str]]:
+            from hopstream.stages.sources.join.date_splits import roles_by_date
+
+            roles = roles_by_date(table, labels.rows, labels.amounts, self.numbering(), self.inputs.text_ids)
+            return roles, _present(roles)
+
+        dates = table.splits.model_dump(mode="json", include={"valid_from", "test_from", "dates"})
+        return self.converted(
+            "splits", [table], None, read, labels=labels.rows and labels.rows.identity, **dates
+        )
 
     def kept(self) -> Rows | None:
         if self.inputs.kept is None:
@@ -37,9 +53,9 @@ class LabelAndSplitReader(NodeValueReader):
         return mask_of(roles, "train")
 
     def _as_masks_or_ids(self, lists: dict[str, Opened]) -> dict[str, Any]:
-        rows = self.feature_rows or self.nodes.count
+        rows, fold = self.feature_rows or self.nodes.count, self.inputs.settings.fold
         return {
-            name: f if isinstance(f, ColumnSelection) else as_mask_or_ids(f, rows)
+            name: f if isinstance(f, ColumnSelection) else as_mask_or_ids(one_fold(f, rows, fold), rows)
             for name, f in lists.items()
         }
 
@@ -70,4 +86,8 @@ class LabelAndSplitReader(NodeValueReader):
             else:
                 listing = id_listing(opened, self.inputs.text_ids)
             annotations.add_members(roles, SPLITS.index(split), listing, numbering)
-        return roles, [split for role, split in enumerate(SPLITS) if role in roles]
+        return roles, _present(roles)
+
+
+def _present(roles: np.ndarray) -> list[str]:
+    return [split for role, split in enumerate(SPLITS) if role in roles]

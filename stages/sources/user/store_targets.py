@@ -9,6 +9,7 @@ import numpy as np
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.columns.targets import DateSelection
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays import content_identity, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
@@ -65,13 +66,14 @@ def targets_for_store(
     settings, rows = settings.model_copy(update={"features": None, "edges": None}), ids.shape[0]
     inputs = UserFiles(settings, None, workdir.scratch)
     for opened in (inputs.labels, inputs.split_table, *inputs.splits.values()):
-        if isinstance(opened, ColumnSelection):
+        if isinstance(opened, ColumnSelection) and not isinstance(opened, DateSelection):
             for schema in schemas:
                 _require_no_feature(opened, schema)
     nodes = Nodes(rows, None if ids.are_row_numbers() else ids, "the store", can_grow=False)
     cache = Conversions(workdir, settings, None)
     reader = LabelAndSplitReader(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
-    labels, splits = reader.labels(), reader.splits()
+    labels = reader.labels()
+    splits = reader.splits(labels)
     positions = {name: _positions(listed, rows) for name, listed in splits.items()} if splits else None
     read = _amounts if labels.amounts else _class_indices
     return read(labels.rows, runtime) if labels.rows else None, positions, labels.names

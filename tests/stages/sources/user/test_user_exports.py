@@ -123,7 +123,7 @@ def test_minus_one_is_unlabelled_however_it_is_written(graph, tmp_path, spelling
 @pytest.mark.parametrize(
     ("setting", "name", "contents", "message"),
     [
-        ("labels", "y.csv", 'id,label\n10,"[1, 2]"\n20,[3]\n', "a list.*labels.columns"),
+        ("labels", "y.csv", 'id,label\n10,"[1, 2]"\n20,[3]\n', "a list.*labels.kind=multilabel"),
         ("features", "x.json", '{"10": [0, 1, 1], "20": [1, 0, 0]}', "look like values"),
         ("features", "x.csv", "id,a\n10,1,2\n20,3,4\n30,5,6\n", "names 2 columns, but the rows have 3"),
         ("features", "x.csv", ",index,a,b\n0,1,.5,2\n1,0,.25,3\n", "unclear whether column 'index'"),

@@ -1,0 +1,90 @@
+"""Numbers, amounts of money, percentages and booleans."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, State
+from hopstream.stages.sources.encoders.scaling import fit_scale, scaled, with_marker
+from hopstream.stages.sources.encoders.values import mostly
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.amounts import amount_clues, amount_style, are_amounts, read_amounts
+from hopstream.stages.sources.formats.cells import is_text
+from hopstream.stages.sources.formats.shapes import are_empty
+from hopstream.stages.sources.formats.table_part import Place
+
+# Names of columns whose digits are codes, with or without their leading zeros.
+CODE_NAME = re.compile(r"(?i:(^|[\W_])(zip|plz|(zip|post|postal)[\W_]?code)$|[\W_]id$)|[a-z]I[dD]$")
+# A tail is heavy if the 99th percentile is this many medians. It is 6.6 for an exponential distribution.
+HEAVY = 8
+
+
+class NumberEncoder(ColumnEncoder):
+    def accepts(self, sample: Sample) -> bool:
+        cells = sample.cells
+        if pa.types.is_nested(cells.type) or (CODE_NAME.search(self.name) and not _are_flags(cells)):
+            return False
+        if is_text(cells):
+            cells = cells.filter(~are_empty(cells))
+            if _are_padded_codes(cells):
+                return False
+        return _are_flags(cells) or mostly(cells, are_amounts)
+
+    def clues(self, cells: Any, place: Place) -> dict[str, str]:
+        return amount_clues(cells, place)
+
+    def settle(self, clues: dict[str, str], saved: Any) -> Any:
+        return amount_style(clues, self.table, saved) if self.table else None
+
+    def _read(self, cells: Any, place: Place) -> np.ndarray:
+        return read_amounts(cells, self.spelling and self.spelling["decimal"], place)
+
+    def fit(self, sample: Sample) -> State:
+        values = self._read(sample.cells, self.anywhere)
+        known = values[~np.isnan(values)]
+        state = {"marks_empty": sample.filled < sample.rows or len(known) < len(values), "knee": _knee(known)}
+        if np.isin(known, (0, 1)).all():
+            return state | {"centre": 0.0, "scale": 1.0}
+        return state | fit_scale(_tamed(known, state))
+
+    def width(self, state: State) -> int:
+        return 1 + state["marks_empty"]
+
+    def transform(self, cells: Any, state: State, place: Place) -> np.ndarray:
+        return with_marker([scaled(_tamed(self._read(cells, place), state), state)], state)
+
+    def summary(self, state: State) -> str:
+        unchanged = (state["centre"], state["scale"]) == (0, 1)
+        how = "log scale" if state["knee"] else "as it is" if unchanged else "standardised"
+        return how + ", empty cells marked" * state["marks_empty"]
+
+
+def _are_flags(cells: Any) -> bool:
+    if not is_text(cells):
+        return pa.types.is_boolean(cells.type)
+    return bool(pc.all(pc.is_in(pc.utf8_lower(cells), pa.array([*words.TRUE, *words.FALSE]))).as_py())
+
+
+def _are_padded_codes(cells: Any) -> bool:
+    """Such as 02134. An amount with a fraction is no code, however it is padded."""
+    padded, fraction = (pc.any(pc.match_substring_regex(cells, each)) for each in (r"^0\d+$", r"\d[.,]\d"))
+    return bool(padded.as_py() and not fraction.as_py())
+
+
+def _knee(values: np.ndarray) -> float | None:
+    """The size above which a heavy-tailed column is put on a log scale; None for any other column."""
+    sizes = abs(values[values != 0])
+    if not len(sizes):
+        return None
+    small, median, large = np.quantile(sizes, (0.05, 0.5, 0.99), method="lower")
+    if large < HEAVY * median:
+        return None
+    # A low knee would split a column of both signs into two clusters.
+    return float(median if 0.1 < (values < 0).sum() / len(sizes) < 0.9 else small)
+
+
+def _tamed(values: np.ndarray, state: State) -> np.ndarray:
+    return np.arcsinh(values / state["knee"]) if state["knee"] else values

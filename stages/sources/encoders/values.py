@@ -1,0 +1,61 @@
+"""Brings cells to one form, so that the way a table was saved does not change its encoding."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.cells import is_text
+from hopstream.stages.sources.formats.table_part import Place
+from hopstream.storage.errors import InputError
+
+EMPTY = sorted({case(word) for word in words.MISSING for case in (str, str.upper, str.title)} | {"NaN"})
+PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def plain_cells(cells: Any) -> Any:
+    """A column with null for every empty cell, durations in seconds, and lists of words as text."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if hasattr(cells.type, "value_type") and is_text(cells.flatten()):
+        cells = pc.binary_join(cells.cast(pa.list_(pa.string())), ", ")
+    if is_text(cells) or pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
+        cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+        return pc.if_else(pc.is_in(cells, pa.array(EMPTY)), None, cells)
+    if pa.types.is_duration(cells.type):
+        return pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), PER_SECOND[cells.type.unit])
+    if pa.types.is_floating(cells.type):
+        return pa.array(cells.to_numpy(zero_copy_only=False).astype(np.float64), from_pandas=True)
+    return cells
+
+
+def folded_text(cells: Any, place: Place) -> Any:
+    """Text in lower case and one Unicode form, without invisible characters; "" for an empty cell."""
+    try:
+        text = cells.cast(pa.string()).fill_null("")
+    except pa.ArrowException:
+        raise InputError(
+            f"{place(0)} holds {cells.type} values, which cannot be encoded. Save them as text or numbers, "
+            "or list the column in source.features.exclude."
+        ) from None
+    if pc.all(pc.string_is_ascii(text)).as_py():
+        return pc.ascii_lower(text)
+    text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKD"), r"[\p{Cf}\x{FE0F}]", "")
+    # Through upper case, so that letters with two lower-case forms, such as sigma, end alike.
+    return pc.replace_substring(pc.utf8_lower(pc.utf8_upper(text)), "ß", "ss")
+
+
+def mostly(cells: Any, test: Any) -> bool:
+    """Whether `test` holds for most cells, or for nearly all distinct ones, as beside a common stray word."""
+    if not len(cells):
+        return False
+    values, counts = pc.value_counts(cells).flatten()
+    passed = test(values)
+    return bool(np.average(passed, weights=counts.to_numpy()) > 0.5 or passed.mean() > 0.8)
+
+
+def single_share(cells: Any) -> float:
+    """The share of the cells whose value no other has."""
+    return float((pc.value_counts(cells).field("counts").to_numpy() == 1).sum() / len(cells))

@@ -1,0 +1,68 @@
+"""Edges between two kinds of node, each numbered by itself, would make user 3 and item 3 one node."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.dataset import Edges
+from hopstream.stages.sources.columns.node_kinds import different_kinds
+from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.user.checks import Checks
+from hopstream.stages.sources.user.nodes import Nodes
+from hopstream.storage.errors import InputError
+from hopstream.storage.runtime import Runtime
+
+BATCH_EDGES = 1 << 17
+# Two kinds seldom have as many nodes, whereas one kind fills both columns about alike.
+LIKE_COUNTS = 0.75
+KEEP_APART = (
+    "make the ids distinct, here and in the other files: for example with a prefix for each column, so that "
+    "3 becomes u3 in one and i3 in the other."
+)
+
+
+def require_one_kind_of_id(checks: Checks, edges: Edges, nodes: Nodes) -> None:
+    """`edges` are by node number."""
+    listed, file = checks.inputs.edges, checks.inputs.settings.edges
+    shared = file and file.shared_ids
+    names = [listed.table.names[i] for i in listed.ids] if isinstance(listed, ColumnSelection) else ["", ""]
+    different = different_kinds(*names)
+    if shared or (shared is None and different == "no"):
+        return
+    found = checks.once("shared_ids", edges.identity, partial(_overlap, edges, nodes, checks.runtime))
+    if not found["both"]:
+        return
+    overlap = f"{found['both']:,} id(s) are in both columns, such as {words.show(found['example'])}"
+    if shared is False:
+        raise InputError(
+            f"{edges.name}: source.edges.shared_ids is false, but {overlap}. An id names one node, so "
+            f"{KEEP_APART}"
+        )
+    question = (
+        f"{edges.name}: do the columns {' and '.join(map(words.show, names))} share their ids? Their names "
+        f"suggest two kinds of node, but {overlap}, and each would be one node. If that is right, set "
+        f"source.edges.shared_ids=true. If not, {KEEP_APART}"
+    )
+    if different == "yes":
+        raise InputError(question)
+    # Numbers that were given out separately meet in a row by chance. Names do not.
+    are_numbers = words.is_integer(found["example"])
+    if are_numbers and (found["loops"] or min(found["counts"]) < LIKE_COUNTS * max(found["counts"])):
+        checks.ask(question)
+
+
+def _overlap(edges: Edges, nodes: Nodes, runtime: Runtime) -> dict[str, Any]:
+    runtime.working_memory("comparing the sources with the targets", 2 * nodes.count)
+    (sources, targets), loops = np.zeros((2, nodes.count), np.bool_), 0
+    for batch in edges.batches(0, BATCH_EDGES):
+        # An array's ids are checked only when the graph is built.
+        sources.put(batch.sources.astype(np.intp), True, mode="clip")
+        targets.put(batch.targets.astype(np.intp), True, mode="clip")
+        loops += int(np.count_nonzero(batch.sources == batch.targets))
+    counts = [int(np.count_nonzero(side)) for side in (sources, targets)]
+    sources &= targets
+    node, ids = int(sources.argmax()), nodes.user_ids
+    example = next(ids.batches(node, 1))[0] if ids else node
+    return {"both": int(np.count_nonzero(sources)), "example": str(example), "loops": loops, "counts": counts}
