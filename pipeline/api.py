@@ -5,7 +5,7 @@ Each takes a config file or preset, then settings by section, laid out as in a c
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,20 +98,46 @@ def predict(
     workdir: Location,
     output: Location,
     *,
+    source: Any = None,
+    propagate: Mapping[str, Any] | None = None,
     store: Location | Sequence[Location] = (),
     model: str | None = None,
     embeddings: bool = False,
     progress: bool = True,
     resources: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Write classes and probabilities to a .csv, .parquet or .zarr.
+    """Write predictions to a .csv, .parquet or .zarr.
 
+    `source` gives new data, which is read and propagated as in training; `propagate` takes only `keep`.
     `store` is scored in place of the one trained on; for a model of several stores, list one for each.
     """
     stores = [os.fspath(each) for each in ([store] if isinstance(store, str | os.PathLike) else store or ())]
+    new_data = {
+        name: given for name, given in (("source", source), ("propagate", propagate)) if given is not None
+    }
     with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
         view = WorkdirView.existing(Path(workdir))
-        commands.predict_classes(view, Path(output), stores, model, embeddings, runtime)
+        commands.write_predictions(view, Path(output), stores, model, embeddings, runtime, new_data)
+    return Path(output)
+
+
+def export(
+    path: Location,
+    output: Location,
+    *,
+    hops: int | Iterable[int] = (),
+    series: str | Iterable[str] = (),
+    split: str | None = None,
+    progress: bool = True,
+    resources: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write hops of a workdir or store, by id, to a .parquet or .npy. By default, every `hop_k`."""
+    from hopstream.execution.export import export_hops
+
+    numbers = list(hops) if isinstance(hops, Iterable) else [hops]
+    names = [series] if isinstance(series, str) else list(series)
+    with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
+        export_hops(Path(path), Path(output), numbers, names, split, runtime)
     return Path(output)
 
 

@@ -51,6 +51,14 @@ def _runtime(settings: "Settings") -> "Runtime":
     return make_runtime(settings.resources, progress_bar)
 
 
+def _require_only(arguments: list[str] | None, command: str, *keys: str) -> None:
+    for word in arguments or ():
+        if "=" not in word or not word.startswith(keys):
+            raise InputError(
+                f"{command} takes only KEY=VALUE settings of {', '.join(keys)}. Leave out `{word}`."
+            )
+
+
 @app.callback()
 def _show_messages(context: typer.Context) -> None:
     from hopstream.execution.display import showing_messages
@@ -132,7 +140,13 @@ def train(store: str, arguments: Arguments = None) -> None:
 def predict(
     workdir: Path,
     output: Annotated[Path, typer.Option(help="A .csv, .parquet or .zarr to write.")],
-    resources: Resources = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="New data as source.edges=FILE source.features=FILE; also propagate.keep and resources.KEY.",
+        ),
+    ] = None,
     store: Annotated[
         list[str] | None,
         typer.Option(help="Score this store, not the one trained on. Repeat it for a model of several."),
@@ -140,14 +154,39 @@ def predict(
     model: Annotated[str | None, typer.Option(help="Use this saved model, not the latest.")] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the combined hops.")] = False,
 ) -> None:
-    """Write classes and probabilities by your own node ids."""
-    from hopstream.commands import predict_classes
+    """Write predictions by your own node ids, for the trained graph or for new files."""
+    from hopstream.commands import write_predictions
+    from hopstream.config.loading import split_arguments, typed_settings
     from hopstream.storage.workdir_view import WorkdirView
 
-    if other := next((word for word in resources or () if not word.startswith("resources")), None):
-        raise InputError(f"predict takes only resources.KEY=VALUE settings. Leave out `{other}`.")
-    runtime = _runtime(_settings(resources))
-    predict_classes(WorkdirView.existing(workdir), output, store or [], model, embeddings, runtime)
+    _require_only(settings, "predict", "source", "propagate.keep", "resources")
+    new_data = typed_settings(split_arguments(settings or [])[1])
+    new_data.pop("resources", None)
+    runtime = _runtime(_settings([word for word in settings or () if word.startswith("resources")]))
+    write_predictions(
+        WorkdirView.existing(workdir), output, store or [], model, embeddings, runtime, new_data
+    )
+
+
+@app.command()
+def export(
+    path: Annotated[Path, typer.Argument(metavar="WORKDIR|STORE")],
+    output: Annotated[Path, typer.Option(help="A .parquet or .npy to write.")],
+    resources: Resources = None,
+    hops: Annotated[list[str] | None, typer.Option(help="The hops, such as 0,3. By default, all.")] = None,
+    series: Annotated[list[str] | None, typer.Option(help="The series, such as default,known.")] = None,
+    split: Annotated[str | None, typer.Option(help="Only the rows of train, valid or test.")] = None,
+) -> None:
+    """Write hops by your own node ids, for other tools."""
+    from hopstream.execution.export import export_hops
+
+    _require_only(resources, "export", "resources")
+    numbers, names = (
+        [item.strip() for each in given or () for item in each.split(",")] for given in (hops, series)
+    )
+    if not all(map(str.isdecimal, numbers)):
+        raise InputError(f"--hops cannot be {','.join(numbers)!r}. List the hops with commas, as in 0,2,3.")
+    export_hops(path, output, list(map(int, numbers)), names, split, _runtime(_settings(resources)))
 
 
 @app.command()

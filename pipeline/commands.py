@@ -1,6 +1,6 @@
 """What each verb does, given its settings. The command line and the Python API both end here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from hopstream.config.settings import Settings
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.resources import make_runtime
 from hopstream.steps.store_graph import graph_for
+from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
@@ -49,20 +50,29 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
     train = settings.train
     stores = [open_store(each, train.arrays, train.hop_axis) for each in (store, *train.extra_stores)]
     ids, ours = StoreIds(stores[0].rows, stores[0].ids), [each.schema for each in stores if each.schema]
-    given = targets_for_store(settings.source, ids, ours, workdir, runtime)
-    return Targets(*given, seed=settings.source.seed)
+    labels, splits, names = targets_for_store(settings.source, ids, ours, workdir, runtime)
+    amounts = labels is not None and labels.dtype.kind == "f"
+    return Targets(labels, splits, names, seed=settings.source.seed, amounts=amounts)
 
 
-def predict_classes(
+def write_predictions(
     view: WorkdirView,
     output: Path,
     stores: Sequence[str],
     model: str | None,
     embeddings: bool,
     runtime: Runtime,
+    new_data: Mapping[str, Any],
 ) -> None:
-    """Without `stores`, those that the model was trained on."""
+    """`new_data` has settings by section. Without any, or `stores`, the stores trained on are scored."""
+    if new_data and stores:
+        raise InputError("Give either new files as source settings, or a finished store with `--store`.")
     with Workdir.locked(view.path) as workdir:
+        if new_data:
+            from hopstream.execution.new_data import predict_new_data
+
+            predict_new_data(workdir, output, new_data, model, embeddings, runtime)
+            return
         settings, trained_on = settings_and_store_of(workdir, model)
         graph = graph_for(settings, locate(stores[0]) if stores else trained_on, workdir, runtime)
         predict(workdir, output, runtime, stores=stores, model=model, embeddings=embeddings, graph=graph)

@@ -50,6 +50,14 @@ def load_settings(
     return settings
 
 
+def typed_settings(overrides: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The overrides as nested dicts with absolute paths. They need not make complete settings."""
+    values: dict[str, Any] = {}
+    for override in overrides:
+        _merge(values, _typed_section(Settings, override, "", Path.cwd(), ""))
+    return values
+
+
 def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[dict[str, Any]]]:
     """The command line's [CONFIG] [key=value ...]."""
     config, overrides = None, []
@@ -151,6 +159,9 @@ def _typed_section(
             parse = _typed_sections if _is_by_name(field) else _typed_section
             typed = parse(inner, {rest: value} if rest else value, f"{prefix}{key}.", folder, where)
             _merge(values, {key: typed})
+        elif key == "text_model" and isinstance(value, str | os.PathLike):  # a folder, or else a model's name
+            place = folder / Path(value).expanduser()
+            values[key] = os.path.abspath(place) if place.is_dir() else str(os.fspath(value))
         else:
             values[key] = _typed_value(value, list(_types(field.annotation)), folder, key == "extra_stores")
     return values

@@ -8,6 +8,7 @@ from hopstream.stages.dataset import Description
 from hopstream.stages.settings import GraphSettings, PropagateSettings
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.storage.errors import InputError
+from hopstream.storage.random_features import random_features_of
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import FEATURE_HOPS, PROJECTION
 from hopstream.storage.store import HopStore
@@ -38,7 +39,11 @@ def apply_like_settings(settings: Settings) -> tuple[Settings, Description]:
     sections["source"] = _reduced_alike(_scaled_alike(settings.source, scaling, like), store, like)
     if "ones" in (store.schema.inputs.features or {}).get("source.features", ()):
         sections["source"] = without_features(settings.source)
-    return settings.model_copy(update=sections), store.schema.dataset
+    description = store.schema.dataset
+    if generated := random_features_of(store.schema):
+        sections["source"] = _generated_alike(settings.source, generated)
+        description = description | {"random_features": generated}
+    return settings.model_copy(update=sections), description
 
 
 def like_projection(settings: Settings) -> RowArray | None:
@@ -51,6 +56,14 @@ def without_features(source: SourceSettings) -> SourceSettings:
     """The source with a column of ones, unless it has features."""
     has_some = source.dataset or source.features or source.random_features is not None
     return source if has_some else source.model_copy(update={"random_features": 0})
+
+
+def _generated_alike(source: SourceSettings, generated: dict[str, int]) -> SourceSettings:
+    if source.dataset or source.features:
+        return source
+    adopted = {"random_features": generated["width"]} if source.random_features is None else {}
+    adopted |= {} if "seed" in source.model_fields_set else {"seed": generated["seed"]}
+    return source.model_copy(update=adopted)
 
 
 def _scaled_alike(source: SourceSettings, scaling: dict[str, Any] | None, like: Path) -> SourceSettings:

@@ -17,15 +17,21 @@ if TYPE_CHECKING:
     from hopstream.training.tasks.metrics import Metric
 
 LOG_LINE_SECONDS = 30
+# Quicker work leaves no line behind.
+NOTABLE_SECONDS = 1
 RATE_PREFIXES = ((1e9, "G "), (1e6, "M "), (1e3, "k "))
 # No markup: file names and class names are the user's text.
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class MessageHandler(logging.Handler):
+    latest = ""  # a file that holds both features and labels is remarked on twice
+
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        messages.print("Warning: " * warning + record.getMessage(), style="yellow" if warning else None)
+        if (message := record.getMessage()) != self.latest:
+            messages.print("Warning: " * warning + message, style="yellow" if warning else None)
+        self.latest = message
 
 
 @contextmanager
@@ -81,7 +87,7 @@ def progress_bar(title: str, total: int, unit: str) -> Iterator[Advance]:
 
     with nullcontext() if is_log else bar:
         yield advance
-    if total:
+    if total and (task.elapsed or 0) >= NOTABLE_SECONDS:
         messages.print(f"{title}: {int(task.completed):,} {unit} in {show_seconds(task.elapsed or 0)}")
 
 

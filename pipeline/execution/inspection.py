@@ -8,10 +8,12 @@ from typing import Any
 
 from hopstream.config.loading import load_settings
 from hopstream.execution.planner import source_of
+from hopstream.stages import feature_sample
 from hopstream.stages.graph.build import graph_pieces
 from hopstream.steps import steps_for
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import State, is_published
+from hopstream.storage import durable
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.file_system import folder_bytes
@@ -105,13 +107,15 @@ def _check(store_path: Path, folders: list[Path], progress: Progress) -> list[Da
 
 
 def clean_workdir(view: WorkdirView) -> int:
-    """Returns the bytes freed. The current graph stays, and a derived σ, which recipes need."""
+    """Returns the bytes freed. The current graph stays, and a derived σ and the sample of the features."""
     with Workdir.locked(view.path) as workdir:
         before = folder_bytes(workdir.path)
         store = workdir.store()
         graphs = [workdir.state().get("recipes", {}).get("graph")]
         graphs += [store.schema.inputs.graph] if store else []
         current = {workdir.locate("graph", piece) for graph in graphs for piece in graph_pieces(graph)}
-        workdir.discard(*set(workdir.artefact_folders()) - current - set(workdir.artefact_folders("sigma")))
+        small = set(workdir.artefact_folders("sigma", feature_sample.KIND))
+        workdir.discard(*set(workdir.artefact_folders()) - current - small)
+        durable.remove_folder(workdir.new_data)
         workdir.discard_unused_inputs()
         return max(0, before - folder_bytes(workdir.path))

@@ -105,9 +105,8 @@ class Plan:
             self.forecast.runtime.memory,
         )
         if largest and largest.least_memory > budget:
-            raise too_little_memory(
-                f"the {largest.name} stage", largest.least_memory, budget, largest.memory_advice
-            )
+            advice = self.forecast.sizes.reader_advice or largest.memory_advice
+            raise too_little_memory(f"the {largest.name} stage", largest.least_memory, budget, advice)
 
     def _require_disk(self) -> None:
         if no_locks := abilities(self.workdir.path).no_locks:

@@ -11,8 +11,10 @@ from hopstream.config.settings import Settings
 from hopstream.execution.meter import Meter
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.stages.dataset import Dataset, Source
+from hopstream.stages.sources.user.rereading import columns_read
 from hopstream.steps import steps_for
 from hopstream.steps.job import Job
+from hopstream.steps.publish import PublishStep
 from hopstream.steps.recipes import Recipes, describe_change
 from hopstream.steps.step import stage_recipes
 from hopstream.storage import durable
@@ -30,7 +32,14 @@ def run_job(settings: Settings, runtime: Runtime, until: str = "train") -> dict[
     for step in steps_for(settings, until):
         step.check()
     with Workdir.locked(settings.workdir) as workdir:
-        return repairing(workdir, lambda: _run_steps(settings, source, workdir, runtime, until))
+        return run_source(settings, source, workdir, runtime, until)
+
+
+def run_source(
+    settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, until: str
+) -> dict[str, Any] | None:
+    """As `run_job`, given what `source_of` returns and the workdir's lock."""
+    return repairing(workdir, lambda: _run_steps(settings, source, workdir, runtime, until))
 
 
 def repairing(workdir: Workdir, work: Callable[[], Result]) -> Result:
@@ -73,6 +82,9 @@ def _run_steps(
     workdir.discard_unused_inputs()
     for step in plan.steps:
         step.run(job)
+        if isinstance(step, PublishStep):  # a model copies this, and reads new data alike
+            reading = {"source": as_overrides(settings).get("source", {}), "columns": columns_read(source)}
+            workdir.remember("store", "reading", reading)
     if job.members:
         workdir.update_state(recipes=stage_recipes(plan.steps, recipes))
     if until == "train":

@@ -24,6 +24,7 @@ from hopstream.reporting.hops import hop_statistics
 from hopstream.reporting.report_data import ReportData, UnavailableError, find_report_data
 from hopstream.reporting.series import series_in_words
 from hopstream.storage import durable
+from hopstream.storage.encoded_columns import original_columns
 from hopstream.storage.errors import HopstreamError
 from hopstream.storage.runtime import show_bytes
 from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
@@ -83,6 +84,7 @@ class PageVariables:
             "version": version("hopstream"),
             "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
             "data": self.data,
+            "columns": original_columns(self.data.schema.dataset),
             "borrowed": self.borrowed,
             "graph": graph,
             "degree_ranges": [models.degree_range(power) for power in range(len(histogram))],

@@ -36,7 +36,7 @@ class GraphStep(Step):
             job.graph = build_graph(job.dataset.edges, job.dataset.nodes, settings, job.workdir, job.runtime)
         if is_new:
             counts, labels = job.graph.summary, job.targets and job.targets.labels
-            classes = f"{labels.info['classes']:,} {kind_of(labels).plural}" if labels else "no labels"
+            classes = kind_of(labels).counted(labels.info["classes"]) if labels else "no labels"
             log.info(
                 f"Graph: {counts['nodes']:,} nodes, {counts['edges']:,} edges listed, "
                 f"{counts['repeats']:,} repeats {'dropped' if settings.repeats == 'drop' else 'summed'}, "

@@ -3,7 +3,9 @@
 import logging
 import math
 
+from hopstream.stages import feature_sample
 from hopstream.stages.node_members import kept_rows
+from hopstream.stages.sources.user.reduced import ProjectedRows
 from hopstream.stages.targets import read_targets, targets_memory
 from hopstream.steps.estimates import WRITE_BYTES_PER_SECOND, Estimate, Forecast
 from hopstream.steps.job import Job
@@ -45,9 +47,26 @@ class SourceStep(Step):
     def run(self, job: Job) -> None:
         job.targets = read_targets(job.dataset, self.settings.source.seed, job.workdir, job.runtime)
         job.kept = kept_rows(job.dataset, job.targets, self.settings.propagate.keep, job.workdir)
+        self._keep_sample(job)
         theirs = self.settings.propagate.like and WorkdirView(self.settings.propagate.like).store()
         if theirs and theirs.schema.weighted != job.dataset.edges.weighted:
             log.warning(
                 "Only one of this graph and that of propagate.like has edge weights, so that workdir's "
                 "models will refuse to score it. See source.edges.weight."
             )
+
+    def _keep_sample(self, job: Job) -> None:
+        """For telling drift, unless the store's hop 0 will be all the user's features as they were read."""
+        features, propagate, recipe = job.dataset.features, self.settings.propagate, job.recipes.features
+        as_read = features.rows if isinstance(features, ProjectedRows) else features
+        is_whole = as_read is features and (propagate.keep, propagate.normalize) == ("all", "none")
+        if self.settings.source.features is None or is_whole or job.until == "graph":
+            return
+        store = job.workdir.store()
+        is_finished = store and (store.schema.inputs.features, store.schema.inputs.rows) == (
+            recipe,
+            job.recipes.kept,
+        )
+        # A store that an earlier release finished goes without, so that its files are not read again.
+        if not is_finished or job.workdir.has(feature_sample.KIND, feature_sample.sample_recipe(recipe)):
+            feature_sample.save_sample(as_read, recipe, job.workdir)

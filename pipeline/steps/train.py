@@ -4,6 +4,7 @@ import logging
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hopstream.config.settings import Settings
 from hopstream.stages.kernels.devices import expects_gpu
@@ -121,9 +122,10 @@ class TrainStep(Step):
         read += [SeriesInfo.of_default(len(store.hops), sizes.width) for store in extra]
         counts = [sum(last is None or hop <= last for hop in each.hops) for each in read]
         blocks, width = spec.layout(counts, [each.width for each in read])
-        amounts = [{}] * forecast.classes if forecast.amounts else None  # the warps do not affect memory
+        # The values of the warps do not affect memory.
+        warps: list[dict[str, Any]] | None = [{}] * forecast.classes if forecast.amounts else None
         label_width, multilabel = forecast.seed_columns * bool(spec.label_hops), sizes.tasks > 1
-        shape = Shape(blocks, width, forecast.classes, label_width, multilabel, amounts)
+        shape = Shape(blocks, width, forecast.classes, label_width, multilabel, warps)
         train_rows = min(forecast.kept, sizes.train_rows or forecast.split_rows)
         return Design(spec, spec.hyperparameters(train_rows, shape.columns), shape, spec.label_hops)
 

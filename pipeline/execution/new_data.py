@@ -1,0 +1,161 @@
+"""Scoring new files with a saved model. Their hops are made in a workdir inside the model's cache."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.config.in_memory import GivenArrays
+from hopstream.config.loading import typed_settings
+from hopstream.config.new_data import check_targets, new_data_settings, without_targets
+from hopstream.config.settings import Settings
+from hopstream.execution.drift import warn_of_drift
+from hopstream.execution.planner import source_of
+from hopstream.execution.runner import run_source
+from hopstream.stages.source_settings import LabelFile
+from hopstream.stages.sources.user.new_data import NewData, NoTrainingNodeError, TrainedLabels
+from hopstream.steps.store_graph import graph_for
+from hopstream.storage import durable
+from hopstream.storage.errors import InputError
+from hopstream.storage.file_system import nearest_existing
+from hopstream.storage.runtime import Runtime
+from hopstream.storage.schema import DEFAULT_SERIES, LABELS, split_member
+from hopstream.storage.store import SPLITS, HopStore
+from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.data.store import require_outside
+from hopstream.training.fitting.provenance import reading_of
+from hopstream.training.fitting.saved import SavedModel, load_model
+from hopstream.training.predicting import exports
+from hopstream.training.predicting.prediction import open_stores, predict
+
+log = logging.getLogger("hopstream")
+
+
+def predict_new_data(
+    workdir: Workdir,
+    output: Path,
+    new_data: Mapping[str, Any],
+    model: str | None,
+    embeddings: bool,
+    runtime: Runtime,
+) -> None:
+    """`new_data` holds the user's `source` settings, and perhaps `propagate.keep`."""
+    exports.check_output(output)
+    if not ((folder := nearest_existing(output.absolute().parent)).is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{output} cannot be written in {folder}. Choose another output.")
+    arrays, trained = GivenArrays(new_data), _Trained.of(workdir, model)
+    given = _source_settings(new_data, arrays)
+    require_outside(output, [trained.store.path, workdir.new_data], "Choose another output.")
+    reading = trained.model.stores[0].get("reading") or reading_of(trained.home)
+    check_targets(given, reading, trained.propagates_labels)
+    settings = new_data_settings(given, arrays, reading, trained.home, workdir.new_data)
+    declined = given["source"].get("labels", True) is None
+    wanted = (trained.propagates_labels or settings.propagate.keep == "splits") and not declined
+    with Workdir.locked(workdir.new_data) as new:
+        try:
+            trained.propagate(settings, trained.labels() if wanted else None, new, runtime)
+        except NoTrainingNodeError:
+            log.warning("None of the model's training nodes is in the new graph. Check the ids.")
+            trained.propagate(settings, None, new, runtime)
+        warn_of_drift(trained.home, new)
+        graph = graph_for(trained.model.design.spec.settings, new.store_path, new, runtime)
+        options: dict[str, Any] = {"model": model, "embeddings": embeddings, "graph": graph}
+        predict(workdir, output, runtime, stores=[new.store_path], **options)
+        new.discard_unused()
+        durable.remove_folder(new.scratch)
+
+
+def _source_settings(new_data: Mapping[str, Any], arrays: GivenArrays) -> dict[str, Any]:
+    given: dict[str, Any] = {"source": {}} | typed_settings([arrays.overrides])
+    if other := next((key for key in given.get("propagate", ()) if key != "keep"), None):
+        raise InputError(f"New data is propagated as in training. Leave out `propagate.{other}`.")
+    if not isinstance(new_data.get("source", {}), Mapping):  # a PyG Data brings labels unasked
+        given["source"] = without_targets(given["source"])
+    return given
+
+
+@dataclass(frozen=True)
+class _Trained:
+    """A model, the store that it was trained on, and the workdir that made that store."""
+
+    model: SavedModel
+    store: HopStore
+    home: WorkdirView
+
+    @classmethod
+    def of(cls, workdir: WorkdirView, name: str | None) -> "_Trained":
+        model = load_model(workdir, name)
+        location = model.stores[0]["location"] or workdir.store_path
+        by_hand = "Make each store for the new data yourself, and give it with `--store`."
+        if len(model.stores) > 1:
+            raise InputError(f"The model reads {len(model.stores)} stores (train.extra_stores). {by_hand}")
+        if (home := WorkdirView.holding(location)) is None:
+            raise InputError(f"No workdir holds {location}, so it is unknown how that was made. {by_hand}")
+        try:
+            open_stores(workdir, model, ())
+        except InputError as error:
+            raise InputError(
+                f"New data is prepared as {location} was, but that store has been made again since "
+                f"{model.design.spec.name} was trained. Repeat the `hopstream run` that trained it."
+            ) from error
+        return cls(model, HopStore(home.store_path), home)
+
+    @property
+    def series(self) -> dict[str, Any]:
+        return self.model.stores[0].get("series", {})
+
+    @property
+    def propagates_labels(self) -> bool:
+        in_series = any(each["settings"]["of"] == "labels" for each in self.series.values())
+        return in_series or bool(self.model.design.label_hops) or "smoothing" in self.model.arrays
+
+    def labels(self) -> TrainedLabels:
+        """From the model if it holds them, as it may have been given others than the store's."""
+        splits: dict[str, Callable[[], Iterable[np.ndarray]]]
+        arrays, classes = self.model.arrays, (self.model.design.shape.classes, self.model.class_names)
+        identity = self.model.recipe["labels or splits"]
+        if seeding := arrays.get("seeding"):
+            rows, labels = (
+                {name: seeding[name] for name in SPLITS if name in seeding},
+                seeding["train_labels"],
+            )
+        elif (smoothing := arrays.get("smoothing")) and not self.model.design.label_hops:
+            rows, labels = {"train": smoothing["rows"]}, smoothing["labels"]
+        else:
+            splits = {name: self.store.array(split_member(name)).batches for name in SPLITS}
+            return TrainedLabels(identity, splits, self.store.array(LABELS).take, *classes)
+        splits = {name: partial(list, [each]) for name, each in rows.items()}
+        return TrainedLabels(
+            identity, splits, lambda at: labels[np.searchsorted(rows["train"], at)], *classes
+        )
+
+    def propagate(
+        self, settings: Settings, labels: TrainedLabels | None, workdir: Workdir, runtime: Runtime
+    ) -> None:
+        """Make the hops that the model reads, and no others."""
+        design = self.model.design
+        settings, source = source_of(settings.model_copy(update={"train": design.spec.settings}))
+        made = settings.propagate.series.items()
+        read = {name: each for name, each in made if name in self.series and (labels or each.of != "labels")}
+        propagate = {"hops": self._last_hop(), "label_hops": design.label_hops, "series": read}
+        # The steps tell by this setting whether there are labels.
+        labelled = {"labels": labels and LabelFile(path=self.store.path / LABELS)}
+        sections = {
+            "propagate": settings.propagate.model_copy(update=propagate),
+            "source": settings.source.model_copy(update=labelled),
+        }
+        new = NewData(source, self.store, labels)
+        run_source(settings.model_copy(update=sections), new, workdir, runtime, "propagate")
+
+    def _last_hop(self) -> int:
+        """Of the default series."""
+        spec, stored = self.model.design.spec, self.model.stores[0]["hops"]
+        if not spec.reads_hops or DEFAULT_SERIES not in (spec.settings.series or [DEFAULT_SERIES]):
+            return 0
+        return stored if spec.settings.hops is None else min(stored, spec.settings.hops)
