@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 from numba.core.registry import cpu_target
 
-from hopstream.stages.kernels.cpu.sweep import Addresses, Sums, sweep
+from hopstream.stages.kernels.cpu.simd import GROUP
+from hopstream.stages.kernels.cpu.sweep import Addresses, Scratch, Sums, compare_rows, find_stops, sweep
 from hopstream.stages.kernels.interface import HUB_ENTRIES, MEASURES, Band, Entries, Panel, Rule
 
 PIECES_PER_THREAD = 8
@@ -17,7 +18,7 @@ ROW_COST_IN_ENTRIES = 4
 
 @cache
 def half_view() -> type:
-    """The integer type that stands for float16. It selects the instructions: see simd.py."""
+    """The integer type that stands for float16. It selects the instructions: see lanes.py."""
     triple, _, features = cpu_target.target_context.codegen().magic_tuple()
     return np.uint16 if "+f16c" in features or triple.startswith(("aarch64", "arm64")) else np.int16
 
@@ -40,15 +41,24 @@ def load_kernel(rule: Rule, itemsize: int) -> None:
         kernel.gather(Panel(0, 1, [row], floats(1)), last=True)
 
 
+def measure_rows(rows: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """As `Band.measures`, without the counts."""
+    measures = np.zeros((len(rows), MEASURES), np.float32)
+    compare_rows(_compilable(rows), _compilable(previous), measures)
+    return measures
+
+
+def _compilable(rows: np.ndarray) -> np.ndarray:
+    return rows.view(half_view()) if rows.dtype == np.float16 else rows
+
+
 class CpuKernel:
     def __init__(self, rule: Rule, pool: Executor, threads: int) -> None:
         self.rule, self.pool, self.threads = rule, pool, threads
         self._row_sums = np.empty((0, 0), np.float32)
 
     def begin(self, band: Band) -> None:
-        if band.own.dtype == np.float16:
-            band = band._replace(own=band.own.view(half_view()), out=band.out.view(half_view()))
-        self.band, self.first = band, True
+        self.band, self.first = band._replace(own=_compilable(band.own), out=_compilable(band.out)), True
         rows, width = band.own.shape
         hubs = np.flatnonzero(np.diff(band.offsets) > HUB_ENTRIES)
         hub_slots = np.empty(rows, np.int32)
@@ -56,7 +66,8 @@ class CpuKernel:
         self.sums = Sums(
             rows=self._row_sums[:0],
             mass=np.zeros(rows if self.rule.renormalize else 0),
-            cursors=band.offsets[:-1].copy(),
+            starts=band.offsets[:-1].copy(),
+            stops=np.empty(rows, np.int64),
             hub_slots=hub_slots,
             hubs=np.zeros((len(hubs), width)),
         )
@@ -80,6 +91,16 @@ class CpuKernel:
             self.sums = self.sums._replace(rows=self._row_sums[:rows])
         chunks = np.array([chunk.ctypes.data for chunk in panel.chunks], np.int64)
         addresses = Addresses(panel.first, (panel.height - 1).bit_length(), chunks, panel.column_scales)
-        arguments = (self.band, self.entries, addresses, self.sums, self.rule, self.first, last)
-        list(self.pool.map(lambda piece: sweep(piece[0], piece[1], *arguments), self.pieces))
-        self.first = False
+        list(self.pool.map(partial(self._gather_piece, addresses, last), self.pieces))
+        self.sums, self.first = self.sums._replace(starts=self.sums.stops, stops=self.sums.starts), False
+
+    def _gather_piece(self, panel: Addresses, last: bool, rows: tuple[int, int]) -> None:
+        band, entries, sums = self.band, self.entries, self.sums
+        padded = -(-band.own.shape[1] // GROUP) * GROUP
+        scratch = Scratch(
+            aligned_empty((2, padded), np.float32),
+            np.zeros((2, GROUP), np.float32),
+            np.zeros((2, GROUP), np.int64),
+        )
+        find_stops(rows, band, entries, sums, panel.first + len(panel.column_scales))
+        sweep(rows, band, entries, panel, sums, scratch, self.rule, self.first, last)

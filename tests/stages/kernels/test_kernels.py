@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_features
 from numba import njit
 
 from hopstream.stages.kernels import interface
 from hopstream.stages.kernels.cpu import kernel as cpu
-from hopstream.stages.kernels.cpu import simd, sweep
+from hopstream.stages.kernels.cpu import lanes, simd, sweep
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
 from support.jobs import arguments, command, propagate, read_hops, write_graph
 from support.reference import relative_error
@@ -58,7 +59,7 @@ def test_the_exponential_is_accurate_and_ends_in_zero():
     rbf(values, 0.5)
     assert values == pytest.approx(np.exp(-0.5 * distances.astype(float)), rel=5e-7)
     assert values[0] == 1
-    far = np.array([1e5, 1e9, 1e20, 1e38, np.inf, 1e5, 1e5, 1e5], np.float32)
+    far = np.array([1e5, 1e9, 1e20, 1e38, np.inf, 1e5, 1e5, 1e5] * 2, np.float32)
     rbf(far, 1)
     assert not far.any()
 
@@ -86,15 +87,24 @@ def test_renormalising_a_tiny_weight_keeps_the_cosine(decay):
     assert measures[0, interface.COSINE_WITH_PREVIOUS] == pytest.approx(0.5**0.5)
 
 
-def test_a_processor_without_the_fast_instructions_gives_the_same_hops(tmp_path):
-    source = write_graph(tmp_path, width=43)
-    settings = arguments(source, workdir=tmp_path / "portable", **{"propagate.dtype": "float16"})
-    done = command("run", *settings, "--until", "propagate", NUMBA_CPU_NAME="generic")
+PROCESSORS = {
+    "without the fast instructions": {"NUMBA_CPU_NAME": "generic"},
+    "AVX2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+f16c,+fma"},
+}
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_other_processors_give_the_same_hops(tmp_path, name):
+    if name == "AVX2" and not get_host_cpu_features().get("avx2"):
+        pytest.skip("this processor cannot run AVX2")
+    source = write_graph(tmp_path, width=183)  # which takes every size of step along a row
+    settings = arguments(source, workdir=tmp_path / "other", **{"propagate.dtype": "float16"})
+    done = command("run", *settings, "--until", "propagate", **PROCESSORS[name])
     assert done.returncode == 0, done.stderr
     native = propagate(tmp_path / "native", source, dtype="float16")
-    assert relative_error(read_hops(tmp_path / "portable"), native.astype(float)) < 1e-4
+    assert relative_error(read_hops(tmp_path / "other"), native.astype(float)) < 1e-4
 
 
 def test_the_compiled_cache_follows_the_inlined_sources():
-    sources = b"".join(Path(module.__file__).read_bytes() for module in (simd, interface))
+    sources = b"".join(Path(module.__file__).read_bytes() for module in (lanes, simd, interface))
     assert hashlib.sha256(sources).hexdigest()[:12] == sweep.INLINED_SOURCES
