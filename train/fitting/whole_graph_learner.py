@@ -90,7 +90,9 @@ class WholeGraphFeed:
     def __init__(self, whole: WholeGraph, order: TableOrder, device: torch.device) -> None:
         rows = torch.from_numpy(order.rows).to(device)
         self.batches = {
-            name: Minibatch((whole, rows[start:stop]), torch.arange(start, stop, device=device))
+            name: Minibatch(
+                (whole.for_rows(rows[start:stop]), rows[start:stop]), torch.arange(start, stop, device=device)
+            )
             for name, (start, stop) in order.parts.items()
         }
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from hopstream.training.models.gamlp import LABEL_LAYERS
 from hopstream.training.models.hyperparameters import Hyperparameters
+from hopstream.training.models.layers.dropout import Dropout
 from hopstream.training.models.layers.heads import MLP, layer_sizes, norm
 from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
@@ -24,7 +25,7 @@ class InitialResidualMLP(nn.Module):
         self.layers = nn.ModuleList(
             nn.Sequential(nn.Linear(*size, bias=False), norm(size[1], sizes.batch_norm)) for size in widths
         )
-        self.between = nn.Sequential(nn.PReLU(), nn.Dropout(sizes.dropout))
+        self.between = nn.Sequential(nn.PReLU(), Dropout(sizes.dropout))
 
     def forward(self, values: Tensor) -> Tensor:
         first, *later = self.layers
@@ -42,7 +43,7 @@ class GAMLP(nn.Module):
     def __init__(self, settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> None:
         super().__init__()
         hidden, self.width, self.residual = sizes.hidden, shape.width, settings.residual
-        self.input_dropout = nn.Dropout(sizes.input_dropout)
+        self.input_dropout = Dropout(sizes.input_dropout)
         self.encoders = nn.ModuleList(
             MLP(shape.width, hidden, sizes.hop_layers, sizes, prelu=True) for _ in range(shape.blocks)
         )
@@ -50,10 +51,10 @@ class GAMLP(nn.Module):
         self.reference = InitialResidualMLP(shape.blocks * hidden, hidden, sizes) if jk else None
         self.attention = nn.Linear(2 * hidden, 1)
         self.gate = nn.Sigmoid() if settings.attention_activation == "sigmoid" else nn.LeakyReLU(0.2)
-        self.attention_dropout = nn.Dropout(settings.attention_dropout)
+        self.attention_dropout = Dropout(settings.attention_dropout)
         # Present even when unused, as in the published model, whose parameter count includes it.
         self.skip = nn.Linear(shape.width, hidden)
-        self.between = nn.Sequential(nn.PReLU(), nn.Dropout(sizes.dropout))
+        self.between = nn.Sequential(nn.PReLU(), Dropout(sizes.dropout))
         self.head = InitialResidualMLP(hidden, shape.classes, sizes)
         self.label_head = (
             MLP(shape.label_width, shape.classes, LABEL_LAYERS, sizes, prelu=True)

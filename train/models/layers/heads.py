@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hopstream.training.models.hyperparameters import Hyperparameters
+from hopstream.training.models.layers.dropout import Dropout
 from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
 
@@ -29,7 +30,7 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(*size) for size in widths)
         self.norms = nn.ModuleList(norm(sizes.hidden, sizes.batch_norm) for _ in widths[1:])
         self.activation = nn.PReLU() if prelu and layers > 1 else nn.ReLU()
-        self.dropout = nn.Dropout(sizes.dropout)
+        self.dropout = Dropout(sizes.dropout)
 
     def forward(self, values: Tensor) -> Tensor:
         *hidden, last = self.layers
@@ -39,9 +40,7 @@ class MLP(nn.Module):
 
 
 def perceptron(settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> nn.Module:
-    return nn.Sequential(
-        nn.Dropout(sizes.input_dropout), MLP(shape.columns, shape.classes, sizes.layers, sizes)
-    )
+    return nn.Sequential(Dropout(sizes.input_dropout), MLP(shape.columns, shape.classes, sizes.layers, sizes))
 
 
 class GBPHead(nn.Module):
@@ -53,7 +52,7 @@ class GBPHead(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(*size, bias=False) for size in widths)
         hidden = [norm(sizes.hidden, sizes.batch_norm) for _ in widths[1:]]
         self.norms = nn.ModuleList([*hidden, nn.Identity()])  # as in the authors' code, never the logits
-        self.input_dropout, self.dropout = nn.Dropout(sizes.input_dropout), nn.Dropout(sizes.dropout)
+        self.input_dropout, self.dropout = Dropout(sizes.input_dropout), Dropout(sizes.dropout)
 
     def forward(self, values: Tensor) -> Tensor:
         for index, (layer, normalise) in enumerate(zip(self.layers, self.norms, strict=True)):
@@ -74,11 +73,11 @@ class SignNetwork(nn.Module):
         super().__init__()
         count = shape.blocks if sizes.hop_layers else 0
         self.width = shape.width
-        self.input_dropout = nn.Dropout(sizes.input_dropout)
+        self.input_dropout = Dropout(sizes.input_dropout)
         self.encoders = nn.ModuleList(
             MLP(shape.width, sizes.hidden, sizes.hop_layers, sizes, prelu=True) for _ in range(count)
         )
-        self.between = nn.Sequential(nn.PReLU(), nn.Dropout(sizes.dropout)) if count else nn.Identity()
+        self.between = nn.Sequential(nn.PReLU(), Dropout(sizes.dropout)) if count else nn.Identity()
         joined = count * sizes.hidden or shape.columns
         self.head = MLP(joined, shape.classes, sizes.layers, sizes, prelu=bool(count))
 

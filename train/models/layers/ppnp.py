@@ -10,9 +10,10 @@ import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding_bag
+from torch.nn.functional import embedding_bag
 
 from hopstream.training.models.hyperparameters import Hyperparameters
+from hopstream.training.models.layers.dropout import kept_mask
 from hopstream.training.models.layers.heads import layer_sizes
 from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
@@ -52,7 +53,7 @@ class Sparse:
         """The product with `dense`, after dropout on this matrix's entries."""
         matrix, transpose = self.matrix, self.transpose
         if rate:
-            values = torch.rand_like(matrix.values).ge_(rate).mul_(matrix.values).div_(1 - rate)
+            values = kept_mask(matrix.values, rate).mul_(matrix.values).div_(1 - rate)
             matrix = matrix._replace(values=values)
             transpose = transpose._replace(values=values.index_select(0, self.turned_order))
         return _SparseProduct.apply(dense, matrix, transpose)
@@ -73,6 +74,10 @@ class WholeGraph(NamedTuple):
     features: Sparse | Tensor
     operator: Sparse | Tensor  # Â for APPNP; the dense PageRank matrix for PPNP
 
+    def for_rows(self, rows: Tensor) -> "WholeGraph":
+        """What the network needs to score these rows."""
+        return self._replace(operator=self.operator[rows]) if isinstance(self.operator, Tensor) else self
+
 
 class PPNP(nn.Module):
     def __init__(self, settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> None:
@@ -87,13 +92,14 @@ class PPNP(nn.Module):
         return [self.weights[0]]
 
     def forward(self, graph: WholeGraph, rows: Tensor) -> Tensor:
+        """`graph` is `for_rows(rows)`."""
         input_rate, hidden_rate, edge_rate = self.rates if self.training else (0.0, 0.0, 0.0)
         first, *later = self.weights
         local = _times(graph.features, first, input_rate)
         for weight in later:
             local = _times(local.relu(), weight, hidden_rate)
         if isinstance(graph.operator, Tensor):
-            return _times(graph.operator[rows], local, edge_rate)
+            return _times(graph.operator, local, edge_rate)
         spread = local
         for _ in range(self.steps):
             spread = torch.lerp(graph.operator.times(spread, edge_rate), local, self.alpha)
@@ -101,4 +107,6 @@ class PPNP(nn.Module):
 
 
 def _times(left: Sparse | Tensor, right: Tensor, rate: float) -> Tensor:
-    return left.times(right, rate) if isinstance(left, Sparse) else dropout(left, rate) @ right
+    if isinstance(left, Sparse):
+        return left.times(right, rate)
+    return kept_mask(left, rate).mul_(left) @ (right / (1 - rate)) if rate else left @ right
