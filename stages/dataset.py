@@ -108,6 +108,7 @@ class Sizes:
     edge_scratch_bytes: int = 0  # on disk only while the edges are streamed
     reader_memory: int = 0  # the least working memory that `open` and the streams need beside their batches
     exact: bool = True
+    deflated: bool = False  # the edges and features are streamed out of an archive
     fitting_memory: int = 0  # what `open` needs beyond that, for a projection that is still to be fitted
     fitting_bytes: int = 0  # on disk while it is fitted
     reader_advice: str = ""  # what to save instead, if a file is read whole

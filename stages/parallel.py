@@ -1,5 +1,6 @@
 """Bounded use of threads."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -8,8 +9,8 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from hopstream.storage.column_groups import HopRows
 from hopstream.storage.durable import Commit
-from hopstream.storage.rows import RowArray
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,7 +32,7 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int
             yield running.popleft().result()
 
 
-def read_in_parallel(array: RowArray, start: int, stop: int, out: np.ndarray, pool: Executor) -> np.ndarray:
+def read_in_parallel(array: HopRows, start: int, stop: int, out: np.ndarray, pool: Executor) -> np.ndarray:
     """`array.read_rows(start, stop, out)`, with one task for each chunk."""
 
     def read(chunk: int) -> None:
@@ -48,12 +49,14 @@ class Committer:
     def __enter__(self) -> Self:
         self._pool = ThreadPoolExecutor(COMMIT_THREADS)
         self._pending: deque[Future[None]] = deque()
+        self._adding = threading.Lock()
         return self
 
     def add(self, commit: Commit) -> None:
-        self._pending.append(self._pool.submit(commit))
-        while self._pending and (len(self._pending) > PENDING_COMMITS or self._pending[0].done()):
-            self._pending.popleft().result()
+        with self._adding:
+            self._pending.append(self._pool.submit(commit))
+            while self._pending and (len(self._pending) > PENDING_COMMITS or self._pending[0].done()):
+                self._pending.popleft().result()
 
     def wait(self) -> None:
         while self._pending:

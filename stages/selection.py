@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.storage.column_groups import HopRows
 from hopstream.storage.rows import RowArray
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
@@ -42,12 +43,14 @@ class Selection:
         return self.flags.read_rows().view(np.bool_)
 
 
-def selected_batches(array: RowArray, mask: np.ndarray) -> Iterator[np.ndarray]:
-    """The rows where `mask` is true. Chunks without such a row are not read."""
+def selected_batches(
+    array: HopRows, mask: np.ndarray, held: np.ndarray | None = None
+) -> Iterator[np.ndarray]:
+    """The rows where `mask` is true. Chunks without such a row are not read, and none if all are `held`."""
     for chunk in range(array.chunks):
         start, stop = array.chunk_rows(chunk)
         if mask[start:stop].any():
-            yield array.read_chunk(chunk)[mask[start:stop]]
+            yield (array.read_chunk(chunk) if held is None else held[start:stop])[mask[start:stop]]
 
 
 def filtered(batches: Iterable[np.ndarray], mask: np.ndarray | None) -> Iterator[np.ndarray]:

@@ -48,11 +48,12 @@ class RowArray(Artefact):
         dtype: Any,
         dimensions: tuple[str, ...] = ("node", "feature"),
         attributes: dict[str, Any] | None = None,
+        height: int | None = None,
     ) -> Self:
         """Start an array at `path`, or carry on with the one begun there."""
         artefact = Artefact(path)
         if METADATA not in artefact.blocks:
-            metadata = _metadata(shape, np.dtype(dtype), dimensions[: len(shape)], attributes or {})
+            metadata = _metadata(shape, np.dtype(dtype), dimensions[: len(shape)], attributes or {}, height)
             artefact.write(METADATA, json.dumps(metadata, indent=2).encode())
         return cls(path)
 
@@ -167,13 +168,20 @@ def rebatch(batches: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
 
 
 def _metadata(
-    shape: tuple[int, ...], dtype: np.dtype, dimensions: tuple[str, ...], attributes: dict[str, Any]
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    dimensions: tuple[str, ...],
+    attributes: dict[str, Any],
+    height: int | None,
 ) -> dict[str, Any]:
     if dtype == TEXT:
         data_type, height = "string", max(1, min(shape[0], TEXT_CHUNK_ROWS))
         codec = {"name": "vlen-utf8", "configuration": {}}
     else:
-        data_type, height = dtype.name, chunk_height(shape[0], math.prod(shape[1:]) * dtype.itemsize)
+        data_type, height = (
+            dtype.name,
+            height or chunk_height(shape[0], math.prod(shape[1:]) * dtype.itemsize),
+        )
         codec = {"name": "bytes", "configuration": {"endian": "little"}}
     return {
         "zarr_format": 3,

@@ -5,7 +5,7 @@ import gc
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +13,7 @@ import psutil
 
 from hopstream.storage.errors import BudgetError
 from hopstream.storage.libraries import MIB, Libraries, still_to_load
+from hopstream.storage.speeds import Speeds
 
 # The interpreter with NumPy and hopstream loaded.
 INTERPRETER_BYTES = 72 * MIB
@@ -50,6 +51,7 @@ class Runtime:
     device_memory: int | None = None
     scheduler: str | None = None
     progress: Progress = no_progress
+    speeds: Speeds = field(default_factory=Speeds, compare=False)
 
     @property
     def may_use_gpu(self) -> bool:

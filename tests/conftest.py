@@ -26,3 +26,12 @@ def no_waiting_for_the_disk():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda descriptor: None)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def typical_speeds(tmp_path_factory):
+    """Plans do not depend on this machine, and nothing is written to the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOPSTREAM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr("hopstream.execution.planner.with_measured_speeds", lambda runtime, *_: runtime)
+        yield

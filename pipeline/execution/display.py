@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ NOTABLE_SECONDS = 1
 RATE_PREFIXES = ((1e9, "G "), (1e6, "M "), (1e3, "k "))
 # No markup: file names and class names are the user's text.
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_outlooks: list[Callable[[float], float | None]] = []
 
 
 class MessageHandler(logging.Handler):
@@ -61,7 +62,19 @@ def _pace(task: Task) -> str:
         return ""
     rate, left = task.completed / elapsed, max(0, (task.total or 0) - task.completed)
     scale, prefix = next((pair for pair in RATE_PREFIXES if rate >= pair[0]), (1, ""))
-    return f"{rate / scale:.3g} {prefix}{task.fields['unit']}/s, {show_seconds(left / rate)} left"
+    pace = f"{rate / scale:.3g} {prefix}{task.fields['unit']}/s, {show_seconds(left / rate)} left"
+    in_all = _outlooks[-1](left / rate) if _outlooks else None
+    return pace if in_all is None else f"{pace}; {show_seconds(in_all)} until the last hop is done"
+
+
+@contextmanager
+def showing_time_left(seconds_left: Callable[[float], float | None]) -> Iterator[None]:
+    """Bars also give the time left for the whole run, which `seconds_left` works out from their own."""
+    _outlooks.append(seconds_left)
+    try:
+        yield
+    finally:
+        _outlooks.remove(seconds_left)
 
 
 class PaceColumn(ProgressColumn):
@@ -120,6 +133,8 @@ def print_plan(plan: dict[str, Any]) -> None:
         f"\nPeak disk {_gigabytes(plan['peak_disk'])}, of which {_gigabytes(plan['disk_needed'])} are "
         f"still to be taken; {_gigabytes(plan['disk_free'])} are free."
     )
+    for advice in plan["advice"]:
+        print(advice)
     if plan["refusal"]:
         logging.getLogger("hopstream").warning("`run` would be refused here. %s", plan["refusal"])
 

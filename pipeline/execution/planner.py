@@ -7,6 +7,7 @@ from typing import Any
 
 from hopstream.config.reuse import apply_like_settings, like_projection, without_features
 from hopstream.config.settings import Settings
+from hopstream.execution.calibration import with_measured_speeds
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.kernels.devices import require_device
 from hopstream.stages.sources.user.choose import choose_source
@@ -17,6 +18,7 @@ from hopstream.steps.estimates import Forecast
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import is_published
 from hopstream.steps.train import training_libraries
+from hopstream.storage import column_groups
 from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import InputError
 from hopstream.storage.file_system import abilities, folder_bytes, nearest_existing
@@ -50,6 +52,7 @@ def make_plan(
     `other_libraries` are those of the other models that it trains.
     """
     workdir, steps, sizes = WorkdirView(settings.workdir), steps_for(settings, until), source.sizes()
+    runtime = with_measured_speeds(runtime, sizes, workdir.path)
     forecast = Forecast(settings, counted(sizes, dataset) if dataset else sizes, dataset, runtime)
     if dataset:
         recipes = Recipes(settings, dataset, workdir)
@@ -80,7 +83,7 @@ class Plan:
     def disk_needed(self) -> int:
         """Free space that finishing takes, given what is done or begun."""
         begun = [folder for folder in self.workdir.artefact_folders() if not (folder / MANIFEST).exists()]
-        begun += self.workdir.artefact_folders("spill")
+        begun += self.workdir.artefact_folders("spill", column_groups.KIND)
         sizes = self.forecast.sizes
         is_read = sizes.exact and not (sizes.download_bytes or sizes.fitting_bytes)
         peaks = self.disk_by_stage(self.forecast.idle | ({"source"} if is_read else set()))
@@ -130,7 +133,7 @@ class Plan:
 
     def as_dict(self) -> dict[str, Any]:
         forecast, disk, refusal = self.forecast, self.disk_by_stage(set()), self.refusal()
-        shown = ("name", "least_memory", "memory", "reads", "seconds", "detail")
+        shown = ("name", "least_memory", "memory", "reads", "writes", "seconds", "detail")
         stages = [
             {key: getattr(stage, key) for key in shown}
             | {"disk": disk[stage.name], "finished": stage.name in forecast.idle}
@@ -147,4 +150,5 @@ class Plan:
             "disk_needed": self.disk_needed(),
             "disk_free": shutil.disk_usage(nearest_existing(self.workdir.path)).free,
             "refusal": refusal and str(refusal),
+            "advice": forecast.advice,
         }

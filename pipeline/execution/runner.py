@@ -1,14 +1,16 @@
 """Runs a job's steps in order, doing only what is out of date."""
 
 import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hopstream.config.loading import as_overrides
 from hopstream.config.settings import Settings
+from hopstream.execution.display import showing_time_left
 from hopstream.execution.meter import Meter
+from hopstream.execution.outlook import Outlook
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.sources.user.rereading import columns_read
@@ -66,18 +68,21 @@ def _run_steps(
         raise refusal
     recipes = Recipes(settings, dataset, workdir)
 
-    def stage(name: str) -> AbstractContextManager[None]:
+    outlook = Outlook([stage for stage in plan.forecast.stages if stage.name not in plan.forecast.idle])
+
+    @contextmanager
+    def stage(name: str) -> Iterator[None]:
         """Says which change causes a stage's work, and measures it."""
         if recipe := stage_recipes(plan.steps, recipes).get(name):
-            if (
-                change := describe_change(workdir.recall("recipes", name) or recipe, recipe)
-            ) not in explained:
+            change = describe_change(workdir.recall("recipes", name) or recipe, recipe)
+            if change not in explained:
                 log.info("Redoing %s and what depends on it: %s.", name, change)
                 explained.add(change)
             workdir.remember("recipes", name, recipe)
-        return meter.stage(name)
+        with meter.stage(name), outlook.stage(name), showing_time_left(outlook.seconds_left):
+            yield
 
-    job = Job(recipes, workdir, runtime, until, workdir.store_path, stage)
+    job = Job(recipes, workdir, plan.forecast.runtime, until, workdir.store_path, stage)
     workdir.update_state(settings=as_overrides(settings), plan=plan.as_dict())
     workdir.discard_unused_inputs()
     for step in plan.steps:

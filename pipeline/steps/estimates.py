@@ -1,5 +1,6 @@
 """A stage's memory, disk, reads and rough time, and what the steps work them out from."""
 
+import shutil
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,13 +10,12 @@ import numpy as np
 from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset, Sizes
 from hopstream.stages.graph.layout import SortLayout
+from hopstream.storage.file_system import nearest_existing
 from hopstream.storage.labels import label_kind
 from hopstream.storage.libraries import Libraries
 from hopstream.storage.runtime import DRIFT_BYTES, Runtime, held_bytes, planned_resident_bytes
 from hopstream.storage.schema import SeriesInfo
 
-# Of an ordinary SSD.
-WRITE_BYTES_PER_SECOND = 500e6
 # What indexing a chunk of the graph's rows holds for each.
 INDEX_BYTES_PER_ROW = 64
 
@@ -34,6 +34,8 @@ class Estimate:
     detail: str = ""
     published: int = 0  # of `kept_disk`, what goes into the store
     memory_advice: str = ""  # for a budget that is too small
+    writes: int | None = None  # counted for hops only
+    interleaved: bool = False  # it takes turns with its neighbours, as hops in slabs do
 
 
 class Forecast:
@@ -45,6 +47,7 @@ class Forecast:
         self.idle: set[str] = set()  # the stages that a run would skip
         self.series: dict[str, SeriesInfo] = {}  # the named ones that the store will have
         self.held_libraries: Libraries = {}  # loaded before the hops, as in a search
+        self.advice: list[str] = []
         self.resident = planned_resident_bytes()
         self.layout = SortLayout.of(sizes.edges, sizes.weighted, settings.graph)
         self.itemsize = np.dtype(settings.propagate.dtype).itemsize
@@ -56,6 +59,15 @@ class Forecast:
         self.split_rows = sizes.nodes if sizes.split_rows is None else sizes.split_rows
         listed = self.split_rows if settings.propagate.keep == "splits" else sizes.kept_rows or 0
         self.kept = sizes.nodes if self.keeps_all else listed
+        self._disk_free = shutil.disk_usage(nearest_existing(settings.workdir)).free
+
+    @property
+    def disk_left(self) -> int:
+        """After the stages that are estimated so far."""
+        return self._disk_free - sum(stage.kept_disk for stage in self.stages if stage.name not in self.idle)
+
+    def writing_seconds(self, size: float) -> float:
+        return size * self.runtime.speeds.disk_write_byte
 
     def altered(self, **changes: Any) -> Self:
         other = copy(self)

@@ -2,16 +2,13 @@
 
 from hopstream.stages.features import chunk_memory, store_features
 from hopstream.stages.propagation.sigma import derives_sigma, sigma_memory
-from hopstream.steps.estimates import WRITE_BYTES_PER_SECOND, Estimate, Forecast
+from hopstream.steps.estimates import Estimate, Forecast
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Output, Step
 from hopstream.storage.libraries import PROPAGATING, SORTING
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import FEATURE_HOPS
-
-# On one core.
-SECONDS_PER_VALUE = 8e-9
 
 
 class FeaturesStep(Step):
@@ -36,9 +33,13 @@ class FeaturesStep(Step):
         libraries = PROPAGATING | forecast.held_libraries if forecast.held_libraries else SORTING
         member = forecast.kept * width * forecast.itemsize
         disk = member + (0 if forecast.keeps_all else nodes * width * forecast.itemsize)
-        seconds = nodes * width * SECONDS_PER_VALUE / threads + disk / WRITE_BYTES_PER_SECOND
+        speeds, reads = forecast.runtime.speeds, nodes * width * (given if forecast.dataset else 4)
+        inflating = forecast.sizes.deflated * reads * speeds.inflated_byte  # on one thread
+        storing = nodes * width * speeds.stored_value[self.settings.propagate.dtype]
+        on_disk = forecast.writing_seconds(disk) + reads * speeds.disk_read_byte
+        seconds = max(inflating, (inflating + storing) / threads, on_disk)
         memory = forecast.memory(libraries, least, wanted)
-        return [Estimate("features", *memory, disk, disk, nodes * width * 4, seconds, published=member)]
+        return [Estimate("features", *memory, disk, disk, reads, seconds, published=member)]
 
     def run(self, job: Job) -> None:
         def features() -> RowArray:

@@ -3,7 +3,7 @@
 import logging
 
 from hopstream.stages.graph.build import build_graph, graph_pieces
-from hopstream.steps.estimates import INDEX_BYTES_PER_ROW, WRITE_BYTES_PER_SECOND, Estimate, Forecast
+from hopstream.steps.estimates import INDEX_BYTES_PER_ROW, Estimate, Forecast
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Output, Step
@@ -13,8 +13,6 @@ from hopstream.storage.rows import MAX_CHUNK_ROWS
 
 log = logging.getLogger("hopstream")
 
-# Of one core.
-SORT_SECONDS_PER_KEY = 60e-9
 SELF_LOOPS = {"one": "replaced by one on every node", "none": "dropped", "keep": "kept"}
 
 
@@ -51,7 +49,8 @@ def graph_cost(forecast: Forecast) -> Estimate:
     least, wanted = (max(index, layout.shared_memory + n * layout.thread_memory) for n in (1, threads))
     kept = layout.entry_bytes + 32 * sizes.nodes
     peak = max(kept, layout.spill_bytes + max(sizes.edge_scratch_bytes, layout.entry_bytes // 12))
-    seconds = layout.keys * SORT_SECONDS_PER_KEY / threads
-    seconds += (layout.spill_bytes + kept) / WRITE_BYTES_PER_SECOND
-    reads = 16 * sizes.edges + layout.spill_bytes
+    reads, speeds = 16 * sizes.edges + layout.spill_bytes, forecast.runtime.speeds
+    disk = forecast.writing_seconds(layout.spill_bytes + kept) + layout.spill_bytes * speeds.disk_read_byte
+    seconds = max(layout.keys * speeds.sorted_key / threads, disk)
+    seconds += sizes.deflated * 16 * sizes.edges * speeds.inflated_byte
     return Estimate("graph", *forecast.memory(SORTING, least, wanted), peak, kept, reads, seconds)

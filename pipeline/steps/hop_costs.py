@@ -2,27 +2,72 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 from hopstream.stages.kernels.devices import expects_gpu
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
-from hopstream.stages.kernels.interface import HUB_ENTRIES
-from hopstream.stages.propagation.engine.tiling import HopShape, choose_tiling, tile_here, tiling_seconds
+from hopstream.stages.kernels.interface import HUB_ENTRIES, Rule
+from hopstream.stages.propagation.engine.operator import rule_of, rule_recipe
+from hopstream.stages.propagation.engine.tiling import HopShape, Machine, tile
 from hopstream.stages.propagation.pruning import pruned_bytes, pruning_memory
+from hopstream.stages.propagation.strategy import Strategy, Task, choose_strategy, in_bands
+from hopstream.stages.settings import HopSettings
 from hopstream.steps.estimates import INDEX_BYTES_PER_ROW, Estimate, Forecast
+from hopstream.storage.column_groups import GROUP_BYTES
 from hopstream.storage.libraries import PROPAGATING
 from hopstream.storage.rows import MAX_CHUNK_ROWS
 from hopstream.storage.runtime import GPU_LIBRARY_BYTES
 
-# One core's time for an entry of the graph: a fixed part, and a part for each byte of a row.
-ENTRY_SECONDS, ENTRY_SECONDS_PER_BYTE = 40e-9, 0.2e-9
 # On disk: an operator's three float32 scales for each node.
 SCALE_BYTES_PER_NODE = 12
+# Fewer columns are advised for a hop that reads its input this many times.
+MANY_PASSES, FEWEST_COMPONENTS = 4, 32
 
 
-def series_costs(forecast: Forecast, hops: int, width: int, itemsize: int) -> list[Estimate]:
-    """Of hops 1 to `hops` of a matrix with `width` columns."""
-    by_hop = enumerate(_rows_by_hop(forecast, hops, width * itemsize), 1)
-    return [_hop_cost(forecast, hop, rows, width, itemsize) for hop, rows in by_hop]
+def series_costs(
+    forecast: Forecast, hops: int, width: int, itemsize: int, settings: HopSettings | None = None
+) -> list[Estimate]:
+    """Of hops 1 to `hops` of a matrix with `width` columns. Without `settings`, of plain hops to the last."""
+    if not hops:
+        return []
+    task, runtime = _task(forecast, hops, width, itemsize, settings), forecast.runtime
+    least, libraries = worst_hop(forecast, width, itemsize)[1], PROPAGATING | forecast.held_libraries
+    machine = Machine.here(runtime, max(least, runtime.memory - forecast.base(libraries)))
+    is_local = not (runtime.scheduler or expects_gpu(runtime))
+    chosen = choose_strategy(task, machine, forecast.disk_left) if is_local else in_bands(task, machine)
+    return [_estimate(forecast, task, chosen, hop) for hop in range(1, hops + 1)]
+
+
+def reduction_advice(forecast: Forecast, costs: list[Estimate], settings: HopSettings) -> list[str]:
+    """For hops that need whole rows, if reading them takes longer than computing."""
+    width, itemsize, disk = forecast.sizes.width, forecast.itemsize, forecast.runtime.speeds.disk_read_byte
+
+    def reads_dominate(hop: Estimate, columns: int) -> bool:
+        is_repeated = hop.reads > MANY_PASSES * (
+            forecast.sizes.nodes * columns * itemsize + 4 * forecast.layout.keys
+        )
+        return is_repeated and 2 * hop.reads * disk > (hop.seconds or 0)
+
+    if (
+        settings.method == "plain"
+        or width < 2 * FEWEST_COMPONENTS
+        or not (costs and reads_dominate(costs[0], width))
+    ):
+        return []
+    columns = 1 << (width // 2).bit_length() - 1
+    while True:
+        reduced = series_costs(forecast, len(costs), columns, itemsize, settings)[0]
+        if columns == FEWEST_COMPONENTS or not reads_dominate(reduced, columns):
+            break
+        columns //= 2
+    now, then = (
+        f"{hop.reads / 1e9:,.0f} GB in {(hop.seconds or 0) / 60:,.0f} min" for hop in (costs[0], reduced)
+    )
+    return [
+        f"Reading dominates, since NPA needs whole rows: hop 1 reads {now}. With "
+        f"source.features.reduce={columns} it would read {then}. Plain hops also read less."
+    ]
 
 
 def worst_hop(forecast: Forecast, width: int, itemsize: int) -> tuple[HopShape, int]:
@@ -47,34 +92,44 @@ def _rows_by_hop(forecast: Forecast, hops: int, row_bytes: int) -> list[int]:
     return [nodes] * (hops - len(pruned)) + pruned[::-1]
 
 
-def _hop_cost(forecast: Forecast, hop: int, rows: int, width: int, itemsize: int) -> Estimate:
-    nodes, row_bytes, runtime, layout = (
-        forecast.sizes.nodes,
-        width * itemsize,
-        forecast.runtime,
-        forecast.layout,
-    )
-    shape = HopShape(rows, nodes, width, itemsize, layout.keys * rows // nodes, layout.weighted)
-    (worst, least), libraries = worst_hop(forecast, width, itemsize), PROPAGATING | forecast.held_libraries
-    room = max(least, runtime.memory - forecast.base(libraries))
-    tiling, threads, page_cache = tile_here(shape, room, runtime.threads)
-    wanted, passes = choose_tiling(worst, 1 << 62, threads).memory, tiling.passes(shape)
+def _task(forecast: Forecast, hops: int, width: int, itemsize: int, settings: HopSettings | None) -> Task:
+    nodes, layout = forecast.sizes.nodes, forecast.layout
+    sizes = pairwise([nodes, *_rows_by_hop(forecast, hops, width * itemsize)])
+    shapes = [
+        HopShape(rows, before, width, itemsize, layout.keys * rows // nodes, layout.weighted)
+        for before, rows in sizes
+    ]
+    stored = getattr(settings, "stored_hops", None) or range(1 if settings else hops, hops + 1)
+    wanted = [hop in stored or hop == hops for hop in range(1, hops + 1)]
+    rule = rule_of(rule_recipe(settings, 1)) if settings else Rule()
+    return Task(shapes, rule, layout.keys, None if forecast.keeps_all else max(1, forecast.kept), wanted)
+
+
+def _estimate(forecast: Forecast, task: Task, chosen: Strategy, hop: int) -> Estimate:
+    shape, tiling, cost = task.shapes[hop - 1], chosen.tilings[hop - 1], chosen.costs[hop - 1]
+    nodes, row_bytes, runtime = task.nodes, shape.row_bytes, forecast.runtime
+    worst, least = worst_hop(forecast, shape.width, shape.itemsize)
+    wanted = tile(worst, Machine(1 << 62, runtime.threads), len(task.shapes) > 1)[0].memory
+    wanted += 0 if forecast.keeps_all else pruning_memory(nodes)
     # A full hop is deleted before the next one's kept rows are copied out; a pruned one is not.
     kept, scales = forecast.kept * row_bytes, SCALE_BYTES_PER_NODE * nodes * (hop == 1)
-    peak = (
-        nodes * row_bytes
-        if rows == nodes
-        else kept + pruned_bytes(rows, shape.entries, row_bytes, shape.weighted)
+    peak = kept + pruned_bytes(shape.rows, shape.entries, row_bytes, shape.weighted)
+    peak = nodes * row_bytes if shape.rows == nodes else peak
+    detail = (
+        "in memory" if tiling.resident else f"{tiling.passes(shape)} bands × {tiling.panels(shape)} panels"
     )
-    seconds = shape.entries * (ENTRY_SECONDS + ENTRY_SECONDS_PER_BYTE * row_bytes) / threads
-    seconds += tiling_seconds(shape, tiling, threads, page_cache)
-    reads = passes * nodes * row_bytes + shape.entries * shape.entry_bytes
-    detail = "in memory" if tiling.resident else f"{passes} bands × {tiling.panels(shape)} panels"
+    if chosen.slab_groups:
+        columns = chosen.slab_groups * GROUP_BYTES // shape.itemsize
+        detail = f"{-(-shape.width // columns)} slabs of {columns} columns"
+        if forecast.keeps_all:  # the slabs of all later hops, and one joined
+            peak = (len(task.shapes) - hop + 2) * nodes * row_bytes
     if expects_gpu(runtime):
         # Bands are sized by the GPU's free memory, which only the run finds out, so assume the whole budget.
         # device=auto can fall back to the CPU, so only a GPU that is asked for raises the least memory.
         detail, wanted = "on the GPU", runtime.memory
         least += 0 if runtime.device == "auto" else GPU_LIBRARY_BYTES + PINNED_BYTES
-    detail += f", about {rows:,} rows" if rows < nodes else ""
-    memory = forecast.memory(libraries, least, wanted)
-    return Estimate(f"hop {hop}", *memory, int(peak) + scales, kept + scales, reads, seconds, detail, kept)
+    detail += f", about {shape.rows:,} rows" if shape.rows < nodes else ""
+    memory = forecast.memory(PROPAGATING | forecast.held_libraries, least, wanted)
+    disk = int(peak) + scales, kept + scales
+    extras: dict[str, Any] = {"writes": cost.writes, "interleaved": chosen.slab_groups > 0}
+    return Estimate(f"hop {hop}", *memory, *disk, cost.reads, cost.seconds, detail, kept, **extras)

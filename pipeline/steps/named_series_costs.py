@@ -9,7 +9,7 @@ from hopstream.stages.features import chunk_memory
 from hopstream.stages.graph.layout import SortLayout
 from hopstream.stages.propagation.neighbours import sampling_memory
 from hopstream.stages.propagation.sigma import derives_sigma, sigma_memory
-from hopstream.steps.estimates import WRITE_BYTES_PER_SECOND, Estimate, Forecast
+from hopstream.steps.estimates import Estimate, Forecast
 from hopstream.steps.graph import graph_cost
 from hopstream.steps.hop_costs import SCALE_BYTES_PER_NODE, series_costs
 from hopstream.steps.one_series import stage_name
@@ -39,7 +39,7 @@ class NamedSeriesCosts:
 
         own = forecast.altered(layout=SortLayout.of(sizes.edges, sizes.weighted, settings), kept=rows)
         graph = [graph_cost(own)] if self._builds_graph(origin) else []
-        parts = graph + slabs * series_costs(own, settings.depth, width, origin.itemsize)
+        parts = graph + slabs * series_costs(own, settings.depth, width, origin.itemsize, settings)
 
         stored = forecast.kept * info.width * origin.itemsize * len(info.hops)
         # With pruning, each hop also leaves a byte a node, which says whether that was needed.
@@ -50,7 +50,7 @@ class NamedSeriesCosts:
 
         hop_0 = slabs * self.nodes * width * origin.itemsize
         reads = hop_0 + sum(part.reads for part in parts)
-        seconds = (hop_0 + stored) / WRITE_BYTES_PER_SECOND + sum(part.seconds or 0 for part in parts)
+        seconds = forecast.writing_seconds(hop_0 + stored) + sum(part.seconds or 0 for part in parts)
         detail = f"{info.hops[-1]} {settings.method} hops of {slabs} × {width} columns"
         memory = self._memory(origin, width, parts)
         return Estimate(stage_name(origin.name), *memory, peak, kept, reads, seconds, detail, stored)

@@ -5,8 +5,8 @@ from typing import Any
 
 from hopstream.stages.graph.build import graph_pieces, graph_recipe
 from hopstream.stages.node_members import Members
-from hopstream.stages.propagation.chain import ChainRecipe
 from hopstream.stages.propagation.engine.operator import rule_recipe
+from hopstream.stages.propagation.recipe import ChainRecipe
 from hopstream.stages.propagation.sigma import derives_sigma, known_sigma, sigma_recipe
 from hopstream.stages.settings import SeriesSettings
 from hopstream.steps.components import Components

@@ -3,7 +3,7 @@
 import logging
 
 from hopstream.stages.node_members import node_members
-from hopstream.steps.estimates import WRITE_BYTES_PER_SECOND, Estimate, Forecast
+from hopstream.steps.estimates import Estimate, Forecast
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Step
@@ -32,7 +32,7 @@ class PublishStep(Step):
         # It then copies the new store's arrays, and those that the old store is to lose.
         old = folder_bytes(WorkdirView(self.settings.workdir).store_path)
         copies = max(sum(stage.published for stage in forecast.stages), old)
-        seconds, detail = copies / WRITE_BYTES_PER_SECOND, "copies, for lack of hard links"
+        seconds, detail = forecast.writing_seconds(copies), "copies, for lack of hard links"
         return [Estimate("publish", *forecast.memory({}, 0, 0), copies, 0, copies, seconds, detail)]
 
     def run(self, job: Job) -> None:

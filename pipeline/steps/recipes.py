@@ -9,8 +9,8 @@ from hopstream.stages.dataset import Dataset
 from hopstream.stages.features import features_recipe
 from hopstream.stages.graph.build import graph_recipe
 from hopstream.stages.node_members import kept_recipe
-from hopstream.stages.propagation.chain import ChainRecipe
 from hopstream.stages.propagation.engine.operator import rule_recipe
+from hopstream.stages.propagation.recipe import ChainRecipe
 from hopstream.stages.propagation.sigma import known_sigma, sigma_recipe
 from hopstream.stages.targets import targets_recipe
 from hopstream.storage.workdir_view import WorkdirView

@@ -5,8 +5,10 @@ from itertools import count
 import numpy as np
 
 from hopstream.stages.propagation.chain import Chain
+from hopstream.stages.propagation.hop_files import HopFiles
+from hopstream.stages.propagation.walk import Walk
 from hopstream.steps.estimates import Estimate, Forecast
-from hopstream.steps.hop_costs import series_costs
+from hopstream.steps.hop_costs import reduction_advice, series_costs
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Output, Step
@@ -22,14 +24,16 @@ class SeriesStep(Step):
         return super().idle(recipes, published) - {f"hop {hop}" for hop in recipes.recomputed_hops()}
 
     def estimates(self, forecast: Forecast) -> list[Estimate]:
-        return series_costs(forecast, self.settings.propagate.hops, forecast.sizes.width, forecast.itemsize)
+        propagate, sizes = self.settings.propagate, forecast.sizes
+        costs = series_costs(forecast, propagate.hops, sizes.width, forecast.itemsize, propagate)
+        if self.settings.source.features or self.settings.source.dataset:
+            forecast.advice += reduction_advice(forecast, costs, propagate)
+        return costs
 
     def run(self, job: Job) -> None:
         propagate, recipe, workdir = self.settings.propagate, job.recipes.chain(), job.workdir
-        row_bytes = job.dataset.features.shape[1] * np.dtype(propagate.dtype).itemsize
-        chain = Chain(
-            recipe, job.graph, job.features, row_bytes, job.kept, workdir, job.runtime, timed=job.stage
-        )
+        files = HopFiles(workdir, job.dataset.features.shape[1], np.dtype(propagate.dtype))
+        chain = Chain(Walk(recipe, job.graph, files, job.kept, job.runtime, timed=job.stage), job.features)
         for hop, array in chain.results(range(propagate.hops + 1), keep_last_full=True).items():
             job.members[FEATURE_HOPS.member(hop)] = recipe.result(hop), array
         for deeper in count(propagate.hops + 1):  # left by a run with more hops, to which the user may return

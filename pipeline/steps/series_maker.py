@@ -10,8 +10,10 @@ import numpy as np
 
 from hopstream.stages.graph.build import build_graph
 from hopstream.stages.propagation.chain import Chain
+from hopstream.stages.propagation.hop_files import HopFiles
 from hopstream.stages.propagation.neighbours import Neighbours, sampling_memory
 from hopstream.stages.propagation.sigma import derive_sigma, sigma_memory
+from hopstream.stages.propagation.walk import Walk
 from hopstream.steps.job import Job
 from hopstream.steps.one_series import OneSeries, source_columns
 from hopstream.steps.origins import Slab
@@ -69,8 +71,8 @@ class SeriesMaker:
     def _chain(self, slab: Slab, runtime: Runtime) -> Chain:
         rows = self.neighbours.reached if self.neighbours else self.job.kept
         recipe, title = self.series.chain(slab.recipe, rows and rows.recipe), f"{self.series.stage}, hop"
-        row_bytes = slab.width * self.series.origin.itemsize
-        return Chain(recipe, self.graph, slab.make, row_bytes, rows, self.workdir, runtime, title)
+        files = HopFiles(self.workdir, slab.width, np.dtype(self.series.settings.dtype))
+        return Chain(Walk(recipe, self.graph, files, rows, runtime, title), slab.make)
 
     def _make_joined(self, hops: HopRecipes, runtime: Runtime) -> None:
         """Makes each slab's part of the hops, and then puts the parts side by side."""
@@ -89,11 +91,11 @@ class SeriesMaker:
         # Sampling neighbours is itself a hop, so it reads the chain's hop before.
         behind, nodes = (1, SAMPLED_NEIGHBOURS) if self.neighbours else (0, 1)
         # Pruning plans the hops together. Without it, one at a time takes less disk.
-        for group in [list(hops)] if chain.kept and hops else [[hop] for hop in hops]:
+        for group in [list(hops)] if chain.walk.kept and hops else [[hop] for hop in hops]:
             for hop, source in chain.results([hop - behind for hop in group]).items():
                 recipe, rows = hops[hop + behind], partial(self._stored_rows, source, width)
                 self.workdir.resumed_array("hop", recipe, (self.rows, nodes * width), source.dtype, rows)
-        sources = (chain.recipe.result(hop - behind) for hop in self.series.hops)
+        sources = (chain.walk.recipe.result(hop - behind) for hop in self.series.hops)
         self.workdir.discard(*(self.workdir.locate("hop", source) for source in sources))
 
     def _stored_rows(self, source: RowArray, width: int, start: int) -> Iterator[np.ndarray]:

@@ -7,7 +7,7 @@ from hopstream.stages import feature_sample
 from hopstream.stages.node_members import kept_rows
 from hopstream.stages.sources.user.reduced import ProjectedRows
 from hopstream.stages.targets import read_targets, targets_memory
-from hopstream.steps.estimates import WRITE_BYTES_PER_SECOND, Estimate, Forecast
+from hopstream.steps.estimates import Estimate, Forecast
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Step
@@ -19,6 +19,7 @@ log = logging.getLogger("hopstream")
 
 # One thread that reads a table, and the smallest table of ids.
 CONVERTING_BYTES = 80 * MIB
+CONVERTING_SECONDS_PER_BYTE = 40e-9
 # Of an ordinary connection.
 DOWNLOAD_BYTES_PER_SECOND = 30e6
 
@@ -37,7 +38,7 @@ class SourceStep(Step):
         members = forecast.kept * (8 + label) + 8 * sizes.labelled * min(forecast.kept, forecast.split_rows)
         disk = members + sizes.nodes * (label + 2) + sizes.download_bytes + sizes.staged_bytes
         seconds = sizes.download_bytes / DOWNLOAD_BYTES_PER_SECOND
-        seconds += 20 * sizes.staged_bytes / WRITE_BYTES_PER_SECOND
+        seconds += sizes.staged_bytes * CONVERTING_SECONDS_PER_BYTE
         detail = f"downloads {sizes.download_bytes / 1e9:.1f} GB" if sizes.download_bytes > 1e8 else ""
         memory = forecast.memory({}, least, least)
         if sizes.staged_bytes:

@@ -1,150 +1,110 @@
-"""A matrix propagated hop after hop, keeping only the hops and rows that are wanted."""
+"""A matrix propagated hop after hop, in bands or in slabs."""
 
+import shutil
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
 
-from hopstream.stages.graph.build import Graph
-from hopstream.stages.propagation import pruning
-from hopstream.stages.propagation.engine.operator import build_operator, operator_recipe, rule_of
-from hopstream.stages.propagation.engine.panels import ReusedArray
-from hopstream.stages.selection import Selection, selected_batches
-from hopstream.storage import durable
+from hopstream.stages.kernels.devices import expects_gpu
+from hopstream.stages.propagation import pruning, slabs, strategy
+from hopstream.stages.propagation.engine.operator import rule_of
+from hopstream.stages.propagation.engine.tiling import HopShape, Machine
+from hopstream.stages.propagation.walk import ComputedHop, Route, Walk
+from hopstream.storage.column_groups import KIND
+from hopstream.storage.libraries import PROPAGATING
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
-from hopstream.storage.workdir import Workdir
-
-
-@dataclass(frozen=True)
-class ChainRecipe:
-    """The recipes of a chain's hops. It computes nothing, so `plan` and `status` use it too."""
-
-    matrix: dict[str, Any]
-    graph: dict[str, Any]
-    r: float
-    self_loops: str
-    rule: dict[str, Any]  # as `rule_recipe` gives it
-    kept: Any  # the recipe of the kept rows; None if all are kept
-
-    def full(self, hop: int) -> dict[str, Any]:
-        """The recipe of `hop` for all nodes."""
-        if hop == 0:
-            return self.matrix
-        rule = {f"propagate.{name}": value for name, value in self.rule.items()}
-        return self.matrix | operator_recipe(self.graph, self.r, self.self_loops) | rule | {"hop": hop}
-
-    def result(self, hop: int) -> dict[str, Any]:
-        """The recipe of `hop` for the kept rows."""
-        return self.full(hop) if self.kept is None else self.full(hop) | {"rows": self.kept}
-
-    def pruned(self, hop: int, last: int) -> dict[str, Any]:
-        """The recipe of `hop` for only the rows that the result of hop `last` depends on."""
-        if hop == last:
-            return self.result(hop)
-        return self.full(hop) | {"rows": pruning.frontier_recipe(self.graph, self.kept, last - hop)}
-
-
-class ComputedHop(NamedTuple):
-    """A computed hop, of all nodes or of a frontier."""
-
-    hop: int
-    values: RowArray
-    rows: Selection | None
 
 
 @dataclass(frozen=True)
 class Chain:
-    recipe: ChainRecipe
-    graph: Graph
-    first: Callable[[], RowArray]  # makes the "hop" artefact of `recipe.matrix`
-    row_bytes: int
-    kept: Selection | None
-    workdir: Workdir
-    runtime: Runtime
-    title: str = "hop"
-    timed: Callable[[str], AbstractContextManager[Any]] = nullcontext
-    reused: ReusedArray = field(default_factory=ReusedArray)
+    walk: Walk
+    first: Callable[[], RowArray]  # makes the "hop" artefact of the recipe's matrix
 
     def results(self, wanted: Sequence[int], keep_last_full: bool = False) -> dict[int, RowArray]:
         """The kept rows of the `wanted` hops. With `keep_last_full`, a later call can go on from there."""
-        missing = [hop for hop in wanted if not self._is_finished(self.recipe.result(hop))]
-        if self.kept is None:
-            for hop in [hop for hop in missing if hop - 1 in wanted or hop == 0]:
-                self._advance([hop], wanted)
-                missing.remove(hop)
-        if missing:
-            self._advance(missing, wanted)
-        self.reused.drop()
-        cached = [k for k in range(max(wanted) + 1) if self._is_cache(k, wanted) and self._has_full(k)]
-        if cached and keep_last_full:
-            self.workdir.artefact("hop", self.recipe.full(cached.pop()))
-        self.workdir.discard(*(self.workdir.locate("hop", self.recipe.full(hop)) for hop in cached))
-        return {hop: RowArray(self.workdir.locate("hop", self.recipe.result(hop))) for hop in wanted}
+        walk = self.walk
+        for missing in self._missing_stretches(wanted):
+            self._advance(self._route(missing, wanted), keep_last_full)
+        walk.held.drop()
+        walk.tidy(wanted, keep_last_full)
+        if keep_last_full and walk.workdir.artefact_folders(KIND):
+            replace(walk, files=slabs.grouped(walk.files)).tidy(wanted, keep_last_full)
+        return {hop: RowArray(*walk.files.paths(walk.recipe.result(hop))) for hop in wanted}
 
-    def _is_finished(self, recipe: dict[str, Any]) -> bool:
-        return self.workdir.artefact("hop", recipe).finished
+    def _missing_stretches(self, wanted: Sequence[int]) -> list[list[int]]:
+        """The missing hops, cut wherever a finished one can be gone on from."""
+        stretches: list[list[int]] = [[]]
+        for hop in sorted(wanted):
+            if not self.walk.files.is_finished(self.walk.recipe.result(hop)):
+                stretches[-1].append(hop)
+            elif self.walk.kept is None:
+                stretches.append([])
+        return list(filter(None, stretches))
 
-    def _is_cache(self, hop: int, wanted: Sequence[int]) -> bool:
-        """Whether the hop for all nodes is only an intermediate result."""
-        return self.kept is not None or hop not in wanted
+    def _route(self, missing: list[int], wanted: Sequence[int]) -> Route:
+        walk, last = self.walk, missing[-1]
+        if walk.kept is None:
+            return Route(missing, wanted, {})
+        walk.runtime.working_memory("pruning", pruning.pruning_memory(walk.graph.csr.rows))
+        found = pruning.frontiers(
+            walk.graph.csr, walk.graph.recipe, walk.kept, last, walk.files.row_bytes, walk.workdir
+        )
+        return Route(missing, wanted, {last - depth: rows for depth, rows in enumerate(found)})
 
-    def _has_full(self, hop: int) -> bool:
-        return self.workdir.has("hop", self.recipe.full(hop))
+    def _origin(self, route: Route) -> ComputedHop:
+        if (level := self.walk.latest_finished(route)) is not None:
+            return level
+        first = self.first()
+        return ComputedHop(0, first, None, [first.path])
 
-    def _advance(self, missing: list[int], wanted: Sequence[int]) -> None:
-        last = max(missing)
-        needed: dict[int, Selection] = {}
-        if self.kept is not None:
-            self.runtime.working_memory("pruning", pruning.pruning_memory(self.graph.csr.rows))
-            arguments = (self.graph.csr, self.graph.recipe, self.kept, last, self.row_bytes, self.workdir)
-            needed = {last - depth: rows for depth, rows in enumerate(pruning.frontiers(*arguments))}
-        level = self._starting_point(min(missing), last, needed)
-        while True:
-            if self.kept is not None and level.hop in missing:
-                self._write_kept_rows(level, self.kept)
-            if level.hop == last:
-                return
-            with self.timed(f"{self.title} {level.hop + 1}"):
-                previous, level = level, self._next(level, last, needed.get(level.hop + 1))
-            last_full = previous.rows is None and level.rows is not None
-            if self._is_cache(previous.hop, wanted) and not last_full:
-                self.workdir.discard(previous.values.path)
+    def _advance(self, route: Route, keep_last_full: bool) -> None:
+        """Work that was begun goes on in the same way, so that none is lost."""
+        walk = self.walk
+        is_local = not (walk.runtime.scheduler or expects_gpu(walk.runtime))
+        in_slabs = is_local and slabs.are_begun(walk, route)
+        if in_slabs and route.missing[0] > 0:
+            return self._in_slabs(route, 0, keep_last_full)
+        for level in walk.levels(self._origin(route), route):
+            rest = route._replace(missing=[hop for hop in route.missing if hop > level.hop])
+            size = self._slab_size(level, rest) if is_local and not in_slabs else 0
+            if in_slabs or size:
+                return self._in_slabs(rest, size, keep_last_full)
 
-    def _level_recipe(self, hop: int, last: int, rows: Selection | None) -> dict[str, Any]:
-        return self.recipe.full(hop) if rows is None else self.recipe.pruned(hop, last)
+    def _slab_size(self, level: ComputedHop, route: Route) -> int:
+        """The groups in a slab, or 0 if the next hop is better computed in bands."""
+        walk, task = self.walk, self._task(level.hop, route)
+        is_begun = walk.files.paths(walk.recipe.full(level.hop + 1))[0].exists()
+        if is_begun or level.rows is not None or not task.is_separable:
+            return 0
+        return strategy.choose_strategy(
+            task, self._machine(), shutil.disk_usage(walk.workdir.path).free
+        ).slab_groups
 
-    def _starting_point(self, latest: int, last: int, needed: dict[int, Selection]) -> ComputedHop:
-        for hop in range(latest, 0, -1):
-            for rows in (needed.get(hop), None):
-                recipe = self._level_recipe(hop, last, rows)
-                if self.workdir.has("hop", recipe) and self._is_finished(recipe):
-                    return ComputedHop(hop, RowArray(self.workdir.locate("hop", recipe)), rows)
-        return ComputedHop(0, self.first(), None)
+    def _in_slabs(self, route: Route, size: int, keep_last_full: bool) -> None:
+        task, machine = self._task(0, route), self._machine()
+        size = size or strategy.best_slabs(task, machine).slab_groups
+        fits = strategy.slab_fits(task, size, machine)
+        slabs.Slabs(self.walk, route, partial(self._origin, route), size, fits, keep_last_full).compute()
 
-    def _next(self, level: ComputedHop, last: int, rows: Selection | None) -> ComputedHop:
-        from hopstream.stages.propagation.engine.bands import Hop
-        from hopstream.stages.propagation.engine.hop import compute_hop
+    def _machine(self) -> Machine:
+        runtime = self.walk.runtime
+        return Machine.here(runtime, runtime.working_memory(libraries=PROPAGATING) + self.walk.held.nbytes)
 
-        source, hop = level.values, level.hop + 1
-        path = self.workdir.artefact("hop", self._level_recipe(hop, last, rows)).path
-        out = RowArray.create(path, (rows.count if rows else len(source), source.shape[1]), source.dtype)
-        if not out.finished:
-            operator = build_operator(self.graph, self.recipe.r, self.recipe.self_loops, self.workdir)
-            own, scratch = source, self.workdir.scratch / "pruned"
-            if rows is not None:
-                self.reused.drop()
-                operator, own = pruning.restrict(operator, source, rows, level.rows, scratch)
-            title, rule = f"{self.title} {hop}", rule_of(self.recipe.rule)
-            compute_hop(Hop(title, operator, rule, source, own, out, self.reused), self.runtime)
-            durable.remove_folder(scratch)
-        return ComputedHop(hop, out, rows)
-
-    def _write_kept_rows(self, level: ComputedHop, kept: Selection) -> None:
-        path = self.workdir.artefact("hop", self.recipe.result(level.hop)).path
-        out = RowArray.create(path, (kept.count, level.values.shape[1]), level.values.dtype)
-        if not out.finished:
-            mask = kept.mask() if level.rows is None else kept.mask()[level.rows.mask()]
-            with self.timed(f"{self.title} {level.hop}" if level.hop else "features"):
-                out.fill(selected_batches(level.values, mask))
-                out.seal(level.values.info)
+    def _task(self, done: int, route: Route) -> strategy.Task:
+        """The hops after hop `done`."""
+        walk, csr, hops = self.walk, self.walk.graph.csr, range(done + 1, route.last + 1)
+        shapes, source_rows = [], csr.rows
+        for frontier in map(route.frontiers.get, hops):
+            rows, entries = (
+                (frontier.count, frontier.flags.info["entries"]) if frontier else (csr.rows, csr.entries)
+            )
+            shapes.append(
+                HopShape(
+                    rows, source_rows, walk.files.width, walk.files.dtype.itemsize, entries, csr.weighted
+                )
+            )
+            source_rows = rows
+        wanted = [hop in route.missing for hop in hops]
+        return strategy.Task(
+            shapes, rule_of(walk.recipe.rule), csr.entries, walk.kept.count if walk.kept else None, wanted
+        )

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.graph.build import Graph
-from hopstream.stages.propagation.chain import Chain, ChainRecipe
+from hopstream.stages.propagation.chain import Chain
+from hopstream.stages.propagation.hop_files import HopFiles
+from hopstream.stages.propagation.recipe import ChainRecipe
+from hopstream.stages.propagation.walk import Walk
 from hopstream.stages.selection import Selection
 from hopstream.stages.targets import TRAIN, NodeTargets
 from hopstream.storage.labels import kind_of
@@ -77,6 +80,8 @@ class LabelPropagation:
         first = partial(self.workdir.array, "hop", matrix, shape, np.float32, partial(seeds, columns))
         kept = self.kept and self.kept.recipe
         recipe = ChainRecipe(matrix, self.graph.recipe, 0, "none", {"method": "plain"}, kept)
-        title, row_bytes = f"classes {columns.start}–{columns.stop - 1}, label hop", 4 * len(columns)
-        chain = Chain(recipe, self.graph, first, row_bytes, self.kept, self.workdir, self.runtime, title)
-        return chain.results([hops])[hops]
+        title = f"classes {columns.start}–{columns.stop - 1}, label hop"
+        files = HopFiles(self.workdir, len(columns), np.dtype(np.float32))
+        return Chain(Walk(recipe, self.graph, files, self.kept, self.runtime, title), first).results([hops])[
+            hops
+        ]

@@ -10,6 +10,7 @@ from hopstream.stages.propagation.engine.operator import Operator
 from hopstream.stages.selection import Selection, selected_batches
 from hopstream.storage import durable
 from hopstream.storage.artefact import Artefact
+from hopstream.storage.column_groups import HopRows
 from hopstream.storage.csr import Csr
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB
@@ -63,11 +64,17 @@ def _row_lengths(csr: Csr, mask: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def restrict(
-    operator: Operator, source: RowArray, rows: Selection, columns: Selection | None, folder: Path
+    operator: Operator,
+    source: HopRows,
+    rows: Selection,
+    columns: Selection | None,
+    folder: Path,
+    held: np.ndarray | None,
 ) -> tuple[Operator, RowArray]:
     """The operator from `columns` (None: all nodes) to `rows`, and those rows of `source`, in scratch.
 
-    Renumbering keeps the columns' order, so every row sums exactly as in a full hop.
+    `held` is `source` in memory, if it is there. Renumbering keeps the columns' order, so every row sums
+    exactly as in a full hop.
     """
     durable.remove_folder(folder)
     mask = rows.mask()
@@ -78,12 +85,12 @@ def restrict(
         column_mask = columns.mask()
         column_scales = _selected(column_scales, column_mask, folder / "column-scales")
         mask = mask[column_mask]
-    return Operator(csr, row_scales, column_scales), _selected(source, mask, folder / "own")
+    return Operator(csr, row_scales, column_scales), _selected(source, mask, folder / "own", held)
 
 
-def _selected(array: RowArray, mask: np.ndarray, path: Path) -> RowArray:
+def _selected(array: HopRows, mask: np.ndarray, path: Path, held: np.ndarray | None = None) -> RowArray:
     out = RowArray.create(path, (int(np.count_nonzero(mask)), *array.shape[1:]), array.dtype)
-    out.fill(selected_batches(array, mask))
+    out.fill(selected_batches(array, mask, held))
     out.seal()
     return out
 

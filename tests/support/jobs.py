@@ -12,6 +12,7 @@ import zarr
 
 import hopstream
 from hopstream.stages.graph import layout
+from hopstream.stages.propagation import strategy
 from hopstream.stages.propagation.engine import tiling
 from hopstream.storage import csr, rows
 
@@ -69,6 +70,20 @@ def shrink(patch, chunk_bytes=512, run_keys=256, tiles=None):
         patch.setattr(
             tiling, "choose_tiling", lambda *_, **__: tiling.Tiling(*tiles, resident=False, memory=0)
         )
+
+
+def force_strategy(patch, groups, fits=True):
+    """Slabs of so many `groups` for every hop without attention; 0 for bands, unless slabs were begun."""
+
+    def slabs(task, machine, *_):
+        return strategy.in_slabs(task, machine, max(1, groups))
+
+    def chosen(task, machine, *_):
+        return (slabs if groups and task.is_separable else strategy.in_bands)(task, machine)
+
+    patch.setattr(strategy, "slab_fits", lambda *_: fits)
+    patch.setattr(strategy, "best_slabs", slabs)
+    patch.setattr(strategy, "choose_strategy", chosen)
 
 
 @contextmanager

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from queue import SimpleQueue
+from typing import cast
 
 import numpy as np
 
@@ -11,11 +13,13 @@ from hopstream.stages.kernels import interface
 from hopstream.stages.kernels.cpu.kernel import aligned_empty
 from hopstream.stages.kernels.devices import make_kernel
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
-from hopstream.stages.parallel import Committer, read_in_parallel
+from hopstream.stages.parallel import Committer, in_order, read_in_parallel
+from hopstream.stages.propagation.engine.held import HeldHops
 from hopstream.stages.propagation.engine.operator import Operator
-from hopstream.stages.propagation.engine.panels import MappedPanels, ResidentPanel, ReusedArray
+from hopstream.stages.propagation.engine.panels import MappedPanels, ResidentPanel
 from hopstream.stages.propagation.engine.statistics import summarise_chunk
 from hopstream.stages.propagation.engine.tiling import Tiling
+from hopstream.storage.column_groups import HopRows, HopTarget
 from hopstream.storage.durable import Commit
 from hopstream.storage.errors import DivergedError
 from hopstream.storage.rows import RowArray
@@ -29,36 +33,59 @@ class Hop:
     title: str
     operator: Operator
     rule: Rule
-    source: RowArray
-    own: RowArray
-    out: RowArray
-    reused: ReusedArray = field(default_factory=ReusedArray)
+    source: HopRows
+    own: HopRows
+    out: HopTarget
+    held: HeldHops = field(default_factory=HeldHops)
+    is_followed: bool = False  # by a hop that could take `out` from `held`
 
 
 def compute_bands(
     hop: Hop, bands: Iterable[range], tiling: Tiling, runtime: Runtime, advance: Advance
 ) -> None:
     """Compute and write `bands`, each a range of `hop.out`'s chunks. `advance` counts rows."""
-    with ThreadPoolExecutor(runtime.threads) as pool, Committer() as committer:
-        worker = BandWorker(hop, tiling, runtime, pool)
-        for chunks in bands:
+    scales, idle = hop.operator.column_scales, SimpleQueue[BandWorker]()
+
+    def compute(chunks: range) -> None:
+        worker = idle.get()
+        try:
             for commit in worker.compute(chunks, advance):
                 committer.add(commit)
+        finally:
+            idle.put(worker)
+
+    with ThreadPoolExecutor(runtime.threads) as pool, Committer() as committer:
+        panels: ResidentPanel | MappedPanels
+        if tiling.resident:
+            panels = ResidentPanel(hop.held.load(hop.source, pool), scales)
+        else:  # a slab that does not fit is a single group, and so an ordinary array
+            panels = MappedPanels(cast(RowArray, hop.source), scales, tiling.panel_chunks)
+        result = hop.held.room_for_next(hop.out) if tiling.holds_result else None
+        for _ in range(tiling.bands_at_once):
+            idle.put(BandWorker(hop, panels, result, tiling, runtime, pool))
+        if tiling.bands_at_once == 1:  # on this thread, so that an interruption need not wait for a tall band
+            list(map(compute, bands))
+        else:
+            list(in_order(compute, bands, tiling.bands_at_once))
 
 
 class BandWorker:
-    def __init__(self, hop: Hop, tiling: Tiling, runtime: Runtime, pool: ThreadPoolExecutor) -> None:
-        self.hop, self.pool, self.csr = hop, pool, hop.operator.csr
+    """Computes one band at a time: into the `result` if all of that is held, and else into its own buffer."""
+
+    def __init__(
+        self,
+        hop: Hop,
+        panels: ResidentPanel | MappedPanels,
+        result: np.ndarray | None,
+        tiling: Tiling,
+        runtime: Runtime,
+        pool: ThreadPoolExecutor,
+    ) -> None:
+        self.hop, self.panels, self.result, self.pool, self.csr = hop, panels, result, pool, hop.operator.csr
         self.kernel, self.device = make_kernel(hop.rule, runtime, pool, tiling.buffers)
         self.device_holds_hop, self.swept = bool(tiling.buffers and tiling.buffers.holds_hop), False
-        scales = hop.operator.column_scales
-        self.panels: ResidentPanel | MappedPanels = (
-            ResidentPanel(hop.source, scales, pool, hop.reused)
-            if tiling.resident
-            else MappedPanels(hop.source, scales, tiling.panel_chunks)
-        )
         rows = min(len(hop.out), tiling.band_chunks * hop.out.height)
-        self.values = aligned_empty((rows, hop.out.shape[1]), hop.out.dtype)
+        self.values = aligned_empty((rows if result is None else 0, hop.out.shape[1]), hop.out.dtype)
         self.measures = np.empty((rows, interface.MEASURES), np.float32)
         self.columns = np.empty(max(1, tiling.band_entries), np.uint32)
         self.weights = np.empty(len(self.columns) if self.csr.weighted else 0, np.float32)
@@ -66,7 +93,7 @@ class BandWorker:
     def compute(self, chunks: range, advance: Advance) -> Iterable[Commit]:
         hop = self.hop
         start, stop = hop.out.chunk_rows(chunks[0])[0], hop.out.chunk_rows(chunks[-1])[1]
-        out = self.values[: stop - start]
+        out = self.values[: stop - start] if self.result is None else self.result[start:stop]
         if isinstance(self.panels, ResidentPanel) and hop.own is hop.source:
             own = self.panels.rows[start:stop]
         else:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from distributed import Client, Future, KilledWorker, Worker, get_worker, wait
@@ -21,10 +21,17 @@ from hopstream.stages.kernels.devices import device_memory_for
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.engine.bands import Hop, compute_bands
-from hopstream.stages.propagation.engine.tiling import HopShape, Tiling, choose_gpu_tiling, choose_tiling
+from hopstream.stages.propagation.engine.tiling import (
+    HopShape,
+    Machine,
+    Tiling,
+    choose_gpu_tiling,
+    choose_tiling,
+)
 from hopstream.storage import durable
 from hopstream.storage.errors import BudgetError, HopstreamError, InputError
 from hopstream.storage.libraries import PROPAGATING
+from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime, enough_mib, no_progress, show_bytes
 
 log = logging.getLogger("hopstream")
@@ -98,14 +105,14 @@ def compute_on_cluster(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: 
         if all(on_device):
             tiling = choose_gpu_tiling(shape, min(spare), min(on_device), threads, tallest)
         else:
-            tiling = choose_tiling(shape, min(spare), threads, most_band_chunks=tallest)
+            tiling = choose_tiling(shape, Machine(min(spare), threads), most_band_chunks=tallest)
         bands = tiling.cut_bands(hop.out.missing_chunks(), entries)
         # A task is one band, so holding the whole hop for later ones would gain nothing.
         arguments = (pickle.dumps(hop), tiling._replace(resident=False), remote, token)
         with runtime.progress(hop.title, len(bands), "bands") as advance:
             for _ in _dispatch(client, deque(bands), arguments):
                 advance(1)
-    hop.out.reload()
+    cast(RowArray, hop.out).reload()  # workers are never given slabs
 
 
 def _too_small_a_worker(error: BudgetError, remote: Runtime) -> InputError:

@@ -11,7 +11,8 @@ from hopstream.stages.kernels.devices import device_memory_for
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.propagation.engine.bands import Hop, compute_bands
 from hopstream.stages.propagation.engine.statistics import summarise_hop
-from hopstream.stages.propagation.engine.tiling import HopShape, choose_gpu_tiling, chunk_loads, tile_here
+from hopstream.stages.propagation.engine.tiling import HopShape, Machine, choose_gpu_tiling, chunk_loads, tile
+from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 
 log = logging.getLogger("hopstream")
@@ -22,9 +23,8 @@ def compute_hop(hop: Hop, runtime: Runtime) -> None:
     out, csr = hop.out, hop.operator.csr
     if out.missing_chunks():
         entries, hubs = chunk_loads(csr, out.height)
-        shape = HopShape(
-            len(out), len(hop.source), out.shape[1], out.dtype.itemsize, csr.entries, csr.weighted, hubs
-        )
+        sizes = len(out), len(hop.source), out.shape[1], out.dtype.itemsize, csr.entries, csr.weighted
+        shape = HopShape(*sizes, hubs, (out.height, hop.source.height))
         if runtime.scheduler:
             from hopstream.stages.propagation.engine.cluster import compute_on_cluster
 
@@ -38,15 +38,24 @@ def compute_hop(hop: Hop, runtime: Runtime) -> None:
 
 
 def _compute_here(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runtime) -> None:
-    missing, least = hop.out.missing_chunks(), shape.least_memory()
-    if on_device := device_memory_for(runtime, hop.rule, shape.least_buffers(), least, hop.title):
+    missing, least, held = hop.out.missing_chunks(), shape.least_memory(), hop.held
+    held.drop_unless_like(hop.source)
+    if on_device := device_memory_for(
+        runtime, hop.rule, shape.least_buffers(), least - held.nbytes, hop.title
+    ):
+        held.drop()
         memory = runtime.working_memory(hop.title, least + PINNED_BYTES)
         threads = shape.threads_within(memory - PINNED_BYTES, runtime.threads)
         tiling = choose_gpu_tiling(shape, memory, on_device, threads)
     else:
         load_kernel(hop.rule, shape.itemsize)
-        memory = runtime.working_memory(hop.title, least)
-        tiling, threads, _ = tile_here(shape, memory, runtime.threads)
+        machine = Machine.here(runtime, runtime.working_memory(hop.title, least - held.nbytes) + held.nbytes)
+        is_whole = hop.own is hop.source and len(missing) == hop.out.chunks
+        tiling, threads = tile(shape, machine, hop.is_followed and is_whole, isinstance(hop.source, RowArray))
+    if not tiling.resident:
+        held.drop()
+    elif not tiling.holds_result:
+        held.drop_spare()
     bands = tiling.cut_bands(missing, entries)
     if len(missing) < hop.out.chunks:
         log.info("%s: resuming with %d of %d chunks left.", hop.title, len(missing), hop.out.chunks)
@@ -58,7 +67,3 @@ def _compute_here(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runti
     rows = sum(stop - start for start, stop in map(hop.out.chunk_rows, missing))
     with runtime.progress(hop.title, rows, "rows") as advance:
         compute_bands(hop, bands, tiling, replace(runtime, threads=threads), advance)
-    # A kept array counts as used memory when the next hop is tiled, so keep it only if this tiling fits
-    # twice. After a pruned hop it would have the wrong number of rows.
-    if tiling.buffers or 2 * tiling.memory > memory or hop.own is not hop.source:
-        hop.reused.drop()

@@ -2,41 +2,22 @@
 
 import resource
 from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
 
 from hopstream.stages.kernels.interface import Panel
-from hopstream.stages.parallel import read_in_parallel
 from hopstream.storage.rows import RowArray
 
 READ_AHEAD_THREADS = 2
 
 
-class ReusedArray:
-    """One array reused for each hop held in memory: a new one costs the time to zero all its pages."""
-
-    def __init__(self) -> None:
-        self._array: np.ndarray | None = None
-
-    def shaped_like(self, source: RowArray) -> np.ndarray:
-        from hopstream.stages.kernels.cpu.kernel import aligned_empty  # here, so that `plan` loads no Numba
-
-        if self._array is None:
-            self._array = aligned_empty(source.shape, source.dtype)
-        return self._array
-
-    def drop(self) -> None:
-        self._array = None
-
-
 class ResidentPanel:
-    """A hop that fits, copied once into memory, where huge pages make gathering quickest."""
+    """A hop that is whole in memory, where huge pages make gathering quickest."""
 
-    def __init__(self, source: RowArray, scales: RowArray, pool: Executor, reused: ReusedArray) -> None:
-        self.rows = read_in_parallel(source, 0, len(source), reused.shaped_like(source), pool)
-        self._panel = Panel(0, len(source), [self.rows], scales.read_rows())
+    def __init__(self, rows: np.ndarray, scales: RowArray) -> None:
+        self.rows, self._panel = rows, Panel(0, len(rows), [rows], scales.read_rows())
 
     def sweep(self) -> Iterator[tuple[Panel, bool]]:
         yield self._panel, True

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import psutil
@@ -12,6 +12,8 @@ from hopstream.stages.kernels.gpu.memory import MOST_BAND_ROWS, PINNED_BYTES, Bu
 from hopstream.stages.kernels.interface import HUB_ENTRIES
 from hopstream.storage.csr import Csr
 from hopstream.storage.rows import chunk_height
+from hopstream.storage.runtime import Runtime, resident_bytes
+from hopstream.storage.speeds import Speeds
 
 # Offsets, cursors, scales, measures, hub slots, mass and the temporaries that cut a band into pieces.
 ROW_OVERHEAD_BYTES = 88
@@ -21,14 +23,27 @@ THREAD_SHARE = 1 / 4
 FEWEST_ENTRIES = 1 << 20
 ENTRY_HEADROOM = 1.15
 RESIDENT_CHUNKS_PER_THREAD = 2
+# A result is held only if it leaves this much more than the least for bands.
+HELD_MARGIN = 128 << 20
 # A strip's share of a GPU's memory, and a panel's share of its host's. Bands get the rest.
 STRIP_SHARE, GPU_PANEL_SHARE = 1 / 16, 1 / 8
 GPU_PANEL_CHUNKS = 16
-# Rough rates. They steer the choice of tiles and the plan's times, never the result.
-DISK_BYTES_PER_SECOND = 1e9
-CACHED_BYTES_PER_SECOND = 40e9
-ROW_BYTES_PER_SECOND = 10e9
-ROW_SCAN_SECONDS = 10e-9
+# Coming back to a row for another panel, in entries of the graph: to look at it, and to add to its sum.
+SCAN_ENTRIES, VISIT_ENTRIES = 0.1, 1.5
+# The processor's time for a mapped byte, in copies of it: if it is cached, and if it is read from disk.
+MAPPING_COPIES, FROM_DISK_COPIES = 0.2, 1
+
+
+class Machine(NamedTuple):
+    memory: int  # that a hop may allocate
+    threads: int
+    page_cache: int = 0  # the memory outside the budget, which may keep files off the disk
+    speeds: Speeds = Speeds()
+
+    @classmethod
+    def here(cls, runtime: Runtime, memory: int) -> Self:
+        page_cache = psutil.virtual_memory().available + resident_bytes() - runtime.memory
+        return cls(memory, runtime.threads, page_cache, runtime.speeds)
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,7 @@ class HopShape:
     entries: int
     weighted: bool
     chunk_hubs: int = 0  # the most hubs in one chunk of rows
+    heights: tuple[int, int] | None = None  # of its chunks and the source's, if not the usual ones
 
     @property
     def row_bytes(self) -> int:
@@ -49,7 +65,7 @@ class HopShape:
 
     @property
     def height(self) -> int:
-        return chunk_height(self.rows, self.row_bytes)
+        return self.heights[0] if self.heights else chunk_height(self.rows, self.row_bytes)
 
     @property
     def chunks(self) -> int:
@@ -57,7 +73,7 @@ class HopShape:
 
     @property
     def source_height(self) -> int:
-        return chunk_height(self.source_rows, self.row_bytes)
+        return self.heights[1] if self.heights else chunk_height(self.source_rows, self.row_bytes)
 
     @property
     def source_chunks(self) -> int:
@@ -69,7 +85,7 @@ class HopShape:
 
     @property
     def thread_bytes(self) -> int:
-        """A stack, the kernel's queue, and two rows of float32."""
+        """A stack, and two rows of float32."""
         return THREAD_BYTES + 8 * self.width
 
     def threads_within(self, memory: int, wanted: int) -> int:
@@ -96,6 +112,10 @@ class HopShape:
         smallest_band = self.band_bytes(1, min(self.entries, FEWEST_ENTRIES))
         return self.panel_bytes(1) + smallest_band + threads * self.thread_bytes
 
+    def resident_memory(self, threads: int) -> int:
+        """The least with which the source is held whole."""
+        return self.least_memory(threads) - self.panel_bytes(1) + self.panel_bytes(self.source_chunks)
+
     def buffers(self, chunks: int, entries: int, strip_rows: int) -> Buffers:
         rows = min(self.rows, chunks * self.height)
         hubs = min(rows, chunks * self.chunk_hubs)
@@ -114,6 +134,8 @@ class Tiling(NamedTuple):
     resident: bool  # the previous hop is read once and held whole
     memory: int
     buffers: Buffers | None = None  # what the GPU holds, if one computes the hop
+    bands_at_once: int = 1  # with two, one is computed while the other is read or written
+    holds_result: bool = False  # the new hop stays in memory for the next
 
     def passes(self, shape: HopShape) -> int:
         """About how often the previous hop is read through."""
@@ -138,13 +160,9 @@ class Tiling(NamedTuple):
         return bands
 
 
-def choose_tiling(
-    shape: HopShape, memory: int, threads: int, page_cache: int = 0, most_band_chunks: int | None = None
-) -> Tiling:
-    """The quickest tiling within `memory`, which is at least `shape.least_memory`.
-
-    `page_cache` is the memory outside the budget that may keep the previous hop off the disk.
-    """
+def choose_tiling(shape: HopShape, machine: Machine, most_band_chunks: int | None = None) -> Tiling:
+    """The quickest tiling within the machine's memory, which is at least `shape.least_memory`."""
+    memory, threads = machine.memory, machine.threads
     tallest = min(shape.chunks, most_band_chunks or shape.chunks)
 
     def tallest_band(panel_chunks: int) -> Tiling | None:
@@ -159,15 +177,28 @@ def choose_tiling(
         entries = min(most_entries, shape.usual_entries(2 * chunks))
         return Tiling(chunks, entries, panel_chunks, resident, fixed + shape.band_bytes(chunks, entries))
 
-    sizes = {-(-shape.source_chunks // panels) for panels in range(1, shape.source_chunks + 1)}
+    if (whole := tallest_band(shape.source_chunks)) is not None:
+        return whole
+    sizes = {-(-shape.source_chunks // panels) for panels in range(2, shape.source_chunks + 1)}
     tilings = [tiling for size in sorted(sizes) if (tiling := tallest_band(size))]
-    return min(tilings, key=lambda tiling: tiling_seconds(shape, tiling, threads, page_cache))
+    return min(tilings, key=lambda tiling: sum(tiling_seconds(shape, tiling, machine)))
 
 
-def tile_here(shape: HopShape, memory: int, threads: int) -> tuple[Tiling, int, int]:
-    """This machine's tiling, the threads that fit, and its bytes of page cache. `plan` and `run` share it."""
-    threads, page_cache = shape.threads_within(memory, threads), psutil.virtual_memory().available - memory
-    return choose_tiling(shape, memory, threads, page_cache), threads, page_cache
+def tile(
+    shape: HopShape, machine: Machine, may_hold_result: bool, may_map: bool = True
+) -> tuple[Tiling, int]:
+    """The tiling for this machine's own processor, and the threads that fit. `plan` and `run` share it."""
+    threads = shape.threads_within(machine.memory, machine.threads)
+    memory = machine.memory if may_map else max(machine.memory, shape.resident_memory(threads))
+    result = shape.rows * shape.row_bytes
+    held = (
+        result if may_hold_result and shape.resident_memory(threads) + HELD_MARGIN + result <= memory else 0
+    )
+    tiling = choose_tiling(shape, machine._replace(memory=memory - held, threads=threads))
+    if tiling.resident and tiling.band_chunks > 1 and shape.chunks > 2 * threads:
+        chunks, entries = tiling.band_chunks // 2, tiling.band_entries // 2
+        tiling = tiling._replace(band_chunks=chunks, band_entries=entries, bands_at_once=2)
+    return tiling._replace(holds_result=tiling.resident and held > 0, memory=tiling.memory + held), threads
 
 
 def choose_gpu_tiling(
@@ -205,13 +236,16 @@ def choose_gpu_tiling(
     return Tiling(chunks, entries, panel_chunks, resident, used, buffers)
 
 
-def tiling_seconds(shape: HopShape, tiling: Tiling, threads: int, page_cache: int) -> float:
-    """Seconds that tiling adds to a hop: reading the panels, and coming back to each row once a panel."""
-    hop_bytes, panels = shape.source_rows * shape.row_bytes, tiling.panels(shape)
-    rate = CACHED_BYTES_PER_SECOND if hop_bytes < page_cache else DISK_BYTES_PER_SECOND
+def tiling_seconds(shape: HopShape, tiling: Tiling, machine: Machine) -> tuple[float, float]:
+    """What panels add to a hop: the processor's seconds for coming back to each row, and the disk's."""
+    speeds, hop_bytes, panels = machine.speeds, shape.source_rows * shape.row_bytes, tiling.panels(shape)
+    read = 0 if tiling.resident else tiling.passes(shape) * hop_bytes
     touched = -math.expm1(-shape.entries / shape.rows / panels)
-    visit = ROW_SCAN_SECONDS + touched * (shape.row_bytes + 4 * shape.width) / ROW_BYTES_PER_SECOND
-    return tiling.passes(shape) * hop_bytes / rate + (panels - 1) * shape.rows * visit / threads
+    entry = speeds.entry_seconds(False, shape.itemsize, shape.row_bytes)
+    visits = (panels - 1) * shape.rows * (SCAN_ENTRIES + touched * VISIT_ENTRIES) * entry
+    from_disk = hop_bytes > machine.page_cache
+    mapping = read * speeds.copied_byte * (FROM_DISK_COPIES if from_disk else MAPPING_COPIES)
+    return (visits + mapping) / machine.threads, from_disk * read * speeds.disk_read_byte
 
 
 def chunk_loads(csr: Csr, height: int) -> tuple[np.ndarray, int]:

@@ -135,6 +135,7 @@ class OgbSource(NamedSource):
             download_bytes=max(0, length - download.bytes_fetched(self.target)),
             edge_scratch_bytes=scaled(sizes.edges) * 4 if self.published.binary else 0,
             exact=False,
+            deflated=True,
         )
 
     def _stored_sizes(self, opened: "_OpenedSet") -> Sizes:
@@ -150,6 +151,7 @@ class OgbSource(NamedSource):
             staged_bytes=opened.layout.feature_scratch_bytes,
             edge_scratch_bytes=opened.layout.edge_scratch_bytes,
             exact=opened.layout.exact,
+            deflated=True,
         )
 
     def _dataset(self, opened: "_OpenedSet", workdir: WorkdirView) -> Dataset:

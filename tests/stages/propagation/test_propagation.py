@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import hopstream
 from hopstream.stages.propagation import pruning
-from hopstream.stages.propagation.engine import panels
+from hopstream.stages.propagation.engine import held
 from hopstream.stages.propagation.engine import tiling as tiling_module
 from support import reference
 from support.jobs import propagate, same_bits, save, small_blocks, write_graph
@@ -42,22 +42,16 @@ def test_one_step_by_hand(tmp_path):
     assert found == pytest.approx(gate * gathered + (1 - gate) * np.array([3, 0]), rel=1e-6)
 
 
-@pytest.mark.parametrize(("share", "arrays"), [(0.4, 1), (0.6, 3)])
-def test_hops_share_one_array_only_if_it_leaves_room(tmp_path, monkeypatch, share, arrays):
-    source, used = write_graph(tmp_path / "graph"), []
-    shaped_like, choose = panels.ReusedArray.shaped_like, tiling_module.choose_tiling
-
-    def recording(self, source):
-        used.append(shaped_like(self, source))
-        return used[-1]
-
-    def taking_its_share(shape, memory, *rest):
-        return choose(shape, memory, *rest)._replace(memory=int(share * memory))
-
-    monkeypatch.setattr(panels.ReusedArray, "shaped_like", recording)
-    monkeypatch.setattr(tiling_module, "choose_tiling", taking_its_share)
-    propagate(tmp_path / "run", source, hops=3)
-    assert (len(used), len(set(map(id, used)))) == (3, arrays)
+@pytest.mark.parametrize(("margin", "reads", "arrays"), [(0, 1, 2), (1 << 60, 3, 1)])
+def test_a_hop_is_read_back_only_if_two_do_not_fit(tmp_path, monkeypatch, margin, reads, arrays):
+    source, filled, made = write_graph(tmp_path / "graph"), [], []
+    expected, read, allocate = propagate(tmp_path / "usual", source), held.read_in_parallel, held._reused
+    monkeypatch.setattr(tiling_module, "HELD_MARGIN", margin)
+    monkeypatch.setattr(held, "read_in_parallel", lambda *given: filled.append(given) or read(*given))
+    monkeypatch.setattr(held, "_reused", lambda *given: made.append(allocate(*given)) or made[-1])
+    with small_blocks():
+        assert same_bits(propagate(tmp_path / "run", source, resources={"threads": 2}), expected)
+    assert (len(filled), len(set(map(id, made)))) == (reads, arrays)
 
 
 @st.composite

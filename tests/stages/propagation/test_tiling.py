@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hopstream.stages.propagation.engine.tiling import HopShape, Tiling, choose_tiling
+from hopstream.stages.propagation.engine.tiling import HopShape, Machine, Tiling, choose_tiling
 
 
 @settings(max_examples=60)
@@ -15,15 +15,15 @@ from hopstream.stages.propagation.engine.tiling import HopShape, Tiling, choose_
 def test_a_tiling_never_exceeds_the_memory_it_was_given(nodes, degree, width, spare):
     shape = HopShape(nodes, nodes, width, 2, nodes * degree, False, chunk_hubs=3)
     memory = shape.least_memory(4) + spare
-    tiling = choose_tiling(shape, memory, 4)
+    tiling = choose_tiling(shape, Machine(memory, 4))
     used = shape.panel_bytes(tiling.panel_chunks) + shape.band_bytes(tiling.band_chunks, tiling.band_entries)
     assert used <= tiling.memory <= memory
 
 
 def test_a_hop_that_fits_is_read_once():
     shape = HopShape(4_000_000, 4_000_000, 128, 4, 116_000_000, False)
-    assert choose_tiling(shape, 8 << 30, 2).passes(shape) == 1
-    assert choose_tiling(shape, 1 << 30, 2).passes(shape) > 1
+    assert choose_tiling(shape, Machine(8 << 30, 2)).passes(shape) == 1
+    assert choose_tiling(shape, Machine(1 << 30, 2)).passes(shape) > 1
 
 
 def test_bands_skip_finished_chunks_and_stand_alone_around_a_hub():

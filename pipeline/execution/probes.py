@@ -1,0 +1,151 @@
+"""Measures `Speeds` by doing a little of each kind of work. Given FOLDER THREADS, it prints them as JSON."""
+
+import json
+import os
+import sys
+import tempfile
+import time
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.features import store_features
+from hopstream.stages.graph.build import build_graph
+from hopstream.stages.kernels.cpu.kernel import CpuKernel, aligned_empty
+from hopstream.stages.kernels.interface import GATE, MEASURES, RBF, Band, Entries, Panel, Rule
+from hopstream.stages.parallel import Committer, read_in_parallel
+from hopstream.stages.settings import GraphSettings, PropagateSettings
+from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
+from hopstream.storage.rows import RowArray
+from hopstream.storage.runtime import MIB, Runtime
+from hopstream.storage.speeds import NARROW_ROW, WIDE_ROW, Speeds, kernel_name
+from hopstream.storage.workdir import Workdir
+
+MATRIX_BYTES = 384 * MIB  # far more than a processor's cache
+DEGREE, ROWS = 32, 1 << 16
+EDGES, FEATURE_ROWS, WIDTH, SMALL_FILES = 1 << 22, 1 << 18, 128, 64
+MOST_SORTING_THREADS = 4
+RULES = {False: Rule(), True: Rule(RBF, 0.1, mix=GATE)}
+
+
+def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
+    """The least."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+class Probes:
+    def __init__(self, workdir: Workdir, threads: int, pool: ThreadPoolExecutor) -> None:
+        self.workdir, self.threads, self.pool, self.random = workdir, threads, pool, np.random.default_rng(0)
+
+    def speeds(self) -> Speeds:
+        stages = self._stages()
+        matrix = aligned_empty((MATRIX_BYTES // WIDE_ROW, WIDE_ROW // 2), np.float16)
+        matrix.reshape(-1, 1 << 16)[:] = self.random.uniform(1, 2, 1 << 16).astype(
+            np.float16
+        )  # finite as float32 too
+        entry = {
+            kernel_name(attention, size): [
+                self._entry(rule, [matrix.view(f"f{size}").reshape(-1, row // size)])
+                for row in (NARROW_ROW, WIDE_ROW)
+            ]
+            for attention, rule in RULES.items()
+            for size in (2, 4)
+        }
+        array = RowArray.create(self.workdir.scratch / "matrix", matrix.shape, matrix.dtype)
+        disk = self._disk(array, matrix)
+        del matrix
+        mapped = self._entry(RULES[False], list(map(array.map_chunk, range(array.chunks))))
+        return Speeds(entry, max(1, mapped / entry[kernel_name(False, 2)][1]), **stages, **disk)
+
+    def _entry(self, rule: Rule, chunks: list[np.ndarray]) -> float:
+        nodes, kernel, own = (
+            sum(map(len, chunks)),
+            CpuKernel(rule, self.pool, self.threads),
+            np.array(chunks[0][:ROWS]),
+        )
+        columns = np.sort(self.random.integers(nodes, size=(len(own), DEGREE), dtype=np.uint32)).ravel()
+        scales, measures = np.full(nodes, 0.1, np.float32), np.empty((len(own), MEASURES), np.float32)
+        band = Band(
+            own, np.full((len(own), 2), 0.1, np.float32), DEGREE * np.arange(len(own) + 1), own, measures
+        )
+
+        def gather() -> None:
+            kernel.begin(band)
+            kernel.load(Entries(0, columns, np.empty(0, np.float32)))
+            kernel.gather(Panel(0, len(chunks[0]), chunks, scales), last=True)
+
+        return seconds(gather, 2) * self.threads / len(columns)
+
+    def _stages(self) -> dict[str, Any]:
+        threads = min(self.threads, MOST_SORTING_THREADS)
+        runtime, pairs = (
+            Runtime(1 << 40, threads),
+            self.random.integers(EDGES, size=(EDGES, 2), dtype=np.int32),
+        )
+        for count in (100, EDGES):  # the first loads the kernels
+            edges = PairEdges(MemoryRows("edges", pairs[:count], {"edges": count}))
+            sorting = seconds(partial(build_graph, edges, EDGES, GraphSettings(), self.workdir, runtime))
+        values = self.random.standard_normal((FEATURE_ROWS, WIDTH), np.float32)
+        rows, packed = MemoryRows("features", values, "features"), zlib.compress(values[:8192].tobytes(), 1)
+        settings = [PropagateSettings(dtype="float16"), PropagateSettings(dtype="float32")]
+        storing = {
+            each.dtype: seconds(partial(store_features, rows, each, self.workdir, runtime))
+            for each in settings
+        }
+        return {
+            "sorted_key": sorting * threads / (2 * EDGES),
+            "stored_value": {dtype: taken * threads / values.size for dtype, taken in storing.items()},
+            "inflated_byte": seconds(partial(zlib.decompress, packed), 2) / values[:8192].nbytes,
+        }
+
+    def _disk(self, array: RowArray, matrix: np.ndarray) -> dict[str, Any]:
+        def begin(chunk: int) -> Any:
+            return array.begin_write_chunk(chunk, matrix[slice(*array.chunk_rows(chunk))])
+
+        def commit(commits: list[Any]) -> None:
+            with Committer() as committer:
+                list(map(committer.add, commits))
+
+        def read() -> None:
+            read_in_parallel(RowArray(array.path), 0, len(array), matrix, self.pool)
+
+        commits: list[Any] = []
+        copying = seconds(lambda: commits.extend(self.pool.map(begin, range(array.chunks))))
+        syncing = seconds(partial(commit, commits))
+        small = seconds(
+            lambda: commit([array.begin_write(f"small/{number}", b"0") for number in range(SMALL_FILES)])
+        )
+        cached = seconds(read)
+        for name in array.blocks:
+            with (array.path / name).open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return {
+            "copied_byte": cached * self.threads / matrix.nbytes,
+            "written_byte": copying * self.threads / matrix.nbytes,
+            "disk_read_byte": seconds(read) / matrix.nbytes,
+            "disk_write_byte": syncing / matrix.nbytes,
+            "disk_commit": small / SMALL_FILES,
+        }
+
+
+def measure(folder: Path, threads: int) -> Speeds:
+    with (
+        tempfile.TemporaryDirectory(dir=folder, prefix=".hopstream-") as place,
+        Workdir.locked(Path(place)) as workdir,
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        return Probes(workdir, threads, pool).speeds()
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(Path(sys.argv[1]), int(sys.argv[2]))._asdict()))
