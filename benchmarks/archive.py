@@ -1,108 +1,88 @@
-"""Streams a generated archive in papers100M's layout whose `node_feat` is larger than 4 GiB.
-
-Run as `python -m benchmarks.archive`. The values repeat, so that the archive is quick to make. That also
-makes it quicker to inflate than real features: this checks ZIP64 and memory, and its rate is no forecast.
-"""
+"""`make papers100m` on the largest generated archive that the disk holds, with a kill and a resumption."""
 
 import argparse
 import gzip
 import shutil
-import tempfile
+import sys
 import time
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
-from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.datasets.catalogue import named_source
-from hopstream.storage.runtime import Runtime, peak_resident_bytes, show_bytes
-from hopstream.storage.workdir import Workdir
+from benchmarks.graphs import Planted, write_npy
+from benchmarks.harness import launch, print_machine, scratch, state
+from benchmarks.scale import EDGES, LABELLED, NODES, midway, report
 
-WIDTH = 128
-BATCH = 1 << 15
-
-
-def features(start, stop):
-    """The first column is the row's number, so that a misplaced row cannot go unnoticed."""
-    rows = np.tile(np.arange(WIDTH, dtype=np.float32), (stop - start, 1))
-    rows[:, 0] = np.arange(start, stop) % 4096
-    rows[:, 1] = np.arange(start, stop) // 4096
-    return rows
+WIDTH, CLASSES, FOLDER = 128, 172, "papers100M-bin"
+# The archive's features and edges, then the workdir's two hops and graph.
+BYTES_PER_NODE, SPARE_DISK = 4 * WIDTH + 16 * EDGES / NODES + 720, 5e9
+SPLIT_SHARES = (0.78, 0.86)
 
 
-def targets(sources, nodes):
-    return (sources * 7919 + 1) % nodes
+def zip_writer(file: Path | IO[bytes]) -> zipfile.ZipFile:
+    """In deflate's format but not compressed, which for this much data would take longer than the run."""
+    return zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=0)
 
 
-def spans(nodes):
-    return [(start, min(nodes, start + BATCH)) for start in range(0, nodes, BATCH)]
+def write_archive(path: Path, graph: Planted) -> None:
+    labels = graph.labels(LABELLED)
+
+    def add(
+        npz: zipfile.ZipFile, key: str, shape: tuple[int, ...], dtype: Any, batches: Iterable[Any]
+    ) -> None:
+        with npz.open(f"{key}.npy", "w", force_zip64=True) as file:
+            write_npy(file, shape, dtype, batches)
+
+    with zip_writer(path) as archive:
+        with (
+            archive.open(f"{FOLDER}/raw/data.npz", "w", force_zip64=True) as member,
+            zip_writer(member) as npz,
+        ):
+            ends = (batch[:, end] for end in (0, 1) for batch in graph.edge_batches())
+            add(npz, "edge_index", (2, graph.edges), np.int64, ends)
+            add(npz, "node_feat", (graph.nodes, WIDTH), np.float32, graph.feature_batches())
+            add(npz, "num_nodes_list", (1,), np.int64, [[graph.nodes]])
+            add(npz, "num_edges_list", (1,), np.int64, [[graph.edges]])
+        with (
+            archive.open(f"{FOLDER}/raw/node-label.npz", "w", force_zip64=True) as member,
+            zip_writer(member) as npz,
+        ):
+            add(npz, "node_label", (graph.nodes, 1), np.float32, [np.where(labels < 0, np.nan, labels)])
+        labelled = np.flatnonzero(labels >= 0)
+        parts = np.split(labelled, [int(share * len(labelled)) for share in SPLIT_SHARES])
+        for split, nodes in zip(("train", "valid", "test"), parts, strict=True):
+            lines = "".join(f"{node}\n" for node in nodes.tolist())
+            archive.writestr(f"{FOLDER}/split/time/{split}.csv.gz", gzip.compress(lines.encode()))
 
 
-def deflated_zip(path):
-    return zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
-
-
-def add_array(npz, key, shape, dtype, batches):
-    with npz.open(f"{key}.npy", "w", force_zip64=True) as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
-        for batch in batches:
-            file.write(batch.astype(dtype, copy=False).data.cast("B"))
-
-
-def write_archive(root, nodes):
-    raw = root / "raw"
-    raw.mkdir()
-    with deflated_zip(raw / "data.npz") as npz:
-        halves = (
-            ids if half == 0 else targets(ids, nodes)
-            for half in (0, 1)
-            for ids in (np.arange(*span) for span in spans(nodes))
-        )
-        add_array(npz, "edge_index", (2, nodes), "<i8", halves)
-        add_array(npz, "node_feat", (nodes, WIDTH), "<f4", (features(*span) for span in spans(nodes)))
-        for key in ("num_nodes_list", "num_edges_list"):
-            add_array(npz, key, (1,), "<i8", [np.array([nodes])])
-    with deflated_zip(raw / "node-label.npz") as npz:
-        add_array(npz, "node_label", (nodes, 1), "<f4", (np.arange(*span) % 172 for span in spans(nodes)))
-    path = root / "papers100M-bin.zip"
-    with deflated_zip(path) as archive:
-        for file in raw.iterdir():
-            archive.write(file, f"papers100M-bin/raw/{file.name}")
-        for node, split in enumerate(("train", "valid", "test")):
-            archive.writestr(f"papers100M-bin/split/time/{split}.csv.gz", gzip.compress(b"%d\n" % node))
-    shutil.rmtree(raw)
-    return path
-
-
-def stream(dataset, nodes):
-    """Check every value, and return the seconds spent on the features."""
-    for span, batch in zip(spans(nodes), dataset.edges.batches(0, BATCH), strict=True):
-        assert np.array_equal(batch.sources, np.arange(*span)), f"sources {span} differ"
-        assert np.array_equal(batch.targets, targets(batch.sources, nodes)), f"targets {span} differ"
-    began = time.perf_counter()
-    for span, batch in zip(spans(nodes), dataset.features.batches(0, BATCH), strict=True):
-        assert np.array_equal(batch, features(*span)), f"features {span} differ"
-    return time.perf_counter() - began
-
-
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=8_500_000)
-    nodes = parser.parse_args().nodes
-    with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        archive = write_archive(Path(folder), nodes)
-        print(f"generated {show_bytes(archive.stat().st_size)} in {time.perf_counter() - began:.0f} s")
-        workdir = Workdir(Path(folder) / "run")
-        with Workdir.locked(workdir.path):
-            source = named_source(SourceSettings(dataset="ogbn-papers100M", root=archive))
-            seconds = stream(source.open(workdir, Runtime(1 << 30)), nodes)
-    size = nodes * WIDTH * 4
-    print(
-        f"node_feat: {size:,} bytes streamed and checked in {seconds:.1f} s, {size / seconds / 1e6:.0f} MB/s"
-    )
-    print(f"peak resident memory: {show_bytes(peak_resident_bytes() or 0)}")
+    parser.add_argument("--nodes", type=int, help="by default, as many as the disk holds")
+    parser.add_argument("--memory", default="8GiB")
+    parser.add_argument("--folder", type=Path, default=Path("runs"), help="for temporary files")
+    options = parser.parse_args()
+    print_machine()
+    with scratch(options.folder) as folder:
+        nodes = options.nodes or min(
+            NODES, int((shutil.disk_usage(folder).free - SPARE_DISK) / BYTES_PER_NODE)
+        )
+        archive, workdir, edges = folder / f"{FOLDER}.zip", folder / "run", nodes * EDGES // NODES
+        write_archive(archive, Planted(nodes, edges, WIDTH, classes=CLASSES))
+        print(f"## {nodes:,} nodes, {edges:,} edges, {archive.stat().st_size / 1e9:.1f} GB\n", flush=True)
+        settings = f"workdir={workdir} source.root={folder} resources.memory={options.memory}"
+        words, started = (
+            ["papers100m", f"BIN={Path(sys.executable).parent}", f"ARGS={settings}"],
+            time.monotonic(),
+        )
+        launch(words, ["make"], kill_when=lambda: midway(workdir))
+        plan = state(workdir)["plan"]
+        messages = launch(words, ["make"]).messages.splitlines()
+        print(*(line for line in messages if "resuming" in line or "accuracy" in line), sep="\n")
+        print(f"{time.monotonic() - started:.0f} s in all. Hop 2's row is what was left after the kill.\n")
+        report(plan, state(workdir)["measured"])
 
 
 if __name__ == "__main__":

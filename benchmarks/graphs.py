@@ -1,8 +1,9 @@
 """Writes a generated graph of any size as .npy files: skewed degrees, shuffled ids, planted classes."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -73,9 +74,46 @@ def _features(out: np.ndarray, first: int, labels: np.ndarray, signs: np.ndarray
                 draw >>= U64(12)
 
 
-def _write(
-    path: Path, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray, int], None]
-) -> None:
+class Planted:
+    """A generated graph, any batch of which can be made by itself."""
+
+    def __init__(
+        self,
+        nodes: int,
+        edges: int,
+        width: int,
+        dtype: str = "float32",
+        classes: int = 8,
+        homophily: float = 0.6,
+        hub: bool = False,
+    ) -> None:
+        self.nodes, self.edges, self.width, self.random = nodes, edges, width, np.random.default_rng(0)
+        bits = (nodes - 1).bit_length()
+        self._wiring = nodes, bits, classes, homophily, hub * (nodes // 2)
+        self.classes = _classes(nodes, bits, classes)
+        self._signs = self.random.integers(2, size=(classes, width), dtype=np.uint8)
+        noise = ndtri((np.arange(QUANTILES) + 0.5) / QUANTILES)
+        self._values = np.stack([noise - CLASS_SIGNAL, noise + CLASS_SIGNAL]).astype(dtype)
+
+    def edge_batches(self) -> Iterator[np.ndarray]:
+        return _batches((self.edges, 2), np.int32, lambda out, first: _edges(out, first, *self._wiring))
+
+    def feature_batches(self) -> Iterator[np.ndarray]:
+        as_bits = f"u{self._values.itemsize}"
+
+        def fill(out: np.ndarray, first: int) -> None:
+            _features(out.view(as_bits), first, self.classes, self._signs, self._values.view(as_bits))
+
+        return _batches((self.nodes, self.width), self._values.dtype, fill)
+
+    def labels(self, share: float) -> np.ndarray:
+        """-1 for the other nodes."""
+        return np.where(self.random.random(self.nodes, np.float32) >= share, np.int16(-1), self.classes)
+
+
+def _batches(
+    shape: tuple[int, int], dtype: Any, fill: Callable[[np.ndarray, int], None]
+) -> Iterator[np.ndarray]:
     height = max(1, BATCH_VALUES // shape[1])
 
     def batch(first: int) -> np.ndarray:
@@ -83,12 +121,14 @@ def _write(
         fill(out, first)
         return out
 
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": dtype.str, "fortran_order": False, "shape": shape}
-        )
-        for values in in_order(batch, range(0, shape[0], height), 2):
-            file.write(values.data)
+    return in_order(batch, range(0, shape[0], height), 2)
+
+
+def write_npy(file: IO[bytes], shape: tuple[int, ...], dtype: Any, batches: Iterable[np.ndarray]) -> None:
+    header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    for batch in batches:
+        file.write(np.ascontiguousarray(batch, dtype).data.cast("B"))
 
 
 def generate(
@@ -112,27 +152,12 @@ def generate(
     if not stamp.exists() or stamp.read_text() != about:
         folder.mkdir(parents=True, exist_ok=True)
         stamp.unlink(missing_ok=True)
-        bits, random = (nodes - 1).bit_length(), np.random.default_rng(0)
-        spokes = hub * (nodes // 2)
-        _write(
-            folder / "edges.npy",
-            (edges, 2),
-            np.dtype(np.int32),
-            lambda out, first: _edges(out, first, nodes, bits, classes, homophily, spokes),
-        )
-        labels = _classes(nodes, bits, classes)
-        signs = random.integers(2, size=(classes, width), dtype=np.uint8)
-        noise = ndtri((np.arange(QUANTILES) + 0.5) / QUANTILES)
-        values = np.stack([noise - CLASS_SIGNAL, noise + CLASS_SIGNAL]).astype(dtype)
-        as_bits = f"u{values.itemsize}"
-        _write(
-            folder / "features.npy",
-            (nodes, width),
-            values.dtype,
-            lambda out, first: _features(out.view(as_bits), first, labels, signs, values.view(as_bits)),
-        )
-        labels[random.random(nodes, np.float32) >= labelled] = -1
-        np.save(folder / "labels.npy", labels)
+        graph = Planted(nodes, edges, width, dtype, classes, homophily, hub)
+        with (folder / "edges.npy").open("wb") as file:
+            write_npy(file, (edges, 2), np.int32, graph.edge_batches())
+        with (folder / "features.npy").open("wb") as file:
+            write_npy(file, (nodes, width), dtype, graph.feature_batches())
+        np.save(folder / "labels.npy", graph.labels(labelled))
         stamp.write_text(about)
     return [f"source.{name}={folder / name}.npy" for name in ("edges", "features", "labels")]
 

@@ -18,8 +18,15 @@ import psutil
 from hopstream.storage.store import HopStore
 
 HOPSTREAM = (sys.executable, "-m", "hopstream")
-EVICTING = (sys.executable, "-m", "benchmarks.evicting")
 MIB = 1 << 20
+# It asks to be the first that the system ends if memory runs out.
+BALLAST = """
+import pathlib, sys, numpy
+pathlib.Path("/proc/self/oom_score_adj").write_text("1000")
+held = numpy.ones(int(sys.argv[1]), numpy.uint8)
+print(flush=True)
+sys.stdin.read()
+"""
 
 
 @dataclass
@@ -46,13 +53,28 @@ def launch(
             with suppress(OSError, IndexError):
                 peak = 1024 * int(Path(f"/proc/{child.pid}/status").read_text().split("VmHWM:")[1].split()[0])
             if kill_when and (killed := killed or kill_when()):
-                child.kill()
+                _kill_with_children(child.pid)
             time.sleep(0.02)
         log.seek(0)
         outcome = Outcome(child.returncode, time.perf_counter() - started, peak, log.read())
     if check and outcome.status and not killed:
         raise SystemExit(outcome.messages)
     return outcome
+
+
+def _kill_with_children(pid: int) -> None:
+    with suppress(psutil.NoSuchProcess):
+        for process in (*psutil.Process(pid).children(recursive=True), psutil.Process(pid)):
+            process.kill()
+
+
+@contextmanager
+def only_available(memory: int) -> Iterator[None]:
+    """Takes the rest of the machine's memory, so that files are evicted from the page cache."""
+    words = [sys.executable, "-c", BALLAST, str(max(0, psutil.virtual_memory().available - memory))]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as ballast:
+        ballast.stdout.readline()
+        yield
 
 
 def state(workdir: Path) -> dict[str, Any]:

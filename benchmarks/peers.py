@@ -1,4 +1,4 @@
-"""One hop by other libraries, in memory, and the loop that bounds them all."""
+"""One hop by other libraries, in memory."""
 
 import os
 import sys
@@ -11,10 +11,9 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 import torch
-from numba import njit
 
-from hopstream.stages.kernels.cpu import simd
-from hopstream.stages.kernels.cpu.kernel import aligned_empty
+from hopstream.stages.kernels.cpu.kernel import CpuKernel, aligned_empty
+from hopstream.stages.kernels.interface import MEASURES, Band, Entries, Panel, Rule
 
 warnings.filterwarnings("ignore", "Sparse (invariant|CS[RC] tensor)")
 
@@ -64,15 +63,35 @@ def mkl_hop(matrix: scipy.sparse.csr_array, features: np.ndarray, threads: int) 
     return partial(sparse_dot_mkl.dot_product_mkl, scipy.sparse.csr_matrix(matrix), features)
 
 
-def pyg_hop(matrix: scipy.sparse.csr_array, features: np.ndarray, threads: int) -> Hop:
-    """The transform normalises the adjacency itself, and that is part of its time."""
+def pyg_sign(folder: Path, hops: int, threads: int) -> np.ndarray:
+    """From the .npy files to the last hop, in memory, with the same reverse edges and self loops as ours."""
     from torch_geometric.data import Data
     from torch_geometric.transforms import SIGN
+    from torch_geometric.utils import add_remaining_self_loops, to_undirected
 
     torch.set_num_threads(threads)
-    entries = matrix.tocoo()
-    edge_index = torch.from_numpy(np.stack([entries.col, entries.row]).astype(np.int64))
-    return lambda: SIGN(1)(Data(x=torch.from_numpy(features), edge_index=edge_index)).x1.numpy()
+    features, pairs = (torch.from_numpy(np.load(folder / f"{name}.npy")) for name in ("features", "edges"))
+    edges, _ = add_remaining_self_loops(
+        to_undirected(pairs.T.long(), num_nodes=len(features)), num_nodes=len(features)
+    )
+    return SIGN(hops)(Data(x=features, edge_index=edges))[f"x{hops}"].numpy()
+
+
+def our_kernel(matrix: scipy.sparse.csr_array, features: np.ndarray, threads: int) -> Hop:
+    """Our plain hop as the peers run theirs: in memory, into a new array."""
+    rows, pool = aligned_empty(features.shape, features.dtype), ThreadPoolExecutor(threads)
+    rows[:], scales = features, (np.diff(matrix.indptr) ** -0.5).astype(np.float32)
+    row_scales, offsets = np.column_stack([scales, 0 * scales]), matrix.indptr.astype(np.int64)
+    entries = Entries(0, matrix.indices.astype(np.uint32), np.empty(0, np.float32))
+
+    def hop() -> np.ndarray:
+        kernel, out = CpuKernel(Rule(), pool, threads), aligned_empty(rows.shape, rows.dtype)
+        kernel.begin(Band(rows, row_scales, offsets, out, np.empty((len(rows), MEASURES), np.float32)))
+        kernel.load(entries)
+        kernel.gather(Panel(0, len(rows), [rows], scales), last=True)
+        return out
+
+    return hop
 
 
 def torch_npa(
@@ -91,30 +110,3 @@ def torch_npa(
         gate = torch.sigmoid((1 - 2 * torch.cosine_similarity(gathered, own)) / temperature)[:, None]
         out[start : start + NPA_BLOCK_ROWS] = gate * gathered + (1 - gate) * own
     return out.numpy()
-
-
-@njit(nogil=True, cache=True)
-def _gather(rows: np.ndarray, columns: np.ndarray, ahead: int) -> int:
-    total = np.uint64(0)
-    for entry in range(len(columns) - ahead):
-        if ahead:
-            simd.prefetch(np.int64(rows.ctypes.data) + np.int64(columns[entry + ahead]) * rows.strides[0])
-        for word in range(0, rows.shape[1], 8):
-            total += rows[np.uint32(columns[entry]), word]
-    return total
-
-
-def gather_loops(columns: np.ndarray, nodes: int, row_bytes: int, threads: int) -> list[Callable[[], object]]:
-    """Loops that only touch each cache line of the same rows, with and without prefetching."""
-    rows = aligned_empty((nodes, row_bytes // 8), np.uint64)
-    rows.fill(1)
-    _gather(rows, columns[:64], 0)
-
-    def loop(ahead: int) -> object:
-        return list(
-            ThreadPoolExecutor(threads).map(
-                lambda part: _gather(rows, part, ahead), np.array_split(columns, 64)
-            )
-        )
-
-    return [partial(loop, ahead) for ahead in (0, 16)]

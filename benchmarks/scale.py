@@ -4,25 +4,23 @@ import argparse
 import json
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.graphs import generate
-from benchmarks.harness import EVICTING, HOPSTREAM, launch, print_machine, print_table, scratch, state
+from benchmarks.harness import launch, print_machine, print_table, scratch, state
 from benchmarks.spot_check import SpotCheck
 from hopstream.stages.graph.build import open_graph
+from hopstream.storage.errors import DamageError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.workdir import Workdir
 
 NODES, EDGES, LABELLED = 111_059_956, 1_615_685_872, 0.014
-# The share of the nodes and edges, the width (None: what the disk allows), the budget, and eviction.
-RUNS = {
-    "full": (1, None, "8GiB", False),
-    "quarter": (4, 128, "4GiB", True),
-    "fortieth": (40, 128, "4GiB", True),
-}
+# The share of the nodes and edges, the width (None: what the disk allows), and the budget.
+RUNS = {"full": (1, None, "8GiB"), "quarter": (4, 128, "4GiB"), "fortieth": (40, 128, "4GiB")}
 HOPS = 3
 SAMPLED_ROWS = 200
 SPARE_DISK = 8e9
@@ -40,7 +38,10 @@ def midway(workdir: Path) -> bool:
     if state(workdir).get("running") != "hop 2":
         return False
     begun = next(workdir.glob("cache/hop-*/.records/c%2F*"), None)
-    return bool(begun) and len(list(begun.parent.iterdir())) > RowArray(begun.parents[1]).chunks // 2
+    time.sleep(0.5)  # listing the records often would slow the run
+    with suppress(OSError, DamageError):  # the hop was sealed meanwhile
+        return bool(begun) and len(list(begun.parent.iterdir())) > RowArray(begun.parents[1]).chunks // 2
+    return False
 
 
 def check_rows(folder: Path, workdir: Workdir) -> None:
@@ -67,36 +68,41 @@ def report(plan: dict[str, Any], measured: dict[str, Any]) -> None:
     rows = [
         [
             stage["name"],
-            f"{found['seconds']:.0f}",
+            f"{found['seconds']:.0f}" + (f" ({stage['seconds']:.0f})" if stage["seconds"] else ""),
             f"{found['memory'] / 2**30:.2f} ({stage['memory'] / 2**30:.2f})",
             f"{found['disk'] / 1e9:.2f} ({stage['disk'] / 1e9:.2f})",
-            f"{found['read'] / 1e9:.1f}",
+            f"{found['read'] / 1e9:.1f} ({stage['reads'] / 1e9:.1f})",
             stage["detail"],
         ]
         for stage in plan["stages"]
         if (found := measured.get(stage["name"]))
     ]
-    print_table(["Stage", "Seconds", "Peak GiB (plan)", "Peak disk GB (plan)", "GB from disk", "Plan"], rows)
+    print_table(["Stage", "Seconds (plan)", "Peak GiB", "Peak disk, GB", "GB from disk", "Plan"], rows)
     disk = max(found["disk"] for found in measured.values())
     print(f"The plan's peak disk is {plan['peak_disk'] / disk:.3f} of the measured one.")
 
 
+def planned(settings: list[str]) -> dict[str, Any]:
+    messages = launch(["plan", *settings, "--json"]).messages
+    return json.loads(messages[messages.index("{") :])
+
+
 def run(name: str, folder: Path) -> None:
-    share, width, memory, evicting = RUNS[name]
+    share, width, memory = RUNS[name]
     nodes, edges, width = NODES // share, EDGES // share, width or widest(folder)
     print(f"## {nodes:,} nodes, {edges:,} edges, {width} float16 columns, {memory}\n", flush=True)
-    workdir, program = folder / "run", EVICTING if evicting else HOPSTREAM
+    workdir = folder / "run"
     settings = generate(folder, nodes, edges, width, "float16", labelled=LABELLED)
     settings += [f"workdir={workdir}", f"resources.memory={memory}", "resources.device=cpu", "train.epochs=3"]
     settings += [f"propagate.hops={HOPS}", "propagate.dtype=float16", "propagate.keep=splits"]
-    plan = json.loads(launch(["plan", *settings, "--json"]).messages)
+    plan = planned(settings)
     started, peaks = time.perf_counter(), []
     if name == "full":
-        killed = launch(["run", *settings], program, kill_when=lambda: midway(workdir))
+        killed = launch(["run", *settings], kill_when=lambda: midway(workdir))
         peaks.append(killed.peak_memory)
         finished = sum(stage["seconds"] for stage in state(workdir)["measured"].values())
         print(f"Status {killed.status}, {killed.seconds - finished:.0f} s into hop 2, whose row is the rest.")
-    outcome = launch(["run", *settings], program)
+    outcome = launch(["run", *settings])
     print(
         *(line for line in outcome.messages.splitlines() if "resuming" in line or "accuracy" in line),
         sep="\n",

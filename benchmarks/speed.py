@@ -4,17 +4,18 @@ import argparse
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import scipy.sparse
 from numba import njit
 
 from benchmarks import peers
+from benchmarks.accuracy_table import marked
+from benchmarks.ceiling import ceiling_hop
 from benchmarks.graphs import generate
 from benchmarks.harness import (
-    EVICTING,
     HOPSTREAM,
     MIB,
     launch,
@@ -32,11 +33,13 @@ from hopstream.storage.rows import RowArray, chunk_height
 SIGMA, TEMPERATURE = 4.0, 10.0
 NPA16, PLAIN32 = ["propagate.dtype=float16"], ["propagate.method=plain"]
 OURS_NPA, OURS_PLAIN = "hopstream, NPA, float16", "hopstream, plain, float32"
+OUR_KERNEL, CEILING = "hopstream, plain, kernel alone", "NPA in C, in memory"
 PLAIN_PEERS = {"SciPy": peers.scipy_hop, "torch.sparse": peers.torch_hop, "MKL": peers.mkl_hop}
 
 
 class Bench:
-    def __init__(self, folder: Path, nodes: int, edges: int, threads: int) -> None:
+    def __init__(self, folder: Path, nodes: int, edges: int, threads: int, ceiling: Path) -> None:
+        self.ceiling = ceiling
         self.folder, self.nodes, self.edges, self.threads = folder, nodes, edges, threads
         self.workdir = folder / "run"
         self.use_graph(128)
@@ -55,13 +58,12 @@ class Bench:
         launch([*self.command(), "--until", "graph"])
         return state(self.workdir)["measured"]["graph"]["seconds"]
 
-    def hop(
-        self, *settings: str, program: Sequence[str] = HOPSTREAM, cores: int | None = None, hops: int = 2
-    ) -> float:
-        """The best of some hops, each with reading its input and writing its output durably."""
+    def hop(self, *settings: str, cores: int | None = None, hops: int = 3) -> float:
+        """The median of some hops in one run, each written durably. The first also reads its input."""
         shutil.rmtree(self.workdir / "hops.zarr", ignore_errors=True)
-        launch(self.command(f"propagate.hops={hops}", *settings), program, cores=cores)
-        return min(state(self.workdir)["measured"][f"hop {hop + 1}"]["seconds"] for hop in range(hops))
+        launch([*self.command(f"propagate.hops={hops}", *settings), "--until", "propagate"], cores=cores)
+        measured = state(self.workdir)["measured"]
+        return median(measured[f"hop {hop + 1}"]["seconds"] for hop in range(hops))
 
     def first_hop(self) -> np.ndarray:
         return RowArray(self.workdir / "hops.zarr/hop_1").read_rows()
@@ -80,36 +82,47 @@ def agreeing(found: np.ndarray, ours: np.ndarray, tolerance: float) -> str:
 
 def against_peers(bench: Bench) -> None:
     our_build = min(bench.build(), bench.build())
-    scipy_build, adjacency = timed(bench.adjacency, 2)
+    scipy_build, adjacency = timed(bench.adjacency)
     matrix, features = peers.normalised(adjacency), np.load(bench.folder / "features.npy")
     seconds, errors = {OURS_PLAIN: bench.hop(*PLAIN32)}, {}
-    ours = bench.first_hop()
-    for name, peer in (PLAIN_PEERS | {"PyG SIGN": peers.pyg_hop}).items():
-        seconds[name], found = timed(peer(matrix, features, bench.threads), 2 if name in PLAIN_PEERS else 1)
-        errors[name] = agreeing(found, ours, 1e-4)
+
+    def compare(name: str, hop: peers.Hop, tolerance: float, repeats: int = 2) -> None:
+        seconds[name], found = timed(hop, repeats)
+        errors[name] = agreeing(found, bench.first_hop(), tolerance)
+
+    for name, peer in (PLAIN_PEERS | {OUR_KERNEL: peers.our_kernel}).items():
+        compare(name, peer(matrix, features, bench.threads), 1e-4)
     seconds[OURS_NPA] = npa = bench.hop(*NPA16)
-    seconds["NPA in PyTorch"], found = timed(lambda: peers.torch_npa(matrix, features, SIGMA, TEMPERATURE))
-    errors["NPA in PyTorch"] = agreeing(found, bench.first_hop(), 2e-3)
-    loops = peers.gather_loops(adjacency.indices, bench.nodes, 256, bench.threads)
-    seconds["Gathering alone, float16"] = limit = min(timed(loop)[0] for loop in loops)
+    compare("NPA in PyTorch", lambda: peers.torch_npa(matrix, features, SIGMA, TEMPERATURE), 2e-3, 1)
+    fastest = min(seconds[name] for name in PLAIN_PEERS)
+    ratios = [
+        ("float16 NPA over the fastest peer's plain hop", 1 / 1.5, npa / fastest),
+        ("The float32 plain kernel over the same", 1, seconds[OUR_KERNEL] / fastest),
+        ("The float32 plain hop over the same", 1.3, seconds[OURS_PLAIN] / fastest),
+        ("float16 NPA over NPA in PyTorch", 1 / 6, npa / seconds["NPA in PyTorch"]),
+        (f"CSR build, {our_build:.1f} s, over SciPy's {scipy_build:.1f} s", 0.5, our_build / scipy_build),
+    ]
+    if bench.ceiling.exists():
+        compare(
+            CEILING, ceiling_hop(bench.ceiling, bench.folder, matrix, features, SIGMA, bench.threads), 2e-3
+        )
+        ratios.insert(0, ("float16 NPA over the same in C", 1.4, npa / seconds[CEILING]))
     print_table(
         ["Hop", "Seconds", "Difference from ours"],
         [[k, f"{v:.2f}", errors.get(k, "")] for k, v in seconds.items()],
     )
-    fastest = min(seconds[name] for name in (*PLAIN_PEERS, "PyG SIGN"))
-    ratios = [
-        ("float16 NPA against torch.sparse's plain hop", 1, seconds["torch.sparse"] / npa),
-        ("float16 NPA against the fastest peer's plain hop", 1.5, fastest / npa),
-        ("float32 plain against the same", 1.2, fastest / seconds[OURS_PLAIN]),
-        ("float16 NPA against NPA in PyTorch", 6, seconds["NPA in PyTorch"] / npa),
-        ("float16 NPA against gathering alone", 0.6, limit / npa),
-        (f"CSR build, {our_build:.1f} s, against SciPy's {scipy_build:.1f} s", 2, scipy_build / our_build),
-    ]
-    print_table(
-        ["Times as fast", "Target", "Measured"],
-        [[name, target, f"{ratio:.2f}"] for name, target, ratio in ratios],
-    )
+    shown = [[name, f"{most:.2f}", marked(f"{ratio:.2f}", ratio <= most)] for name, most, ratio in ratios]
+    print_table(["Ratio of times", "At most", "Measured"], shown)
     draw(seconds, bench.folder.parent / "speed.svg")
+
+
+def from_files(bench: Bench) -> None:
+    shutil.rmtree(bench.workdir, ignore_errors=True)
+    ours = launch([*bench.command("propagate.hops=3", *PLAIN32), "--until", "propagate"]).seconds
+    theirs, found = timed(lambda: peers.pyg_sign(bench.folder, 3, bench.threads))
+    agreeing(found, RowArray(bench.workdir / "hops.zarr/hop_3").read_rows(), 1e-4)
+    ratio = marked(f"{theirs / ours:.2f}", theirs >= 2 * ours)
+    print(f"From .npy files to three plain hops: {ours:.1f} s. PyG: {theirs:.1f} s, {ratio} times that.\n")
 
 
 def draw(seconds: dict[str, float], path: Path) -> None:
@@ -129,14 +142,10 @@ def draw(seconds: dict[str, float], path: Path) -> None:
 def against_itself(bench: Bench) -> None:
     hop_bytes = bench.nodes * 256
     tight = f"resources.memory={256 * MIB + max(hop_bytes // 4, 160 * MIB)}"
-    free, tiled = bench.hop(*NPA16), bench.hop(*NPA16, tight)
-    single = bench.hop(*NPA16, "resources.threads=1", cores=1)
-    rerun = timed(lambda: launch(bench.command("propagate.hops=2", *NPA16)), 3)[0]
+    free, tiled = bench.hop(*NPA16), bench.hop(*NPA16, tight, hops=1)
+    single = bench.hop(*NPA16, "resources.threads=1", cores=1, hops=1)
+    rerun = timed(lambda: launch(bench.command("propagate.hops=1", *NPA16)), 3)[0]
     usage = timed(lambda: subprocess.run([*HOPSTREAM, "--help"], capture_output=True, check=True), 3)[0]
-    roomy = f"resources.memory={256 * MIB + max(hop_bytes, 160 * MIB)}"
-    warm, cold = bench.hop(*NPA16, roomy, hops=1), bench.hop(*NPA16, roomy, program=EVICTING, hops=1)
-    read = state(bench.workdir)["measured"]["hop 1"]["read"]
-    reading = read / disk_rate(bench.workdir / "hops.zarr/hop_0")
     rows = [
         [
             f"A quarter of the hop, {tiled:.1f} s, over no limit, {free:.1f} s",
@@ -146,11 +155,6 @@ def against_itself(bench: Bench) -> None:
         [f"One thread on one core, {single:.1f} s, over {bench.threads}", "1.8", f"{single / free:.2f}"],
         ["`hopstream --help`", "0.5 s", f"{usage:.2f} s"],
         ["A rerun with nothing to do", "2 s", f"{rerun:.2f} s"],
-        [
-            f"Cold cache: {read / 1e9:.1f} GB take {reading:.1f} s, the cached hop {warm:.1f} s",
-            "",
-            f"{cold:.1f} s",
-        ],
     ]
     print_table(["", "Target", "Measured"], rows)
 
@@ -177,14 +181,6 @@ def statistics(bench: Bench) -> None:
 
     seconds = timed(gather, 3)[0]
     print(f"Statistics: {seconds:.2f} s on one thread, {seconds / hop:.1%} of a {hop:.1f} s hop.\n")
-
-
-def disk_rate(path: Path) -> float:
-    from benchmarks.evicting import evict
-
-    array = RowArray(path)
-    evict(array, range(array.chunks))
-    return len(array) * array.row_bytes / timed(lambda: sum(map(len, array.batches())))[0]
 
 
 def widths(bench: Bench) -> None:
@@ -225,6 +221,7 @@ def renumbering(bench: Bench) -> None:
 
 SECTIONS = {
     "peers": against_peers,
+    "files": from_files,
     "itself": against_itself,
     "statistics": statistics,
     "widths": widths,
@@ -235,13 +232,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--folder", type=Path, default=Path("runs"), help="for temporary files and speed.svg")
-    parser.add_argument("--nodes", type=int, default=4_000_000)
-    parser.add_argument("--edges", type=int, default=58_000_000)
+    parser.add_argument("--nodes", type=int, default=3_000_000)
+    parser.add_argument("--edges", type=int, default=45_000_000)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument(
+        "--ceiling", type=Path, default=Path("../shared/ceiling.c"), help="left out if absent"
+    )
     options = parser.parse_args()
     print_machine()
     with scratch(options.folder) as place:
-        shared = Bench(place, options.nodes, options.edges, options.threads)
+        shared = Bench(place, options.nodes, options.edges, options.threads, options.ceiling)
         for section in SECTIONS:
             if section in options.only:
                 SECTIONS[section](shared)

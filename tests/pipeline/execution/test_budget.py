@@ -12,7 +12,7 @@ import pytest
 import hopstream
 from hopstream.storage import libraries
 from hopstream.storage.runtime import MIB
-from support.jobs import save, write_graph
+from support.jobs import arguments, save, write_graph
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -29,6 +29,19 @@ stages = stages[: 1 + [stage["name"] for stage in stages].index(last_stage)]
 settings["resources"]["memory"] = max(stage["least_memory"] for stage in stages if not stage["finished"])
 hopstream.run(until=until, progress=False, **settings)
 print(settings["resources"]["memory"], peak_resident_bytes())
+"""
+# The command as where no file stays in the page cache, and the disk is slow to read. It prints its peak.
+SHORT_OF_MEMORY = """
+import atexit, os
+from hopstream.cli import main
+from hopstream.stages.propagation.engine.tiling import Machine
+from hopstream.storage.runtime import peak_resident_bytes
+from hopstream.storage.speeds import Speeds
+
+os.fsync = lambda descriptor: None
+Machine.here = lambda runtime, memory: Machine(memory, runtime.threads, 0, Speeds(disk_read_byte=1e-7))
+atexit.register(lambda: print(peak_resident_bytes()))
+main()
 """
 
 
@@ -77,6 +90,25 @@ def test_features_hops_and_training_keep_their_least_budgets(tmp_path, least_kep
     assert least_kept("features", "features", **settings) < features.nbytes
     assert least_kept("propagate", "hop 2", **settings) < features.nbytes
     assert least_kept("train", "train", threads=1, **settings) < 3 * features.nbytes
+
+
+@needs_proc
+@pytest.mark.parametrize(("spare", "detail"), [(130, "slabs"), (1100, "in memory")])
+def test_slabs_and_held_hops_keep_the_budget(tmp_path, spare, detail):
+    random, nodes = np.random.default_rng(0), 400_000
+    features, labels = random.random((nodes, 256), np.float32), random.integers(-40, 2, size=nodes).clip(-1)
+    source = save(tmp_path, edges=random.integers(nodes, size=(nodes, 2)), features=features, labels=labels)
+    words = [*arguments(source, workdir=tmp_path / "run"), "propagate.method=plain", "resources.device=cpu"]
+    words += ["propagate.keep=splits", "propagate.hops=5", f"resources.memory={300 + spare}MiB"]
+    program = [sys.executable, "-c", SHORT_OF_MEMORY, "run", *words, "--until", "propagate"]
+    done = subprocess.run(program, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    state = json.loads((tmp_path / "run/workdir.json").read_text())
+    assert detail in state["plan"]["stages"][3]["detail"] and ("slabs of" in done.stderr) == (
+        detail == "slabs"
+    )
+    assert int(done.stdout) <= state["plan"]["peak_memory"] <= (300 + spare) * MIB
+    shutil.rmtree(tmp_path)
 
 
 @needs_proc

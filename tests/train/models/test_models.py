@@ -11,6 +11,7 @@ from hopstream.training.fitting.epochs import Stopping
 from hopstream.training.models import spec_of
 from hopstream.training.models.hyperparameters import Hyperparameters
 from hopstream.training.models.inputs import ModelInputs
+from hopstream.training.models.layers.dropout import Dropout
 from hopstream.training.models.layers.ppnp import Sparse, WholeGraph
 from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
@@ -70,9 +71,21 @@ def test_sparse_appnp_converges_to_dense_ppnp_with_the_same_gradients(data):
         WholeGraph(Sparse(scipy.sparse.csr_array(features), cpu), Sparse(links, cpu)),
         WholeGraph(torch.tensor(features), exact),
     ):
-        logits = model(whole, torch.arange(50))
+        logits = model(whole.for_rows(rows := torch.arange(50)), rows)
         results.append((logits, torch.autograd.grad(logits.square().mean(), model.weights[0])))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.1])
+def test_dropout_keeps_the_mean_and_follows_the_seed(rate):
+    layer, values = Dropout(rate), torch.ones(1001, 333)
+    torch.manual_seed(0)
+    first, second = layer(values), layer(values)
+    assert first.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    assert (first == 0).float().mean() == pytest.approx(rate, abs=0.004)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(rate**2, abs=0.004)
+    torch.manual_seed(0)
+    assert torch.equal(layer(values), first) and torch.equal(layer.eval()(values), values)
 
 
 def test_sparse_dropout_keeps_the_mean_and_its_gradient_has_the_same_entries():
