@@ -7,7 +7,7 @@ from hopstream.storage.schema import DEFAULT_SERIES, NARROW_COLUMNS
 from hopstream.training.candidates.blocks import GRAM_COLUMNS, Block
 from hopstream.training.candidates.method import Candidate
 from hopstream.training.data.store import StoredSeries
-from hopstream.training.models.auto import DEEP, RAW_COLUMNS, SPREAD, Auto
+from hopstream.training.models.auto import DEEP, RAW_COLUMNS, SPREAD, TREE_HOP_COLUMNS, Auto, Effort
 from hopstream.training.models.spec import AUTO_PREFIX, Shape
 
 LABEL_PROPAGATION = "label propagation"
@@ -23,6 +23,7 @@ EXTRA_TREES = {
     "lambda_l2": 10,
     "min_data_in_leaf": 5,
 }
+FULL_TREES = {"num_leaves": 31, "feature_fraction": 0.15, "lambda_l2": 1, "min_data_in_leaf": 10}
 
 Held = Mapping[str, StoredSeries]
 
@@ -44,6 +45,8 @@ def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape
         raw = Block(DEFAULT_SERIES, (0,), scale="columns", columns=RAW_COLUMNS, reduce="hash")
         settings = {"lr": 0.002, "dropout": 0.5, "epoch_rows": spec.effort.epoch_rows} | sizes
         flexible.append(Candidate("network on hop 0", "network", [raw], settings))
+        if shape.amounts:
+            flexible.append(_trees_on_columns(spec, both_ways, sizes, shape))
     return linear + [candidate for candidate in flexible if candidate.blocks]
 
 
@@ -78,13 +81,26 @@ def _flexible(
     effort, classes = spec.effort, shape.classes
     for repeat in range(effort.repeats):
         hidden, number = sizes["hidden"] << repeat, f" {repeat + 1}" * bool(repeat)
-        trees: dict[str, Any] = {"rounds": max(20, effort.trees // max(classes, 4)), "patience": 20}
         blocks = [*_own_blocks(held, hidden // 4, shape), *_table_blocks(held)]
-        settings = trees | {"lightgbm": EXTRA_TREES | {"learning_rate": effort.tree_rate}}
+        settings = _boosting(effort, classes, EXTRA_TREES | {"learning_rate": effort.tree_rate})
         yield Candidate(f"trees{number}{suffix}", "trees", blocks, settings, spec.tree_rows(classes))
         blocks = [*_own_blocks(held, hidden // 2, shape), *_sampled_blocks(held, shape)]
         settings = {"lr": 0.01, "dropout": 0.2, "epoch_rows": effort.epoch_rows} | sizes | {"hidden": hidden}
         yield Candidate(f"network{number}{suffix}", "network", blocks, settings)
+
+
+def _trees_on_columns(spec: Auto, held: Held, sizes: dict[str, Any], shape: Shape) -> Candidate:
+    """Amounts gain from exact splits on the first hops' own columns, which components blur."""
+    hops = [hop for hop in held[DEFAULT_SERIES].hops if hop][:2]
+    blocks = [*_own_blocks(held, sizes["hidden"] // 4, shape), *_table_blocks(held)]
+    blocks += [Block(DEFAULT_SERIES, (hop,), "as is", "none", TREE_HOP_COLUMNS, "hash") for hop in hops]
+    rate = spec.effort.tree_rate / 3
+    settings = _boosting(spec.effort, shape.classes, FULL_TREES | {"learning_rate": rate})
+    return Candidate("trees on the hops' columns", "trees", blocks, settings, spec.tree_rows(shape.classes))
+
+
+def _boosting(effort: Effort, classes: int, lightgbm: dict[str, Any]) -> dict[str, Any]:
+    return {"rounds": max(20, effort.trees // max(classes, 4)), "patience": 20, "lightgbm": lightgbm}
 
 
 def _own_blocks(held: Held, components: int, shape: Shape) -> Iterator[Block]:

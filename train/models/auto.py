@@ -30,6 +30,7 @@ EFFORTS = {
 DEEP_HOPS, SHALLOW_HOPS = 12, 4
 # A network reads this many raw features at most. More are hashed.
 RAW_COLUMNS = 8192
+TREE_HOP_COLUMNS = 1024  # the same for trees, of each of two hops
 TREE_VALUES = 1 << 20  # rows × classes
 MOST_CANDIDATES = 20
 
@@ -106,7 +107,8 @@ class Auto(AnySeriesSpec):
             2 * WINDOW_BYTES, 8 * rows * columns
         )
         network += 4 * sizes["batch_size"] * (3 * columns + 80 * hidden + 6 * shape.classes)
-        trees = tree_bytes(min(rows, self.tree_rows(shape.classes)), min(columns, 600), shape.classes)
+        tree_columns = min(columns, 600 + 2 * TREE_HOP_COLUMNS * bool(shape.amounts and self.effort.extras))
+        trees = tree_bytes(min(rows, self.tree_rows(shape.classes)), tree_columns, shape.classes)
         models = 2 * repeats * (6000 * max(self.effort.trees, 20 * shape.classes) + 8 * columns * hidden)
         labels = shape.classes if shape.multilabel or shape.amounts else 1  # of each judged row
         fits = 8 * MOST_CANDIDATES * min(rows, judged_rows(shape.classes)) * labels
