@@ -1,5 +1,8 @@
 """Hop 0."""
 
+import math
+
+from hopstream.stages.feature_sample import sample_shape
 from hopstream.stages.features import chunk_memory, store_features
 from hopstream.stages.propagation.sigma import derives_sigma, sigma_memory
 from hopstream.steps.estimates import Estimate, Forecast
@@ -33,6 +36,8 @@ class FeaturesStep(Step):
         libraries = PROPAGATING | forecast.held_libraries if forecast.held_libraries else SORTING
         member = forecast.kept * width * forecast.itemsize
         disk = member + (0 if forecast.keeps_all else nodes * width * forecast.itemsize)
+        if self.settings.source.features and not forecast.keeps_all:
+            disk += 4 * math.prod(sample_shape((nodes, max(1, width))))
         speeds, reads = forecast.runtime.speeds, nodes * width * (given if forecast.dataset else 4)
         inflating = forecast.sizes.deflated * reads * speeds.inflated_byte  # on one thread
         storing = nodes * width * speeds.stored_value[self.settings.propagate.dtype]

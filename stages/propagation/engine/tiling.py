@@ -195,6 +195,7 @@ def tile(
         result if may_hold_result and shape.resident_memory(threads) + HELD_MARGIN + result <= memory else 0
     )
     tiling = choose_tiling(shape, machine._replace(memory=memory - held, threads=threads))
+    tiling = tiling._replace(resident=tiling.resident or not may_map)
     if tiling.resident and tiling.band_chunks > 1 and shape.chunks > 2 * threads:
         chunks, entries = tiling.band_chunks // 2, tiling.band_entries // 2
         tiling = tiling._replace(band_chunks=chunks, band_entries=entries, bands_at_once=2)

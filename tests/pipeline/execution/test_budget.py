@@ -135,6 +135,7 @@ def least_for_training(**settings):
 )
 def test_a_budget_is_refused_before_the_first_hop_or_not_at_all(tmp_path, labels, train):
     source = write_graph(tmp_path, nodes=2400, width=512) | save(tmp_path, labels=labels)
+    source["labels"] = {"path": source["labels"], "kind": "class" if labels.ndim == 1 else "auto"}
     settings = {"workdir": tmp_path / "run", "source": source, "train": train | {"epochs": 1}}
     least, cpu = least_for_training(**settings, resources={"device": "cpu"}), {"device": "cpu"}
     with pytest.raises(hopstream.InputError, match="the train stage needs"):

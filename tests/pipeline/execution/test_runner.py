@@ -309,7 +309,7 @@ BAD_INPUTS = {
     "overlap": ("test", lambda v: edited(v, 0, 3), r"Node 3 is in both .*train\.npy.*test\.npy"),
     "split id": ("valid", lambda v: edited(v, 2, 500), r"valid\.npy: entry 2 .* names node 500"),
     "unlabelled": ("labels", lambda v: edited(v, 5, -1), r"train\.npy: node 5 .* no label in .*labels\.npy"),
-    "fraction": ("labels", lambda v: edited(v, 5, 0.5, float), r"labels\.npy: row 5 .* 0\.5"),
+    "fraction": ("labels", lambda v: edited(v, 5, 0.5, float), r"labels\.npy, row 5 .*0\.5.*kind=number"),
 }
 
 

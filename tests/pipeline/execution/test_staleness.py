@@ -320,7 +320,8 @@ def test_a_cut_tuning_record_is_searched_again(source, workdir, cut):
     assert tune(workdir, source, 2)[1] == trials
 
 
-def test_the_epochs_printed_are_those_that_were_run(source, workdir):
+def test_the_epochs_printed_are_those_that_were_run(source, workdir, monkeypatch):
+    monkeypatch.setattr("hopstream.execution.display.NOTABLE_SECONDS", 0)
     messages = cli("run", *arguments(source, workdir=workdir), "train.patience=3", "train.lr=0.5")
     epochs = len(json.loads((workdir / "models/sgc/history.json").read_text())["runs"][0]["valid"])
     assert epochs < 500 and f"Training sgc: {epochs} epochs" in messages
