@@ -126,7 +126,7 @@ def least_for_training(**settings):
 @pytest.mark.parametrize(
     ("labels", "train"),
     [
-        (np.arange(2400) % 800 * 6, {}),
+        (np.arange(2400) % 600, {}),
         (np.random.default_rng(0).integers(2, size=(2400, 2000)), {}),
         (np.arange(2400) % 3, {"model": "ppnp"}),
         (np.arange(2400) % 3, {"model": "gamlp", "label_hops": 1, "rlu_epochs": [1]}),
