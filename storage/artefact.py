@@ -97,7 +97,9 @@ class Artefact:
         """Commit a block, with an optional JSON `note`. Safe to repeat, and from any thread or process."""
         self.begin_write(name, *parts, pad_to=pad_to, note=note)()
 
-    def begin_write(self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None) -> Commit:
+    def begin_write(
+        self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None, uncached: bool = False
+    ) -> Commit:
         """Start a `write`. Calling the result finishes it, as with `durable.begin_write`."""
         buffers = [_bytes_of(part) for part in parts]
         digest = xxhash.xxh3_64()
@@ -107,7 +109,7 @@ class Artefact:
         for start in range(size, pad_to, PIECE_BYTES):
             digest.update(bytes(min(PIECE_BYTES, pad_to - start)))
         block = Block(max(size, pad_to), digest.hexdigest(), note)
-        commit_file = durable.begin_write(self.path / name, *buffers, pad_to=pad_to)
+        commit_file = durable.begin_write(self.path / name, *buffers, pad_to=pad_to, uncached=uncached)
 
         def commit() -> None:
             commit_file()

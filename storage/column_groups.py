@@ -82,9 +82,11 @@ class ColumnGroups(_Columns):
     def missing_chunks(self) -> list[int]:
         return sorted({chunk for group in self.groups for chunk in group.missing_chunks()})
 
-    def begin_write_chunk(self, chunk: int, values: np.ndarray, note: Any = None) -> Commit:
+    def begin_write_chunk(
+        self, chunk: int, values: np.ndarray, note: Any = None, uncached: bool = False
+    ) -> Commit:
         commits = [
-            group.begin_write_chunk(chunk, values[:, columns], note)
+            group.begin_write_chunk(chunk, values[:, columns], note, uncached)
             for group, columns in self._places.items()
             if group.chunk_name(chunk) not in group.blocks
         ]

@@ -1,6 +1,7 @@
 """Writes that survive a kill, a full disk and a power cut."""
 
 import errno
+import fcntl
 import glob
 import json
 import os
@@ -61,13 +62,17 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     sync_folder(path.parent)
 
 
-def begin_write(path: Path, *parts: bytes | memoryview, pad_to: int = 0) -> Commit:
+def begin_write(path: Path, *parts: bytes | memoryview, pad_to: int = 0, uncached: bool = False) -> Commit:
     """Write `parts`, padded with zeros to `pad_to` bytes, under a temporary name.
 
     The buffers may be reused on return. Calling the result waits for the disk and renames the file.
+    `uncached` spares the copy into the page cache, and needs parts that are whole pages of memory.
     """
     with ExitStack() as stack:
         file = stack.enter_context(replacing(path))
+        if uncached:
+            with suppress(OSError):  # not every file system can
+                fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT)
         file.writelines(parts)
         file.truncate(max(file.tell(), pad_to))
         return stack.pop_all().close

@@ -17,6 +17,7 @@ MAX_CHUNK_ROWS = 1 << 20
 TEXT_CHUNK_ROWS = 1 << 16
 METADATA = "zarr.json"
 TEXT = np.dtypes.StringDType()
+PAGE_BYTES, LEAST_UNCACHED_BYTES = 4096, 4 << 20
 
 
 def chunk_height(rows: int, row_bytes: int) -> int:
@@ -77,8 +78,13 @@ class RowArray(Artefact):
     def write_chunk(self, chunk: int, values: np.ndarray, note: Any = None) -> None:
         self.begin_write_chunk(chunk, values, note)()
 
-    def begin_write_chunk(self, chunk: int, values: np.ndarray, note: Any = None) -> Commit:
-        """Start a `write_chunk`. Calling the result finishes it, as with `durable.begin_write`."""
+    def begin_write_chunk(
+        self, chunk: int, values: np.ndarray, note: Any = None, uncached: bool = False
+    ) -> Commit:
+        """Start a `write_chunk`. Calling the result finishes it, as with `durable.begin_write`.
+
+        `uncached` says that the chunk will not be read again soon.
+        """
         start, stop = self.chunk_rows(chunk)
         if values.shape != (stop - start, *self.shape[1:]):
             raise ValueError(f"chunk {chunk} of {self.path} cannot hold an array of shape {values.shape}")
@@ -89,9 +95,10 @@ class RowArray(Artefact):
             padded[: len(values)] = values
             return self.begin_write(self.chunk_name(chunk), bytes(VLenUTF8().encode(padded)), note=note)
         values = values.astype(self.dtype, copy=False)
-        return self.begin_write(
-            self.chunk_name(chunk), values, pad_to=self.height * self.row_bytes, note=note
-        )
+        is_whole_pages = values.flags.c_contiguous and not (values.ctypes.data | values.nbytes) % PAGE_BYTES
+        uncached &= is_whole_pages and values.nbytes >= LEAST_UNCACHED_BYTES
+        size = self.height * self.row_bytes
+        return self.begin_write(self.chunk_name(chunk), values, pad_to=size, note=note, uncached=uncached)
 
     def first_missing_row(self) -> int:
         return min(len(self), self.height * min(self.missing_chunks(), default=self.chunks))

@@ -6,12 +6,14 @@ import os
 import shutil
 import stat
 
+import numpy as np
 import pytest
 
 import hopstream
 from hopstream.stages.sources.datasets.download import download
 from hopstream.storage import durable, locking
 from hopstream.storage.file_system import folder_bytes
+from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from support.http_server import serving
 from support.jobs import propagate, same_bits, write_graph
@@ -102,3 +104,18 @@ def test_planning_leaves_nothing_and_does_not_write_into_the_workdir(tmp_path):
     before = set(tmp_path.rglob("*"))
     hopstream.plan(workdir=workdir, source=source, propagate={"hops": 4})
     assert set(tmp_path.rglob("*")) == before and workdir.stat().st_mtime_ns == 0
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_a_chunk_written_past_the_page_cache_reads_back(tmp_path, monkeypatch, allowed):
+    from hopstream.stages.kernels.cpu.kernel import aligned_empty
+
+    asked, control = [], durable.fcntl.fcntl if allowed else failing(errno.EINVAL)
+    monkeypatch.setattr(durable.fcntl, "fcntl", lambda *given: (asked.append(given[2]), control(*given)))
+    values = aligned_empty((3 * 8192 + 5, 512), np.float16)
+    values[:] = np.arange(len(values))[:, None] % 2000
+    array = RowArray.create(tmp_path / "hop", values.shape, values.dtype)
+    for chunk in range(array.chunks):
+        array.begin_write_chunk(chunk, values[slice(*array.chunk_rows(chunk))], uncached=True)()
+    array.seal()
+    assert np.array_equal(RowArray(array.path).read_rows(), values) and set(asked) == {os.O_DIRECT}

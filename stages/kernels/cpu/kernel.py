@@ -24,10 +24,10 @@ def half_view() -> type:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype | type) -> np.ndarray:
-    """An array that starts on a cache line, so that a row spans no more lines than it must."""
+    """An array that starts on a page, so that a row spans few cache lines and can go straight to the disk."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
+    raw = np.empty(size + 4096, np.uint8)
+    skip = -raw.ctypes.data % 4096
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 

@@ -84,6 +84,7 @@ class BandWorker:
         self.hop, self.panels, self.result, self.pool, self.csr = hop, panels, result, pool, hop.operator.csr
         self.kernel, self.device = make_kernel(hop.rule, runtime, pool, tiling.buffers)
         self.device_holds_hop, self.swept = bool(tiling.buffers and tiling.buffers.holds_hop), False
+        self.uncached = tiling.bands_at_once > 1 and (result is not None or not hop.is_followed)
         rows = min(len(hop.out), tiling.band_chunks * hop.out.height)
         self.values = aligned_empty((rows if result is None else 0, hop.out.shape[1]), hop.out.dtype)
         self.measures = np.empty((rows, interface.MEASURES), np.float32)
@@ -116,8 +117,11 @@ class BandWorker:
                 reported = done
         self._require_in_range(band, start)
         # A few at a time: each chunk holds a file open until it is committed.
+        # Writing past the page cache waits for the disk, which would idle a thread of the pool.
         for at in range(0, len(chunks), 16):
-            yield from self.pool.map(partial(self._begin_write, band, start), chunks[at : at + 16])
+            yield from (map if self.uncached else self.pool.map)(
+                partial(self._begin_write, band, start), chunks[at : at + 16]
+            )
 
     def _sweep(self) -> Iterable[tuple[Panel, bool]]:
         """A GPU that holds the previous hop is sent it once. Later bands get one empty panel."""
@@ -153,4 +157,4 @@ class BandWorker:
         low, high = self.hop.out.chunk_rows(chunk)
         rows = slice(low - start, high - start)
         note = summarise_chunk(band.measures[rows], low, len(self.hop.out)) | {"device": self.device}
-        return self.hop.out.begin_write_chunk(chunk, band.out[rows], note)
+        return self.hop.out.begin_write_chunk(chunk, band.out[rows], note, self.uncached)

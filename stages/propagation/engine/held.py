@@ -23,6 +23,10 @@ class HeldHops:
     def nbytes(self) -> int:
         return sum(array.nbytes for array in (self._rows, self._spare) if array is not None)
 
+    @property
+    def has_spare(self) -> bool:
+        return self._spare is not None
+
     def rows_of(self, hop: HopRows) -> np.ndarray | None:
         return self._rows if self._contents == (hop.path, hop.shape) else None
 

@@ -51,7 +51,8 @@ def _compute_here(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runti
         load_kernel(hop.rule, shape.itemsize)
         machine = Machine.here(runtime, runtime.working_memory(hop.title, least - held.nbytes) + held.nbytes)
         is_whole = hop.own is hop.source and len(missing) == hop.out.chunks
-        tiling, threads = tile(shape, machine, hop.is_followed and is_whole, isinstance(hop.source, RowArray))
+        may_hold = is_whole and (hop.is_followed or held.has_spare)
+        tiling, threads = tile(shape, machine, may_hold, isinstance(hop.source, RowArray))
     if not tiling.resident:
         held.drop()
     elif not tiling.holds_result:
