@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy_amounts, accuracy_scale, accuracy_table
+from benchmarks import accuracy_amounts, accuracy_scale, accuracy_table, accuracy_typed
 from benchmarks.accuracy_graphs import GRAPHS, warm_up
 from benchmarks.harness import scratch
 
-SECTIONS = ("table", "amounts", "gcn", "scale")
+SECTIONS = ("table", "amounts", "typed", "gcn", "scale")
 
 
 def parse_options() -> argparse.Namespace:
@@ -37,6 +37,8 @@ def main() -> None:
             accuracy_table.run(options.graphs, data, folder, part)
         if "amounts" in options.only:
             accuracy_amounts.run(data, folder, part)
+        if "typed" in options.only:
+            accuracy_typed.run(data, folder, part)
         if "gcn" in options.only:
             from benchmarks import accuracy_gcn  # only this section needs PyG
 

@@ -10,6 +10,7 @@ import numpy as np
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import LabelKind, label_kind
 from hopstream.storage.libraries import Libraries
+from hopstream.storage.node_types import TypeSchema
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
@@ -60,6 +61,14 @@ class Edges(Protocol):
         """As `Rows.batches`."""
 
 
+class TypedGraph(NamedTuple):
+    """Each type's nodes are numbered from 0, and every edge's ends are in range."""
+
+    schema: TypeSchema
+    features: Mapping[str, Rows]  # of the types that have some
+    edges: Mapping[str, Edges]  # by relation
+
+
 @dataclass(frozen=True)
 class Dataset:
     """An opened source. Opening is cheap; only the streams that a run needs are read.
@@ -69,6 +78,7 @@ class Dataset:
     `splits` maps train, valid and perhaps test to node numbers, or to boolean masks over all nodes.
     `node_ids` holds the user's id of each node, integer or `TEXT`; None means the node numbers.
     `kept` is the same as a split, for `propagate.keep: FILE`.
+    If it is `typed`, those four cover the labelled type, and `nodes`, `edges` and `features` all types.
     """
 
     nodes: int
@@ -83,6 +93,12 @@ class Dataset:
     members: dict[str, tuple[Any, RowArray]] = field(default_factory=dict)  # for the store: recipe and array
     amounts: bool = False
     classes: int = 0  # at least, though the labels may lack the last ones
+    typed: TypedGraph | None = None
+
+    @property
+    def labelled_nodes(self) -> int:
+        """The first nodes, which alone have ids, labels and rows in the store."""
+        return next(iter(self.typed.schema.nodes.values())) if self.typed else self.nodes
 
     @property
     def label_kind(self) -> LabelKind:
@@ -113,6 +129,7 @@ class Sizes:
     fitting_bytes: int = 0  # on disk while it is fitted
     reader_advice: str = ""  # what to save instead, if a file is read whole
     reader_libraries: Libraries = field(default_factory=dict)  # what `open` imports, and later stages hold
+    types: TypeSchema | None = None  # of a typed graph, whose other sizes are those of its types merged
 
 
 class Source(Protocol):

@@ -21,7 +21,7 @@ Members = dict[str, tuple[Any, RowArray]]  # by name in the store: recipe and ar
 
 def kept_recipe(dataset: Dataset, targets: dict[str, Any], keep: str | Path) -> Any:
     if keep == "all":
-        return None
+        return dataset.typed and {"first": dataset.labelled_nodes, "nodes": dataset.nodes}
     if dataset.kept is not None:
         return {"propagate.keep": dataset.kept.identity, "nodes": dataset.nodes}
     # Given splits decide the rows by themselves, so that new labels leave the hops alone.
@@ -32,16 +32,18 @@ def kept_rows(
     dataset: Dataset, targets: NodeTargets | None, keep: str | Path, workdir: Workdir
 ) -> Selection | None:
     """The nodes that `propagate.keep` selects; None if all are kept."""
-    if keep == "all":
+    if keep == "all" and not dataset.typed:
         return None
-    if dataset.kept is None and targets is None:
+    if keep == "splits" and targets is None:
         raise InputError("propagate.keep=splits needs source.labels or source.splits. Give one, or keep all.")
     recipe = kept_recipe(dataset, targets.recipe if targets else {}, keep)
     if found := Selection.reuse(recipe, workdir):
         return found
     mask = np.zeros(dataset.nodes, np.bool_)
-    if dataset.kept is not None:
-        for nodes in node_numbers(dataset.kept, dataset.nodes):
+    if keep == "all":
+        mask[: dataset.labelled_nodes] = True
+    elif dataset.kept is not None:
+        for nodes in node_numbers(dataset.kept, dataset.labelled_nodes):
             mask[nodes] = True
     elif targets is not None:
         np.not_equal(targets.roles.read_rows(), NO_SPLIT, out=mask)

@@ -126,6 +126,12 @@ class PropagateSettings(HopSettings):
         default={}, description="More [series](series.md) by name, beside the default one."
     )
 
+    paths: tuple[Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_HOPS)], ...] | None = Field(
+        default=None, description="[Paths](typed-graphs.md#paths) as lists of relations; null: the shortest."
+    )
+    max_paths: int = Field(default=12, ge=0, le=1000, description="The most paths that are chosen for you.")
+    label_paths: bool = Field(default=True, description="Whether the training labels also go along paths.")
+
     @field_validator("series", mode="before")
     @classmethod
     def _is_well_named(cls, series: Any) -> Any:

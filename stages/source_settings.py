@@ -58,6 +58,9 @@ class EdgeFile(FileSettings):
         description="The id of row 0 of the files that have no ids: 1 if ids count from 1.",
     )
     shared_ids: bool | None = _optional("Whether the same id in both columns is the same node.")
+    source_type: str | None = _optional("The [type](typed-graphs.md) of the edges' sources.")
+    target_type: str | None = _optional("The type of the edges' targets.")
+    type: Column | None = _optional("A column whose values split the file into relations.")
 
 
 class FeatureFile(FileSettings):
@@ -142,6 +145,10 @@ class SplitFiles(TextFormat):
         return NodeFile(**self.model_dump(include=set(NodeFile.model_fields))) if self.path else None
 
 
+class NodeType(Section):
+    features: FeatureFile | None = _optional("The features of this type's nodes.")
+
+
 class SourceSettings(Section):
     dataset: str | None = _optional("A named data set, such as cora or ogbn-papers100M.")
     root: Path = Field(
@@ -153,6 +160,13 @@ class SourceSettings(Section):
     )
     edges: EdgeFile | None = _optional("Your edges.")
     features: FeatureFile | None = _optional("Your features; may replace a named data set's.")
+    nodes: dict[str, NodeType] = Field(
+        default={}, description="Types of node by name. One that is not listed has no features."
+    )
+    relations: dict[str, EdgeFile] = Field(
+        default={}, description="Types of edge by name. Each takes what `edges` takes."
+    )
+    labelled_type: str | None = _optional("The type whose ids the labels, splits and predictions use.")
     random_features: int | None = Field(
         default=None,
         ge=0,
@@ -171,6 +185,22 @@ class SourceSettings(Section):
         description="What to do with edges, labels and splits that name a node without features.",
     )
     seed: int = Field(default=0, ge=0, description="Seed of the default splits and of random features.")
+
+    @field_validator("nodes", "relations", mode="before")
+    @classmethod
+    def _without_nulls(cls, named: Any) -> Any:
+        return {name: given for name, given in (named or {}).items() if given is not None}
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the user's files name types."""
+        edges = self.edges
+        has_types = edges and (edges.source_type or edges.target_type or edges.type is not None)
+        return bool(has_types or self.nodes or self.relations or self.labelled_type)
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self.features or any(each.features for each in self.nodes.values()))
 
     @property
     def labelled(self) -> bool:

@@ -69,13 +69,13 @@ def read_targets(dataset: Dataset, seed: int, workdir: Workdir, runtime: Runtime
 
 
 def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
-    if given.shape[0] != dataset.nodes:
+    if given.shape[0] != (nodes := dataset.labelled_nodes):
         raise InputError(
-            f"{given.name} has {given.shape[0]:,} rows, but {dataset.features.name} has {dataset.nodes:,}. "
+            f"{given.name} has {given.shape[0]:,} rows, but {dataset.features.name} has {nodes:,}. "
             "Give one label for every node, with -1 where it is unknown."
         )
     kind, tasks = dataset.label_kind, math.prod(given.shape[1:])
-    shape = given.shape[: 1 if kind is ONE_CLASS else 2]
+    shape = (dataset.nodes, *given.shape[1:])[: 1 if kind is ONE_CLASS else 2]
     labels = RowArray.create(workdir.artefact("labels", labels_recipe(dataset)).path, shape, kind.dtype)
     if labels.finished:
         return labels
@@ -87,6 +87,8 @@ def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
             values = kind.coded(batch, given.name, number * height)
             columns, labelled = max(columns, kind.columns(values)), labelled or bool(kind.known(values).any())
             yield values
+        for first in range(nodes, dataset.nodes, height):
+            yield np.full((min(height, dataset.nodes - first), *shape[1:]), kind.unknown, kind.dtype)
 
     labels.fill(checked())
     if not labelled:
@@ -127,7 +129,7 @@ def _given_roles(dataset: Dataset, labels: RowArray | None) -> np.ndarray:
     labelled = None if labels is None else np.concatenate([known(batch) for batch in labels.batches()])
     for name, listing in splits.items():
         role = SPLITS.index(name)
-        for nodes in node_numbers(listing, dataset.nodes):
+        for nodes in node_numbers(listing, dataset.labelled_nodes):
             if (taken := nodes[(roles[nodes] != NO_SPLIT) & (roles[nodes] != role)]).size:
                 other = SPLITS[roles[taken[0]]]
                 raise InputError(

@@ -60,6 +60,16 @@ class ColumnRange(_Columns):
         out[:] = self.whole.read_rows(start, stop)[:, self.columns]
 
 
+class ZeroRows(_Columns):
+    """The previous values of nodes that have none, since they gather from nodes of another type."""
+
+    def __init__(self, like: RowArray) -> None:
+        super().__init__(like, like.shape[1], like.path / "zeros")
+
+    def _fill(self, out: np.ndarray, start: int, stop: int) -> None:
+        out[:] = 0
+
+
 class ColumnGroups(_Columns):
     """Groups side by side, which are also written like one array. Each commits its own chunks."""
 
@@ -107,5 +117,5 @@ class ColumnGroups(_Columns):
 
 
 # What a hop is read from, and what it is written to.
-HopRows = RowArray | ColumnRange | ColumnGroups
+HopRows = RowArray | ColumnRange | ColumnGroups | ZeroRows
 HopTarget = RowArray | ColumnGroups

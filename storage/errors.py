@@ -35,3 +35,11 @@ class DamageError(HopstreamError):
             f"{self.path} {self.problem}. Repeat the `hopstream run` that made it to recompute what is "
             "damaged; if this is a copy, copy it again."
         )
+
+
+class UnknownIdsError(InputError):
+    """A file names nodes that the graph lacks."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(f"{problem} {remedy}")
+        self.problem, self.remedy = problem, remedy

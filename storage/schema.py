@@ -8,10 +8,13 @@ from typing import Any, NamedTuple, Self
 from hopstream.storage import durable
 from hopstream.storage.artefact import require_checksum, with_checksum
 from hopstream.storage.errors import DamageError
+from hopstream.storage.node_types import TYPE_FEATURES, TYPES
 
-# Format 2 adds named series and amounts. A store with neither is still written as format 1.
+# Format 2 adds named series, amounts and types. A store with none of them is still written as format 1.
 FORMAT = 2
 NODE_IDS, LABELS, PROJECTION = "node_id", "labels", "projection"
+# The entries of a data set's description that decide what its feature columns mean.
+FEATURE_KEYS = ("scaling", "columns", "encoders", "random_features", PROJECTION, TYPE_FEATURES)
 DEFAULT_SERIES = "default"
 # The neighbours that lie side by side in a row of a series with `method: sample`.
 SAMPLED_NEIGHBOURS = 8
@@ -58,6 +61,11 @@ class SeriesInfo(NamedTuple):
     @property
     def hops(self) -> list[int]:
         return self.settings["stored_hops"]
+
+    @property
+    def along(self) -> list[str] | None:
+        """The relations of a series along a path."""
+        return self.settings.get("along")
 
     @property
     def sampled(self) -> bool:
@@ -109,7 +117,8 @@ class StoreSchema:
             return schema
 
     def to_attributes(self) -> dict[str, Any]:
-        is_newer = self.series or (self.inputs.targets or {}).get("source.labels.kind") == "number"
+        has_amounts = (self.inputs.targets or {}).get("source.labels.kind") == "number"
+        is_newer = self.series or has_amounts or TYPES in self.dataset
         values = {"format": FORMAT if is_newer else 1, **vars(self), "inputs": self.inputs._asdict()}
         series = {name: info._asdict() for name, info in values.pop("series").items()}
         return with_checksum(values | ({"series": series} if is_newer else {}))

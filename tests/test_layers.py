@@ -28,6 +28,7 @@ LAYERS = {
         ["stages/kernels/cpu", "stages/kernels/gpu"],
         ["stages/kernels/interface.py"],
         ["stages/graph"],
+        ["stages/sources/typed"],
         ["stages/sources/user"],
         ["stages/sources/datasets"],
         ["stages/sources/join"],

@@ -13,6 +13,7 @@ import scipy.sparse
 import xxhash
 
 from hopstream.config.loading import as_overrides, load_settings
+from hopstream.config.pyg import source_of_data
 from hopstream.config.settings import Settings
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
@@ -23,9 +24,11 @@ from hopstream.storage.workdir_view import WorkdirView
 PLACEHOLDER_FOLDER = Path("/<in memory>")
 # A file's modification time enters its fingerprint. With a fixed time, saving an array again redoes nothing.
 SAVED_TIME = 1_000_000_000
-FILE_SETTINGS = r"source\.(edges|features|labels|splits(\.(train|valid|test))?)|propagate\.keep"
+FILE_SETTINGS = (
+    r"source\.(edges|relations\.[^.]+|(nodes\.[^.]+\.)?features|labels|splits(\.(train|valid|test))?)"
+    r"|propagate\.keep"
+)
 LIST_SETTINGS = ("columns", "exclude", "unknown", "shape")
-PYG_SPLITS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
 
 
 class GivenArrays:
@@ -34,7 +37,7 @@ class GivenArrays:
     def __init__(self, overrides: Mapping[str, Any]) -> None:
         self._files: dict[str, Any] = {}
         if hasattr(source := overrides.get("source"), "edge_stores"):
-            overrides = {**overrides, "source": source_of_data(source)}
+            overrides = {**overrides, "source": source_of_data(source, overrides.get("source.labelled_type"))}
         self.overrides = self._as_paths(overrides, ())
 
     def _as_paths(self, value: Any, keys: tuple[str, ...]) -> Any:
@@ -54,7 +57,8 @@ class GivenArrays:
         digest = xxhash.xxh3_64(f"{value.dtype}{value.shape}".encode())
         for part in parts:
             digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
-        name = f"{keys[-1].rpartition('.')[2]}-{digest.hexdigest()}.{suffix}"
+        stem = re.sub(r"[^a-z_]", "", keys[-1].rpartition(".")[2])[:40] or "array"
+        name = f"{stem}-{digest.hexdigest()}.{suffix}"
         self._files[name] = value
         return PLACEHOLDER_FOLDER / name
 
@@ -165,21 +169,3 @@ def _with_folder(settings: Settings, folder: Path) -> Settings:
         return folder / Path(value).name if is_placeholder else value
 
     return load_settings(overrides=[moved(as_overrides(settings))])
-
-
-def source_of_data(data: Any) -> dict[str, Any]:
-    """The `source` settings for a PyG `Data`."""
-    if hasattr(data, "edge_types"):
-        raise InputError("A HeteroData has several types of node or edge. Give its to_homogeneous().")
-    if data.x is None or data.edge_index is None:
-        raise InputError(
-            "The Data object needs `x` and `edge_index`. Set both, or pass the arrays in `source`."
-        )
-    # As (E, 2), which is also how an array of exactly two edges is read.
-    source: dict[str, Any] = {"edges": {"path": data.edge_index.T, "first_id": 0}, "features": data.x}
-    if getattr(data, "edge_weight", None) is not None:
-        source["edges"]["weight_file"] = data.edge_weight
-    if getattr(data, "y", None) is not None:
-        source["labels"] = data.y
-    splits = {name: getattr(data, mask) for name, mask in PYG_SPLITS.items() if hasattr(data, mask)}
-    return source | ({"splits": splits} if splits else {})

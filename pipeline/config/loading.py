@@ -92,7 +92,8 @@ def _config_path(config: str) -> Path:
 
 
 def _source_name(source: dict[str, Any]) -> str:
-    edges = Path((source.get("edges") or {}).get("path") or "")
+    file = source.get("edges") or next(iter((source.get("relations") or {}).values()), None)
+    edges = Path((file or {}).get("path") or "")
     return source.get("dataset") or re.sub(r"[*?\[\]]", "", edges.name.split(".")[0]) or "graph"
 
 

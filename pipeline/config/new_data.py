@@ -2,16 +2,20 @@
 
 import logging
 import os
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from hopstream.config.in_memory import PLACEHOLDER_FOLDER, GivenArrays
 from hopstream.config.loading import load_settings
 from hopstream.config.settings import Settings
-from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.source_settings import EdgeFile, FeatureFile, FileSettings, SourceSettings
 from hopstream.stages.sources.formats.table import find_parts
 from hopstream.stages.sources.user import rereading
 from hopstream.storage.errors import InputError
+from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -70,14 +74,40 @@ def _merged(trained: dict[str, Any], new: dict[str, Any], home: WorkdirView) -> 
         if not (new.get("features") or trained.get("features")):
             raise InputError(f"The model was trained on {trained['dataset']}. Give source.features too.")
         trained = trained | dict.fromkeys(("dataset", "url"))
-    merged = trained | new
-    for name in GRAPH_FILES:
-        if (file := trained.get(name)) and (changes := new.get(name, {})) is not None:
+    if unknown := [key for key in _files_of(new) if key not in _files_of(trained) and _has_types(trained)]:
+        raise InputError(
+            f"The model was trained without source.{unknown[0]}. Its files are: "
+            f"{', '.join(f'source.{key}' for key in _files_of(trained))}."
+        )
+    merged = deepcopy(trained | new | {key: trained[key] for key in ("nodes", "relations") if key in trained})
+    for key, file in _files_of(trained).items():
+        if new.get(key, {}) is not None:
+            changes = _files_of(new).get(key, {})
             file = rereading.settings_that_apply(file, changes["path"]) if changes.get("path") else file
-            reused = (key for key in PATH_KEYS if file.get(key) and key not in changes)
-            paths = {key: _located(Path(file[key]), f"source.{name}.{key}", home) for key in reused}
-            merged[name] = file | paths | changes
+            reused = (each for each in PATH_KEYS if file.get(each) and each not in changes)
+            paths = {each: _located(Path(file[each]), f"source.{key}.{each}", home) for each in reused}
+            _put(merged, key, file | paths | changes)
     return merged
+
+
+def _has_types(source: dict[str, Any]) -> bool:
+    return bool(source.get("labelled_type") or source.get("relations"))
+
+
+def _files_of(source: dict[str, Any]) -> dict[str, Any]:
+    """The settings of the edges and features, by their dotted keys."""
+    files = {key: source.get(key) for key in GRAPH_FILES}
+    files |= {f"relations.{name}": file for name, file in (source.get("relations") or {}).items()}
+    files |= {
+        f"nodes.{name}.features": (own or {}).get("features")
+        for name, own in (source.get("nodes") or {}).items()
+    }
+    return {key: file for key, file in files.items() if file}
+
+
+def _put(source: dict[str, Any], key: str, file: dict[str, Any]) -> None:
+    *sections, last = key.split(".")
+    reduce(getitem, sections, source)[last] = file
 
 
 def _located(path: Path, setting: str, home: WorkdirView) -> Path:
@@ -99,10 +129,16 @@ def _located(path: Path, setting: str, home: WorkdirView) -> Path:
 def _with_columns(
     source: SourceSettings, new: dict[str, Any], read: dict[str, Any], trained: HopStore
 ) -> SourceSettings:
-    edges, features = source.edges, source.features
-    if edges:
-        edges = rereading.with_edge_columns(edges, new.get("edges", ()), read.get("edges", {}))
-    if features:
-        keys, about = new.get("features", ()), trained.schema.dataset
-        features = rereading.with_feature_columns(features, keys, read.get("features", {}), about)
-    return source.model_copy(update={"edges": edges, "features": features})
+    values, about = source.model_dump(exclude_unset=True), trained.schema.dataset
+    labelled = types.labelled if (types := TypeSchema.of(about)) else None
+    for key, file in _files_of(values).items():
+        given, columns = _files_of(new).get(key, ()), read.get(key, {})
+        if key == "features" or key.startswith("nodes."):
+            own = about.get(TYPE_FEATURES, {}).get(
+                labelled if key == "features" else key.split(".")[1], about
+            )
+            found: FileSettings = rereading.with_feature_columns(FeatureFile(**file), given, columns, own)
+        else:
+            found = rereading.with_edge_columns(EdgeFile(**file), given, columns)
+        _put(values, key, found.model_dump(exclude_unset=True))
+    return SourceSettings(**values)

@@ -30,13 +30,16 @@ def apply_like_settings(settings: Settings) -> tuple[Settings, Description]:
         for key, value in adopted.items():
             if given.get(key, value) not in (value, "auto"):
                 raise _conflict(f"{section}.{key}", given[key], like, value)
-        defaults = {"hops": store.schema.hops} if section == "propagate" else {}
-        if section == "propagate" and store.schema.series:
-            adopted["series"] = {name: info.settings for name, info in store.schema.series.items()}
+        defaults: dict[str, Any] = {"hops": store.schema.hops} if section == "propagate" else {}
+        if section == "propagate" and (held := store.schema.series):
+            paths = [tuple(info.along) for info in held.values() if info.along]
+            defaults |= {"paths": tuple(dict.fromkeys(paths))} if paths else {}
+            adopted["series"] = {name: info.settings for name, info in held.items() if not info.along}
             adopted["series"] |= given.get("series", {})
         sections[section] = model(**defaults | given | adopted)
     scaling = store.schema.dataset.get("scaling")
-    sections["source"] = _reduced_alike(_scaled_alike(settings.source, scaling, like), store, like)
+    if not settings.source.is_typed:  # each type's reader finds its own in the description
+        sections["source"] = _reduced_alike(_scaled_alike(settings.source, scaling, like), store, like)
     if "ones" in (store.schema.inputs.features or {}).get("source.features", ()):
         sections["source"] = without_features(settings.source)
     description = store.schema.dataset
@@ -46,15 +49,15 @@ def apply_like_settings(settings: Settings) -> tuple[Settings, Description]:
     return settings.model_copy(update=sections), description
 
 
-def like_projection(settings: Settings) -> RowArray | None:
-    """What reduced the features of `propagate.like`, if anything did."""
+def member_of_like(settings: Settings, member: str) -> RowArray | None:
+    """That array of the store of `propagate.like`, if there is one."""
     store = WorkdirView(like).store() if (like := settings.propagate.like) else None
-    return store.array(PROJECTION) if store and PROJECTION in store.members else None
+    return store.array(member) if store and member in store.members else None
 
 
 def without_features(source: SourceSettings) -> SourceSettings:
     """The source with a column of ones, unless it has features."""
-    has_some = source.dataset or source.features or source.random_features is not None
+    has_some = source.dataset or source.has_features or source.random_features is not None
     return source if has_some else source.model_copy(update={"random_features": 0})
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from hopstream.stages import drift, feature_sample
 from hopstream.stages.sources.formats import words
 from hopstream.storage.encoded_columns import OriginalColumn, original_columns
+from hopstream.storage.node_types import TYPE_FEATURES
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import FEATURE_HOPS, PROJECTION
 from hopstream.storage.store import HopStore
@@ -27,19 +28,42 @@ def warn_of_drift(trained: WorkdirView, new: WorkdirView) -> None:
     before, now = HopStore(trained.store_path), HopStore(new.store_path)
     for finding in _degree_findings(before.schema.graph, now.schema.graph):
         log.warning("The graph has drifted: %s.", finding)
-    old_rows, new_rows, about = _as_read(trained, before), _as_read(new, now), before.schema.dataset
-    if old_rows is None or new_rows is None:
-        old_rows, new_rows = (store.array(FEATURE_HOPS.member(0)) for store in (before, now))
-        about = {} if PROJECTION in before.members else about
-    samples, drifted = _Samples.of(old_rows, new_rows, about), []
-    for title, column in _columns(about, old_rows.shape[1], samples.old.shape[1]):
-        if findings := list(samples.findings(column)):
-            drifted.append((title, findings))
+    drifted = []
+    for suffix, old_rows, new_rows, about in _features_to_compare(trained, new):
+        samples = _Samples.of(old_rows, new_rows, about)
+        for title, column in _columns(about, old_rows.shape[1], samples.old.shape[1]):
+            if findings := list(samples.findings(column)):
+                drifted.append((title + suffix, findings))
     for title, findings in drifted[:MOST_WARNINGS]:
         log.warning("Column %s has drifted: %s.", title, "; ".join(findings))
     if others := [title for title, _ in drifted[MOST_WARNINGS:]]:
         listed = ", ".join(others[:50]) + ", ..." * (len(others) > 50)
         log.warning("%s more columns have drifted: %s.", f"{len(others):,}", listed)
+
+
+def _features_to_compare(*workdirs: WorkdirView) -> Iterator[tuple[str, RowArray, RowArray, dict[str, Any]]]:
+    """For each type: the end of its columns' titles, the trained and the new rows, and their description."""
+    stores = [HopStore(workdir.store_path) for workdir in workdirs]
+    about = stores[0].schema.dataset
+    if TYPE_FEATURES in about:
+        for name, own in about[TYPE_FEATURES].items():
+            old, new = (
+                _sample(w, s.schema.inputs.features | {"type": name})
+                for w, s in zip(workdirs, stores, strict=True)
+            )
+            if old and new:
+                yield f" of {name}", old, new, own
+        return
+    old, new = map(_as_read, workdirs, stores)
+    if old is None or new is None:
+        old, new = (store.array(FEATURE_HOPS.member(0)) for store in stores)
+        about = {} if PROJECTION in stores[0].members else about
+    yield "", old, new, about
+
+
+def _sample(workdir: WorkdirView, features: dict[str, Any]) -> RowArray | None:
+    saved = workdir.find(feature_sample.KIND, feature_sample.sample_recipe(features))
+    return RowArray(saved.path) if saved else None
 
 
 def _degree_findings(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
@@ -55,8 +79,8 @@ def _degree_findings(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
 
 def _as_read(workdir: WorkdirView, store: HopStore) -> RowArray | None:
     """Features that are neither reduced nor normalised by row, if there are any."""
-    if saved := workdir.find(feature_sample.KIND, feature_sample.sample_recipe(store.schema.inputs.features)):
-        return RowArray(saved.path)
+    if saved := _sample(workdir, store.schema.inputs.features):
+        return saved
     is_changed = PROJECTION in store.members or store.schema.propagation["normalize"] != "none"
     return None if is_changed else store.array(FEATURE_HOPS.member(0))
 

@@ -144,6 +144,9 @@ class _Trained:
         made = settings.propagate.series.items()
         read = {name: each for name, each in made if name in self.series and (labels or each.of != "labels")}
         propagate = {"hops": self._last_hop(), "label_hops": design.label_hops, "series": read}
+        along = [each["settings"] for each in self.series.values() if "along" in each["settings"]]
+        propagate["paths"] = tuple(tuple(each["along"]) for each in along)
+        propagate["label_paths"] = any(each["of"] == "labels" for each in along)
         # The steps tell by this setting whether there are labels.
         labelled = {"labels": labels and LabelFile(path=self.store.path / LABELS)}
         sections = {

@@ -2,10 +2,11 @@
 
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hopstream.config.reuse import apply_like_settings, like_projection, without_features
+from hopstream.config.reuse import apply_like_settings, member_of_like, without_features
 from hopstream.config.settings import Settings
 from hopstream.execution.calibration import with_measured_speeds
 from hopstream.stages.dataset import Dataset, Source
@@ -24,7 +25,9 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.file_system import abilities, folder_bytes, nearest_existing
 from hopstream.storage.libraries import Libraries
 from hopstream.storage.runtime import Runtime, too_little_memory
+from hopstream.storage.schema import PROJECTION
 from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.fitting.suitability import require_runs_on_types
 from hopstream.training.models import spec_of
 
 
@@ -33,9 +36,18 @@ def source_of(settings: Settings) -> tuple[Settings, Source]:
     settings, like = apply_like_settings(settings)
     if not spec_of(settings.train).needs_features:
         settings = settings.model_copy(update={"source": without_features(settings.source)})
-    keep = settings.propagate.keep
-    source = choose_source(settings.source, keep if isinstance(keep, Path) else None, like)
-    return settings, with_reduction(source, settings.source, like_projection(settings))
+    keep = settings.propagate.keep if isinstance(settings.propagate.keep, Path) else None
+    source: Source
+    if settings.source.is_typed:
+        from hopstream.stages.sources.typed.source import TypedSource
+
+        source = TypedSource(settings.source, keep, like, partial(member_of_like, settings))
+    else:
+        source = choose_source(settings.source, keep, like)
+        source = with_reduction(source, settings.source, member_of_like(settings, PROJECTION))
+    if getattr(source, "is_typed", False) and settings.source.labelled:
+        require_runs_on_types(spec_of(settings.train))
+    return settings, source
 
 
 def make_plan(

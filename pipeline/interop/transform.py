@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.api import run
-from hopstream.config.in_memory import source_of_data
+from hopstream.config.pyg import source_of_data
+from hopstream.storage.errors import InputError
 from hopstream.storage.schema import FEATURE_HOPS
 from hopstream.storage.store import HopStore
 
@@ -36,6 +37,10 @@ class SIGN:
     def __call__(self, data: Any) -> Any:
         import torch
 
+        if hasattr(data, "edge_types"):
+            raise InputError(
+                "SIGN takes a Data. Give this HeteroData's to_homogeneous(), or pass it to hopstream.run."
+            )
         source = {key: value for key, value in source_of_data(data).items() if key in ("edges", "features")}
         data = copy.copy(data)
         with tempfile.TemporaryDirectory() as scratch:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hopstream.reporting.findings import Finding
 from hopstream.reporting.models import Model
-from hopstream.reporting.series import series_in_words
+from hopstream.reporting.series import path_in_words, series_in_words
 from hopstream.training.fitting.baselines import NAMES, winning_baseline
 from hopstream.training.tasks.metrics import METRICS
 
@@ -73,3 +73,10 @@ def reliances(model: Model, featureless: bool) -> list[Reliance]:
         Reliance(name, words[name], fall if name in read else None, fall / largest if fall > 0 else 0)
         for name, fall in sorted(falls.items(), key=lambda pair: (pair[0] not in read, -pair[1]))
     ]
+
+
+def paths(model: Model) -> list[tuple[str, str, float]]:
+    """Each path's name, its description and its own score, the best first."""
+    made, metric = model.description["stores"][0]["series"], METRICS[model.metrics["metric"]]
+    ranked = sorted(model.metrics["paths"].items(), key=lambda pair: -metric.merit(pair[1]))
+    return [(name, path_in_words(made[name]["settings"]), score) for name, score in ranked]

@@ -24,8 +24,9 @@ from hopstream.reporting.hops import hop_statistics
 from hopstream.reporting.report_data import ReportData, UnavailableError, find_report_data
 from hopstream.reporting.series import series_in_words
 from hopstream.storage import durable
-from hopstream.storage.encoded_columns import original_columns
+from hopstream.storage.encoded_columns import OriginalColumn, original_columns
 from hopstream.storage.errors import HopstreamError
+from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
 from hopstream.storage.runtime import show_bytes
 from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.storage.workdir import Workdir
@@ -84,7 +85,8 @@ class PageVariables:
             "version": version("hopstream"),
             "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
             "data": self.data,
-            "columns": original_columns(self.data.schema.dataset),
+            "columns": _columns_of_every_type(self.data.schema.dataset),
+            "types": TypeSchema.of(self.data.schema.dataset),
             "borrowed": self.borrowed,
             "graph": graph,
             "degree_ranges": [models.degree_range(power) for power in range(len(histogram))],
@@ -154,6 +156,14 @@ class PageVariables:
             resolved = {"model": self.models[0].name} | model["recipe"]["settings"] | model["tuning"]
             listed["model"] = dict(_flattened({"train": resolved}))
         return {name: list(pairs.items()) for name, pairs in listed.items()}
+
+
+def _columns_of_every_type(about: Mapping[str, Any]) -> list[OriginalColumn]:
+    typed = about.get(TYPE_FEATURES, {}).items()
+    named = [
+        each._replace(name=f"{each.name} of {name}") for name, own in typed for each in original_columns(own)
+    ]
+    return original_columns(about) + named
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

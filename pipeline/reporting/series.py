@@ -24,9 +24,18 @@ def series_in_words(
     )
     words = {DEFAULT_SERIES: _in_words(default, features) if default else "Hops that were made elsewhere"}
     for name, settings in named.items():
-        origin = ORIGINS.get(settings["of"], prepared if settings["components"] else features)
-        words[name] = _in_words(_in_effect(settings), origin)
+        origin = ORIGINS.get(settings["of"], prepared if settings.get("components") else features)
+        words[name] = (
+            path_in_words(settings) if "along" in settings else _in_words(_in_effect(settings), origin)
+        )
     return words
+
+
+def path_in_words(settings: dict[str, Any]) -> str:
+    steps = (
+        f"{relation} to {far}" for relation, far in zip(settings["along"], settings["types"], strict=True)
+    )
+    return f"Means of {ORIGINS.get(settings['of'], 'the features')}, along {', then '.join(steps)}"
 
 
 def _in_effect(settings: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,18 @@
 from typing import get_args
 
 from hopstream.config.settings import Settings, Until
-from hopstream.steps import features, graph, label_hops, named_series, publish, series, sigma, source, train
+from hopstream.steps import (
+    features,
+    graph,
+    label_hops,
+    named_series,
+    paths,
+    publish,
+    series,
+    sigma,
+    source,
+    train,
+)
 from hopstream.steps.step import Step
 
 STEPS: list[type[Step]] = [
@@ -13,6 +24,7 @@ STEPS: list[type[Step]] = [
     sigma.SigmaStep,
     named_series.NamedSeriesStep,  # before the default series, which deletes hop 0 of the rows not kept
     series.SeriesStep,
+    paths.PathsStep,  # after the merged hop 0 is made, since it deletes that of each type
     label_hops.LabelHopsStep,
     publish.PublishStep,
     train.TrainStep,

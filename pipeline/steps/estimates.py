@@ -55,10 +55,13 @@ class Forecast:
         self.amounts = dataset.amounts if dataset else bool(labels and labels.kind == "number")
         self.classes = max(1 if self.amounts else 2, sizes.classes, sizes.tasks)
         self.seed_columns = self.classes * label_kind((), self.amounts).seed_terms
-        self.keeps_all = settings.propagate.keep == "all"
-        self.split_rows = sizes.nodes if sizes.split_rows is None else sizes.split_rows
-        listed = self.split_rows if settings.propagate.keep == "splits" else sizes.kept_rows or 0
-        self.kept = sizes.nodes if self.keeps_all else listed
+        keep, rows = (
+            settings.propagate.keep,
+            sizes.types.nodes[sizes.types.labelled] if sizes.types else sizes.nodes,
+        )
+        self.keeps_all = keep == "all" and not sizes.types
+        self.split_rows = rows if sizes.split_rows is None else sizes.split_rows
+        self.kept = rows if keep == "all" else self.split_rows if keep == "splits" else sizes.kept_rows or 0
         self._disk_free = shutil.disk_usage(nearest_existing(settings.workdir)).free
 
     @property

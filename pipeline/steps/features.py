@@ -1,15 +1,20 @@
 """Hop 0."""
 
 import math
+from dataclasses import replace
 
 from hopstream.stages.feature_sample import sample_shape
-from hopstream.stages.features import chunk_memory, store_features
+from hopstream.stages.features import chunk_memory
+from hopstream.stages.propagation.hop_zero import filling_order, hop_zero
 from hopstream.stages.propagation.sigma import derives_sigma, sigma_memory
 from hopstream.steps.estimates import Estimate, Forecast
+from hopstream.steps.graph import graph_cost
+from hopstream.steps.hop_costs import series_costs
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Output, Step
 from hopstream.storage.libraries import PROPAGATING, SORTING
+from hopstream.storage.node_types import TypeSchema
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import FEATURE_HOPS
 
@@ -44,13 +49,31 @@ class FeaturesStep(Step):
         on_disk = forecast.writing_seconds(disk) + reads * speeds.disk_read_byte
         seconds = max(inflating, (inflating + storing) / threads, on_disk)
         memory = forecast.memory(libraries, least, wanted)
-        return [Estimate("features", *memory, disk, disk, reads, seconds, published=member)]
+        own = Estimate("features", *memory, disk, disk, reads, seconds, published=member)
+        return [_with_types(own, forecast, forecast.sizes.types) if forecast.sizes.types else own]
 
     def run(self, job: Job) -> None:
         def features() -> RowArray:
             with job.stage_if(not job.workdir.has("hop", job.recipes.features), "features"):
-                return store_features(job.dataset.features, self.settings.propagate, job.workdir, job.runtime)
+                return hop_zero(job.dataset, self.settings.propagate, job.workdir, job.runtime)
 
         job.features = features
         if job.until == self.phase and not self.idle(job.recipes, False):
             features()
+
+
+def _with_types(merged: Estimate, forecast: Forecast, schema: TypeSchema) -> Estimate:
+    """Each type's own hop 0 is stored too. Filling in the others costs at most a graph and a hop."""
+    own = sum(schema.nodes[name] * width for name, width in schema.widths.items()) * forecast.itemsize
+    if len(filling_order(schema)) == 1:
+        return replace(merged, peak_disk=merged.peak_disk + own, kept_disk=merged.kept_disk + own)
+    whole = forecast.altered(keeps_all=True, kept=forecast.sizes.nodes)
+    graph, (hop,) = graph_cost(whole), series_costs(whole, 1, forecast.sizes.width, forecast.itemsize)
+    return replace(
+        merged,
+        least_memory=max(each.least_memory for each in (merged, graph, hop)),
+        memory=max(each.memory for each in (merged, graph, hop)),
+        peak_disk=merged.peak_disk + own + hop.peak_disk + graph.peak_disk // 2,
+        kept_disk=merged.kept_disk + own,
+        seconds=(merged.seconds or 0) + ((graph.seconds or 0) + (hop.seconds or 0)) / 2,
+    )

@@ -65,7 +65,7 @@ class NamedSeriesStep(Step):
         others = (
             OneSeries(name, SeriesSettings(**settings), job.recipes)
             for name, settings in read.items()
-            if name not in self.wanted
+            if name not in self.wanted and "along" not in settings
         )
         return [series for series in others if series.exists()]
 

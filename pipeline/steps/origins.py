@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hopstream.stages.features import features_recipe, store_features
+from hopstream.stages.features import features_recipe
 from hopstream.stages.graph.build import Graph
 from hopstream.stages.projection import batch_rows
 from hopstream.stages.propagation import masking
+from hopstream.stages.propagation.hop_zero import hop_zero
 from hopstream.stages.selection import filtered
 from hopstream.stages.settings import SeriesSettings
 from hopstream.steps.job import Job
@@ -86,7 +87,7 @@ class Origin:
         return SeriesInfo(self.settings.model_dump(mode="json"), width)
 
     def _features(self, job: Job) -> RowArray:
-        return job.pinned(store_features(job.dataset.features, self.reading, job.workdir, job.runtime))
+        return job.pinned(hop_zero(job.dataset, self.reading, job.workdir, job.runtime))
 
     def _features_recipe(self, recipes: Recipes) -> dict[str, Any]:
         return features_recipe(recipes.dataset.features, self.reading)

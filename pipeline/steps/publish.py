@@ -9,7 +9,7 @@ from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Step
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.file_system import abilities, folder_bytes
-from hopstream.storage.schema import PROJECTION, InputRecipes, StoreSchema
+from hopstream.storage.schema import FEATURE_KEYS, InputRecipes, StoreSchema
 from hopstream.storage.store import HopStore, publish
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -17,8 +17,6 @@ log = logging.getLogger("hopstream")
 
 # Listed, so that a new setting does not change the description of old stores.
 GRAPH_KEYS, PROPAGATE_KEYS = {"direction", "self_loops", "repeats"}, {"r", "normalize", "dtype"}
-# The entries of a data set's description that decide what its feature columns mean.
-FEATURE_KEYS = ("scaling", "columns", "encoders", "random_features", PROJECTION)
 
 
 class PublishStep(Step):

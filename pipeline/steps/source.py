@@ -4,6 +4,7 @@ import logging
 import math
 
 from hopstream.stages import feature_sample
+from hopstream.stages.dataset import Rows
 from hopstream.stages.node_members import kept_rows
 from hopstream.stages.sources.user.reduced import ProjectedRows
 from hopstream.stages.targets import read_targets, targets_memory
@@ -59,7 +60,11 @@ class SourceStep(Step):
     def _keep_sample(self, job: Job) -> None:
         """For telling drift, unless the store's hop 0 will be all the user's features as they were read."""
         features, propagate, recipe = job.dataset.features, self.settings.propagate, job.recipes.features
-        as_read = features.rows if isinstance(features, ProjectedRows) else features
+        if job.dataset.typed and self.settings.source.has_features and job.until != "graph":
+            for name, rows in job.dataset.typed.features.items():
+                feature_sample.save_sample(_as_read(rows), recipe | {"type": name}, job.workdir)
+            return
+        as_read = _as_read(features)
         is_whole = as_read is features and (propagate.keep, propagate.normalize) == ("all", "none")
         if self.settings.source.features is None or is_whole or job.until == "graph":
             return
@@ -71,3 +76,7 @@ class SourceStep(Step):
         # A store that an earlier release finished goes without, so that its files are not read again.
         if not is_finished or job.workdir.has(feature_sample.KIND, feature_sample.sample_recipe(recipe)):
             feature_sample.save_sample(as_read, recipe, job.workdir)
+
+
+def _as_read(features: Rows) -> Rows:
+    return features.rows if isinstance(features, ProjectedRows) else features

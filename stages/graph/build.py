@@ -25,18 +25,24 @@ class Graph:
     degrees: RowArray  # (nodes, 2) float32: each row's weight off the diagonal, and its self loop's
 
     @property
+    def columns(self) -> int:
+        return self.recipe.get("columns", self.csr.rows)
+
+    @property
     def summary(self) -> dict[str, Any]:
         """Counts of nodes, edges, entries and degrees, as JSON."""
         return self.degrees.info
 
 
-def graph_recipe(edges: Edges, nodes: int, settings: GraphSettings) -> dict[str, Any]:
+def graph_recipe(
+    edges: Edges, nodes: int, settings: GraphSettings, columns: int | None = None
+) -> dict[str, Any]:
     return {
         "source.edges": edges.identity,
         "nodes": nodes,
         "graph.direction": settings.direction,
         "graph.repeats": settings.repeats,
-    }
+    } | ({} if columns is None else {"columns": columns})
 
 
 def graph_pieces(recipe: dict[str, Any]) -> list[dict[str, Any]]:
@@ -45,13 +51,21 @@ def graph_pieces(recipe: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def build_graph(
-    edges: Edges, nodes: int, settings: GraphSettings, workdir: Workdir, runtime: Runtime
+    edges: Edges,
+    nodes: int,
+    settings: GraphSettings,
+    workdir: Workdir,
+    runtime: Runtime,
+    columns: int | None = None,
 ) -> Graph:
-    """The graph's CSR and degrees, computing only what `workdir` lacks."""
-    recipe = graph_recipe(edges, nodes, settings)
+    """The graph's CSR and degrees, computing only what `workdir` lacks.
+
+    With `columns`, the nodes gather from so many nodes of another type, and no edge is a self loop.
+    """
+    recipe = graph_recipe(edges, nodes, settings, columns)
     parts, offsets, degrees = (workdir.artefact("graph", piece) for piece in graph_pieces(recipe))
     if not parts.finished:
-        _sort_edges(edges, nodes, settings, parts, workdir, runtime)
+        _sort_edges(edges, recipe, settings, parts, workdir, runtime)
     workdir.discard(workdir.locate("spill", recipe))
     if not (offsets.finished and degrees.finished):
         _index_rows(parts, nodes, offsets, degrees, runtime)
@@ -67,7 +81,12 @@ def open_graph(recipe: dict[str, Any], workdir: WorkdirView) -> Graph | None:
 
 
 def _sort_edges(
-    edges: Edges, nodes: int, settings: GraphSettings, parts: Artefact, workdir: Workdir, runtime: Runtime
+    edges: Edges,
+    recipe: dict[str, Any],
+    settings: GraphSettings,
+    parts: Artefact,
+    workdir: Workdir,
+    runtime: Runtime,
 ) -> None:
     layout = SortLayout.of(edges.count, edges.weighted, settings)
     least = layout.shared_memory + layout.thread_memory
@@ -75,8 +94,9 @@ def _sort_edges(
     from hopstream.stages.graph.sort import ExternalSort  # after the budget check: it loads Numba
 
     threads = min(runtime.threads, (memory - layout.shared_memory) // max(1, layout.thread_memory))
-    spill = workdir.artefact("spill", graph_recipe(edges, nodes, settings))
-    ExternalSort(layout, settings, spill, max(1, threads), runtime).run(edges, nodes, parts)
+    spill = workdir.artefact("spill", recipe)
+    sort = ExternalSort(layout, settings, spill, max(1, threads), runtime, is_square="columns" not in recipe)
+    sort.run(edges, max(recipe["nodes"], recipe.get("columns", 0)), parts)
 
 
 def _row_totals(parts: Artefact, nodes: int, height: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -105,7 +105,9 @@ def _count_rows(keys: np.ndarray) -> int:
 
 
 @compiled
-def _unpack(keys: np.ndarray, weights: np.ndarray, columns: np.ndarray, summaries: np.ndarray) -> int:
+def _unpack(
+    keys: np.ndarray, weights: np.ndarray, columns: np.ndarray, summaries: np.ndarray, is_square: bool
+) -> int:
     entries, slot, total = 0, -1, 0.0
     for index in range(len(keys)):
         row, column = np.uint32(keys[index] >> SHIFT), np.uint32(keys[index])
@@ -113,7 +115,7 @@ def _unpack(keys: np.ndarray, weights: np.ndarray, columns: np.ndarray, summarie
         if slot < 0 or summaries[slot].row != row:
             slot, total = slot + 1, 0.0
             summaries[slot].row = row
-        if row == column:
+        if is_square and row == column:
             summaries[slot].loop = weight
             continue
         columns[entries] = column
@@ -126,10 +128,12 @@ def _unpack(keys: np.ndarray, weights: np.ndarray, columns: np.ndarray, summarie
     return entries
 
 
-def unpack(keys: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sorted keys as columns and weights off the diagonal, and a summary of each row."""
+def unpack(
+    keys: np.ndarray, weights: np.ndarray | None, is_square: bool = True
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sorted keys as columns and weights off a square matrix's diagonal, and a summary of each row."""
     weights = np.empty(0, np.float32) if weights is None else weights
     columns = np.empty(len(keys), np.uint32)
     summaries = np.zeros(_count_rows(keys), ROW_SUMMARY)
-    entries = _unpack(keys, weights, columns, summaries)
+    entries = _unpack(keys, weights, columns, summaries, is_square)
     return columns[:entries], weights[:entries], summaries

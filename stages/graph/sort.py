@@ -26,8 +26,15 @@ FEWEST_PARTS_PER_DROP = 8
 
 class ExternalSort:
     def __init__(
-        self, layout: SortLayout, settings: GraphSettings, spill: Artefact, threads: int, runtime: Runtime
+        self,
+        layout: SortLayout,
+        settings: GraphSettings,
+        spill: Artefact,
+        threads: int,
+        runtime: Runtime,
+        is_square: bool,
     ) -> None:
+        self.is_square = is_square
         self.layout, self.settings, self.threads, self.runtime = layout, settings, threads, runtime
         self.spill = Spill(spill, layout.page_keys, layout.weighted)
 
@@ -79,7 +86,13 @@ class ExternalSort:
 
         def merge_part(part: int) -> list[Commit]:
             keys, weights = self._merged(*self.spill.read_range(cuts[part], cuts[part + 1]))
-            pieces = dict(zip(("columns", "weights", "rows"), edge_keys.unpack(keys, weights), strict=True))
+            pieces = dict(
+                zip(
+                    ("columns", "weights", "rows"),
+                    edge_keys.unpack(keys, weights, self.is_square),
+                    strict=True,
+                )
+            )
             return [parts.begin_write(f"{kind}/{part}", pieces[kind]) for kind in missing[part]]
 
         with self.runtime.progress("graph: merge", len(todo), "parts") as advance, Committer() as committer:
@@ -92,6 +105,6 @@ class ExternalSort:
                     self.spill.drop_from(cuts[todo[done - 1]])
         sizes = [parts.blocks[f"columns/{part}"].size // 4 for part in numbers]
         distinct = sum(sizes) // (2 if self.settings.direction == "both" else 1)
-        repeats = edges.count - self.spill.artefact.info["loops"] - distinct
+        repeats = edges.count - self.is_square * self.spill.artefact.info["loops"] - distinct
         counts = {"part_entries": sizes, "edges": edges.count, "repeats": repeats}
         parts.seal({"weighted": self.layout.weighted, **counts})

@@ -53,7 +53,7 @@ def test_objects_that_are_no_graph_are_refused(tmp_path, arrays):
     from torch_geometric.data import HeteroData
 
     for message, source in {
-        "to_homogeneous": HeteroData(),
+        "No graph is given": HeteroData(),
         "source.edges is a list": arrays | {"edges": [[0, 1]]},
         "masked values": arrays | {"labels": np.ma.masked_equal(arrays["labels"], 0)},
     }.items():

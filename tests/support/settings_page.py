@@ -35,6 +35,7 @@ INHERITED = (
     "A series also takes {keys}. Where it leaves one unset, that is inherited from `propagate` or `graph`, "
     "and so is `method`. Labels and degrees have [other defaults](series.md#inheritance-and-defaults)."
 )
+SAME_AS = {"source.relations.NAME": "source.edges", "source.nodes.NAME.features": "source.features"}
 SPLIT_FILES = ("source.splits.train", "source.splits.valid", "source.splits.test")
 
 
@@ -110,6 +111,8 @@ def tables():
             yield table(f"## {section}", fields)
         elif section == SERIES:
             yield series_table(fields)
+        elif section in SAME_AS:
+            yield f"### {section}\n\nAs [`{SAME_AS[section]}`](#{SAME_AS[section].replace('.', '')})."
         elif section == "source.splits":
             yield table(f"### {section}", fields)
         elif section not in SPLIT_FILES:

@@ -32,6 +32,8 @@ def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape
     """`sizes` are the spec's hyperparameters. The cheap candidates come first."""
     classes = shape.classes
     linear = [*_label_propagation(held), *_ridges(held, classes)]
+    if paths := [name for name, each in held.items() if each.info.along and each.info.of == "features"]:
+        linear.append(_linear_on_paths(paths, held, classes))
     # For classes this adds nothing to the ridges on single hops.
     if shape.amounts and (blocks := list(_own_blocks(held, NARROW_COLUMNS // 2, shape))):
         linear.append(Candidate("linear on every series", "ridge", blocks, most_rows=RIDGE_ROWS))
@@ -56,6 +58,14 @@ def linear_on(series: str, hop: int, classes: int) -> Candidate:
     return Candidate(
         name, "ridge", [Block(series, (hop,), "as is", "columns", columns, "hash")], most_rows=RIDGE_ROWS
     )
+
+
+def _linear_on_paths(paths: list[str], held: Held, classes: int) -> Candidate:
+    """Beside the nodes' own features. Rows of length 1 make up for the shrinking of a mean of many."""
+    read = [(name, min(held[name].hops)) for name in (DEFAULT_SERIES, *paths) if name in held]
+    columns = max(16, min(GRAM_COLUMNS, (1 << 19) // classes) // len(read))
+    blocks = [Block(name, (hop,), "unit rows", "whole", columns) for name, hop in read]
+    return Candidate("linear on every path", "ridge", blocks, most_rows=RIDGE_ROWS)
 
 
 def _label_propagation(held: Held) -> Iterator[Candidate]:

@@ -18,11 +18,11 @@ class Scaling:
     factor: np.ndarray
 
 
-def standardising(read: Callable[[], Iterable[np.ndarray]], blocks: int) -> Scaling:
+def standardising(read: Callable[[], Iterable[np.ndarray]], blocks: int | np.ndarray) -> Scaling:
     """Zero mean and unit variance for each column of the rows that `read` yields.
 
     Rare and constant columns are scaled up no more than a typical column of their block is. Otherwise a
-    word seen in one training row would outweigh all the others.
+    word seen in one training row would outweigh all the others. `blocks` is as for `np.split`.
     """
 
     def steps() -> Iterable[np.ndarray]:

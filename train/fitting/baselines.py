@@ -11,6 +11,7 @@ from hopstream.storage.schema import DEFAULT_SERIES
 from hopstream.storage.workdir import Workdir
 from hopstream.training.candidates.lineup import linear_on
 from hopstream.training.data.matrices import RowFunction
+from hopstream.training.data.store import StoredSeries
 from hopstream.training.fitting.candidate_fitter import CandidateFitter
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.models.inputs import default_series
@@ -33,19 +34,29 @@ def baseline_scores(problem: Problem, workdir: Workdir, runtime: Runtime) -> dic
     constant = task.constant(labels, problem.design.shape.classes).astype(np.float32)
     scores = {task.constant_name: problem.scores(lambda rows: np.tile(constant, (len(rows), 1)))}
     try:
-        scores["linear"] = problem.scores(_linear_model(problem, workdir, runtime))
+        own = default_series(problem.sources.store)
+        scores["linear"] = problem.scores(_linear_model(problem, DEFAULT_SERIES, own, workdir, runtime))
     except InputError as error:  # the model itself may not read hop 0
         log.warning("The linear baseline is left out. %s", error)
     return scores
 
 
-def _linear_model(problem: Problem, workdir: Workdir, runtime: Runtime) -> RowFunction:
-    shape, store = problem.design.shape, problem.sources.store
-    held = {DEFAULT_SERIES: default_series(store)}
-    most_rows = LINEAR_VALUES // min(max(256, store.width), 1024)
-    candidate = linear_on(DEFAULT_SERIES, 0, shape.classes)._replace(most_rows=most_rows)
-    fitter = CandidateFitter(problem, held, workdir, runtime)
-    member, _ = fitter.fit(candidate, problem.judged_loss)
+def path_scores(problem: Problem, workdir: Workdir, runtime: Runtime) -> dict[str, float]:
+    """For each path that the model reads, the validation score of a linear model on that alone."""
+    paths = {name: each for name, each in problem.sources.inputs.series.items() if each.info.along}
+    return {
+        name: problem.judged_score(_linear_model(problem, name, each, workdir, runtime)(problem.judged.rows))
+        for name, each in paths.items()
+    }
+
+
+def _linear_model(
+    problem: Problem, name: str, series: StoredSeries, workdir: Workdir, runtime: Runtime
+) -> RowFunction:
+    shape, held = problem.design.shape, {name: series}
+    most_rows = LINEAR_VALUES // min(max(256, series.info.width), 1024)
+    candidate = linear_on(name, min(series.hops), shape.classes)._replace(most_rows=most_rows)
+    member, _ = CandidateFitter(problem, held, workdir, runtime).fit(candidate, problem.judged_loss)
     return member.outputs(held, shape, runtime.threads)
 
 

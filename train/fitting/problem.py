@@ -147,7 +147,13 @@ class Problem:
         warps = [Warp.fitted(amounts[~np.isnan(amounts)])._asdict() for amounts in targets]
         label_width = stored.shape[1] if stored else seed_columns
         return Shape(
-            inputs.blocks, inputs.width, labels.classes, label_width, labels.multilabel, warps or None
+            inputs.blocks,
+            inputs.width,
+            labels.classes,
+            label_width,
+            labels.multilabel,
+            warps or None,
+            inputs.widths,
         )
 
     def _choose_metric(self, announce: bool) -> str:

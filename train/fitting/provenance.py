@@ -24,6 +24,7 @@ DIGESTS = {
     "columns": "feature columns of other names or in another order (see source.features.columns)",
     "scaling": "features scaled or filled in by other figures",
     "projection": "other principal components (see source.features.reduce)",
+    "type_features": "a type's features prepared in another way (see source.nodes)",
     "encoders": "columns encoded in another way (see source.features.vectorize)",
     "random_features": "random features of another seed, width or generator (see source.seed)",
 }

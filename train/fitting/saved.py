@@ -18,7 +18,7 @@ from hopstream.training.models import spec_of
 from hopstream.training.models.spec import Design, Shape
 from hopstream.training.settings import TrainSettings
 
-# Format 2 adds amounts. A model of classes is still written as format 1.
+# Format 2 adds amounts, and blocks of several widths. A model with neither is still written as format 1.
 FORMAT = 2
 CHECKPOINT_FILE = "state.pt"
 # Named arrays, by the .npz file that holds them.
@@ -41,7 +41,7 @@ def save_model(workdir: Workdir, model: SavedModel, metrics: dict[str, Any], his
         raise InputError(f"{final} was not written by hopstream. Move it, or choose another workdir.")
     folder = Artefact(durable.temporary_name(final))
     description = {
-        "format": FORMAT if design.shape.amounts else 1,
+        "format": FORMAT if design.shape.amounts or design.shape.widths else 1,
         "settings": design.spec.settings.model_dump(mode="json"),
         "tuning": design.hyperparameters,
         "shape": {key: value for key, value in asdict(design.shape).items() if value is not None},

@@ -6,6 +6,7 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.labels import known
 from hopstream.training.data.store import Store
 from hopstream.training.data.targets import Labels
+from hopstream.training.models.spec import ModelSpec
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks.metrics import METRICS
 
@@ -43,3 +44,16 @@ def require_learnable(labels: Labels, splits: dict[str, np.ndarray], store: Stor
         )
     if not known(labels.take(splits["valid"])).any():
         raise InputError(f"No validation node has a label in {labels.name}. Label some, or change the split.")
+
+
+def require_runs_on_types(spec: ModelSpec) -> None:
+    if spec.needs_every_row:
+        what, remedy = (
+            (spec.name, "Choose auto, sign, gamlp or another model")
+            if spec.needs_all_nodes
+            else ("train.smooth", "Unset it")
+        )
+        raise InputError(
+            f"{what} needs a row for every node, but the store of a graph with types has only those of the "
+            f"labelled type. {remedy}."
+        )

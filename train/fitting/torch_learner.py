@@ -80,7 +80,7 @@ class TorchLearner(Learner):
         if self.settings.standardize:
             blocks = self.order.blocks["train"]
             self.scaling = standardising(
-                lambda: (self.table.read(*block) for block in blocks), self.shape.blocks
+                lambda: (self.table.read(*block) for block in blocks), np.cumsum(self.shape.block_widths)[:-1]
             )
         return self._loader(self._first_label_hop())
 

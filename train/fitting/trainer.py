@@ -17,7 +17,7 @@ from hopstream.training.data.targets import Labels, Targets
 from hopstream.training.fitting import saved
 from hopstream.training.fitting.adjusted_learner import make_learner
 from hopstream.training.fitting.assessment import assess
-from hopstream.training.fitting.baselines import baseline_scores, warn_if_beaten
+from hopstream.training.fitting.baselines import baseline_scores, path_scores, warn_if_beaten
 from hopstream.training.fitting.learner import Learner
 from hopstream.training.fitting.problem import ModelSources, Problem
 from hopstream.training.fitting.provenance import series_record, store_record
@@ -94,6 +94,7 @@ def _learner(problem: Problem, workdir: Workdir, runtime: Runtime) -> Learner:
 def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: Runtime) -> dict[str, Any]:
     problem.require_memory(runtime)  # before torch is loaded
     sources, baselines = problem.sources, baseline_scores(problem, workdir, runtime)
+    paths = path_scores(problem, workdir, runtime)
     checkpoints = workdir.artefact(f"checkpoint-{problem.settings.model}", recipe).path
     runs, arrays, notes = _learner(problem, workdir, runtime).fit(problem, checkpoints)
     stores = [store_record(store, workdir.store_path) for store in sources.stores]
@@ -105,7 +106,7 @@ def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: 
         metrics, curves = assess(problem, predictor)
     for store in sources.stores:
         store.require_unchanged()
-    result = _result(problem, runs) | {"metrics": metrics} | notes
+    result = _result(problem, runs) | {"metrics": metrics} | notes | ({"paths": paths} if paths else {})
     result["baselines"] = baselines | notes.get("baselines", {})
     saved.save_model(workdir, model, result, _history(problem, runs) | {"curves": curves})
     return result

@@ -16,13 +16,16 @@ def tree_bytes(rows: int, columns: int, classes: int) -> int:
 
 
 class AnySeriesSpec(ModelSpec):
-    reads_several_stores = True
+    reads_several_stores = reads_paths = True
 
     def can_read(self, series: SeriesInfo, width: int) -> bool:
         return True
 
     def layout(self, counts: list[int], widths: list[int]) -> tuple[int, int]:
         return 1, sum(count * width for count, width in zip(counts, widths, strict=True))
+
+    def uneven_widths(self, counts: list[int], widths: list[int]) -> None:
+        return None
 
     def table_columns(self, shape: Shape, rows: int) -> int:
         """Of the widest table of gathered rows."""

@@ -41,7 +41,7 @@ DEEP, SPREAD = AUTO_PREFIX + "deep", AUTO_PREFIX + "spread"
 class Auto(AnySeriesSpec):
     learner = "hopstream.training.fitting.ensemble_learner:EnsembleLearner"
     needs_features, labels_optional, always_calibrates = False, True, True
-    reads_extra_stores = False
+    reads_extra_stores, path_hops = False, SHALLOW_HOPS
     memory_advice = "A lower train.effort or train.hidden needs less."
 
     @property

@@ -16,6 +16,7 @@ class Gamlp(NeuralSpec):
     learner = "hopstream.training.fitting.label_learner:LabelLearner"
     network = "hopstream.training.models.layers.gamlp:GAMLP"
     defaults = {"hop_layers": 2, "hidden": 128, "batch_norm": True}
+    reads_paths = True
 
     def __init__(self, settings: TrainSettings) -> None:
         super().__init__(settings)
@@ -29,9 +30,8 @@ class Gamlp(NeuralSpec):
 
     def parameter_count(self, sizes: Hyperparameters, shape: Shape) -> int:
         hidden, weights = sizes.hidden, partial(perceptron_weights, hidden=sizes.hidden)
-        encoders = shape.blocks * weights(shape.width, hidden, sizes.hop_layers) + weights(
-            shape.width, hidden, 1
-        )
+        encoders = sum(weights(width, hidden, sizes.hop_layers) for width in shape.block_widths)
+        encoders += weights(shape.width, hidden, 1)
         reference = weights(shape.blocks * hidden, hidden, sizes.layers) * (self.settings.attention == "jk")
         labels = weights(shape.label_width, shape.classes, LABEL_LAYERS) * bool(shape.label_width)
         return encoders + reference + labels + weights(hidden, shape.classes, sizes.layers)

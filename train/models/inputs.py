@@ -19,12 +19,15 @@ class ModelInputs(Matrix):
         for other in stores[1:]:
             require_same_rows(stores[0], other)
         self.series = _series_read(stores[0], spec)
-        lists = [list(each.hops.values()) for each in self.series.values()]
+        lists = [list(each.hops.values()) for each in self.series.values() if not each.info.along]
+        paths = [list(each.hops.values()) for each in self.series.values() if each.info.along]
         lists += [_default_hops(other, spec) for other in stores[1:]]
-        self._spec, self._hops, self.name = spec, spec.select(lists), stores[0].location
-        widths = [hops[0].shape[1] for hops in lists]
+        self._spec, self.name = spec, stores[0].location
+        self._hops = (lists and spec.select(lists)) + paths
+        widths = [hops[0].shape[1] for hops in lists + paths]
         self.blocks, self.width = spec.layout(list(map(len, self._hops)), widths)
-        self.shape = (stores[0].rows, self.blocks * self.width)
+        self.widths = spec.uneven_widths(list(map(len, self._hops)), widths)
+        self.shape = (stores[0].rows, sum(self.widths or [self.blocks * self.width]))
         every = [hop for store in self._hops for hop in store]
         halves = not spec.mixes_hops and all(hop.dtype == np.float16 for hop in every)
         self.dtype = np.dtype(np.float16 if halves else np.float32)

@@ -8,7 +8,7 @@ from hopstream.training.models.spec import Hops, Shape
 class Sign(NeuralSpec):
     network = "hopstream.training.models.layers.heads:SignNetwork"
     defaults = {"hop_layers": 1, "hidden": 128}
-    reads_several_stores = True
+    reads_several_stores = reads_paths = True
 
     def select(self, hops: Hops) -> Hops:
         """Our stores of one graph share their hop 0, and it is read once."""
@@ -18,8 +18,9 @@ class Sign(NeuralSpec):
     def parameter_count(self, sizes: Hyperparameters, shape: Shape) -> int:
         if not sizes.hop_layers:
             return super().parameter_count(sizes, shape)
-        encoders = shape.blocks * perceptron_weights(
-            shape.width, sizes.hidden, sizes.hop_layers, sizes.hidden
+        encoders = sum(
+            perceptron_weights(width, sizes.hidden, sizes.hop_layers, sizes.hidden)
+            for width in shape.block_widths
         )
         return encoders + perceptron_weights(
             shape.blocks * sizes.hidden, shape.classes, sizes.layers, sizes.hidden

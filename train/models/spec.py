@@ -41,10 +41,15 @@ class Shape:
     label_width: int = 0
     multilabel: bool = False
     amounts: list[dict[str, Any]] | None = None  # the `Warp` of each target
+    widths: list[int] | None = None  # of each block, if not all have `width`
+
+    @property
+    def block_widths(self) -> list[int]:
+        return self.widths or [self.width] * self.blocks
 
     @property
     def columns(self) -> int:
-        return self.blocks * self.width
+        return sum(self.block_widths)
 
     @property
     def task(self) -> Task:
@@ -60,6 +65,8 @@ class ModelSpec:
     reads_hops = True  # False: hop 0 alone
     reads_several_stores = False  # or several series
     reads_extra_stores = True  # False: several series, but of one store
+    reads_paths = False  # the series along the paths of a typed graph
+    path_hops = 0  # their greatest length, unless `propagate.hops` is set; 0: that setting's default
     needs_features = True
     labels_optional = False  # whether it can predict without the label series that it was trained on
     always_calibrates = False
@@ -93,6 +100,8 @@ class ModelSpec:
 
     def can_read(self, series: SeriesInfo, width: int) -> bool:
         """`width` is that of the default series."""
+        if series.along:
+            return self.reads_paths
         is_whole = series.hops == list(range(len(series.hops)))
         return series.of == "features" and is_whole and series.width == width
 
@@ -100,7 +109,8 @@ class ModelSpec:
         """Out of those that a store holds, which begin with the default series."""
         readable = [name for name, each in held.items() if self.can_read(each, held[DEFAULT_SERIES].width)]
         if not (named := list(dict.fromkeys(self.settings.series))):
-            return self.unless_told(readable)
+            paths = [name for name in readable if held[name].along]
+            return list(dict.fromkeys(self.unless_told(readable) + paths))
         if wrong := [name for name in named if name not in readable]:
             cause, remedy = "the store lacks, or made from other labels", "add it to propagate.series"
             if wrong[0] in held:
@@ -109,7 +119,7 @@ class ModelSpec:
                 f"train.series names {wrong[0]}, which {cause}. Choose among {', '.join(readable)}; "
                 f"or {remedy}."
             )
-        if len(named) > 1 and not self.reads_several_stores:
+        if sum(not held[name].along for name in named) > 1 and not self.reads_several_stores:
             raise InputError(
                 f"{self.name} reads one series. Shorten train.series, or choose sign or lightgbm."
             )
@@ -128,6 +138,11 @@ class ModelSpec:
     def layout(self, counts: list[int], widths: list[int]) -> tuple[int, int]:
         """The `blocks` and `width` of its `Shape`, given the hops that it reads of each series or store."""
         return self.blocks(counts), widths[0]
+
+    def uneven_widths(self, counts: list[int], widths: list[int]) -> list[int] | None:
+        """The `widths` of its `Shape`, from the same."""
+        each = [width for count, width in zip(counts, widths, strict=True) for _ in range(count)]
+        return each if len(set(each)) > 1 else None
 
     def default_metric(self, task: Task, shares: np.ndarray) -> str:
         """`shares` is each class's share of the training labels."""

@@ -43,13 +43,16 @@ def build_operator(graph: Graph, r: float, self_loops: str, workdir: Workdir) ->
         return (np.stack([row, loops * column], axis=1).astype(np.float32) for row, column, loops in scales())
 
     def column_scales() -> Iterator[np.ndarray]:
+        if r == 0:  # the only r for a graph between two types, whose columns' degrees are not known
+            firsts = range(0, graph.columns, BATCH_ROWS)
+            return (np.ones(min(BATCH_ROWS, graph.columns - first), np.float32) for first in firsts)
         return (column.astype(np.float32) for _, column, _ in scales())
 
     recipe, nodes = operator_recipe(graph.recipe, r, self_loops), len(graph.degrees)
     return Operator(
         graph.csr,
         workdir.array("row-scales", recipe, (nodes, 2), np.float32, row_scales),
-        workdir.array("column-scales", recipe, (nodes,), np.float32, column_scales),
+        workdir.array("column-scales", recipe, (graph.columns,), np.float32, column_scales),
     )
 
 

@@ -103,7 +103,8 @@ def require_edge_columns(table: Table, ends: list[int], unread: list[int], file:
         raise InputError(
             f"{table.name} looks like triples, with the kind of relation in column "
             f"{table.listed([relation])}. Set source.edges.source={source} and source.edges.target={target}; "
-            "every relation then counts alike. If other columns hold the ends, set those."
+            f"every relation then counts alike, unless source.edges.type={table.title(relation)}. "
+            "If other columns hold the ends, set those."
         )
 
 

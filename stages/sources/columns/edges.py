@@ -28,7 +28,9 @@ def edge_columns(table: Table, file: EdgeFile) -> ColumnSelection:
     given = {
         key: table.find(name, key) for key in ("source", "target") if (name := getattr(file, key)) is not None
     }
-    free = [i for i in table.columns if i not in (*weights, *given.values(), *index_columns(table))]
+    by_type = {key: i for key, i in _called_like_types(table, file).items() if i not in given.values()}
+    given, kinds = by_type | given, [] if file.type is None else [table.find(file.type, "type")]
+    free = [i for i in table.columns if i not in (*weights, *kinds, *given.values(), *index_columns(table))]
     free = _without_attributes(table, free, file)
     if len(free) == 2:  # Parquet stores last the index that a frame shows first
         free.sort(key=lambda column: column not in table.named_index)
@@ -39,7 +41,7 @@ def edge_columns(table: Table, file: EdgeFile) -> ColumnSelection:
     ids = [end if end is not None else free.pop(0) for end in ends if end is not None or free]
     unread = [column for column in free if column not in ids]
     if len(set(ids)) == 2:
-        require_edge_columns(table, ids, [] if named else unread, file)
+        require_edge_columns(table, ids, [] if named or len(by_type) == 2 else unread, file)
     if None in ends and spare and (file.weight is None or numbered or given):
         raise InputError(
             f"{table.name} has the columns {table.listed()}, and it is unclear what they hold. Set "
@@ -56,6 +58,16 @@ def edge_columns(table: Table, file: EdgeFile) -> ColumnSelection:
     if table.sample[0] == ["0", "1"] and table.first.delimiter not in (None, SPACES) and table.header_advice:
         log.info("%s: pandas calls columns 0 and 1.%s", table.name, table.header_advice)
     return ColumnSelection(table, ids, [] if ignored else weights)
+
+
+def _called_like_types(table: Table, file: EdgeFile) -> dict[str, int]:
+    """Such as the column customer_id for the type customer, or customers."""
+    found = {}
+    for key, name in (("source", file.source_type), ("target", file.target_type)):
+        stems = [words.plain(name), words.plain(name).removesuffix("s")] if name else []
+        if columns := table.called([f"{stem}{suffix}" for suffix in ("id", "") for stem in stems]):
+            found[key] = columns[0]
+    return found if len(set(found.values())) == 2 else {}
 
 
 def _without_attributes(table: Table, free: list[int], file: EdgeFile) -> list[int]:

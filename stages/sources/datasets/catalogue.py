@@ -4,7 +4,7 @@ import difflib
 
 from hopstream.stages.dataset import Rows, Source
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.datasets import geom_gcn, ogb, planetoid, ppnp
+from hopstream.stages.sources.datasets import geom_gcn, ogb, ogb_typed, planetoid, ppnp
 from hopstream.storage.errors import InputError
 
 READERS: dict[str, type] = {
@@ -12,6 +12,7 @@ READERS: dict[str, type] = {
     **dict.fromkeys(geom_gcn.PUBLISHED, geom_gcn.GeomGcnSource),
     **dict.fromkeys(ppnp.PUBLISHED, ppnp.PpnpSource),
     **dict.fromkeys(ogb.PUBLISHED, ogb.OgbSource),
+    ogb_typed.NAME: ogb_typed.TypedMagSource,
 }
 
 

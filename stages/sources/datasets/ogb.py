@@ -47,7 +47,7 @@ class OgbSource(NamedSource):
         self.url = settings.url or f"{ORIGIN}/{self.target.name}"
         if self.url.endswith("/"):
             self.url += self.target.name
-        self._opened: _OpenedSet | None = None
+        self._opened: OpenedSet | None = None
 
     def is_archive(self, path: Path) -> bool:
         return path.suffix.lower() == ".zip"
@@ -76,11 +76,11 @@ class OgbSource(NamedSource):
             return self._dataset(opened, workdir)
         return None
 
-    def _open_if_present(self) -> "_OpenedSet | None":
+    def _open_if_present(self) -> "OpenedSet | None":
         if self._opened is None and (files := self._find()):
             layout = NpzLayout if self.published.binary else CsvLayout
             splits = {name: CsvMember(files, self.published.split(name)).column() for name in SPLITS}
-            self._opened = _OpenedSet(files, layout(files, self.published, self.members), splits)
+            self._opened = OpenedSet(files, layout(files, self.published, self.members), splits)
         return self._opened
 
     def _find(self) -> OgbFiles | None:
@@ -138,7 +138,7 @@ class OgbSource(NamedSource):
             deflated=True,
         )
 
-    def _stored_sizes(self, opened: "_OpenedSet") -> Sizes:
+    def _stored_sizes(self, opened: "OpenedSet") -> Sizes:
         headers = opened.layout.headers
         nodes, *tasks = headers["labels"].shape
         return Sizes(
@@ -154,7 +154,7 @@ class OgbSource(NamedSource):
             deflated=True,
         )
 
-    def _dataset(self, opened: "_OpenedSet", workdir: WorkdirView) -> Dataset:
+    def _dataset(self, opened: "OpenedSet", workdir: WorkdirView) -> Dataset:
         nodes = opened.layout.headers["labels"].shape[0]
 
         def rows(part: str, is_valid: BatchTest) -> Rows:
@@ -177,7 +177,7 @@ class OgbSource(NamedSource):
     def _are_classes(self, labels: np.ndarray) -> bool:
         return bool(np.isin(labels[~np.isnan(labels)], np.arange(self.published.sizes.classes)).all())
 
-    def _warn_unless_published(self, opened: "_OpenedSet") -> None:
+    def _warn_unless_published(self, opened: "OpenedSet") -> None:
         found, published = self._stored_sizes(opened), self.published.sizes
         path = opened.files.path
         if (found.nodes, found.edges) != (published.nodes, published.edges):
@@ -194,7 +194,7 @@ def _within(values: np.ndarray, low: float, high: float) -> bool:
 
 
 @dataclass(frozen=True)
-class _OpenedSet:
+class OpenedSet:
     files: OgbFiles
     layout: CsvLayout | NpzLayout
     splits: dict[str, np.ndarray]

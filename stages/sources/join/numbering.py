@@ -15,7 +15,7 @@ from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.cells import as_text
 from hopstream.stages.sources.join.id_keys import ABSENT, NATURAL, keys_of, new_table, probe, table_capacity
 from hopstream.stages.sources.join.listing import THREAD_BYTES, IdBatch, Listing, arrow_ids, reader_threads
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import InputError, UnknownIdsError
 from hopstream.storage.libraries import TABLES
 from hopstream.storage.runtime import MIB, Runtime
 
@@ -74,7 +74,7 @@ class Numbering:
         if not self.drop_missing or lacking == rows:
             adding = " or zeros (to add the nodes)" if self.can_grow else ""
             remedy = f"Correct them, or set source.missing_nodes to drop (the rows){adding}."
-            raise InputError(f"{problem} {hint or self.advice + remedy}")
+            raise UnknownIdsError(problem, hint or self.advice + remedy)
         log.warning("%s They are dropped. %s", problem, hint)
 
     def _reporting_loose_ends(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:

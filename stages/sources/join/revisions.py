@@ -61,7 +61,12 @@ def _files_by_field(settings: SourceSettings, keep: Path | None) -> Iterator[tup
     """Every file that is read, under the name of the field of a `Dataset` that it goes into."""
     edges, features, splits = settings.edges, settings.features, settings.splits
     given: dict[str, list[FileSettings | Path | None]] = {
-        "edges": [edges, edges and edges.weight_file],
+        "edges": [
+            each
+            for file in (edges, *settings.relations.values())
+            if file
+            for each in (file, file.weight_file)
+        ],
         "features": [features, features and features.id_file],
         "labels": [settings.labels],
         "splits": [splits.combined(), *splits.separate().values()] if splits else [],

@@ -30,6 +30,7 @@ class AmendedSource:
         self.settings, self.file, self.keep, self.like = settings, settings.features, keep, like
         self.features = None if self.file is None else _replacement_features(self.file)
         self.named = named_source(settings, self.features)
+        self.is_typed = getattr(self.named, "is_typed", False)
 
     def sizes(self) -> Sizes:
         sizes = self.named.sizes()

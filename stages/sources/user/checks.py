@@ -27,6 +27,7 @@ class Checks:
     def once(self, check: str, inputs: Any, find: Callable[[], Any]) -> Any:
         """The JSON that `find` gives, which is remembered while the edges and `inputs` stay the same."""
         key = fingerprint([self.cache.revised("edges", self.inputs.edges).identity, inputs])
+        check += self.inputs.scope
         known, found = self.cache.workdir.recall(STATE_KEY, check) or (None, None)
         if known != key:
             found = find()

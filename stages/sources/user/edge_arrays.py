@@ -11,6 +11,7 @@ from hopstream.stages.source_settings import EdgeFile, FileSettings
 from hopstream.stages.sources.formats.arrays import PairEdges
 from hopstream.stages.sources.formats.matrices import open_array, open_edges
 from hopstream.stages.sources.formats.sparse import SparseRows
+from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
@@ -42,6 +43,14 @@ class Adjacency:
             skip = max(0, skip - len(records))
 
 
+def listed_edges(edges: Any, file: EdgeFile, cache: Conversions) -> Any:
+    """The opened file as it is, or a sparse matrix as `Edges`."""
+    if not isinstance(edges, SparseRows):
+        return edges
+    info = cache.converted("adjacency", {"matrix": edges.identity}, lambda _: count_entries(edges)).info
+    return Adjacency(edges, info["count"], info["weighted"] and file.weight != "none", file.first_id or 0)
+
+
 def count_entries(matrix: SparseRows) -> dict[str, Any]:
     """The `count` of entries that are not 0, and whether any is not 1 (`weighted`)."""
     count, weighted = 0, False
@@ -67,11 +76,17 @@ def open_edge_array(file: EdgeFile, scratch: Path | None) -> Edges | SparseRows:
             f"{rows.name} is an array, which has no columns to choose. Leave out source.edges.source, target "
             "and weight; give weights as source.edges.weight_file."
         )
+    if file.type is not None:
+        raise InputError(
+            f"{rows.name} is an array, which has no column of types. Leave source.edges.type out."
+        )
     if isinstance(rows, SparseRows):
-        if rows.shape[0] != rows.shape[1] or rows.dtype.kind not in "fiub" or file.weight_file:
+        is_misshapen = rows.shape[0] != rows.shape[1] and file.source_type == file.target_type
+        if is_misshapen or rows.dtype.kind not in "fiub" or file.weight_file:
             raise InputError(
                 f"{rows.name} is a {rows.dtype} matrix of shape {rows.shape}. An adjacency matrix must be "
-                "square and real, and holds its own weights."
+                "square and real, and holds its own weights. One that joins two types of node needs "
+                "source.edges.source_type and target_type."
             )
         return rows
     transposable = hasattr(rows, "transposed")

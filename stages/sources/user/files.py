@@ -1,6 +1,6 @@
 """A graph given as the user's own files. Numbered arrays are read in place; the rest is converted once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +9,15 @@ import numpy as np
 from hopstream.stages.dataset import Dataset, Description, Edges, Sizes
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
-from hopstream.stages.sources.formats.arrays import PairEdges
 from hopstream.stages.sources.formats.json_lists import JsonLists
 from hopstream.stages.sources.formats.sparse import SparseRows
-from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions, NotConvertedError
+from hopstream.stages.sources.join.blocks import Conversions, NotConvertedError
+from hopstream.stages.sources.user.builder import DatasetBuilder
 from hopstream.stages.sources.user.checks import Checks
-from hopstream.stages.sources.user.edge_arrays import Adjacency, count_entries
-from hopstream.stages.sources.user.features import FeatureReader, encoded_sizes
-from hopstream.stages.sources.user.first_id import RenumberedEdges, require_known_first_id
-from hopstream.stages.sources.user.generated import generated_features
+from hopstream.stages.sources.user.features import encoded_sizes
 from hopstream.stages.sources.user.inputs import UserFiles
-from hopstream.stages.sources.user.labels_and_splits import LabelAndSplitReader
-from hopstream.stages.sources.user.nodes import Nodes, find_nodes, id_listing, rows_without_features
 from hopstream.stages.sources.user.reader_needs import reader_needs
 from hopstream.stages.sources.user.remarks import remark_on
-from hopstream.stages.sources.user.shared_ids import require_one_kind_of_id
-from hopstream.stages.sources.user.summary_rows import require_no_summary_rows
-from hopstream.storage.earlier_work import earlier_work
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
@@ -37,6 +29,8 @@ EDGES_PER_NODE, JSON_BYTES_PER_NODE = 100, 1000
 
 
 class FileSource:
+    builder = DatasetBuilder
+
     def __init__(
         self, settings: SourceSettings, keep: Path | None = None, like: Description | None = None
     ) -> None:
@@ -67,20 +61,27 @@ class FileSource:
         )
 
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
-        self.inputs.unpack_in(workdir.scratch)
-        cache = Conversions(workdir, self.settings, self.keep)
-        checks = Checks(self.inputs, cache, runtime)
-        self._known = _DatasetBuilder(self.inputs, cache, runtime, checks).dataset(self.like)
+        self._known = self._builder(workdir, runtime).dataset(self.like)
         remark_on(self.inputs, self._known)
         return self._known
 
     def peek(self, workdir: WorkdirView) -> Dataset | None:
-        cache = Conversions(WorkdirView(workdir.path), self.settings, self.keep)
         try:
-            self._known = _DatasetBuilder(self.inputs, cache, Runtime(0)).dataset(self.like)
+            self._known = self._builder(WorkdirView(workdir.path), Runtime(0)).dataset(self.like)
         except NotConvertedError:
             return None
         return self._known
+
+    def opened_files(self) -> dict[str, Any]:
+        """By their keys below `source`."""
+        return {"edges": self.inputs.edges, "features": self.inputs.features}
+
+    def _builder(self, workdir: WorkdirView, runtime: Runtime) -> DatasetBuilder:
+        cache = Conversions(workdir, self.settings, self.keep)
+        if not isinstance(workdir, Workdir):
+            return self.builder(self.inputs, cache, runtime)
+        self.inputs.unpack_in(workdir.scratch)
+        return self.builder(self.inputs, cache, runtime, Checks(self.inputs, cache, runtime))
 
 
 def _listed_rows(lists: list[Any]) -> int | None:
@@ -91,14 +92,16 @@ def _listed_rows(lists: list[Any]) -> int | None:
     return sum(rows.shape[0] for rows in lists) if countable else None
 
 
+def estimated_edges(edges: Edges | SparseRows | ColumnSelection) -> tuple[int, bool]:
+    """Their number, and whether they have weights."""
+    if isinstance(edges, ColumnSelection):
+        return edges.table.estimated_rows, bool(edges.values)
+    return (edges.stored_entries, False) if isinstance(edges, SparseRows) else (edges.count, edges.weighted)
+
+
 def _estimate(inputs: UserFiles) -> Sizes:
     edges, features = inputs.edges, inputs.features
-    if isinstance(edges, ColumnSelection):
-        count, weighted = edges.table.estimated_rows, bool(edges.values)
-    elif isinstance(edges, SparseRows):
-        count, weighted = edges.stored_entries, False
-    else:
-        count, weighted = edges.count, edges.weighted
+    count, weighted = estimated_edges(edges)
     if features is None:
         nodes, width = max(1, count // EDGES_PER_NODE), inputs.settings.random_features or 1
     elif isinstance(features, JsonLists):
@@ -123,98 +126,3 @@ def _estimate(inputs: UserFiles) -> Sizes:
         reader_advice=needs.advice,
         exact=not (joined or features is None or isinstance(edges, SparseRows)),
     )
-
-
-@dataclass(frozen=True)
-class _DatasetBuilder:
-    """Makes the `Dataset`, converting what is not yet in the cache."""
-
-    inputs: UserFiles
-    cache: Conversions
-    runtime: Runtime
-    checks: Checks | None = None  # none when the workdir is only looked at
-
-    def dataset(self, like: Description) -> Dataset:
-        inputs, checks, earlier = self.inputs, self.checks, earlier_work(self.cache.workdir)
-        columns = FeatureReader(inputs, self.cache, self.runtime)
-        listed, by_row = self._listed_edges(), columns.by_row()
-        rows = by_row.shape[0] if by_row else None
-        nodes = self._nodes(listed, None if inputs.row_ids else rows)
-        # The small files first, so that a mistake in one shows before the edges are read.
-        reader = LabelAndSplitReader(inputs, nodes, rows, self.cache, self.runtime)
-        labels = reader.labels()
-        splits, kept = reader.splits(labels), reader.kept()
-        revised = self.cache.revised
-        if inputs.features is None:
-            features, description = generated_features(inputs.settings, nodes, like, earlier)
-        else:
-            features, description = columns.prepared(
-                revised("features", columns.in_node_order(nodes, by_row)), like
-            )
-        edges = revised("edges", self._edges(listed, nodes))
-        if checks:
-            require_one_kind_of_id(checks, edges, nodes)
-        return Dataset(
-            nodes.count,
-            edges,
-            features,
-            revised("labels", labels.rows),
-            splits and {name: revised("splits", rows) for name, rows in splits.items()},
-            nodes.user_ids,
-            revised("kept", kept),
-            labels.names,
-            description | labels.description,
-            amounts=labels.amounts,
-        )
-
-    def _nodes(self, listed: Edges | ColumnSelection, rows: int | None) -> Nodes:
-        """`rows` is the length of the features if they have no ids."""
-        inputs = self.inputs
-        origin, rows = (
-            (inputs.features, rows) if inputs.features else (inputs.labels, rows_without_features(inputs))
-        )
-        if self.checks and rows:
-            require_known_first_id(self.checks, origin.name if origin else "source.splits", rows)
-        nodes = find_nodes(inputs, listed, rows, self.cache, self.runtime)
-        if self.checks:
-            require_no_summary_rows(self.checks, listed, nodes)
-        return nodes
-
-    def _listed_edges(self) -> Edges | ColumnSelection:
-        edges, file = self.inputs.edges, self.inputs.settings.edges
-        if not isinstance(edges, SparseRows):
-            return edges
-        recipe = {"matrix": edges.identity}
-        info = self.cache.converted("adjacency", recipe, lambda _: count_entries(edges)).info
-        assert file is not None
-        return Adjacency(edges, info["count"], info["weighted"] and file.weight != "none", file.first_id or 0)
-
-    def _edges(self, listed: Edges | ColumnSelection, nodes: Nodes) -> Edges:
-        settings = self.inputs.settings
-        numbers = not isinstance(listed, PairEdges) or listed.pairs.dtype.kind not in "US"
-        if (
-            not isinstance(listed, ColumnSelection)
-            and numbers
-            and not nodes.ids
-            and settings.missing_nodes != "drop"
-        ):
-            return RenumberedEdges(listed, nodes) if nodes.first_id else listed
-
-        def convert(writer: BlockWriter) -> None:
-            from hopstream.stages.sources.join.listing import edge_table_listing
-
-            read: Any = edge_table_listing if isinstance(listed, ColumnSelection) else id_listing
-            writer.add("pairs", np.empty((0, 2), np.uint32))
-            numbering = nodes.numbering(settings.missing_nodes, self.cache, self.runtime)
-            for batch, ends in numbering.number(read(listed, self.inputs.text_ids)):
-                kept = (ends >= 0).all(axis=0) if numbering.drop_missing else slice(None)
-                writer.add("pairs", ends[:, kept].T.astype(np.uint32, order="C"))
-                if batch.values is not None:
-                    writer.add("weights", batch.values[kept].astype(np.float32))
-
-        recipe = {"edges": listed.identity, "nodes": nodes.identity, "ids": settings.ids}
-        recipe["dropping"] = settings.missing_nodes == "drop"
-        pairs = self.cache.rows("source-edges", recipe, convert, "pairs", listed.name)
-        if "weights" not in pairs.artefact.info["arrays"]:
-            return PairEdges(pairs)
-        return PairEdges(pairs, BlockRows(pairs.artefact, "weights", pairs.name, "weights"))

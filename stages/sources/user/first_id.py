@@ -9,6 +9,7 @@ import numpy as np
 from hopstream.stages.dataset import EdgeBatch, Edges
 from hopstream.stages.sources.columns.selection import ColumnSelection, index_columns
 from hopstream.stages.sources.formats.arrays import PairEdges, small_batches
+from hopstream.stages.sources.formats.sparse import SparseRows
 from hopstream.stages.sources.join.revisions import revised_identity
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.nodes import Nodes, id_listing, row_advice
@@ -43,7 +44,7 @@ def require_known_first_id(checks: Checks, origin: str, rows: int) -> None:
     """Ask where ids count from, if the nodes are the `rows` of the file `origin` and no file names node 0."""
     inputs = checks.inputs
     edges, file = inputs.edges, inputs.settings.edges
-    if not file or file.first_id is not None or not isinstance(edges, PairEdges | ColumnSelection):
+    if not file or file.first_id is not None or isinstance(edges, SparseRows):
         return
     # Where an id beyond the last row is an error anyway, there is no need to read on for a 0.
     enough = rows if inputs.settings.missing_nodes == "error" else None
@@ -64,7 +65,7 @@ def require_known_first_id(checks: Checks, origin: str, rows: int) -> None:
     if checks.once("node 0", [each.identity for each in lists], lambda: _name_node_0(checks, lists)):
         return
     # A table may come from any program. An array most likely comes from one that counts from 0.
-    if least == 1 and isinstance(edges, PairEdges):
+    if least == 1 and not getattr(edges, "has_tables", isinstance(edges, ColumnSelection)):
         log.warning("%s", question)
     elif least == 1:
         checks.ask(question)
@@ -103,7 +104,7 @@ def _span(checks: Checks, opened: Any, enough: int | None) -> list[int] | None:
 
 def _integer_ids(checks: Checks, opened: Any) -> Iterator[np.ndarray]:
     array = opened.pairs if isinstance(opened, PairEdges) else opened
-    if not isinstance(array, ColumnSelection) and array.dtype.kind in "iu":
+    if hasattr(array, "dtype") and array.dtype.kind in "iu":
         with checks.runtime.progress("Looking for node 0", array.shape[0], "rows") as advance:
             for ids in small_batches(array):
                 yield ids

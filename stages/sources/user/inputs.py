@@ -34,6 +34,8 @@ def _id_column_names(*files: FeatureFile | NodeFile | None) -> list[str]:
 class UserFiles:
     """Opens each file on first use. `scratch` is a folder for temporary copies."""
 
+    scope = ""  # tells what is remembered of these files from that of another type's
+
     def __init__(
         self,
         settings: SourceSettings,

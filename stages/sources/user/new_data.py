@@ -16,6 +16,7 @@ from hopstream.stages.sources.user.split_arrays import mask_of
 from hopstream.stages.sources.user.store_targets import StoreIds
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import AMOUNTS, NO_SPLIT, kind_of
+from hopstream.storage.node_types import TYPES
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.schema import FEATURE_HOPS, NODE_IDS, PROJECTION
 from hopstream.storage.store import SPLITS, HopStore
@@ -25,7 +26,7 @@ from hopstream.storage.workdir_view import WorkdirView
 log = logging.getLogger("hopstream")
 
 # A source takes these from `propagate.like` itself, so that a difference still shows in its store.
-OWN_KEYS = ("encoders", "random_features", PROJECTION)
+OWN_KEYS = ("encoders", "random_features", PROJECTION, TYPES)
 TRAIN, TEST = SPLITS.index("train"), SPLITS.index("test")
 LEAST_SHARE_FOUND = 0.5
 
@@ -89,7 +90,7 @@ class NewData:
         def convert(writer: BlockWriter) -> dict[str, int]:
             return self._match(labels, dataset, writer, workdir, runtime)
 
-        nodes = dataset.node_ids.identity if dataset.node_ids else dataset.nodes
+        nodes = dataset.node_ids.identity if dataset.node_ids else dataset.labelled_nodes
         recipe = {"labels": labels.identity, "of": self.trained.members[NODE_IDS], "nodes": nodes}
         cache, name = Conversions(workdir, SourceSettings(), None), "the training labels"
         values, roles = (cache.rows("trained-labels", recipe, convert, a, name) for a in ("labels", "roles"))
@@ -112,16 +113,14 @@ class NewData:
         from hopstream.stages.sources.join.numbering import Numbering
 
         ids, none = self.trained.array(NODE_IDS), known.labels_of(np.arange(0))
-        row_bytes = none.itemsize * math.prod(none.shape[1:])
-        runtime.working_memory("matching the training labels", len(ids) + dataset.nodes * (1 + row_bytes))
-        before, roles = np.full(len(ids), NO_SPLIT, np.int8), np.full(dataset.nodes, NO_SPLIT, np.int8)
+        count, row_bytes = dataset.labelled_nodes, none.itemsize * math.prod(none.shape[1:])
+        runtime.working_memory("matching the training labels", len(ids) + count * (1 + row_bytes))
+        before, roles = np.full(len(ids), NO_SPLIT, np.int8), np.full(count, NO_SPLIT, np.int8)
         for split, batches in known.splits.items():
             for rows in batches():
                 before[rows] = TRAIN if split == "train" else TEST
-        labels = np.full((dataset.nodes, *none.shape[1:]), kind_of(none).unknown, none.dtype)
-        numbering = Numbering(
-            dataset.nodes, dataset.node_ids, "the new graph", True, workdir.scratch, runtime
-        )
+        labels = np.full((count, *none.shape[1:]), kind_of(none).unknown, none.dtype)
+        numbering = Numbering(count, dataset.node_ids, "the new graph", True, workdir.scratch, runtime)
         first = 0
         for _, (nodes,) in numbering.look_up(array_listing(StoreIds(len(ids), ids.take))):
             present = np.flatnonzero(nodes >= 0)

@@ -83,6 +83,8 @@ def id_listing(opened: Any, text_ids: bool) -> "Listing":
     """Only the ids of an opened file."""
     from hopstream.stages.sources.join import listing
 
+    if hasattr(opened, "listing"):
+        return opened.listing()
     if isinstance(opened, JsonLists):
         return listing.json_listing(opened.file, None)
     if isinstance(opened, ColumnSelection):

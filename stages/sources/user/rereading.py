@@ -11,7 +11,6 @@ from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import FORMATS, words
 from hopstream.stages.sources.formats.matrices import is_array
 from hopstream.stages.sources.formats.table import Table
-from hopstream.stages.sources.user.files import FileSource
 from hopstream.stages.sources.user.reduced import ReducedSource
 from hopstream.storage.errors import InputError
 
@@ -23,22 +22,27 @@ COLUMN_KEYS = {"source", "target", "weight", "weight_file", "id", "id_file", "co
 def columns_read(source: Source) -> dict[str, Any]:
     """Which columns of the user's tables an opened source has read, as JSON."""
     files = source.source if isinstance(source, ReducedSource) else source
-    if not isinstance(files, FileSource):
-        return {}
-    edges, features = files.inputs.edges, files.inputs.features
-    read: dict[str, Any] = {}
-    if isinstance(edges, ColumnSelection) and edges.table.has_header:
-        names = [edges.table.names[column] for column in (*edges.ids, *edges.values)]
-        read["edges"] = dict(zip(("source", "target", "weight"), names, strict=False))
-    if isinstance(features, ColumnSelection):
-        table = features.table
-        unused = sorted(set(table.columns) - {*features.ids, *features.values})
-        read["features"] = {
-            "id": table.names[features.ids[0]] if features.ids else "",
-            "unused": [_name_or_position(table, column) for column in unused],
-            "width": table.width,
-        }
-    return read
+    opened: dict[str, Any] = getattr(files, "opened_files", dict)()
+    tables = {key: each for key, each in opened.items() if isinstance(each, ColumnSelection)}
+    read = {
+        key: (_edge_columns if len(each.ids) == 2 else _feature_columns)(each) for key, each in tables.items()
+    }
+    return {key: columns for key, columns in read.items() if columns}
+
+
+def _edge_columns(edges: ColumnSelection) -> dict[str, Any]:
+    names = [edges.table.names[column] for column in (*edges.ids, *edges.values)]
+    return dict(zip(("source", "target", "weight"), names, strict=False)) if edges.table.has_header else {}
+
+
+def _feature_columns(features: ColumnSelection) -> dict[str, Any]:
+    table = features.table
+    unused = sorted(set(table.columns) - {*features.ids, *features.values})
+    return {
+        "id": table.names[features.ids[0]] if features.ids else "",
+        "unused": [_name_or_position(table, column) for column in unused],
+        "width": table.width,
+    }
 
 
 def settings_that_apply(trained: dict[str, Any], path: Path) -> dict[str, Any]:

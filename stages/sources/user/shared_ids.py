@@ -18,8 +18,8 @@ BATCH_EDGES = 1 << 17
 # Two kinds seldom have as many nodes, whereas one kind fills both columns about alike.
 LIKE_COUNTS = 0.75
 KEEP_APART = (
-    "make the ids distinct, here and in the other files: for example with a prefix for each column, so that "
-    "3 becomes u3 in one and i3 in the other."
+    "name the two kinds in source.edges.source_type and target_type, and the one to predict in "
+    "source.labelled_type. Or make the ids distinct in every file, for example with a prefix for each column."
 )
 
 

@@ -12,7 +12,9 @@ import pytest
 import hopstream
 from hopstream.stages.propagation.engine import cluster
 from hopstream.storage.runtime import peak_resident_bytes
+from support import typed
 from support.jobs import propagate, same_bits, small_blocks, write_graph
+from support.series import differing, read_series
 
 DASK = Path(sys.executable).with_name("dask")
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -67,6 +69,13 @@ def test_workers_give_the_bits_of_a_local_run(tmp_path, source, dask, keep):
     with small_blocks(chunk_bytes=4096):
         local = propagate(tmp_path / "local", source, keep=keep)
         assert same_bits(propagate(tmp_path / "dask", source, None, {"scheduler": dask[0]}, keep=keep), local)
+
+
+def test_workers_compute_the_paths_of_a_typed_graph(tmp_path, dask):
+    source, paths = typed.write_arrays(tmp_path), [["writes", "writes"]]
+    for name, resources in (("local", {}), ("dask", {"scheduler": dask[0]})):
+        propagate(tmp_path / name, source, None, resources, hops=1, paths=paths)
+    assert not differing(read_series(tmp_path / "dask"), read_series(tmp_path / "local"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

@@ -16,7 +16,7 @@ from hopstream.stages.propagation.engine import bands
 from hopstream.stages.propagation.engine.operator import rule_of
 from hopstream.storage.errors import HopstreamError, InputError
 from hopstream.storage.rows import RowArray
-from support import reference
+from support import reference, typed
 from support.jobs import propagate, save, shrink
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -364,3 +364,16 @@ def test_a_large_graph_agrees_with_the_cpu_within_the_budget(device, tmp_path, k
     expected = propagate(tmp_path / "cpu", source, **settings)[1].astype(np.float32)
     errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert errors.max() < TOLERANCE[dtype]
+
+
+def test_a_path_between_types_matches_scipy(tmp_path, device):
+    relations = typed.write_arrays(tmp_path)
+    source = relations | {"relations": {"at": relations["relations"]["at"]}}
+    propagate(
+        tmp_path / "run", source, None, {"device": "cuda"}, hops=0, paths=[["at", "at"]], label_paths=False
+    )
+    found = RowArray(tmp_path / "run/hops.zarr/series/path-at-at/hop_2")
+    assert found.info["devices"] != ["cpu"]
+    np.testing.assert_allclose(
+        found.read_rows(), typed.path_operator(["at", "at"])[0] @ typed.FEATURES["paper"], atol=1e-5
+    )

@@ -42,10 +42,10 @@ class InitialResidualMLP(nn.Module):
 class GAMLP(nn.Module):
     def __init__(self, settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> None:
         super().__init__()
-        hidden, self.width, self.residual = sizes.hidden, shape.width, settings.residual
+        hidden, self.widths, self.residual = sizes.hidden, shape.block_widths, settings.residual
         self.input_dropout = Dropout(sizes.input_dropout)
         self.encoders = nn.ModuleList(
-            MLP(shape.width, hidden, sizes.hop_layers, sizes, prelu=True) for _ in range(shape.blocks)
+            MLP(width, hidden, sizes.hop_layers, sizes, prelu=True) for width in self.widths
         )
         jk = settings.attention == "jk"
         self.reference = InitialResidualMLP(shape.blocks * hidden, hidden, sizes) if jk else None
@@ -77,7 +77,7 @@ class GAMLP(nn.Module):
         return scores.softmax(dim=1)
 
     def embed(self, hops: Tensor) -> Tensor:
-        blocks = self.input_dropout(hops).split(self.width, dim=1)
+        blocks = self.input_dropout(hops).split(self.widths, dim=1)
         encoded = [encode(block) for encode, block in zip(self.encoders, blocks, strict=True)]
         weights = self.attention_dropout(self.hop_weights(encoded))
         combined = encoded[0] * weights[:, :1]

@@ -72,10 +72,10 @@ class SignNetwork(nn.Module):
     def __init__(self, settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> None:
         super().__init__()
         count = shape.blocks if sizes.hop_layers else 0
-        self.width = shape.width
+        self.widths = shape.block_widths
         self.input_dropout = Dropout(sizes.input_dropout)
         self.encoders = nn.ModuleList(
-            MLP(shape.width, sizes.hidden, sizes.hop_layers, sizes, prelu=True) for _ in range(count)
+            MLP(width, sizes.hidden, sizes.hop_layers, sizes, prelu=True) for width in self.widths[:count]
         )
         self.between = nn.Sequential(nn.PReLU(), Dropout(sizes.dropout)) if count else nn.Identity()
         joined = count * sizes.hidden or shape.columns
@@ -85,7 +85,7 @@ class SignNetwork(nn.Module):
         hops = self.input_dropout(hops)
         if not self.encoders:
             return hops
-        pairs = zip(self.encoders, hops.split(self.width, dim=1), strict=True)
+        pairs = zip(self.encoders, hops.split(self.widths, dim=1), strict=True)
         return torch.cat([encode(hop) for encode, hop in pairs], dim=1)
 
     def forward(self, hops: Tensor) -> Tensor:
