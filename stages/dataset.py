@@ -125,6 +125,7 @@ class Sizes:
     reader_memory: int = 0  # the least working memory that `open` and the streams need beside their batches
     exact: bool = True
     deflated: bool = False  # the edges and features are streamed out of an archive
+    parsed_values: int = 0  # of features that are streamed as text
     fitting_memory: int = 0  # what `open` needs beyond that, for a projection that is still to be fitted
     fitting_bytes: int = 0  # on disk while it is fitted
     reader_advice: str = ""  # what to save instead, if a file is read whole

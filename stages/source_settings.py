@@ -147,6 +147,15 @@ class SplitFiles(TextFormat):
 
 class NodeType(Section):
     features: FeatureFile | None = _optional("The features of this type's nodes.")
+    ids: NodeFile | None = _optional(
+        "For a type without features: a list of ids, to add nodes that have no edges."
+    )
+
+    @model_validator(mode="after")
+    def _one_list_of_nodes(self) -> Self:
+        if self.features and self.ids:
+            raise ValueError("the features already list the nodes, so leave `ids` out")
+        return self
 
 
 class SourceSettings(Section):

@@ -29,6 +29,11 @@ class Speeds(NamedTuple):
     disk_write_byte: float = 2e-9
     disk_commit: float = 1e-3
 
+    @property
+    def uncached_byte(self) -> float:
+        """What reading from the disk adds for the processor, which must find the pages as for a write."""
+        return 0.7 * self.written_byte
+
     def entry_seconds(self, attention: bool, itemsize: int, row_bytes: int) -> float:
         narrow, wide = self.entry[kernel_name(attention, itemsize)]
         return narrow + (wide - narrow) * max(0, row_bytes - NARROW_ROW) / (WIDE_ROW - NARROW_ROW)

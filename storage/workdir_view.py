@@ -104,7 +104,7 @@ class WorkdirView:
 
 
 def finished_store(path: Path) -> HopStore:
-    """The store at `path`, or that of the workdir there. Refuses one that lacks a chunk."""
+    """The store at `path`, or that of the workdir there. Refuses a missing chunk, which Zarr reads as NaN."""
     path = path if HopStore.is_ours(path) else WorkdirView(path).store_path
     if not HopStore.is_ours(path):
         raise InputError(

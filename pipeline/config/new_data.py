@@ -4,7 +4,6 @@ import logging
 import os
 from copy import deepcopy
 from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +73,10 @@ def _merged(trained: dict[str, Any], new: dict[str, Any], home: WorkdirView) -> 
         if not (new.get("features") or trained.get("features")):
             raise InputError(f"The model was trained on {trained['dataset']}. Give source.features too.")
         trained = trained | dict.fromkeys(("dataset", "url"))
-    if unknown := [key for key in _files_of(new) if key not in _files_of(trained) and _has_types(trained)]:
+    lists = {
+        key: file for key, file in _files_of(new).items() if key.startswith("nodes.") and key.endswith(".ids")
+    }
+    if _has_types(trained) and (unknown := sorted(_files_of(new).keys() - {*_files_of(trained), *lists})):
         raise InputError(
             f"The model was trained without source.{unknown[0]}. Its files are: "
             f"{', '.join(f'source.{key}' for key in _files_of(trained))}."
@@ -87,6 +89,8 @@ def _merged(trained: dict[str, Any], new: dict[str, Any], home: WorkdirView) -> 
             reused = (each for each in PATH_KEYS if file.get(each) and each not in changes)
             paths = {each: _located(Path(file[each]), f"source.{key}.{each}", home) for each in reused}
             _put(merged, key, file | paths | changes)
+    for key, file in lists.items():
+        _put(merged, key, file)
     return merged
 
 
@@ -95,19 +99,17 @@ def _has_types(source: dict[str, Any]) -> bool:
 
 
 def _files_of(source: dict[str, Any]) -> dict[str, Any]:
-    """The settings of the edges and features, by their dotted keys."""
+    """The settings of the edges, features and lists of ids, by their dotted keys."""
     files = {key: source.get(key) for key in GRAPH_FILES}
     files |= {f"relations.{name}": file for name, file in (source.get("relations") or {}).items()}
-    files |= {
-        f"nodes.{name}.features": (own or {}).get("features")
-        for name, own in (source.get("nodes") or {}).items()
-    }
+    for name, own in (source.get("nodes") or {}).items():
+        files |= {f"nodes.{name}.{key}": file for key, file in (own or {}).items()}
     return {key: file for key, file in files.items() if file}
 
 
 def _put(source: dict[str, Any], key: str, file: dict[str, Any]) -> None:
     *sections, last = key.split(".")
-    reduce(getitem, sections, source)[last] = file
+    reduce(lambda parent, name: parent.setdefault(name, {}), sections, source)[last] = file
 
 
 def _located(path: Path, setting: str, home: WorkdirView) -> Path:
@@ -133,6 +135,8 @@ def _with_columns(
     labelled = types.labelled if (types := TypeSchema.of(about)) else None
     for key, file in _files_of(values).items():
         given, columns = _files_of(new).get(key, ()), read.get(key, {})
+        if key.startswith("nodes.") and key.endswith(".ids"):
+            continue
         if key == "features" or key.startswith("nodes."):
             own = about.get(TYPE_FEATURES, {}).get(
                 labelled if key == "features" else key.split(".")[1], about

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.schema import DEFAULT_SERIES, FEATURE_HOPS, NODE_IDS, named_series
-from hopstream.storage.store import HopStore
-from hopstream.storage.workdir_view import WorkdirView
+from hopstream.storage.workdir_view import finished_store
 
 if TYPE_CHECKING:
     import dask.array
@@ -18,7 +17,7 @@ def open_hop(path: str | os.PathLike[str], hop: int, series: str = DEFAULT_SERIE
     """One hop of a store or workdir, as a lazy array of shape (kept nodes, columns)."""
     import dask.array
 
-    store = _checked_store(Path(path))
+    store = finished_store(Path(path))
     named = store.schema.series
     if series != DEFAULT_SERIES and series not in named:
         raise InputError(
@@ -35,17 +34,4 @@ def open_xarray(path: str | os.PathLike[str]) -> "xarray.Dataset":
     """A store or workdir, lazily, with `node_id` as a coordinate."""
     import xarray
 
-    return xarray.open_zarr(_checked_store(Path(path)).path, consolidated=False).set_coords(NODE_IDS)
-
-
-def _checked_store(path: Path) -> HopStore:
-    """Checks for missing chunks first, because Zarr would silently read them as NaN."""
-    path = path if HopStore.is_ours(path) else WorkdirView(path).store_path
-    if not HopStore.is_ours(path):
-        raise InputError(
-            f"{path.parent} is neither a hop store nor a workdir with one. Finish the run first."
-        )
-    store = HopStore(path)
-    if damage := store.damage():
-        raise damage[0]
-    return store
+    return xarray.open_zarr(finished_store(Path(path)).path, consolidated=False).set_coords(NODE_IDS)

@@ -18,6 +18,9 @@ from hopstream.storage.node_types import TypeSchema
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import FEATURE_HOPS
 
+# Parsing a number takes as long as inflating this many bytes.
+PARSED_VALUE_BYTES = 45
+
 
 class FeaturesStep(Step):
     phase = "features"
@@ -45,6 +48,7 @@ class FeaturesStep(Step):
             disk += 4 * math.prod(sample_shape((nodes, max(1, width))))
         speeds, reads = forecast.runtime.speeds, nodes * width * (given if forecast.dataset else 4)
         inflating = forecast.sizes.deflated * reads * speeds.inflated_byte  # on one thread
+        inflating += forecast.sizes.parsed_values * PARSED_VALUE_BYTES * speeds.inflated_byte
         storing = nodes * width * speeds.stored_value[self.settings.propagate.dtype]
         on_disk = forecast.writing_seconds(disk) + reads * speeds.disk_read_byte
         seconds = max(inflating, (inflating + storing) / threads, on_disk)

@@ -12,6 +12,7 @@ from hopstream.stages.propagation.means import Gathering
 from hopstream.stages.propagation.paths import Link, Path, named_path, shortest_paths
 from hopstream.stages.settings import GraphSettings
 from hopstream.steps.recipes import Recipes
+from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TypeSchema, safe_name
 from hopstream.storage.schema import SeriesInfo, named_series
 from hopstream.training.models import spec_of
@@ -51,7 +52,14 @@ class PathSeries(NamedTuple):
 def wanted_paths(settings: Settings, schema: TypeSchema, has_labels: bool, most: int) -> list[Path]:
     propagate, direction, spec = settings.propagate, settings.graph.direction, spec_of(settings.train)
     if propagate.paths is not None:
-        return list(dict.fromkeys(named_path(schema, direction, each) for each in propagate.paths))
+        paths = list(dict.fromkeys(named_path(schema, direction, each) for each in propagate.paths))
+        if idle := [path for path in paths if not series_along([path], schema, propagate.label_paths)]:
+            raise InputError(
+                f"propagate.paths has [{', '.join(link.relation for link in idle[0])}], which ends at the "
+                f"type {idle[0][-1].far}. End it at a type with features, or, with propagate.label_paths, at "
+                f"{schema.labelled}."
+            )
+        return paths
     longest = propagate.hops if "hops" in propagate.model_fields_set else spec.path_hops or propagate.hops
     ends = {name for name, width in schema.widths.items() if width}
     ends |= {schema.labelled} if has_labels and propagate.label_paths else set()

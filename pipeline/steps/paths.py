@@ -53,7 +53,8 @@ class PathsStep(Step):
         try:
             wanted = self._wanted(schema)
         except InputError:
-            if forecast.dataset:
+            files = self.settings.source.edges, *self.settings.source.relations.values()
+            if forecast.dataset or all(file is None or file.type is None for file in files):
                 raise
             return []  # a column of types has not been read to its end yet
         for series in wanted:

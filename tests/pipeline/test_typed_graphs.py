@@ -74,6 +74,58 @@ def test_new_data_may_have_other_nodes_and_lack_a_relation(tmp_path, shop, caplo
         predicted(tmp_path / "run", source={"relations": {"other": orders}})
 
 
+def test_new_customers_and_those_without_orders_are_scored(tmp_path, shop, caplog):
+    run(tmp_path / "run", shop)
+    orders = pd.read_csv(shop["edges"]["path"])
+    orders["customer_id"] += 1000
+    found = predicted(
+        tmp_path / "run", source={"edges": orders, "nodes": {"customer": {"ids": np.array([7000])}}}
+    )
+    assert found["node_id"].tolist() == [*range(1001, 1401), 7000] and "label_paths=false" in caplog.text
+    assert (found["prediction"][:400] == pd.read_csv(shop["labels"])["segment"]).mean() > 0.7
+
+
+@pytest.mark.parametrize(
+    "header",
+    [("product_id", "user_id"), ("products", "customers"), ("item", "Customer ID"), ("product", "source")],
+)
+def test_a_column_called_like_a_type_is_that_end(tmp_path, shop, header):
+    expected, orders = paths_of(tmp_path / "clean", shop), pd.read_csv(shop["edges"]["path"])
+    orders[["product_id", "customer_id"]].to_csv(shop["edges"]["path"], header=header, index=False)
+    assert not differing(paths_of(tmp_path / "run", shop), expected)
+
+
+def test_tables_that_name_the_wrong_nodes_are_refused(tmp_path, shop):
+    labels = pd.read_csv(shop["labels"]).rename(columns={"customer_id": "product_id"})
+    with pytest.raises(
+        InputError, match=r"type customer, but .* called like the type product.*source.labels.id"
+    ):
+        paths_of(tmp_path / "run", shop | {"labels": labels})
+    products = shop["nodes"]["product"]["features"]["path"]
+    pd.read_csv(products)[1:].to_csv(products, index=False)
+    with pytest.raises(InputError, match=r"source.nodes.product.features.id"):
+        paths_of(tmp_path / "run", shop)
+
+
+def test_a_reversed_relation_adds_no_paths_only_if_its_weights_agree(tmp_path, arrays):
+    pairs, weights = np.unique(typed.EDGES["cites"], axis=0)[:200], np.arange(1.0, 201)
+    parts = {
+        "cites": (pairs, weights),
+        "cited": (pairs[:, ::-1], weights),
+        "other": (pairs[:, ::-1], weights + 1),
+    }
+    frames = [
+        pd.DataFrame({"source": p[:, 0], "target": p[:, 1], "weight": w, "kind": kind})
+        for kind, (p, w) in parts.items()
+    ]
+    source = {
+        "edges": {"path": pd.concat(frames, ignore_index=True), "type": "kind"},
+        "features": typed.FEATURES["paper"],
+    }
+    run(tmp_path, source, until="propagate", propagate={"hops": 1})
+    assert series_settings(tmp_path).keys() == {"path-cited", "path-other"}
+
+
 def test_the_report_the_export_and_a_search_work(tmp_path, shop):
     run(tmp_path / "run", shop, "auto")
     page = hopstream.report(tmp_path / "run").read_text()
@@ -156,7 +208,9 @@ def test_a_hetero_data_is_a_source_and_its_reversed_relations_add_no_paths(tmp_p
     )
     for mask, nodes in zip(("train_mask", "val_mask", "test_mask"), typed.SPLITS.values(), strict=True):
         data["paper"][mask] = torch.tensor(np.isin(np.arange(150), nodes))
+    data["author"].num_nodes = typed.COUNTS["author"] + 3
     assert not differing(paths_of(tmp_path / "run", data), expected)
+    assert hopstream.plan(workdir=tmp_path / "run", source=data)["nodes"] == sum(typed.COUNTS.values()) + 3
     run(tmp_path / "run", data, propagate={"hops": 2})
     assert predicted(tmp_path / "run", source=data).equals(predicted(tmp_path / "run"))
 
@@ -185,6 +239,13 @@ def test_ids_from_one_are_asked_about(tmp_path, arrays, expected):
     with pytest.raises(InputError, match=r"source.relations.at.first_id=1"):
         paths_of(tmp_path, source)
     shifted["first_id"] = 1
+    with pytest.raises(
+        InputError, match=r"paper count from 1 in source.relations.at and from 0 in source.relations.b"
+    ):
+        paths_of(
+            tmp_path,
+            source | {"relations": {"at": shifted, "b": arrays["relations"]["cites"] | {"first_id": 0}}},
+        )
     assert np.array_equal(paths_of(tmp_path, source)["path-at/hop_1"], expected["path-at/hop_1"])
 
 

@@ -139,3 +139,11 @@ class MappedMatrix(Matrix):
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         return self._function(self._matrix.take(rows))
+
+
+class Zeros(Matrix):
+    def __init__(self, name: str, shape: tuple[int, int], dtype: str) -> None:
+        self.name, self.shape, self.dtype, self.identity = name, shape, np.dtype(dtype), {"zeros": shape}
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return np.zeros((len(rows), *self.shape[1:]), self.dtype)

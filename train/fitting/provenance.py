@@ -7,10 +7,11 @@ from typing import Any
 
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.storage.schema import DEFAULT_SERIES
+from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
-from hopstream.training.data.store import Store
+from hopstream.training.data.matrices import Zeros
+from hopstream.training.data.store import Store, StoredSeries
 from hopstream.training.fitting.problem import propagation_of
 from hopstream.training.fitting.random_features import require_same_nodes
 from hopstream.training.fitting.saved import SavedModel
@@ -69,9 +70,18 @@ def keep_recorded_series(
     held = dict(store.series)
     store.series.clear()
     for name, info in record.get("series", {}).items():
-        if name in held and held[name].info._asdict() == info:
+        made = SeriesInfo(**info)
+        lacks_labels = store.labels is None and made.of == "labels"
+        if name in held and held[name].info == made:
             store.series[name] = held[name]
-        elif not (labels_optional and store.labels is None and info["settings"]["of"] == "labels"):
+        elif lacks_labels and made.along and not labels_optional:
+            log.warning(
+                "There are no labels for %s. To predict such graphs, train with propagate.label_paths=false.",
+                name,
+            )
+            zeros = Zeros(name, (store.rows, made.width), made.settings["dtype"])
+            store.series[name] = StoredSeries(made, dict.fromkeys(made.hops, zeros))
+        elif not (labels_optional and lacks_labels):
             cause = "has made in another way" if name in held else "lacks"
             remake = f"Make it with propagate.like={Path(trained_on).parent} and labels of the same classes"
             remedy = "Train it again" if store.location == trained_on else f"{remake}, or train again"

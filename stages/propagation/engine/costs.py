@@ -25,11 +25,10 @@ class Cost(NamedTuple):
 
 def copying_cost(machine: Machine, reads: int, writes: int = 0, files: int = 0) -> Cost:
     """Of reading an array once, and writing some of it again in `files` chunks."""
-    speeds = machine.speeds
-    processor = (reads * speeds.copied_byte + writes * speeds.written_byte) / machine.threads
-    disk = (reads > machine.page_cache) * reads * speeds.disk_read_byte
-    disk += writes * speeds.disk_write_byte + files * speeds.disk_commit
-    return Cost(max(processor, disk), reads, writes)
+    speeds, uncached = machine.speeds, reads * (reads > machine.page_cache)
+    processor = reads * speeds.copied_byte + uncached * speeds.uncached_byte + writes * speeds.written_byte
+    disk = uncached * speeds.disk_read_byte + writes * speeds.disk_write_byte + files * speeds.disk_commit
+    return Cost(max(processor / machine.threads, disk), reads, writes)
 
 
 def hop_cost(
@@ -42,9 +41,10 @@ def hop_cost(
     streamed = own + shape.entries * shape.entry_bytes + shape.rows * ROW_BYTES
     entry = speeds.entry_seconds(attention, shape.itemsize, shape.row_bytes)
     kernel = (shape.entries + ROW_ENTRIES * shape.rows) * entry * (1 if tiling.resident else speeds.mapped)
-    copying = streamed * speeds.copied_byte + writes * speeds.written_byte
+    uncached = streamed * (source + streamed > machine.page_cache)
+    copying = streamed * speeds.copied_byte + uncached * speeds.uncached_byte + writes * speeds.written_byte
     processor, panels_disk = tiling_seconds(shape, tiling, machine)
-    reading = (source + streamed > machine.page_cache) * streamed * speeds.disk_read_byte
+    reading = uncached * speeds.disk_read_byte
     writing = writes * speeds.disk_write_byte + groups * shape.chunks * speeds.disk_commit
     processor += (kernel + copying) / machine.threads
     scales = passes * shape.source_rows * PANEL_ROW_BYTES

@@ -30,8 +30,8 @@ STRIP_SHARE, GPU_PANEL_SHARE = 1 / 16, 1 / 8
 GPU_PANEL_CHUNKS = 16
 # Coming back to a row for another panel, in entries of the graph: to look at it, and to add to its sum.
 SCAN_ENTRIES, VISIT_ENTRIES = 0.1, 1.5
-# The processor's time for a mapped byte, in copies of it: if it is cached, and if it is read from disk.
-MAPPING_COPIES, FROM_DISK_COPIES = 0.2, 1
+# The processor's time for a mapped byte, in copies of it.
+MAPPING_COPIES = 0.2
 
 
 class Machine(NamedTuple):
@@ -245,7 +245,7 @@ def tiling_seconds(shape: HopShape, tiling: Tiling, machine: Machine) -> tuple[f
     entry = speeds.entry_seconds(False, shape.itemsize, shape.row_bytes)
     visits = (panels - 1) * shape.rows * (SCAN_ENTRIES + touched * VISIT_ENTRIES) * entry
     from_disk = hop_bytes > machine.page_cache
-    mapping = read * speeds.copied_byte * (FROM_DISK_COPIES if from_disk else MAPPING_COPIES)
+    mapping = read * (MAPPING_COPIES * speeds.copied_byte + from_disk * speeds.uncached_byte)
     return (visits + mapping) / machine.threads, from_disk * read * speeds.disk_read_byte
 
 

@@ -28,13 +28,15 @@ def edge_columns(table: Table, file: EdgeFile) -> ColumnSelection:
     given = {
         key: table.find(name, key) for key in ("source", "target") if (name := getattr(file, key)) is not None
     }
-    by_type = {key: i for key, i in _called_like_types(table, file).items() if i not in given.values()}
+    by_type = {key: i for key, i in _ends_by_type(table, file).items() if i not in given.values()}
     given, kinds = by_type | given, [] if file.type is None else [table.find(file.type, "type")]
     free = [i for i in table.columns if i not in (*weights, *kinds, *given.values(), *index_columns(table))]
     free = _without_attributes(table, free, file)
     if len(free) == 2:  # Parquet stores last the index that a frame shows first
         free.sort(key=lambda column: column not in table.named_index)
     named = _named_endpoints(table, free if not given else [])
+    if named and (by_type.get("source") == named[1] or by_type.get("target") == named[0]):
+        named.reverse()
     ends = [given.get(key, named[side] if named else None) for side, key in enumerate(("source", "target"))]
     spare = len(free) > ends.count(None)
     numbered = spare and free[0] in table.called(["id"])  # perhaps the edge's own id
@@ -60,14 +62,25 @@ def edge_columns(table: Table, file: EdgeFile) -> ColumnSelection:
     return ColumnSelection(table, ids, [] if ignored else weights)
 
 
-def _called_like_types(table: Table, file: EdgeFile) -> dict[str, int]:
-    """Such as the column customer_id for the type customer, or customers."""
-    found = {}
-    for key, name in (("source", file.source_type), ("target", file.target_type)):
-        stems = [words.plain(name), words.plain(name).removesuffix("s")] if name else []
-        if columns := table.called([f"{stem}{suffix}" for suffix in ("id", "") for stem in stems]):
-            found[key] = columns[0]
-    return found if len(set(found.values())) == 2 else {}
+def called_like_type(table: Table, name: str) -> list[int]:
+    """Such as the columns customer_id, customer and customers, for the type customer or customers."""
+    stem = words.plain(name).removesuffix("s")
+    return table.called([stem + ending for ending in ("id", "sid", "ids", "", "s")])
+
+
+def _ends_by_type(table: Table, file: EdgeFile) -> dict[str, int]:
+    """One such column is enough, unless two others are called like the ends of edges."""
+    if file.source_type == file.target_type:
+        return {}
+    types = {"source": file.source_type, "target": file.target_type}
+    found = {
+        key: columns[0] for key, name in types.items() if name and (columns := called_like_type(table, name))
+    }
+    named = _named_endpoints(table, [])
+    is_clear = len(set(found.values())) == 2 or (
+        len(found) == 1 and (not named or {*found.values()} < {*named})
+    )
+    return found if is_clear else {}
 
 
 def _without_attributes(table: Table, free: list[int], file: EdgeFile) -> list[int]:

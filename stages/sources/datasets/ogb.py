@@ -1,6 +1,7 @@
 """OGB's node property prediction sets, read in place from their archive or folder."""
 
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -151,6 +152,9 @@ class OgbSource(NamedSource):
             staged_bytes=opened.layout.feature_scratch_bytes,
             edge_scratch_bytes=opened.layout.edge_scratch_bytes,
             exact=opened.layout.exact,
+            parsed_values=0
+            if self.published.binary or "features" not in headers
+            else math.prod(headers["features"].shape),
             deflated=True,
         )
 

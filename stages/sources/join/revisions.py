@@ -68,6 +68,7 @@ def _files_by_field(settings: SourceSettings, keep: Path | None) -> Iterator[tup
             for each in (file, file.weight_file)
         ],
         "features": [features, features and features.id_file],
+        "ids": [each.ids for each in settings.nodes.values()],
         "labels": [settings.labels],
         "splits": [splits.combined(), *splits.separate().values()] if splits else [],
         "kept": [keep],

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from hopstream.stages.source_settings import EdgeFile, FeatureFile, SourceSettings
+from hopstream.stages.source_settings import EdgeFile, FeatureFile, NodeFile, NodeType, SourceSettings
 from hopstream.storage.errors import InputError
 
 # The name of the one type of a graph that names none, and of the relation that `source.edges` gives.
@@ -20,6 +20,7 @@ class RelationSettings(NamedTuple):
 class TypeSettings(NamedTuple):
     key: str  # of its features' settings, below `source`
     features: FeatureFile | None
+    ids: NodeFile | None = None
 
 
 def relation_settings(source: SourceSettings) -> dict[str, RelationSettings]:
@@ -59,11 +60,9 @@ def type_settings(source: SourceSettings) -> dict[str, TypeSettings]:
         raise InputError(
             f"Set source.labelled_type to the type whose nodes are labelled and predicted: one of {listed}."
         )
+    given = {name: source.nodes.get(name, NodeType()) for name in (labelled, *joined)}
     found = {
-        name: TypeSettings(
-            f"nodes.{name}.features", source.nodes[name].features if name in source.nodes else None
-        )
-        for name in dict.fromkeys([labelled, *joined])
+        name: TypeSettings(f"nodes.{name}.features", own.features, own.ids) for name, own in given.items()
     }
     if source.features and found[labelled].features:
         raise InputError(f"source.features and source.{found[labelled].key} are both set. Leave one out.")
@@ -75,14 +74,17 @@ def type_settings(source: SourceSettings) -> dict[str, TypeSettings]:
     return found | ({labelled: TypeSettings("features", source.features)} if source.features else {})
 
 
+def renamed(message: str, **keys: str) -> str:
+    """The readers' messages name `source.edges` and `source.features`. Give those the keys that were used."""
+    for usual, key in keys.items():
+        message = message.replace(f"source.{usual}", f"source.{key}")
+    return message
+
+
 @contextmanager
 def naming(**keys: str) -> Iterator[None]:
-    """The readers' errors name `source.edges` and `source.features`. Give those the keys that were used."""
     try:
         yield
     except InputError as error:
-        message = str(error)
-        for usual, key in keys.items():
-            message = message.replace(f"source.{usual}", f"source.{key}")
-        error.args = (message,)
+        error.args = (renamed(str(error), **keys),)
         raise

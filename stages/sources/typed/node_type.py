@@ -1,17 +1,21 @@
 """The nodes of one type, with their features, read as those of a graph of one type are."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hopstream.stages.dataset import Description, Edges
 from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.sources.columns.edges import called_like_type
+from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats.sparse import SparseRows
-from hopstream.stages.sources.typed.layout import TypeSettings
+from hopstream.stages.sources.typed.layout import TypeSettings, renamed
 from hopstream.stages.sources.typed.relation_file import Ends, RelationFile
 from hopstream.stages.sources.user.builder import DatasetBuilder
 from hopstream.stages.sources.user.files import FileSource
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.nodes import Nodes
+from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -48,13 +52,8 @@ class TypeSource(FileSource):
         keep: Path | None,
         like: Description,
     ) -> None:
-        ends = Ends(name, files)
-        # A matrix numbers its rows from 0 unless it is told otherwise.
-        firsts = [
-            (f, 0 if f.file.first_id is None and isinstance(f.opened, SparseRows) else f.file.first_id)
-            for f, _ in ends.sides
-        ]
-        file, first_id = next((each for each in firsts if each[1] is not None), firsts[0])
+        ends = Ends(name, files, own.ids)
+        file, first_id = _first_id(name, [file for file, _ in ends.sides])
         changes = {
             "edges": file.file.model_copy(update={"first_id": first_id, "shared_ids": True}),
             "features": own.features,
@@ -62,7 +61,43 @@ class TypeSource(FileSource):
         }
         super().__init__(source.model_copy(update=changes), keep, like)
         self.inputs = _TypeFiles(name, ends, self.settings, keep, like)
-        self.keys = {"edges": file.key, "features": own.key}
+        self.name, self.keys = name, {"edges": file.key, "features": own.key}
 
     def nodes(self, workdir: WorkdirView, runtime: Runtime) -> Nodes:
-        return self._builder(workdir, runtime).nodes()
+        nodes = self._builder(workdir, runtime).nodes()
+        return replace(nodes, advice=renamed(nodes.advice, features=self.keys["features"]))
+
+    def require_own_ids(self, others: list[str]) -> None:
+        """Refuse a table whose ids were taken, unasked, from a column that is called like another type."""
+        inputs, given = self.inputs, self.settings
+        tables = (
+            (inputs.features, given.features),
+            (inputs.labels, given.labels),
+            (inputs.split_table, given.splits),
+        )
+        for opened, file in tables:
+            if not (file and file.id is None and isinstance(opened, ColumnSelection) and opened.ids):
+                continue
+            table, column = opened.table, opened.ids[0]
+            if alike := [name for name in others if column in called_like_type(table, name)]:
+                raise InputError(
+                    f"{table.name} should name nodes of the type {self.name}, but its ids are in column "
+                    f"{table.listed([column])}, which is called like the type {alike[0]}. Check the file and "
+                    f"source.labelled_type, or set {table.setting}.id to the column of the ids."
+                )
+
+
+def _first_id(name: str, files: list[RelationFile]) -> tuple[RelationFile, int | None]:
+    """The one that the type's relations agree on, and a file that gives it."""
+
+    def first_of(file: RelationFile) -> int | None:
+        return 0 if file.file.first_id is None and isinstance(file.opened, SparseRows) else file.file.first_id
+
+    given = {first: file for file in files if (first := first_of(file)) is not None}
+    if len(given) > 1:
+        listed = " and ".join(f"from {first} in source.{file.key}" for first, file in given.items())
+        raise InputError(
+            f"The ids of the type {name} count {listed}. Number them alike, and give each relation the same "
+            "first_id. A matrix counts from 0 unless it has one."
+        )
+    return next(((file, first) for first, file in given.items()), (files[0], None))

@@ -72,14 +72,17 @@ class RelationReader:
             BlockRows(artefact, "weights", pairs.name, "weights") if "weights" in info["arrays"] else None
         )
         if self.file.type_column is None:
-            return {self.file.name: (PairEdges(pairs, weights), info["digests"])}
+            return {self.file.name: (PairEdges(pairs, weights), info["digests"][0])}
         kinds = BlockRows(artefact, "kinds", pairs.name, None)
         found: dict[str, tuple[Edges, list[int]]] = {}
         codes = {self.file.relation_name(value): code for code, value in enumerate(info["values"])}
         for name in sorted({*codes, *expected}):
             code = codes.get(name, MOST_RELATIONS)
             chosen = kinds, code, info["counts"][code], name
-            found[name] = PairEdges(_OfKind(pairs, *chosen), weights and _OfKind(weights, *chosen)), []
+            found[name] = (
+                PairEdges(_OfKind(pairs, *chosen), weights and _OfKind(weights, *chosen)),
+                info["digests"][code],
+            )
         return found
 
     def _convert(self, writer: BlockWriter) -> dict[str, Any]:
@@ -87,7 +90,7 @@ class RelationReader:
 
         first = self.cache.converted("source-relation-sources", self.recipe, self._convert_sources)
         earlier, done = BlockRows(first, "sources", "", None), 0
-        counts, digests = np.zeros(MOST_RELATIONS + 1, np.int64), np.zeros(2, np.uint64)
+        counts, digests = np.zeros(MOST_RELATIONS + 1, np.int64), np.zeros((MOST_RELATIONS + 1, 2), np.uint64)
         writer.add("pairs", np.empty((0, 2), np.uint32))
         writer.add("kinds", np.empty(0, np.uint8))
         for batch, targets in self._numbered(self.file.listing(weights=True), 1):
@@ -97,10 +100,12 @@ class RelationReader:
             done, kept = done + len(targets), (sources != ABSENT) & (targets != ABSENT)
             writer.add("pairs", np.column_stack([sources[kept], targets[kept]]).astype(np.uint32))
             writer.add("kinds", kinds[kept].astype(np.uint8))
-            if batch.values is not None:
-                writer.add("weights", batch.values[kept].astype(np.float32))
+            if (
+                weights := None if batch.values is None else batch.values[kept].astype(np.float32)
+            ) is not None:
+                writer.add("weights", weights)
             counts += np.bincount(kinds[kept], minlength=len(counts))
-            digests += edge_digests(EdgeBatch(sources[kept], targets[kept]))
+            np.add.at(digests, kinds[kept], edge_digests(EdgeBatch(sources[kept], targets[kept], weights)))
         durable.remove_folder(first.path)
         return {"values": first.info["values"], "counts": counts.tolist(), "digests": digests.tolist()}
 
@@ -161,7 +166,9 @@ class RelationReader:
 
 
 def edge_digests(batch: EdgeBatch) -> np.ndarray:
-    """Of the edges and of their reverses. Digests of batches add up to the same in any order."""
+    """(edges, 2) hashes of each edge and of its reverse. Their sums do not depend on the edges' order."""
     sources, targets = batch.sources.astype(np.uint64), batch.targets.astype(np.uint64)
-    mixed = np.stack([sources << np.uint64(32) | targets, targets << np.uint64(32) | sources]) * ODD
-    return ((mixed ^ mixed >> np.uint64(29)) * ODD ^ mixed >> np.uint64(17)).sum(axis=1)
+    mixed = np.column_stack([sources << np.uint64(32) | targets, targets << np.uint64(32) | sources]) * ODD
+    if batch.weights is not None:
+        mixed ^= batch.weights.view(np.uint32)[:, None]
+    return (mixed ^ mixed >> np.uint64(29)) * ODD ^ mixed >> np.uint64(17)

@@ -6,13 +6,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hopstream.stages.dataset import Edges
-from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.source_settings import NodeFile, SourceSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats.sparse import SparseRows
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.typed.layout import SHORT_FORM, RelationSettings, naming
 from hopstream.stages.sources.user.edge_arrays import listed_edges
-from hopstream.stages.sources.user.inputs import UserFiles
+from hopstream.stages.sources.user.inputs import UserFiles, open_members
 from hopstream.stages.sources.user.nodes import id_listing
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -75,13 +75,18 @@ class Ends:
 
     count, weighted = 0, False
 
-    def __init__(self, name: str, files: list[RelationFile]) -> None:
+    def __init__(self, name: str, files: list[RelationFile], ids: NodeFile | None) -> None:
+        self.listed = ids and open_members(ids, f"source.nodes.{name}.ids", [])
+        self.text_ids = files[0].inputs.text_ids
         self.sides = [(file, side) for file in files for side in (0, 1) if file.types[side] == name]
         self.name = " and ".join(dict.fromkeys(str(file.file.path) for file, _ in self.sides))
 
     @property
     def identity(self) -> Any:
-        return {"ends": [[file.identity, side] for file, side in self.sides]}
+        return {
+            "ends": [[file.identity, side] for file, side in self.sides],
+            "ids": self.listed and self.listed.identity,
+        }
 
     @property
     def has_tables(self) -> bool:
@@ -91,6 +96,7 @@ class Ends:
         from hopstream.stages.sources.join.listing import Listing
 
         parts = [one_side(file.listing(), side) for file, side in self.sides]
+        parts += [id_listing(self.listed, self.text_ids)] if self.listed else []
 
         def tasks() -> Iterator[Callable[[], "IdBatch"]]:
             return (task for part in parts for task in part.tasks())

@@ -1,5 +1,6 @@
 """Puts the types and the relations together."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,8 @@ from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
+
+log = logging.getLogger("hopstream")
 
 # On disk for each edge: its ends, relation and weight, and meanwhile its source and relation in 16 bytes.
 STAGED_EDGE_BYTES = 29
@@ -90,7 +93,12 @@ class TypedSource:
     def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
         for file in self.files:
             file.inputs.unpack_in(workdir.scratch)
-        return self._dataset(workdir, runtime, lambda source: source.open(workdir, runtime))
+        dataset = self._dataset(workdir, runtime, lambda source: source.open(workdir, runtime))
+        if self.like and self._schema and (new := self._schema.relations.keys() - self.like.relations.keys()):
+            log.warning(
+                "No path reads the relation(s) %s, which were absent in training.", ", ".join(sorted(new))
+            )
+        return dataset
 
     def peek(self, workdir: WorkdirView) -> Dataset | None:
         view = WorkdirView(workdir.path)
@@ -133,6 +141,7 @@ class TypedSource:
         nodes, defined = {}, set()
         for name, source in self.types.items():
             with naming(**source.keys):
+                source.require_own_ids([other for other in self.types if other != name])
                 nodes[name] = source.nodes(workdir, runtime)
             defined |= set() if nodes[name].origin == source.inputs.edges.name else {name}
         relations: dict[str, Relation] = {}
@@ -145,10 +154,8 @@ class TypedSource:
             for name, (listed, digests) in found.items():
                 if name in relations:
                     raise InputError(f"Two relations are called {name}. Rename one in source.relations.")
-                mirrors = None
-                if digests and not listed.weighted:
-                    mirrors = seen.get((*file.types[::-1], digests[1]))
-                    seen.setdefault((*file.types, digests[0]), name)
+                mirrors = seen.get((*file.types[::-1], digests[1])) if listed.count else None
+                seen.setdefault((*file.types, digests[0]), name)
                 relations[name], edges[name] = (
                     Relation(*file.types, listed.count, listed.weighted, mirrors),
                     listed,

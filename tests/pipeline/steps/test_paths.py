@@ -171,6 +171,8 @@ def test_a_path_that_cannot_be_walked_is_refused(tmp_path, source):
         hopstream.InputError, match=r"venue does not gather along a relation 'writes'.*take: at"
     ):
         make(tmp_path, source, paths=[["at", "writes"]])
+    with pytest.raises(hopstream.InputError, match=r"\[writes\], which ends at the type author"):
+        hopstream.plan(workdir=tmp_path, source=source, propagate={"paths": [["writes"]]})
     assert not list(tmp_path.glob("graph/*"))
 
 
