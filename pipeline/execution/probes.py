@@ -28,7 +28,7 @@ from hopstream.storage.workdir import Workdir
 
 MATRIX_BYTES = 384 * MIB  # far more than a processor's cache
 DEGREE, ROWS = 32, 1 << 16
-EDGES, FEATURE_ROWS, WIDTH, SMALL_FILES = 1 << 22, 1 << 18, 128, 64
+NODES, EDGES, FEATURE_ROWS, WIDTH, SMALL_FILES = 1 << 19, 1 << 23, 1 << 18, 128, 64
 MOST_SORTING_THREADS = 4
 RULES = {False: Rule(), True: Rule(RBF, 0.1, mix=GATE)}
 
@@ -90,11 +90,11 @@ class Probes:
         threads = min(self.threads, MOST_SORTING_THREADS)
         runtime, pairs = (
             Runtime(1 << 40, threads),
-            self.random.integers(EDGES, size=(EDGES, 2), dtype=np.int32),
+            self.random.integers(NODES, size=(EDGES, 2), dtype=np.int32),
         )
         for count in (100, EDGES):  # the first loads the kernels
             edges = PairEdges(MemoryRows("edges", pairs[:count], {"edges": count}))
-            sorting = seconds(partial(build_graph, edges, EDGES, GraphSettings(), self.workdir, runtime))
+            sorting = seconds(partial(build_graph, edges, NODES, GraphSettings(), self.workdir, runtime))
         values = self.random.standard_normal((FEATURE_ROWS, WIDTH), np.float32)
         rows, packed = MemoryRows("features", values, "features"), zlib.compress(values[:8192].tobytes(), 1)
         settings = [PropagateSettings(dtype="float16"), PropagateSettings(dtype="float32")]

@@ -32,6 +32,8 @@ GPU_PANEL_CHUNKS = 16
 SCAN_ENTRIES, VISIT_ENTRIES = 0.1, 1.5
 # The processor's time for a mapped byte, in copies of it.
 MAPPING_COPIES = 0.2
+# The mapped bytes whose page tables stay in the processor's cache, and what a miss costs, in entries.
+CACHED_PANEL_BYTES, PAGE_WALK_ENTRIES = 512 << 20, 6
 
 
 class Machine(NamedTuple):
@@ -244,6 +246,8 @@ def tiling_seconds(shape: HopShape, tiling: Tiling, machine: Machine) -> tuple[f
     touched = -math.expm1(-shape.entries / shape.rows / panels)
     entry = speeds.entry_seconds(False, shape.itemsize, shape.row_bytes)
     visits = (panels - 1) * shape.rows * (SCAN_ENTRIES + touched * VISIT_ENTRIES) * entry
+    beyond = 0 if tiling.resident else max(0, 1 - CACHED_PANEL_BYTES / shape.panel_bytes(tiling.panel_chunks))
+    visits += beyond * shape.entries * PAGE_WALK_ENTRIES * speeds.entry_seconds(False, shape.itemsize, 0)
     from_disk = hop_bytes > machine.page_cache
     mapping = read * (MAPPING_COPIES * speeds.copied_byte + from_disk * speeds.uncached_byte)
     return (visits + mapping) / machine.threads, from_disk * read * speeds.disk_read_byte
