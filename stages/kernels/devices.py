@@ -65,13 +65,13 @@ def device_memory_for(runtime: Runtime, rule: Rule, least: Buffers, least_host: 
 
 
 def make_kernel(
-    rule: Rule, runtime: Runtime, pool: Executor, buffers: Buffers | None = None
+    rule: Rule, source_rows: int, runtime: Runtime, pool: Executor, buffers: Buffers | None = None
 ) -> tuple[Kernel, str]:
     """The kernel, and the name of its device for the store's record. `buffers` puts it on the GPU."""
     if buffers is None:
         from hopstream.stages.kernels.cpu.kernel import CpuKernel
 
-        return CpuKernel(rule, pool, runtime.threads), "cpu"
+        return CpuKernel(rule, pool, runtime.threads, source_rows), "cpu"
     from hopstream.stages.kernels.gpu.kernel import GpuKernel
 
     device = _opened[_index(runtime)]

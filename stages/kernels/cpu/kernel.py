@@ -8,12 +8,13 @@ import numpy as np
 from numba.core.registry import cpu_target
 
 from hopstream.stages.kernels.cpu.simd import GROUP
-from hopstream.stages.kernels.cpu.sweep import Addresses, Scratch, Sums, compare_rows, find_stops, sweep
+from hopstream.stages.kernels.cpu.sweep import Addresses, Scratch, Sums, compare_rows, find_stops, sweep_for
 from hopstream.stages.kernels.interface import HUB_ENTRIES, MEASURES, Band, Entries, Panel, Rule
 
 PIECES_PER_THREAD = 8
 SMALLEST_PIECE_VALUES = 1 << 20
 ROW_COST_IN_ENTRIES = 4
+LEAST_VALUES_TO_FIX_WIDTH = 1 << 26
 
 
 @cache
@@ -31,11 +32,16 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype | type) -> np.ndarray:
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
-def load_kernel(rule: Rule, itemsize: int) -> None:
+def width_to_fix(rows: int, width: int) -> int:
+    """A kernel for one width is quicker, but only a large previous hop repays the seconds of compiling."""
+    return width if rows * width >= LEAST_VALUES_TO_FIX_WIDTH else 0
+
+
+def load_kernel(rule: Rule, itemsize: int, source_rows: int, width: int) -> None:
     """Compute one row, so that the compiler's memory is already counted when a tiling is chosen."""
-    row, floats = np.zeros((1, 1), f"f{itemsize}"), partial(np.ones, dtype=np.float32)
+    row, floats = np.zeros((1, width), f"f{itemsize}"), partial(np.ones, dtype=np.float32)
     with ThreadPoolExecutor(1) as pool:
-        kernel = CpuKernel(rule, pool, 1)
+        kernel = CpuKernel(rule, pool, 1, source_rows)
         kernel.begin(Band(row, floats((1, 2)), np.zeros(2, np.int64), row, floats((1, MEASURES))))
         kernel.load(Entries(0, np.empty(0, np.uint32), floats(0)))
         kernel.gather(Panel(0, 1, [row], floats(1)), last=True)
@@ -53,13 +59,14 @@ def _compilable(rows: np.ndarray) -> np.ndarray:
 
 
 class CpuKernel:
-    def __init__(self, rule: Rule, pool: Executor, threads: int) -> None:
-        self.rule, self.pool, self.threads = rule, pool, threads
+    def __init__(self, rule: Rule, pool: Executor, threads: int, source_rows: int = 0) -> None:
+        self.rule, self.pool, self.threads, self.source_rows = rule, pool, threads, source_rows
         self._row_sums = np.empty((0, 0), np.float32)
 
     def begin(self, band: Band) -> None:
         self.band, self.first = band._replace(own=_compilable(band.own), out=_compilable(band.out)), True
         rows, width = band.own.shape
+        self.sweep = sweep_for(width_to_fix(self.source_rows, width))
         hubs = np.flatnonzero(np.diff(band.offsets) > HUB_ENTRIES)
         hub_slots = np.empty(rows, np.int32)
         hub_slots[hubs] = np.arange(len(hubs))
@@ -103,4 +110,4 @@ class CpuKernel:
             np.zeros((2, GROUP), np.int64),
         )
         find_stops(rows, band, entries, sums, panel.first + len(panel.column_scales))
-        sweep(rows, band, entries, panel, sums, scratch, self.rule, self.first, last)
+        self.sweep(rows, band, entries, panel, sums, scratch, self.rule, self.first, last)

@@ -14,6 +14,7 @@ from numba.core import cgutils
 
 F32, I16, I32, I64 = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(64)
 Values = list[ir.Value]
+CACHE_LINE = 64
 
 
 class Pointer(NamedTuple):
@@ -72,6 +73,12 @@ class Lanes:
             value = b.trunc(self._half_bits(value), vector)
         b.store(value, address, align=2)
 
+    def prefetch(self, row: ir.Value, column: ir.Value, column_bytes: int) -> None:
+        """`count` columns of the row at an address."""
+        start = self.builder.add(row, self.builder.mul(column, I64(column_bytes)))
+        for line in range(0, self.count * column_bytes, CACHE_LINE):
+            prefetch(self.builder, self.builder.add(start, I64(line)))
+
     def _at(self, row: Pointer, column: ir.Value) -> tuple[ir.Value, ir.Type]:
         element = F32 if row.element == types.float32 else I16
         vector = ir.VectorType(element, self.count)
@@ -125,13 +132,23 @@ def along_row(
     step: Callable[[Lanes, ir.Value, Values], Values],
     totals: int = 0,
     counts: Sequence[int] = (16, 4, 1),
+    most_lanes: int = 128,
 ) -> Values:
-    """Emit `step` for each of `counts` columns at a time in turn. It updates `totals` running sums."""
-    start, running = I64(0), [Lanes(builder, counts[0]).constant(0.0)] * totals
+    """Emit `step` for each of `counts` columns at a time in turn. It updates `totals` running sums.
+
+    A count above `most_lanes` is emitted as several steps in a line, so that the sums fit in registers.
+    """
+
+    def steps(lanes: Lanes, count: int, column: ir.Value, running: Values) -> Values:
+        for offset in range(0, count, lanes.count):
+            running = step(lanes, builder.add(column, I64(offset)), running)
+        return running
+
+    start, running = I64(0), [Lanes(builder, min(counts[0], most_lanes)).constant(0.0)] * totals
     for count in counts:
-        lanes, stop = Lanes(builder, count), builder.and_(width, I64(-count))
-        running = [_folded(builder, value, count) for value in running]
-        running = loop(builder, (start, stop, count), partial(step, lanes), running)
+        lanes, stop = Lanes(builder, min(count, most_lanes)), builder.and_(width, I64(-count))
+        running = [_folded(builder, value, lanes.count) for value in running]
+        running = loop(builder, (start, stop, count), partial(steps, lanes, count), running)
         start = stop
     return [builder.extract_element(value, I32(0)) for value in running]
 

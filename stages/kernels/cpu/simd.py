@@ -18,7 +18,6 @@ from hopstream.stages.kernels.cpu.lanes import I64, Lanes, Pointer, Values, alon
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 GROUP = 16  # neighbours that are weighed, and then added, together
-CACHE_LINE = 64
 LARGEST_HALF = 65520.0  # anything from here up rounds to infinity
 SMALLEST_HALF = 2.0**-25  # anything up to here rounds to zero
 # The columns of a sum that fill eight registers.
@@ -52,6 +51,12 @@ def pointer(context: Any, like: Any, address: Any) -> Any:
 
 
 @intrinsic
+def itemsize(context: Any, array: Any) -> Any:
+    """`array.itemsize`, but as a constant."""
+    return types.int64(array), lambda *_: I64(array.dtype.bitwidth // 8)
+
+
+@intrinsic
 def prefetch(context: Any, address: Any) -> Any:
     return types.void(types.int64), _generator(emit.prefetch)
 
@@ -71,15 +76,18 @@ def copy(context: Any, out: Any, row: Any, width: Any) -> Any:
 
 
 @intrinsic
-def squared_distance(context: Any, left: Any, right: Any, width: Any) -> Any:
-    def body(builder: ir.IRBuilder, left: Pointer, right: Pointer, width: ir.Value) -> ir.Value:
+def squared_distance(context: Any, left: Any, right: Any, coming: Any, width: Any) -> Any:
+    """It also prefetches the first half of the row at the address `coming`."""
+
+    def body(builder: ir.IRBuilder, left: Pointer, right: Pointer, coming: Any, width: Any) -> ir.Value:
         def step(lanes: Lanes, column: ir.Value, totals: Values) -> Values:
+            lanes.prefetch(coming, column, right.itemsize // 2)
             gap = builder.fsub(lanes.load(right, column), lanes.load(left, column))
             return [lanes.multiply_add(gap, gap, totals[0])]
 
-        return along_row(builder, width, step, 1, (32, 4, 1))[0]
+        return along_row(builder, width, step, 1, (128, 32, 4, 1), most_lanes=64)[0]
 
-    return types.float32(left, right, types.int64), _generator(body)
+    return types.float32(left, right, types.int64, types.int64), _generator(body)
 
 
 @intrinsic
@@ -111,14 +119,13 @@ def _adding_rows(fetches_all: bool) -> Callable[..., Any]:
             column_bytes = like.itemsize if fetches_all else like.itemsize // 2
 
             def step(lanes: Lanes, column: ir.Value, _: Values) -> Values:
-                offset = builder.mul(column if fetches_all else builder.add(width, column), I64(column_bytes))
+                fetched = column if fetches_all else builder.add(width, column)
 
                 def add(index: ir.Value, sums: Values) -> Values:
                     weight, address, ahead = (
                         builder.load(builder.gep(p, [index])) for p in (weights, addresses, coming)
                     )
-                    for line in range(0, lanes.count * column_bytes, CACHE_LINE):
-                        emit.prefetch(builder, builder.add(ahead, builder.add(offset, I64(line))))
+                    lanes.prefetch(ahead, fetched, column_bytes)
                     row = like._replace(value=builder.inttoptr(address, like.value.type))
                     return [lanes.multiply_add(lanes.spread(weight), lanes.load(row, column), sums[0])]
 
@@ -177,13 +184,13 @@ def blend(context: Any, out: Any, a: Any, x: Any, b: Any, y: Any, width: Any) ->
 
 
 @intrinsic
-def rbf_group(context: Any, values: Any, decay: Any) -> Any:
-    """Replace GROUP squared distances d² by exp(−decay × d). Every lane takes the same instructions."""
+def rbf_group(context: Any, weights: Any, squares: Any, decay: Any) -> Any:
+    """Multiply GROUP weights by exp(−decay × √square). Every lane takes the same instructions."""
 
-    def body(builder: ir.IRBuilder, values: Pointer, decay: ir.Value) -> None:
+    def body(builder: ir.IRBuilder, weights: Pointer, squares: Pointer, decay: ir.Value) -> None:
         lanes = Lanes(builder, GROUP)
         c, multiply_add = lanes.constant, lanes.multiply_add
-        x = builder.fmul(lanes.call("sqrt", lanes.load(values, I64(0))), lanes.spread(builder.fneg(decay)))
+        x = builder.fmul(lanes.call("sqrt", lanes.load(squares, I64(0))), lanes.spread(builder.fneg(decay)))
         # x = n ln 2 + r. Adding 1.5 × 2^23 rounds to n and leaves it in the low bits.
         shifted = multiply_add(x, c(1.4426950408889634), c(12582912.0))
         n = builder.fsub(shifted, c(12582912.0))
@@ -193,7 +200,7 @@ def rbf_group(context: Any, values: Any, decay: Any) -> Any:
             series = multiply_add(series, r, c(coefficient))
         exponent = builder.shl(builder.bitcast(shifted, lanes.ints), c(23))
         result = builder.bitcast(builder.add(builder.bitcast(series, lanes.ints), exponent), lanes.floats)
-        in_range = builder.fcmp_ordered(">", x, c(-86.0))
-        lanes.store(builder.select(in_range, result, c(0.0)), values, I64(0))
+        result = builder.select(builder.fcmp_ordered(">", x, c(-86.0)), result, c(0.0))
+        lanes.store(builder.fmul(lanes.load(weights, I64(0)), result), weights, I64(0))
 
-    return types.void(values, types.float32), _generator(body)
+    return types.void(weights, squares, types.float32), _generator(body)

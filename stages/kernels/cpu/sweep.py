@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ from numba import njit, uint64
 
 from hopstream.stages import compiling
 from hopstream.stages.kernels.cpu import simd
-from hopstream.stages.kernels.cpu.simd import CACHE_LINE, GROUP
+from hopstream.stages.kernels.cpu.lanes import CACHE_LINE
+from hopstream.stages.kernels.cpu.simd import GROUP
 from hopstream.stages.kernels.interface import (
     COSINE,
     COSINE_WITH_PREVIOUS,
@@ -27,7 +28,7 @@ from hopstream.stages.kernels.interface import (
 )
 
 # A digest of lanes.py, simd.py and interface.py, checked by a test: Numba notices changes to this file only.
-INLINED_SOURCES = "480affb50a74"
+INLINED_SOURCES = "89821738e5e7"
 
 AHEAD = 32  # neighbours between the one that is prefetched and the one that is added
 FLUSH_EVERY = HUB_ENTRIES // 2
@@ -78,42 +79,49 @@ def find_stops(rows: tuple[int, int], band: Band, entries: Entries, sums: Sums, 
         sums.stops[row] = stop
 
 
-@compiled
-def sweep(
-    rows: tuple[int, int],
-    band: Band,
-    entries: Entries,
-    panel: Addresses,
-    sums: Sums,
-    scratch: Scratch,
-    rule: Rule,
-    first: bool,
-    last: bool,
-) -> None:
-    """Gather one panel into the rows. The `first` sweep clears them, and the `last` ends them."""
-    width, row_bytes = band.own.shape[1], band.own.strides[0]
-    own, ahead = _row(scratch.rows, 0), (rows[0], sums.starts[rows[0]])
-    for _ in range(AHEAD // GROUP):
-        ahead = _look_ahead(ahead, GROUP, rows[1], entries, panel, sums, scratch, row_bytes)
-    for row in range(*rows):
-        total = _row(scratch.rows, 1) if first and last else _row(sums.rows, row)
-        for column in range(width if first else 0):
-            total[column] = 0
-        entry, stop, begin = sums.starts[row], sums.stops[row], band.offsets[row]
-        if last or (rule.similarity and entry < stop):
-            simd.copy(own, _row(band.own, row), width)
-        while entry < stop:
-            count = min(stop - entry, GROUP - (entry - begin) % GROUP)
-            ahead = _look_ahead(ahead, count, rows[1], entries, panel, sums, scratch, row_bytes)
-            _weigh_group(entry, count, band, entries, panel, scratch, rule, width)
-            _add_group(row, count, total, band, sums, scratch, rule, width)
-            entry += count
-            if (entry - begin) % FLUSH_EVERY == 0 and _is_hub(band, row):
-                for column in range(width):
-                    sums.hubs[sums.hub_slots[row], column] += total[column]
-                    total[column] = 0
-        if last:
-            _finish(row, own, total, band, sums, rule, width)
+@cache
+def sweep_for(fixed_width: int) -> Callable[..., None]:
+    """The kernel, compiled for rows of one width, or with 0 for any. The bits are the same."""
+
+    def sweep(
+        rows: tuple[int, int],
+        band: Band,
+        entries: Entries,
+        panel: Addresses,
+        sums: Sums,
+        scratch: Scratch,
+        rule: Rule,
+        first: bool,
+        last: bool,
+    ) -> None:
+        """Gather one panel into the rows. The `first` sweep clears them, and the `last` ends them."""
+        width = fixed_width or band.own.shape[1]
+        row_bytes = width * simd.itemsize(band.own)
+        own, ahead = _row(scratch.rows, 0), (rows[0], sums.starts[rows[0]])
+        for _ in range(AHEAD // GROUP):
+            ahead = _look_ahead(ahead, GROUP, rows[1], entries, panel, sums, scratch, row_bytes)
+        for row in range(*rows):
+            total = _row(scratch.rows, 1) if first and last else _row(sums.rows, row)
+            for column in range(width if first else 0):
+                total[column] = 0
+            entry, stop, begin = sums.starts[row], sums.stops[row], band.offsets[row]
+            if last or (rule.similarity and entry < stop):
+                simd.copy(own, _row(band.own, row), width)
+            while entry < stop:
+                count = min(stop - entry, GROUP - (entry - begin) % GROUP)
+                ahead = _look_ahead(ahead, count, rows[1], entries, panel, sums, scratch, row_bytes)
+                _weigh_group(entry, count, band, entries, panel, scratch, rule, width)
+                _add_group(row, count, total, band, sums, scratch, rule, width)
+                entry += count
+                if (entry - begin) % FLUSH_EVERY == 0 and _is_hub(band, row):
+                    for column in range(width):
+                        sums.hubs[sums.hub_slots[row], column] += total[column]
+                        total[column] = 0
+            if last:
+                _finish(row, own, total, band, sums, rule, width)
+
+    sweep.__qualname__ = f"sweep_{fixed_width}"  # Numba names cache files and machine code by this
+    return compiled(sweep)
 
 
 @compiled
@@ -181,7 +189,7 @@ def _weigh_group(
     width: int,
 ) -> None:
     """Put the addresses and weights of the entries from `start` into `scratch`."""
-    own, row_bytes = _row(scratch.rows, 0), width * band.own.itemsize
+    own, row_bytes = _row(scratch.rows, 0), width * simd.itemsize(band.own)
     weights, similarities = _row(scratch.weights, 0), _row(scratch.weights, 1)
     addresses, coming = _row(scratch.addresses, 0), _row(scratch.addresses, 1)
     for index in range(count):
@@ -193,19 +201,16 @@ def _weigh_group(
             weights[index] *= entries.weights[entry]
         if row_bytes % CACHE_LINE:  # such a row may reach into one more line
             simd.prefetch(coming[index] + row_bytes - 1)
-        if rule.similarity:
-            # The other halves are fetched while this group is added, so that memory is never idle.
+        # The other halves are fetched while this group is added, so that memory is never idle.
+        other = simd.pointer(band.own, addresses[index])
+        if rule.similarity == RBF:
+            similarities[index] = simd.squared_distance(own, other, coming[index], width)
+        elif rule.similarity == COSINE:
             for offset in range(0, row_bytes // 2, CACHE_LINE):
                 simd.prefetch(coming[index] + offset)
-            other = simd.pointer(band.own, addresses[index])
-            if rule.similarity == COSINE:
-                similarities[index] = max(0.0, _cosine(*simd.inner_products(own, other, width)))
-            else:
-                similarities[index] = simd.squared_distance(own, other, width)
+            weights[index] *= max(0.0, _cosine(*simd.inner_products(own, other, width)))
     if rule.similarity == RBF:
-        simd.rbf_group(similarities, rule.decay)
-    for index in range(count if rule.similarity else 0):
-        weights[index] *= similarities[index]
+        simd.rbf_group(weights, similarities, rule.decay)
 
 
 @inlined

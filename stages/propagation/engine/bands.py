@@ -82,7 +82,7 @@ class BandWorker:
         pool: ThreadPoolExecutor,
     ) -> None:
         self.hop, self.panels, self.result, self.pool, self.csr = hop, panels, result, pool, hop.operator.csr
-        self.kernel, self.device = make_kernel(hop.rule, runtime, pool, tiling.buffers)
+        self.kernel, self.device = make_kernel(hop.rule, len(hop.source), runtime, pool, tiling.buffers)
         self.device_holds_hop, self.swept = bool(tiling.buffers and tiling.buffers.holds_hop), False
         self.uncached = tiling.bands_at_once > 1 and (result is not None or not hop.is_followed)
         rows = min(len(hop.out), tiling.band_chunks * hop.out.height)

@@ -188,7 +188,7 @@ def _working_memory(token: Path, runtime: Runtime, rule: Rule, shape: HopShape, 
     if on_device:
         return runtime.working_memory(task, least + PINNED_BYTES), on_device
     runtime.working_memory(task, least, PROPAGATING)  # compiling alone may exceed a small limit
-    load_kernel(rule, shape.itemsize)
+    load_kernel(rule, shape.itemsize, shape.source_rows, shape.width)
     return runtime.working_memory(task, least, PROPAGATING), None
 
 
@@ -207,5 +207,5 @@ def _compute_band(chunks: range, pickled_hop: bytes, tiling: Tiling, runtime: Ru
             if not device_memory_for(runtime, hop.rule, smallest, 0, hop.title):
                 tiling = tiling._replace(buffers=None)
         if not tiling.buffers:
-            load_kernel(hop.rule, hop.out.dtype.itemsize)
+            load_kernel(hop.rule, hop.out.dtype.itemsize, len(hop.source), hop.out.shape[1])
         compute_bands(hop, [chunks], tiling, runtime, lambda done=0, skipped=0: None)

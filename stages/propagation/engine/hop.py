@@ -48,7 +48,7 @@ def _compute_here(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runti
         threads = shape.threads_within(memory - PINNED_BYTES, runtime.threads)
         tiling = choose_gpu_tiling(shape, memory, on_device, threads)
     else:
-        load_kernel(hop.rule, shape.itemsize)
+        load_kernel(hop.rule, shape.itemsize, shape.source_rows, shape.width)
         machine = Machine.here(runtime, runtime.working_memory(hop.title, least - held.nbytes) + held.nbytes)
         is_whole = hop.own is hop.source and len(missing) == hop.out.chunks
         may_hold = is_whole and (hop.is_followed or held.has_spare)

@@ -26,8 +26,13 @@ def convert(out, values):
 
 @njit
 def rbf(values, decay):
-    for start in range(0, len(values), simd.GROUP):
-        simd.rbf_group(simd.pointer(values, np.int64(values.ctypes.data) + 4 * start), np.float32(decay))
+    weights = np.ones_like(values)
+    for start in range(0, values.nbytes, 4 * simd.GROUP):
+        squares = simd.pointer(values, np.int64(values.ctypes.data) + start)
+        simd.rbf_group(
+            simd.pointer(weights, np.int64(weights.ctypes.data) + start), squares, np.float32(decay)
+        )
+    values[:] = weights
 
 
 def finite_halves():
@@ -85,6 +90,15 @@ def test_renormalising_a_tiny_weight_keeps_the_cosine(decay):
     kernel.gather(Panel(0, 2, [rows], np.full(2, 0.01, np.float32)), last=True)
     assert out[0] == pytest.approx([1, 1])
     assert measures[0, interface.COSINE_WITH_PREVIOUS] == pytest.approx(0.5**0.5)
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(128, "float16"), (183, "float32")])
+def test_a_kernel_for_one_width_gives_the_same_bits(tmp_path, monkeypatch, width, dtype):
+    source = write_graph(tmp_path, width=width)
+    general = propagate(tmp_path / "general", source, dtype=dtype)
+    monkeypatch.setattr(cpu, "LEAST_VALUES_TO_FIX_WIDTH", 0)
+    assert np.array_equal(propagate(tmp_path / "fixed", source, dtype=dtype), general)
+    assert sweep.sweep_for(width).signatures
 
 
 PROCESSORS = {
