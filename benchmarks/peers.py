@@ -85,7 +85,7 @@ def our_kernel(matrix: scipy.sparse.csr_array, features: np.ndarray, threads: in
     entries = Entries(0, matrix.indices.astype(np.uint32), np.empty(0, np.float32))
 
     def hop() -> np.ndarray:
-        kernel, out = CpuKernel(Rule(), pool, threads), aligned_empty(rows.shape, rows.dtype)
+        kernel, out = CpuKernel(Rule(), pool, threads, len(rows)), aligned_empty(rows.shape, rows.dtype)
         kernel.begin(Band(rows, row_scales, offsets, out, np.empty((len(rows), MEASURES), np.float32)))
         kernel.load(entries)
         kernel.gather(Panel(0, len(rows), [rows], scales), last=True)

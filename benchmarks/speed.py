@@ -30,7 +30,7 @@ from hopstream.stages.kernels.interface import MEASURES
 from hopstream.stages.propagation.engine.statistics import summarise_chunk, summarise_hop
 from hopstream.storage.rows import RowArray, chunk_height
 
-SIGMA, TEMPERATURE = 4.0, 10.0
+SIGMA, TEMPERATURE, TURNS = 4.0, 10.0, 5
 NPA16, PLAIN32 = ["propagate.dtype=float16"], ["propagate.method=plain"]
 OURS_NPA, OURS_PLAIN = "hopstream, NPA, float16", "hopstream, plain, float32"
 OUR_KERNEL, CEILING = "hopstream, plain, kernel alone", "NPA in C, in memory"
@@ -80,6 +80,13 @@ def agreeing(found: np.ndarray, ours: np.ndarray, tolerance: float) -> str:
     return f"{error:.0e}"
 
 
+def ratio_in_turns(bench: Bench, peer: peers.Hop) -> float:
+    """Three hops of ours and three of the peer's take turns, since a shared host's speed wanders."""
+    turns = [(bench.hop(*NPA16), median(timed(peer)[0] for _ in range(3))) for _ in range(TURNS)]
+    print("In turns:", ", ".join(f"{ours:.2f} s to {theirs:.2f} s" for ours, theirs in turns), end="\n\n")
+    return median(ours / theirs for ours, theirs in turns)
+
+
 def against_peers(bench: Bench) -> None:
     our_build = min(bench.build(), bench.build())
     scipy_build, adjacency = timed(bench.adjacency)
@@ -103,10 +110,9 @@ def against_peers(bench: Bench) -> None:
         (f"CSR build, {our_build:.1f} s, over SciPy's {scipy_build:.1f} s", 0.5, our_build / scipy_build),
     ]
     if bench.ceiling.exists():
-        compare(
-            CEILING, ceiling_hop(bench.ceiling, bench.folder, matrix, features, SIGMA, bench.threads), 2e-3
-        )
-        ratios.insert(0, ("float16 NPA over the same in C", 1.4, npa / seconds[CEILING]))
+        in_c = ceiling_hop(bench.ceiling, bench.folder, matrix, features, SIGMA, bench.threads)
+        compare(CEILING, in_c, 2e-3)
+        ratios.insert(0, ("float16 NPA over the same in C", 1.4, ratio_in_turns(bench, in_c)))
     print_table(
         ["Hop", "Seconds", "Difference from ours"],
         [[k, f"{v:.2f}", errors.get(k, "")] for k, v in seconds.items()],
