@@ -1,5 +1,6 @@
 """Fits a network through the propagation, with the features and the graph in memory."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -19,6 +20,9 @@ from hopstream.training.fitting.torch_learner import TorchLearner
 from hopstream.training.models.appnp import SPARSE_BELOW
 from hopstream.training.models.layers.ppnp import Sparse, WholeGraph
 
+# Chosen on the validation nodes of seven public graphs.
+ROWS_AT_UNIT_LENGTH, MOST_LENGTH = 900, 3.0
+
 
 class WholeGraphLearner(TorchLearner):
     lenient_stopping = True
@@ -29,7 +33,7 @@ class WholeGraphLearner(TorchLearner):
 
     def _first_feed(self) -> Feed:
         if self.settings.standardize:
-            self.scaling = unit_sum_scaling(self.inputs, self.problem.splits["train"])
+            self.scaling = length_scaling(self.inputs, self.problem.splits["train"])
         # No rows, because what is held for each is in memory by now.
         fitting = self.spec.working_bytes(self.design, 0, self.runtime.threads)
         return WholeGraphFeed(self._whole_graph(fitting), self.order, self.device)
@@ -76,8 +80,10 @@ class WholeGraphLearner(TorchLearner):
 
 
 class ExactPageRankLearner(WholeGraphLearner):
-    def _operator(self, adjacency: scipy.sparse.csr_array) -> torch.Tensor:
-        """α (I − (1 − α) Â)^(−1)."""
+    def _operator(self, adjacency: scipy.sparse.csr_array) -> Sparse | torch.Tensor:
+        """α (I − (1 − α) Â)^(−1), if its entries are to be dropped. Otherwise iterating is quicker."""
+        if not self.settings.edge_dropout:
+            return super()._operator(adjacency)
         alpha = self.sizes.alpha
         system = torch.from_numpy(adjacency.astype(np.float32).toarray()).to(self.device).mul_(alpha - 1)
         system.diagonal().add_(1)
@@ -103,9 +109,10 @@ class WholeGraphFeed:
         yield self.batches[part]
 
 
-def unit_sum_scaling(inputs: Matrix, train: np.ndarray) -> Scaling:
-    """Give training rows a mean L1 norm of 1, which the published settings assume.
+def length_scaling(inputs: Matrix, train: np.ndarray) -> Scaling:
+    """Give training rows a mean length that grows with their number, so the penalty counts for less.
 
+    The published penalty suits about 140 short rows. With thousands, it would leave only the largest class.
     Dense columns are standardised first. Sparse ones are not, since centring would fill them in.
     """
 
@@ -116,5 +123,7 @@ def unit_sum_scaling(inputs: Matrix, train: np.ndarray) -> Scaling:
     scaling = Scaling(np.zeros(width, np.float32), np.ones(width, np.float32))
     if sum(map(np.count_nonzero, read())) >= SPARSE_BELOW * len(train) * width:
         scaling = standardising(read, 1)
-    total = sum(np.abs((values - scaling.shift) * scaling.factor).sum(dtype=np.float64) for values in read())
-    return Scaling(scaling.shift, (scaling.factor * (len(train) / total if total else 1)).astype(np.float32))
+    scaled = (np.multiply(values - scaling.shift, scaling.factor, dtype=np.float64) for values in read())
+    length = sum(np.linalg.norm(values, axis=1).sum() for values in scaled) / len(train)
+    wanted = min(MOST_LENGTH, math.sqrt(len(train) / ROWS_AT_UNIT_LENGTH))
+    return Scaling(scaling.shift, (scaling.factor * (wanted / length if length else 1)).astype(np.float32))

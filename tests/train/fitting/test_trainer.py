@@ -47,6 +47,15 @@ def test_defaults_learn_from_tiny_hops_and_the_saved_model_scores_the_same(
     assert (chosen == data.labels[rows]).mean() == result["test"]["mean"]
 
 
+def test_appnp_with_wide_features_does_not_shrink_to_the_largest_class(data, tmp_path, train):
+    """Most nodes are of one class here, and 756 of the 768 columns are noise."""
+    noise = np.random.default_rng(0).normal(size=(400, 756)).astype(np.float32)
+    store = data.write(tmp_path / "s", hops=[np.hstack([hop, noise]) for hop in data.hops])
+    labels = Targets(labels=np.minimum(data.labels, 1))
+    result = train(store, data.graph, labels, model="appnp", epochs=150, hidden=None, lr=None)
+    assert result["valid"]["mean"] > 0.8  # the largest class has about 0.67
+
+
 @pytest.mark.parametrize("settings", [{"model": "mlp"}, RLU])
 def test_streaming_from_disk_gives_the_same_bits(settings, data, tmp_path, workdir, train, monkeypatch):
     store = data.write(tmp_path / "s")
