@@ -16,7 +16,7 @@ OUT_OF_CORE = (
 
 class Appnp(NeuralSpec):
     learner = "hopstream.training.fitting.whole_graph_learner:WholeGraphLearner"
-    network = "hopstream.training.models.layers.ppnp:PPNP"
+    network = "hopstream.training.models.layers.ppnp:APPNP"
     defaults = {
         "hidden": 64,
         "input_dropout": 0.5,

@@ -62,10 +62,18 @@ def test_fixed_combinations_follow_their_definitions(data, tmp_path):
             np.testing.assert_allclose(found, values[rows], atol=1e-5)
 
 
-def test_sparse_appnp_converges_to_dense_ppnp_with_the_same_gradients(data):
-    model, _ = built(Shape(1, 12, 3), model="appnp", steps=150)
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize(
+    ("name", "alpha"), [("appnp", 0.1), ("ppnp", 0.1), ("ppnp", 0.02), ("ppnp", 0.9), ("ppnp", 1)]
+)
+def test_iterating_gives_the_logits_and_gradients_of_the_dense_inverse(name, alpha, directed, data):
+    model, _ = built(Shape(1, 12, 3), model=name, alpha=alpha, steps=150)
     cpu, links, features = torch.device("cpu"), data.graph.adjacency(), np.maximum(data.hops[0], 0)
-    exact = torch.tensor(0.1 * np.linalg.inv(np.eye(400) - 0.9 * links.toarray()), dtype=torch.float32)
+    if directed:  # a cycle, whose eigenvalues are complex
+        links = scipy.sparse.csr_array(np.roll(np.eye(400), 1, axis=1))
+    assert Sparse(links, cpu).is_symmetric != directed
+    inverse = np.linalg.inv(np.eye(400) - (1 - alpha) * links.toarray())
+    exact = torch.tensor(alpha * inverse, dtype=torch.float32)
     results = []
     for whole in (
         WholeGraph(Sparse(scipy.sparse.csr_array(features), cpu), Sparse(links, cpu)),

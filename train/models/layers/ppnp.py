@@ -1,9 +1,11 @@
 """PPNP and APPNP (Gasteiger et al. 2019): a perceptron H = f(X), trained through personalised PageRank.
 
 PPNP    logits = α (I − (1 − α) Â)^(−1) H
-APPNP   Z_0 = H, Z_{k+1} = (1 − α) Â Z_k + α H
+APPNP   Z_0 = H, Z_{k+1} = (1 − α) Â Z_k + α H, which converges to PPNP's
 """
 
+import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,11 @@ from hopstream.training.models.layers.dropout import kept_mask
 from hopstream.training.models.layers.heads import layer_sizes
 from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
+
+# PPNP iterates until the error has shrunk by this factor.
+CONVERGED = 1e-6
+# Dropout takes this many values at a time: the allocator reuses small masks, but maps a large one afresh.
+DROPOUT_VALUES = 1 << 20
 
 
 class SparseArrays(NamedTuple):
@@ -49,6 +56,12 @@ class Sparse:
             for pattern, values in ((matrix, matrix.data), (turned, matrix.data[turned.data]))
         )
 
+    @cached_property
+    def is_symmetric(self) -> bool:
+        ours, turned = self.matrix, self.transpose
+        same_pattern = all(map(torch.equal, ours[:2], turned[:2]))
+        return same_pattern and torch.allclose(ours.values, turned.values)
+
     def times(self, dense: Tensor, rate: float) -> Tensor:
         """The product with `dense`, after dropout on this matrix's entries."""
         matrix, transpose = self.matrix, self.transpose
@@ -72,14 +85,14 @@ class _SparseProduct(torch.autograd.Function):
 
 class WholeGraph(NamedTuple):
     features: Sparse | Tensor
-    operator: Sparse | Tensor  # Â for APPNP; the dense PageRank matrix for PPNP
+    operator: Sparse | Tensor  # Â, or the dense PageRank matrix
 
     def for_rows(self, rows: Tensor) -> "WholeGraph":
         """What the network needs to score these rows."""
         return self._replace(operator=self.operator[rows]) if isinstance(self.operator, Tensor) else self
 
 
-class PPNP(nn.Module):
+class APPNP(nn.Module):
     def __init__(self, settings: TrainSettings, sizes: Hyperparameters, shape: Shape) -> None:
         super().__init__()
         widths = layer_sizes(shape.columns, sizes.hidden, shape.classes, sizes.layers)
@@ -100,13 +113,33 @@ class PPNP(nn.Module):
             local = _times(local.relu(), weight, hidden_rate)
         if isinstance(graph.operator, Tensor):
             return _times(graph.operator, local, edge_rate)
+        return self._spread(graph.operator, local, edge_rate)[rows]
+
+    def _spread(self, adjacency: Sparse, local: Tensor, edge_rate: float) -> Tensor:
         spread = local
         for _ in range(self.steps):
-            spread = torch.lerp(graph.operator.times(spread, edge_rate), local, self.alpha)
-        return spread[rows]
+            spread = torch.lerp(adjacency.times(spread, edge_rate), local, self.alpha)
+        return spread
+
+
+class PPNP(APPNP):
+    def _spread(self, adjacency: Sparse, local: Tensor, edge_rate: float) -> Tensor:
+        """Second-order Richardson iteration. Overshooting is safe only if Â's eigenvalues are real."""
+        rate, overshoot = 1 - self.alpha, 1.0
+        if adjacency.is_symmetric:
+            overshoot = 2 / (1 + math.sqrt(1 - rate**2))
+            rate *= overshoot / 2
+        before = spread = local
+        for _ in range(math.ceil(math.log(CONVERGED, rate)) if rate else 0):
+            step = torch.lerp(adjacency.times(spread, edge_rate), local, self.alpha)
+            before, spread = spread, torch.lerp(before, step, overshoot)
+        return spread
 
 
 def _times(left: Sparse | Tensor, right: Tensor, rate: float) -> Tensor:
     if isinstance(left, Sparse):
         return left.times(right, rate)
-    return kept_mask(left, rate).mul_(left) @ (right / (1 - rate)) if rate else left @ right
+    if not rate:
+        return left @ right
+    right, blocks = right / (1 - rate), left.split(max(1, DROPOUT_VALUES // left.shape[1]))
+    return torch.cat([kept_mask(block, rate).mul_(block) @ right for block in blocks])
