@@ -18,6 +18,8 @@ SCANNED_KEYS, RESTRICTED_KEYS = 0.02, 0.1
 SLAB_TOLERANCE = 1.05
 # Memory that is left free beside a slab, as a share of it, since the run measures what is free again later.
 SLAB_MARGIN = 0.02
+# The same for the least that slabs need, in bytes.
+LEAST_MARGIN = 32 << 20
 
 
 class Task(NamedTuple):
@@ -55,7 +57,8 @@ def choose_strategy(task: Task, machine: Machine, free_disk: float) -> Strategy:
         return bands
     # Joining the slabs of all rows takes the room of one more hop.
     is_tight = task.kept is None and free_disk < (sum(task.wanted) + 2) * first.rows * first.row_bytes
-    if is_tight or first.row_bytes <= GROUP_BYTES:
+    is_small = machine.memory < least_for_slabs(task) + LEAST_MARGIN
+    if is_tight or is_small or first.row_bytes <= GROUP_BYTES:
         return bands
     slabs = best_slabs(task, machine)
     return slabs if slabs.seconds < SLAB_TOLERANCE * bands.seconds else bands
@@ -100,6 +103,12 @@ def best_slabs(task: Task, machine: Machine) -> Strategy:
     widest = next((count for count in range(groups, 1, -1) if slab_fits(task, count, machine)), 1)
     evened = {-(-groups // -(-groups // count)) for count in (widest, max(1, widest // 2))}
     return min((in_slabs(task, machine, count) for count in sorted(evened)), key=lambda each: each.seconds)
+
+
+def least_for_slabs(task: Task) -> int:
+    """It can exceed that for bands, since a group's chunks have more rows."""
+    narrowest = _narrowed(task, GROUP_BYTES // task.shapes[0].itemsize)
+    return max(shape.least_memory() for shape in narrowest.shapes)
 
 
 def slab_fits(task: Task, groups: int, machine: Machine) -> bool:

@@ -2,7 +2,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.engine.tiling import HopShape, Machine, Tiling, choose_tiling
+from hopstream.stages.propagation.strategy import Task, choose_strategy
 
 
 @settings(max_examples=60)
@@ -18,6 +20,21 @@ def test_a_tiling_never_exceeds_the_memory_it_was_given(nodes, degree, width, sp
     tiling = choose_tiling(shape, Machine(memory, 4))
     used = shape.panel_bytes(tiling.panel_chunks) + shape.band_bytes(tiling.band_chunks, tiling.band_entries)
     assert used <= tiling.memory <= memory
+
+
+@settings(max_examples=60)
+@given(
+    nodes=st.integers(1, 5_000_000),
+    width=st.sampled_from([33, 64, 128, 768]),
+    itemsize=st.sampled_from([2, 4]),
+    spare=st.integers(0, 32 << 20),
+)
+def test_a_budget_that_suffices_for_bands_gets_a_strategy_within_it(nodes, width, itemsize, spare):
+    shape = HopShape(nodes, nodes, width, itemsize, 10 * nodes, False)
+    memory = shape.least_memory() + spare
+    task = Task([shape] * 2, Rule(), shape.entries, None, [True] * 2)
+    chosen = choose_strategy(task, Machine(memory, 2), np.inf)
+    assert all(tiling.memory <= memory for tiling in chosen.tilings)
 
 
 def test_a_hop_that_fits_is_read_once():
