@@ -81,17 +81,14 @@ class Chain:
         ).slab_groups
 
     def _in_slabs(self, route: Route, size: int, keep_last_full: bool) -> None:
-        task = self._task(0, route)
-        machine = self._machine(strategy.least_for_slabs(task))
+        task, machine = self._task(0, route), self._machine()
         size = size or strategy.best_slabs(task, machine).slab_groups
         fits = strategy.slab_fits(task, size, machine)
         slabs.Slabs(self.walk, route, partial(self._origin, route), size, fits, keep_last_full).compute()
 
-    def _machine(self, least: int = 0) -> Machine:
-        """A budget below `least` is refused by the hop itself."""
+    def _machine(self) -> Machine:
         runtime = self.walk.runtime
-        memory = runtime.working_memory(libraries=PROPAGATING) + self.walk.held.nbytes
-        return Machine.here(runtime, max(least, memory))
+        return Machine.here(runtime, runtime.working_memory(libraries=PROPAGATING) + self.walk.held.nbytes)
 
     def _task(self, done: int, route: Route) -> strategy.Task:
         """The hops after hop `done`."""

@@ -57,7 +57,7 @@ def choose_strategy(task: Task, machine: Machine, free_disk: float) -> Strategy:
         return bands
     # Joining the slabs of all rows takes the room of one more hop.
     is_tight = task.kept is None and free_disk < (sum(task.wanted) + 2) * first.rows * first.row_bytes
-    is_small = machine.memory < least_for_slabs(task) + LEAST_MARGIN
+    is_small = machine.memory < _least_for_slabs(task) + LEAST_MARGIN
     if is_tight or is_small or first.row_bytes <= GROUP_BYTES:
         return bands
     slabs = best_slabs(task, machine)
@@ -99,13 +99,15 @@ def _restricting_cost(task: Task, shape: HopShape, machine: Machine, is_held: bo
 
 def best_slabs(task: Task, machine: Machine) -> Strategy:
     """The widest that fit, or narrower ones that stay in memory from hop to hop."""
+    # Slabs that were begun go on under any budget. One that is too small is refused by the hop itself.
+    machine = machine._replace(memory=max(machine.memory, _least_for_slabs(task)))
     groups = len(column_groups(task.shapes[0].width, task.shapes[0].itemsize))
     widest = next((count for count in range(groups, 1, -1) if slab_fits(task, count, machine)), 1)
     evened = {-(-groups // -(-groups // count)) for count in (widest, max(1, widest // 2))}
     return min((in_slabs(task, machine, count) for count in sorted(evened)), key=lambda each: each.seconds)
 
 
-def least_for_slabs(task: Task) -> int:
+def _least_for_slabs(task: Task) -> int:
     """It can exceed that for bands, since a group's chunks have more rows."""
     narrowest = _narrowed(task, GROUP_BYTES // task.shapes[0].itemsize)
     return max(shape.least_memory() for shape in narrowest.shapes)

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.engine.tiling import HopShape, Machine, Tiling, choose_tiling
-from hopstream.stages.propagation.strategy import Task, choose_strategy
+from hopstream.stages.propagation.strategy import Task, best_slabs, choose_strategy
 
 
 @settings(max_examples=60)
@@ -27,7 +27,7 @@ def test_a_tiling_never_exceeds_the_memory_it_was_given(nodes, degree, width, sp
     nodes=st.integers(1, 5_000_000),
     width=st.sampled_from([33, 64, 128, 768]),
     itemsize=st.sampled_from([2, 4]),
-    spare=st.integers(0, 32 << 20),
+    spare=st.integers(0, 32 << 20) | st.integers(32 << 20, 256 << 20),
 )
 def test_a_budget_that_suffices_for_bands_gets_a_strategy_within_it(nodes, width, itemsize, spare):
     shape = HopShape(nodes, nodes, width, itemsize, 10 * nodes, False)
@@ -35,6 +35,7 @@ def test_a_budget_that_suffices_for_bands_gets_a_strategy_within_it(nodes, width
     task = Task([shape] * 2, Rule(), shape.entries, None, [True] * 2)
     chosen = choose_strategy(task, Machine(memory, 2), np.inf)
     assert all(tiling.memory <= memory for tiling in chosen.tilings)
+    assert best_slabs(task, Machine(memory, 2)).slab_groups  # as when they are resumed
 
 
 def test_a_hop_that_fits_is_read_once():
