@@ -129,9 +129,10 @@ def least_for_training(**settings):
         (np.arange(2400) % 600, {}),
         (np.random.default_rng(0).integers(2, size=(2400, 2000)), {}),
         (np.arange(2400) % 3, {"model": "ppnp"}),
+        (np.arange(2400) % 3, {"model": "ppnp", "edge_dropout": 0.5}),
         (np.arange(2400) % 3, {"model": "gamlp", "label_hops": 1, "rlu_epochs": [1]}),
     ],
-    ids=["many classes", "many tasks", "whole graph", "label hops"],
+    ids=["many classes", "many tasks", "whole graph", "dense matrix", "label hops"],
 )
 def test_a_budget_is_refused_before_the_first_hop_or_not_at_all(tmp_path, labels, train):
     source = write_graph(tmp_path, nodes=2400, width=512) | save(tmp_path, labels=labels)
