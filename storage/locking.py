@@ -57,12 +57,19 @@ def in_turn(path: Path, activity: str) -> Iterator[None]:
                 path.unlink(missing_ok=True)
                 raise
             # The previous holder may have deleted the file that we locked. If so, start again.
-            if path.exists() and path.stat().st_ino == os.fstat(file.fileno()).st_ino:
+            if _is_at(file, path):
                 try:
                     yield
                 finally:
                     path.unlink()
                 return
+
+
+def _is_at(file: IO[bytes], path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def _lock(file: IO[bytes], operation: int) -> None:

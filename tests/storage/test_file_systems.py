@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -40,6 +41,20 @@ def test_readers_share_a_lock_and_a_writer_holds_it_alone(tmp_path):
 
 def test_asking_about_a_lock_creates_no_file(tmp_path):
     assert not locking.is_locked(tmp_path / ".lock") and not list(tmp_path.iterdir())
+
+
+def test_turns_never_overlap_though_each_deletes_the_lock_file(tmp_path):
+    holders = []
+
+    def take_turn(number):
+        with locking.in_turn(tmp_path / ".lock", "counting"):
+            holders.append(number)
+            os.sched_yield()
+            return holders.pop() == number and not holders
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(take_turn, range(3000)))
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
