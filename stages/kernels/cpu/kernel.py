@@ -8,7 +8,16 @@ import numpy as np
 from numba.core.registry import cpu_target
 
 from hopstream.stages.kernels.cpu.simd import GROUP
-from hopstream.stages.kernels.cpu.sweep import Addresses, Scratch, Sums, compare_rows, find_stops, sweep_for
+from hopstream.stages.kernels.cpu.sweep import (
+    QUEUE,
+    Addresses,
+    Queue,
+    Scratch,
+    Sums,
+    compare_rows,
+    find_stops,
+    sweep_for,
+)
 from hopstream.stages.kernels.interface import HUB_ENTRIES, MEASURES, Band, Entries, Panel, Rule
 
 PIECES_PER_THREAD = 8
@@ -104,10 +113,7 @@ class CpuKernel:
     def _gather_piece(self, panel: Addresses, last: bool, rows: tuple[int, int]) -> None:
         band, entries, sums = self.band, self.entries, self.sums
         padded = -(-band.own.shape[1] // GROUP) * GROUP
-        scratch = Scratch(
-            aligned_empty((2, padded), np.float32),
-            np.zeros((2, GROUP), np.float32),
-            np.zeros((2, GROUP), np.int64),
-        )
+        scratch = Scratch(aligned_empty((2, padded), np.float32), np.zeros((2, GROUP), np.float32))
+        queue = Queue(*np.zeros((2, QUEUE), np.int64))
         find_stops(rows, band, entries, sums, panel.first + len(panel.column_scales))
-        self.sweep(rows, band, entries, panel, sums, scratch, self.rule, self.first, last)
+        self.sweep(rows, band, entries, panel, sums, scratch, queue, self.rule, self.first, last)

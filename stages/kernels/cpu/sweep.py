@@ -31,6 +31,7 @@ from hopstream.stages.kernels.interface import (
 INLINED_SOURCES = "89821738e5e7"
 
 AHEAD = 32  # neighbours between the one that is prefetched and the one that is added
+QUEUE = 256
 FLUSH_EVERY = HUB_ENTRIES // 2
 
 # Without reference counts, passing arrays costs no atomic operation that threads would contend for.
@@ -64,7 +65,21 @@ class Scratch(NamedTuple):
 
     rows: np.ndarray  # (2, width) float32: the row being computed, and its sum
     weights: np.ndarray  # (2, GROUP) float32: a group's weights, and its similarities
-    addresses: np.ndarray  # (2, GROUP) int64: its rows, and those AHEAD of them
+
+
+class Queue(NamedTuple):
+    """The addresses of a thread's next neighbours, in order and across rows. Each array has QUEUE int64."""
+
+    rows: np.ndarray
+    scales: np.ndarray
+
+
+class Group(NamedTuple):
+    """Up to GROUP neighbours of one row."""
+
+    entry: int  # of the first
+    place: int  # of the first, in the queue
+    size: int
 
 
 @compiled
@@ -90,6 +105,7 @@ def sweep_for(fixed_width: int) -> Callable[..., None]:
         panel: Addresses,
         sums: Sums,
         scratch: Scratch,
+        queue: Queue,
         rule: Rule,
         first: bool,
         last: bool,
@@ -97,9 +113,7 @@ def sweep_for(fixed_width: int) -> Callable[..., None]:
         """Gather one panel into the rows. The `first` sweep clears them, and the `last` ends them."""
         width = fixed_width or band.own.shape[1]
         row_bytes = width * simd.itemsize(band.own)
-        own, ahead = _row(scratch.rows, 0), (rows[0], sums.starts[rows[0]])
-        for _ in range(AHEAD // GROUP):
-            ahead = _look_ahead(ahead, GROUP, rows[1], entries, panel, sums, scratch, row_bytes)
+        own, coming, used = _row(scratch.rows, 0), (rows[0], sums.starts[rows[0]]), QUEUE
         for row in range(*rows):
             total = _row(scratch.rows, 1) if first and last else _row(sums.rows, row)
             for column in range(width if first else 0):
@@ -108,11 +122,14 @@ def sweep_for(fixed_width: int) -> Callable[..., None]:
             if last or (rule.similarity and entry < stop):
                 simd.copy(own, _row(band.own, row), width)
             while entry < stop:
-                count = min(stop - entry, GROUP - (entry - begin) % GROUP)
-                ahead = _look_ahead(ahead, count, rows[1], entries, panel, sums, scratch, row_bytes)
-                _weigh_group(entry, count, band, entries, panel, scratch, rule, width)
-                _add_group(row, count, total, band, sums, scratch, rule, width)
-                entry += count
+                if used + GROUP + AHEAD > QUEUE:
+                    coming, used = _refill(queue, used, coming, rows[1], entries, panel, sums, row_bytes), 0
+                group = Group(entry, used, min(stop - entry, GROUP - (entry - begin) % GROUP))
+                _weigh_group(group, band, entries, scratch, queue, rule, width)
+                _add_group(group, total, band, scratch, queue, rule, width)
+                for index in range(group.size if rule.renormalize else 0):
+                    sums.mass[row] += scratch.weights[0, index]
+                entry, used = entry + group.size, used + group.size
                 if (entry - begin) % FLUSH_EVERY == 0 and _is_hub(band, row):
                     for column in range(width):
                         sums.hubs[sums.hub_slots[row], column] += total[column]
@@ -146,84 +163,85 @@ def _is_hub(band: Band, row: int) -> bool:
 
 
 @inlined
-def _address(panel: Addresses, row: int, row_bytes: int) -> int:
-    return panel.chunks[uint64(row >> panel.shift)] + (row & ((1 << panel.shift) - 1)) * row_bytes
+def _queued(queue: np.ndarray, place: int) -> Any:
+    return simd.pointer(queue, np.int64(queue.ctypes.data) + 8 * place)
 
 
 @inlined
-def _look_ahead(
-    place: tuple[int, int],
-    count: int,
+def _refill(
+    queue: Queue,
+    used: int,
+    coming: tuple[int, int],
     row_stop: int,
     entries: Entries,
     panel: Addresses,
     sums: Sums,
-    scratch: Scratch,
     row_bytes: int,
 ) -> tuple[int, int]:
-    """Note the addresses of the next neighbours from `place`, a row and an entry, and move it on."""
-    (row, entry), coming = place, _row(scratch.addresses, 1)
+    """Drop the `used` neighbours and add those from `coming`, a row and an entry. Returns the next such."""
+    (row, entry), rows, scales = coming, _queued(queue.rows, 0), _queued(queue.scales, 0)
+    for place in range(QUEUE - used):
+        rows[place], scales[place] = rows[used + place], scales[used + place]
     stop = sums.stops[uint64(row)]  # unsigned indices avoid Numba's test for negative ones
-    for index in range(count):
+    for place in range(QUEUE - used, QUEUE):
         while entry == stop:
             if row + 1 == row_stop:
                 return row, entry
             row += 1
             entry, stop = sums.starts[uint64(row)], sums.stops[uint64(row)]
         neighbour = np.int64(entries.columns[uint64(entry - entries.first)]) - panel.first
-        coming[index] = _address(panel, neighbour, row_bytes)
-        simd.prefetch(np.int64(panel.column_scales.ctypes.data) + 4 * neighbour)
+        chunk, within = uint64(neighbour >> panel.shift), neighbour & ((1 << panel.shift) - 1)
+        rows[place] = panel.chunks[chunk] + within * row_bytes
+        scales[place] = np.int64(panel.column_scales.ctypes.data) + 4 * neighbour
         entry += 1
     return row, entry
 
 
 @inlined
 def _weigh_group(
-    start: int,
-    count: int,
-    band: Band,
-    entries: Entries,
-    panel: Addresses,
-    scratch: Scratch,
-    rule: Rule,
-    width: int,
+    group: Group, band: Band, entries: Entries, scratch: Scratch, queue: Queue, rule: Rule, width: int
 ) -> None:
-    """Put the addresses and weights of the entries from `start` into `scratch`."""
+    """Put the group's weights into `scratch`."""
     own, row_bytes = _row(scratch.rows, 0), width * simd.itemsize(band.own)
     weights, similarities = _row(scratch.weights, 0), _row(scratch.weights, 1)
-    addresses, coming = _row(scratch.addresses, 0), _row(scratch.addresses, 1)
-    for index in range(count):
-        entry = uint64(start + index - entries.first)
-        neighbour = np.int64(entries.columns[entry]) - panel.first
-        addresses[index] = _address(panel, neighbour, row_bytes)
-        weights[index] = panel.column_scales[uint64(neighbour)]
+    rows, scales = _queued(queue.rows, group.place), _queued(queue.scales, group.place)
+    for index in range(group.size):
+        other, coming = simd.pointer(band.own, rows[index]), rows[index + AHEAD]
+        simd.prefetch(scales[index + AHEAD])
+        weights[index] = simd.pointer(scratch.weights, scales[index])[0]
         if len(entries.weights):
-            weights[index] *= entries.weights[entry]
+            weights[index] *= entries.weights[uint64(group.entry + index - entries.first)]
         if row_bytes % CACHE_LINE:  # such a row may reach into one more line
-            simd.prefetch(coming[index] + row_bytes - 1)
+            simd.prefetch(coming + row_bytes - 1)
         # The other halves are fetched while this group is added, so that memory is never idle.
-        other = simd.pointer(band.own, addresses[index])
         if rule.similarity == RBF:
-            similarities[index] = simd.squared_distance(own, other, coming[index], width)
+            similarities[index] = simd.squared_distance(own, other, coming, width)
         elif rule.similarity == COSINE:
-            for offset in range(0, row_bytes // 2, CACHE_LINE):
-                simd.prefetch(coming[index] + offset)
+            _prefetch_bytes(coming, row_bytes // 2)
             weights[index] *= max(0.0, _cosine(*simd.inner_products(own, other, width)))
     if rule.similarity == RBF:
         simd.rbf_group(weights, similarities, rule.decay)
 
 
 @inlined
+def _prefetch_bytes(address: int, size: int) -> None:
+    for offset in range(0, size, CACHE_LINE):
+        simd.prefetch(address + offset)
+
+
+@inlined
 def _add_group(
-    row: int, count: int, total: Any, band: Band, sums: Sums, scratch: Scratch, rule: Rule, width: int
+    group: Group, total: Any, band: Band, scratch: Scratch, queue: Queue, rule: Rule, width: int
 ) -> None:
-    group = _row(scratch.weights, 0), _row(scratch.addresses, 0), _row(scratch.addresses, 1)
+    terms = (
+        _row(scratch.weights, 0),
+        _queued(queue.rows, group.place),
+        _queued(queue.rows, group.place + AHEAD),
+    )
     if rule.similarity:
-        simd.add_compared_rows(total, _row(band.own, row), group, count, width)
+        simd.add_compared_rows(total, _row(band.own, 0), terms, group.size, width)
     else:
-        simd.add_rows(total, _row(band.own, row), group, count, width)
-    for index in range(count if rule.renormalize else 0):
-        sums.mass[row] += group[0][index]
+        simd.add_rows(total, _row(band.own, 0), terms, group.size, width)
 
 
 @inlined
@@ -245,6 +263,9 @@ def _finish(row: int, own: Any, total: Any, band: Band, sums: Sums, rule: Rule, 
             total[column] = total[column] / mass if mass > 0 else 0.0
     dot, total_square, own_square = simd.inner_products(total, own, width)
     cosine = _cosine(scale * dot, scale * scale * total_square, np.float64(own_square))
+    row_bytes = width * simd.itemsize(band.own)  # memory would be idle now, so fetch a later row's values
+    _prefetch_bytes(np.int64(band.own.ctypes.data) + (row + 2) * row_bytes, row_bytes)
+    _prefetch_bytes(np.int64(band.out.ctypes.data) + (row + 2) * row_bytes, row_bytes)
     new, old = 1.0, 0.0
     if rule.mix == GATE:
         new = 1 / (1 + math.exp((2 * cosine - 1) / rule.temperature))
