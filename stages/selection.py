@@ -43,6 +43,18 @@ class Selection:
         return self.flags.read_rows().view(np.bool_)
 
 
+class Ranks:
+    """Numbers the nodes of a mask from 0, in order, in five bits a node."""
+
+    def __init__(self, mask: np.ndarray) -> None:
+        self._bytes = np.packbits(mask, bitorder="little")
+        self._through = np.cumsum(np.bitwise_count(self._bytes), dtype=np.uint32)
+
+    def of(self, nodes: np.ndarray) -> np.ndarray:
+        places, bits = nodes >> 3, (nodes & 7).astype(np.uint8)
+        return self._through[places] - np.bitwise_count(self._bytes[places] >> bits)
+
+
 def selected_batches(
     array: HopRows, mask: np.ndarray, held: np.ndarray | None = None
 ) -> Iterator[np.ndarray]:

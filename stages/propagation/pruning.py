@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.propagation.engine.operator import Operator
-from hopstream.stages.selection import Selection, selected_batches
+from hopstream.stages.selection import Ranks, Selection, selected_batches
 from hopstream.storage import durable
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.column_groups import HopRows
@@ -18,7 +18,7 @@ from hopstream.storage.workdir import Workdir
 
 
 def pruning_memory(nodes: int) -> int:
-    """Bytes for two masks, the numbers of up to half the nodes, and a window of entries."""
+    """Bytes for up to four masks, and a window of entries."""
     return 4 * nodes + min(64 * MIB, 400 * nodes)
 
 
@@ -106,12 +106,11 @@ def _restricted_csr(csr: Csr, mask: np.ndarray, rows: int, columns: Selection | 
     offsets = RowArray.create(folder / "offsets", (rows + 1,), np.int64)
     offsets.fill(running_offsets())
     offsets.seal()
-    numbers = None if columns is None else _node_numbers(columns)
+    ranks = None if columns is None else Ranks(columns.mask())
     parts = Artefact(folder / "parts")
     sizes: list[int] = []
     for found, weights in _gathered(csr, mask):
-        renumbered = found if numbers is None else np.searchsorted(numbers, found).astype(np.uint32)
-        parts.write(f"columns/{len(sizes)}", renumbered)
+        parts.write(f"columns/{len(sizes)}", found if ranks is None else ranks.of(found))
         if csr.weighted:
             parts.write(f"weights/{len(sizes)}", weights)
         sizes.append(len(found))
@@ -131,12 +130,3 @@ def _gathered(csr: Csr, mask: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarr
             columns, weights = [], []
     if columns:
         yield np.concatenate(columns), np.concatenate(weights)
-
-
-def _node_numbers(selection: Selection) -> np.ndarray:
-    numbers, count = np.empty(selection.count, np.uint32), 0
-    for chunk in range(selection.flags.chunks):
-        found = chunk * selection.flags.height + np.flatnonzero(selection.flags.read_chunk(chunk))
-        numbers[count : count + len(found)] = found
-        count += len(found)
-    return numbers

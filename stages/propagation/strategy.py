@@ -13,7 +13,7 @@ from hopstream.stages.propagation.pruning import pruning_memory
 from hopstream.storage.column_groups import GROUP_BYTES, column_groups, group_height
 
 # Restricting the graph for a pruned hop, in sorted keys: for each of its entries, and each one that is kept.
-SCANNED_KEYS, RESTRICTED_KEYS = 0.02, 0.1
+SCANNED_KEYS, RESTRICTED_KEYS = 0.02, 0.4
 # Slabs read less, so they are taken even if they seem this much slower.
 SLAB_TOLERANCE = 1.05
 # Memory that is left free beside a slab, as a share of it, since the run measures what is free again later.
