@@ -20,7 +20,7 @@ from hopstream.storage.speeds import Speeds
 
 log = logging.getLogger("hopstream")
 
-VERSION = 1  # raise this when a kernel's speed or a probe changes
+VERSION = 2  # raise this when a kernel's speed or a probe changes
 # In edges × (columns + 64). A smaller job has no stage of ten seconds, so measuring would not pay.
 LARGE_JOB = 16e9
 LEAST_MEMORY = 1024 * MIB

@@ -21,6 +21,7 @@ from hopstream.stages.kernels.interface import GATE, MEASURES, RBF, Band, Entrie
 from hopstream.stages.parallel import Committer, read_in_parallel
 from hopstream.stages.settings import GraphSettings, PropagateSettings
 from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
+from hopstream.storage import durable
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.speeds import NARROW_ROW, WIDE_ROW, Speeds, kernel_name
@@ -29,7 +30,7 @@ from hopstream.storage.workdir import Workdir
 MATRIX_BYTES = 384 * MIB  # far more than a processor's cache
 DEGREE, ROWS = 32, 1 << 16
 NODES, EDGES, FEATURE_ROWS, WIDTH, SMALL_FILES = 1 << 19, 1 << 23, 1 << 18, 128, 64
-MOST_SORTING_THREADS = 4
+MOST_SORTING_THREADS, RUNS = 4, 3
 RULES = {False: Rule(), True: Rule(RBF, 0.1, mix=GATE)}
 
 
@@ -61,8 +62,10 @@ class Probes:
             for attention, rule in RULES.items()
             for size in (2, 4)
         }
-        array = RowArray.create(self.workdir.scratch / "matrix", matrix.shape, matrix.dtype)
-        disk = self._disk(array, matrix)
+        for _ in range(2):  # the second writes into the pages that the first has freed, as a long stage does
+            durable.remove_folder(self.workdir.scratch / "matrix")
+            array = RowArray.create(self.workdir.scratch / "matrix", matrix.shape, matrix.dtype)
+            disk = self._disk(array, matrix)
         del matrix
         mapped = self._entry(RULES[False], list(map(array.map_chunk, range(array.chunks))))
         return Speeds(entry, max(1, mapped / entry[kernel_name(False, 2)][1]), **stages, **disk)
@@ -92,14 +95,13 @@ class Probes:
             Runtime(1 << 40, threads),
             self.random.integers(NODES, size=(EDGES, 2), dtype=np.int32),
         )
-        for count in (100, EDGES):  # the first loads the kernels
-            edges = PairEdges(MemoryRows("edges", pairs[:count], {"edges": count}))
-            sorting = seconds(partial(build_graph, edges, NODES, GraphSettings(), self.workdir, runtime))
+        edges = PairEdges(MemoryRows("edges", pairs, "edges"))
+        sorting = self._warm(partial(build_graph, edges, NODES, GraphSettings(), self.workdir, runtime))
         values = self.random.standard_normal((FEATURE_ROWS, WIDTH), np.float32)
         rows, packed = MemoryRows("features", values, "features"), zlib.compress(values[:8192].tobytes(), 1)
         settings = [PropagateSettings(dtype="float16"), PropagateSettings(dtype="float32")]
         storing = {
-            each.dtype: seconds(partial(store_features, rows, each, self.workdir, runtime))
+            each.dtype: self._warm(partial(store_features, rows, each, self.workdir, runtime))
             for each in settings
         }
         return {
@@ -107,6 +109,15 @@ class Probes:
             "stored_value": {dtype: taken * threads / values.size for dtype, taken in storing.items()},
             "inflated_byte": seconds(partial(zlib.decompress, packed), 2) / values[:8192].nbytes,
         }
+
+    def _warm(self, stage: Callable[[], Any]) -> float:
+        """The best of a few runs. The first also pays for fresh memory, which a long stage reuses."""
+        times = []
+        for _ in range(RUNS):
+            times.append(seconds(stage))
+            for folder in self.workdir.artefact_folders():
+                durable.remove_folder(folder)
+        return min(times)
 
     def _disk(self, array: RowArray, matrix: np.ndarray) -> dict[str, Any]:
         def begin(chunk: int) -> Any:
