@@ -31,6 +31,7 @@ from hopstream.stages.kernels.interface import (
 INLINED_SOURCES = "89821738e5e7"
 
 AHEAD = 32  # neighbours between the one that is prefetched and the one that is added
+ROWS_AHEAD = 8  # the same for a band's own rows and sums
 QUEUE = 256
 FLUSH_EVERY = HUB_ENTRIES // 2
 
@@ -115,6 +116,8 @@ def sweep_for(fixed_width: int) -> Callable[..., None]:
         row_bytes = width * simd.itemsize(band.own)
         own, coming, used = _row(scratch.rows, 0), (rows[0], sums.starts[rows[0]]), QUEUE
         for row in range(*rows):
+            if not (first and last):
+                _prefetch_row(min(row + ROWS_AHEAD, rows[1] - 1), band, sums, rule, width)
             total = _row(scratch.rows, 1) if first and last else _row(sums.rows, row)
             for column in range(width if first else 0):
                 total[column] = 0
@@ -205,6 +208,8 @@ def _weigh_group(
     own, row_bytes = _row(scratch.rows, 0), width * simd.itemsize(band.own)
     weights, similarities = _row(scratch.weights, 0), _row(scratch.weights, 1)
     rows, scales = _queued(queue.rows, group.place), _queued(queue.scales, group.place)
+    for index in range(GROUP):  # an unused weight would shrink with every group, into slow subnormals
+        weights[index] = 0
     for index in range(group.size):
         other, coming = simd.pointer(band.own, rows[index]), rows[index + AHEAD]
         simd.prefetch(scales[index + AHEAD])
@@ -227,6 +232,15 @@ def _weigh_group(
 def _prefetch_bytes(address: int, size: int) -> None:
     for offset in range(0, size, CACHE_LINE):
         simd.prefetch(address + offset)
+
+
+@inlined
+def _prefetch_row(row: int, band: Band, sums: Sums, rule: Rule, width: int) -> None:
+    """A panel skips many rows, so the processor cannot foresee which sums are needed."""
+    if sums.starts[row] < sums.stops[row]:
+        row_bytes = width * simd.itemsize(band.own)
+        _prefetch_bytes(np.int64(sums.rows.ctypes.data) + row * 4 * width, 4 * width)
+        _prefetch_bytes(np.int64(band.own.ctypes.data) + row * row_bytes, row_bytes if rule.similarity else 0)
 
 
 @inlined
