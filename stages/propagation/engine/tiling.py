@@ -30,6 +30,8 @@ STRIP_SHARE, GPU_PANEL_SHARE = 1 / 16, 1 / 8
 GPU_PANEL_CHUNKS = 16
 # Coming back to a row for another panel, in entries of the graph: to look at it, and to add to its sum.
 SCAN_ENTRIES, VISIT_ENTRIES = 0.1, 1.5
+# What a visit costs at any width, in entries of the narrowest rows.
+VISIT_NARROW_ENTRIES = 6
 # The processor's time for a mapped byte, in copies of it.
 MAPPING_COPIES = 0.2
 # The mapped bytes whose page tables stay in the processor's cache, and what a miss costs, in entries.
@@ -244,10 +246,11 @@ def tiling_seconds(shape: HopShape, tiling: Tiling, machine: Machine) -> tuple[f
     speeds, hop_bytes, panels = machine.speeds, shape.source_rows * shape.row_bytes, tiling.panels(shape)
     read = 0 if tiling.resident else tiling.passes(shape) * hop_bytes
     touched = -math.expm1(-shape.entries / shape.rows / panels)
-    entry = speeds.entry_seconds(False, shape.itemsize, shape.row_bytes)
-    visits = (panels - 1) * shape.rows * (SCAN_ENTRIES + touched * VISIT_ENTRIES) * entry
+    entry, narrow = (speeds.entry_seconds(False, shape.itemsize, size) for size in (shape.row_bytes, 0))
+    visit = VISIT_ENTRIES * entry + VISIT_NARROW_ENTRIES * narrow
+    visits = (panels - 1) * shape.rows * (SCAN_ENTRIES * entry + touched * visit)
     beyond = 0 if tiling.resident else max(0, 1 - CACHED_PANEL_BYTES / shape.panel_bytes(tiling.panel_chunks))
-    visits += beyond * shape.entries * PAGE_WALK_ENTRIES * speeds.entry_seconds(False, shape.itemsize, 0)
+    visits += beyond * shape.entries * PAGE_WALK_ENTRIES * narrow
     from_disk = hop_bytes > machine.page_cache
     mapping = read * (MAPPING_COPIES * speeds.copied_byte + from_disk * speeds.uncached_byte)
     return (visits + mapping) / machine.threads, from_disk * read * speeds.disk_read_byte
