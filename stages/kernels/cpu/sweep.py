@@ -156,18 +156,18 @@ def compare_rows(rows: np.ndarray, previous: np.ndarray, measures: np.ndarray) -
 
 
 @inlined
+def _address(array: np.ndarray, row: int) -> Any:
+    return np.int64(array.ctypes.data) + row * array.strides[0]
+
+
+@inlined
 def _row(array: np.ndarray, row: int) -> Any:
-    return simd.pointer(array, np.int64(array.ctypes.data) + row * array.strides[0])
+    return simd.pointer(array, _address(array, row))
 
 
 @inlined
 def _is_hub(band: Band, row: int) -> bool:
     return band.offsets[row + 1] - band.offsets[row] > HUB_ENTRIES
-
-
-@inlined
-def _queued(queue: np.ndarray, place: int) -> Any:
-    return simd.pointer(queue, np.int64(queue.ctypes.data) + 8 * place)
 
 
 @inlined
@@ -182,7 +182,7 @@ def _refill(
     row_bytes: int,
 ) -> tuple[int, int]:
     """Drop the `used` neighbours and add those from `coming`, a row and an entry. Returns the next such."""
-    (row, entry), rows, scales = coming, _queued(queue.rows, 0), _queued(queue.scales, 0)
+    (row, entry), rows, scales = coming, _row(queue.rows, 0), _row(queue.scales, 0)
     for place in range(QUEUE - used):
         rows[place], scales[place] = rows[used + place], scales[used + place]
     stop = sums.stops[uint64(row)]  # unsigned indices avoid Numba's test for negative ones
@@ -207,7 +207,7 @@ def _weigh_group(
     """Put the group's weights into `scratch`."""
     own, row_bytes = _row(scratch.rows, 0), width * simd.itemsize(band.own)
     weights, similarities = _row(scratch.weights, 0), _row(scratch.weights, 1)
-    rows, scales = _queued(queue.rows, group.place), _queued(queue.scales, group.place)
+    rows, scales = _row(queue.rows, group.place), _row(queue.scales, group.place)
     for index in range(GROUP):  # an unused weight would shrink with every group, into slow subnormals
         weights[index] = 0
     for index in range(group.size):
@@ -239,19 +239,15 @@ def _prefetch_row(row: int, band: Band, sums: Sums, rule: Rule, width: int) -> N
     """A panel skips many rows, so the processor cannot foresee which sums are needed."""
     if sums.starts[row] < sums.stops[row]:
         row_bytes = width * simd.itemsize(band.own)
-        _prefetch_bytes(np.int64(sums.rows.ctypes.data) + row * 4 * width, 4 * width)
-        _prefetch_bytes(np.int64(band.own.ctypes.data) + row * row_bytes, row_bytes if rule.similarity else 0)
+        _prefetch_bytes(_address(sums.rows, row), 4 * width)
+        _prefetch_bytes(_address(band.own, row), row_bytes if rule.similarity else 0)
 
 
 @inlined
 def _add_group(
     group: Group, total: Any, band: Band, scratch: Scratch, queue: Queue, rule: Rule, width: int
 ) -> None:
-    terms = (
-        _row(scratch.weights, 0),
-        _queued(queue.rows, group.place),
-        _queued(queue.rows, group.place + AHEAD),
-    )
+    terms = _row(scratch.weights, 0), _row(queue.rows, group.place), _row(queue.rows, group.place + AHEAD)
     if rule.similarity:
         simd.add_compared_rows(total, _row(band.own, 0), terms, group.size, width)
     else:
@@ -278,8 +274,8 @@ def _finish(row: int, own: Any, total: Any, band: Band, sums: Sums, rule: Rule, 
     dot, total_square, own_square = simd.inner_products(total, own, width)
     cosine = _cosine(scale * dot, scale * scale * total_square, np.float64(own_square))
     row_bytes = width * simd.itemsize(band.own)  # memory would be idle now, so fetch a later row's values
-    _prefetch_bytes(np.int64(band.own.ctypes.data) + (row + 2) * row_bytes, row_bytes)
-    _prefetch_bytes(np.int64(band.out.ctypes.data) + (row + 2) * row_bytes, row_bytes)
+    _prefetch_bytes(_address(band.own, row + 2), row_bytes)
+    _prefetch_bytes(_address(band.out, row + 2), row_bytes)
     new, old = 1.0, 0.0
     if rule.mix == GATE:
         new = 1 / (1 + math.exp((2 * cosine - 1) / rule.temperature))
