@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 import hopstream
-from support import reference
+from support import reference, releases
 from support.jobs import file_identities, read_hops
 
 ARCHIVES = sorted(Path(__file__).with_name("fixtures").glob("*.tar.xz"))
@@ -22,6 +22,7 @@ def unpack(request, tmp_path, monkeypatch):
         with tarfile.open(request.param) as archive:
             wanted = (member for member in archive if member.name.startswith(names))
             archive.extractall(tmp_path, wanted, filter="data")
+        releases.upgrade_configs(tmp_path)
 
     monkeypatch.chdir(tmp_path)
     yield unpack
@@ -56,7 +57,7 @@ def test_a_store_alone_verifies_opens_and_trains(unpack):
     labels = zarr.open_array("finished/hops.zarr/labels", mode="r")
     names = np.array(labels.attrs["class_names"])[labels[:]]
     assert names.tolist() == table("tables/labels.csv")[:, 1].tolist()
-    train = {"epochs": 30, "lr": 0.1, "select": "last"}
+    train = {"model": "sgc", "epochs": 30, "lr": 0.1, "select": "last"}
     result = hopstream.train("finished/hops.zarr", workdir="new", train=train, progress=False)
     assert result.metrics["test"]["mean"] > 0.85
 

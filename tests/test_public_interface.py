@@ -1,14 +1,15 @@
-"""What the release offered is still there and unchanged. Names, settings and keys may be added."""
+"""What each release offered is still there and unchanged. Names, settings and keys may be added."""
 
 import json
 
+import pydantic
 import pytest
 
 import hopstream
 from support import releases
-from support.releases import RELEASE, restricted
+from support.releases import FORMER_DEFAULTS, RELEASES, name_of, restricted
 
-PINNED = releases.read_json(RELEASE / "interface.json")
+PINNED = releases.pinned("interface.json")
 PUBLIC_NAMES = {
     "hopstream": (
         *("run", "plan", "train", "predict", "tune", "report", "status", "verify", "clean", "Result"),
@@ -18,10 +19,21 @@ PUBLIC_NAMES = {
 }
 
 
+def entries(section):
+    """Each name with what a release pinned for it, unless an earlier release pinned the same."""
+    found = {}
+    for release in RELEASES:
+        for name, then in PINNED[release, section].items():
+            found.setdefault((name, json.dumps(then)), pytest.param(name, then, id=f"{release.name}-{name}"))
+    return list(found.values())
+
+
 @pytest.fixture
-def released_workdir(tmp_path, monkeypatch):
-    releases.unpack(RELEASE / "workdirs.tar.xz", tmp_path, "tables", "models", "models.yaml")
+def restore(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    return lambda release, name: releases.unpack(
+        release / "workdirs.tar.xz", ".", "tables", name, f"{name}.yaml"
+    )
 
 
 def test_every_public_name_resolves():
@@ -32,38 +44,53 @@ def test_every_public_name_resolves():
     assert issubclass(hopstream.DamageError, hopstream.HopstreamError)
 
 
-@pytest.mark.parametrize("path", PINNED["signatures"])
-def test_a_call_that_worked_still_binds_the_same(path):
-    now, then = releases.parameters(releases.public_object(path)), PINNED["signatures"][path]
+@pytest.mark.parametrize(("path", "then"), entries("signatures"))
+def test_a_call_that_worked_still_binds_the_same(path, then):
+    now = releases.parameters(releases.public_object(path))
     assert restricted(now, then) == then
     positional = [name for name, kind in then.items() if kind.startswith("positional")]
     assert list(now)[: len(positional)] == positional
     assert all(" = " in kind or kind.startswith("variadic") for name, kind in now.items() if name not in then)
 
 
-@pytest.mark.parametrize("command", PINNED["flags"])
-def test_a_command_keeps_its_flags(command):
-    assert set(PINNED["flags"][command]) <= set(releases.flags(command))
+@pytest.mark.parametrize(("command", "then"), entries("flags"))
+def test_a_command_keeps_its_flags(command, then):
+    assert set(then) <= set(releases.flags(command))
 
 
-@pytest.mark.parametrize("name", PINNED["presets"])
-def test_a_preset_keeps_its_settings(name):
-    assert restricted(releases.preset(name), PINNED["presets"][name]) == PINNED["presets"][name]
+@pytest.mark.parametrize(("name", "then"), entries("presets"))
+def test_a_preset_keeps_its_settings(name, then):
+    assert restricted(releases.preset(name), then) == then
 
 
-def test_every_setting_keeps_its_default():
-    assert restricted(releases.setting_defaults(), PINNED["defaults"]) == PINNED["defaults"]
+@pytest.mark.parametrize("release", RELEASES, ids=name_of)
+def test_every_setting_keeps_its_default_or_has_an_upgrade_step(release):
+    then = PINNED[release, "defaults"]
+    assert restricted(releases.setting_defaults() | FORMER_DEFAULTS, then) == then
 
 
-@pytest.mark.parametrize("setting", PINNED["choices"])
-def test_a_setting_accepts_the_words_that_it_did(released_workdir, setting):
+@pytest.mark.parametrize(("setting", "words"), entries("choices"))
+def test_a_setting_accepts_the_words_that_it_did(restore, setting, words):
+    if setting.startswith(("source.nodes.", "source.relations.", "propagate.series.")):  # under a user's name
+        accepted = pydantic.TypeAdapter(releases.setting_fields()[setting].annotation)
+        assert [accepted.validate_python(word) for word in words] == words
+        return
+    restore(RELEASES[0], "models")
     splits = {"source": {"splits": {"path": "tables/labels.csv"}}} if "splits" in setting else {}
-    for word in PINNED["choices"][setting]:
+    for word in words:
         assert hopstream.plan("models.yaml", **releases.nested(setting, word) | splits)["stages"]
 
 
-@pytest.mark.parametrize("words", [("plan", "models.yaml", "workdir=new"), ("status", "models")], ids=str)
-def test_json_keeps_its_keys_and_stage_names(released_workdir, words):
-    now, then = releases.key_tree(json.loads(releases.printed(*words, "--json"))), PINNED["json"][words[0]]
+@pytest.mark.parametrize(
+    ("release", "output"),
+    [(each, output) for each in RELEASES for output in PINNED[each, "json"]],
+    ids=name_of,
+)
+def test_json_keeps_its_keys_and_stage_names(restore, release, output):
+    command, name = [*output.split(), "models"][:2]
+    restore(release, name)
+    words = (f"{name}.yaml", "workdir=new") if command == "plan" else (name,)
+    now = releases.key_tree(json.loads(releases.printed(command, *words, "--json")))
+    then = PINNED[release, "json"][output]
     assert restricted(now, then) == then
     assert [name for name in now["stages"] if name in then["stages"]] == list(then["stages"])

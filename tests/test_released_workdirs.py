@@ -1,4 +1,4 @@
-"""The release's workdirs stay current and give the same answers. tests/fixtures/pin_workdirs.py made them."""
+"""Each release's workdirs stay current and give the same answers. fixtures/pin_workdirs.py made them."""
 
 from pathlib import Path
 
@@ -6,20 +6,32 @@ import numpy as np
 import pytest
 
 import hopstream
-from support.releases import RELEASE, read_json, unpack
+from hopstream.storage.artefact import Artefact
+from support.releases import RELEASES, hop_members, name_of, pinned, read_json, stored_names, unpack
 
 MODELS = ("sgc", "s2gc", "sign", "gbp", "nafs", "gamlp", "appnp", "ppnp", "mlp", "mlp_ppr")
+AUTO = ("auto", "auto-tasks", "auto-amounts", "auto-typed")
+OTHERS = ("lightgbm", "typed", "label-hops", "amounts", "encoded", "reduced")
+HALF_FINISHED = {"half-named": "named, keep splits", "half-slabs": "slabs", "half-paths": "paths"}
 CPU = {"device": "cpu", "threads": 1}
 HERE = Path("/proc/self/cwd")  # where the workdirs were made
 # Stands in the checkpoint's first loss and in the second trial's score, where redone work would replace it.
 MARK = 0.123456
 
 
+since_second_release = pytest.mark.parametrize("release", RELEASES[1:], ids=name_of)
+
+
+@pytest.fixture(params=RELEASES, ids=name_of)
+def release(request):
+    return request.param
+
+
 @pytest.fixture
-def restore(tmp_path, monkeypatch):
+def restore(release, tmp_path, monkeypatch):
     def restore(*names):
-        entries = [name + suffix for name in names for suffix in ("", ".yaml", ".zarr", ".npz")]
-        unpack(RELEASE / "workdirs.tar.xz", tmp_path, "tables", "predicted", *entries)
+        entries = [name + suffix for name in names for suffix in ("", ".yaml", ".zarr", ".npz", ".new.json")]
+        unpack(release / "workdirs.tar.xz", tmp_path, "tables", "predicted", *entries)
 
     monkeypatch.chdir(tmp_path)
     return restore
@@ -72,6 +84,63 @@ def test_a_finished_workdir_is_finished_and_a_rerun_redoes_nothing(restore, name
     hopstream.run(f"{name}.yaml", progress=False)
     assert_untouched(name, before)
     assert_predicts(name, name)
+
+
+@since_second_release
+@pytest.mark.parametrize("name", AUTO + OTHERS)
+def test_a_saved_model_predicts_the_same_on_its_store_and_on_new_data(restore, name):
+    restore(name)
+    before = results(name)
+    assert hopstream.verify(name) == []
+    assert_predicts(name, name)
+    assert_predicts(f"{name}.new", name, source=read_json(f"{name}.new.json"))
+    assert_untouched(name, before)
+
+
+@since_second_release
+@pytest.mark.parametrize("name", OTHERS)
+def test_a_rerun_redoes_no_series_and_no_model(restore, name):
+    restore(name)
+    before = results(name)
+    assert {stage["state"] for stage in hopstream.status(HERE / name)["stages"]} == {"finished"}
+    hopstream.run(f"{name}.yaml", progress=False)
+    assert_untouched(name, before)
+    assert_predicts(name, name)
+
+
+@since_second_release
+@pytest.mark.parametrize("name", ["auto", "auto-typed"])
+def test_a_saved_automatic_model_outlives_the_run_of_another_model(restore, name):
+    """Its own rerun may train again, since its series and candidates are free to change."""
+    restore(name)
+    hopstream.run(f"{name}.yaml", train={"model": "sgc"}, progress=False)
+    assert_predicts(name, name, model="auto")
+    hopstream.run(f"{name}.yaml", progress=False)
+    assert sorted(path.name for path in Path(name, "models").iterdir()) == ["auto", "sgc"]
+    assert hopstream.verify(name) == []
+
+
+@since_second_release
+@pytest.mark.parametrize("name", HALF_FINISHED)
+def test_half_finished_series_resume_and_redo_no_block(restore, release, name, monkeypatch):
+    restore(name)
+    blocks = {path.absolute() for path in Path(name).glob("*/*/**/*") if path.is_file()}
+    written, begin_write = [], Artefact.begin_write
+
+    def noting(self, block, *values, **options):
+        written.append(self.path / block)
+        return begin_write(self, block, *values, **options)
+
+    monkeypatch.setattr(Artefact, "begin_write", noting)
+    hopstream.run(f"{name}.yaml", until="propagate", progress=False)
+    assert written and not blocks & set(written)
+    case = HALF_FINISHED[name]
+    assert stored_names(Path(name))["members"] == pinned("series.json")[release, case]["members"]
+    unpack(release / "inputs.tar.xz", ".", "series_rows.npz")
+    with np.load("series_rows.npz") as rows:
+        for member, values in hop_members(Path(name)).items():
+            then = rows[f"{case}:{member}"]
+            np.testing.assert_allclose(values[-len(then) :], then, 2e-3, 1e-5)
 
 
 def test_a_cleaned_workdir_redoes_no_result(restore):

@@ -1,13 +1,16 @@
 """Reads what tests/fixtures pins, by public names and stored files alone, so modules are free to move."""
 
+import hashlib
 import inspect
 import io
 import json
+import lzma
 import re
 import tarfile
 from contextlib import redirect_stdout
-from functools import reduce
+from functools import cache, reduce
 from importlib import import_module
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import get_args
@@ -15,11 +18,14 @@ from typing import get_args
 import pydantic
 import yaml
 import zarr
+from llvmlite.binding import get_host_cpu_name
 
 from support.command_line import cli
 
-RELEASE = Path(__file__).parents[1] / "fixtures" / "0.1.0"
+RELEASES = sorted(path for path in Path(__file__).parents[1].glob("fixtures/*.*.*") if path.is_dir())
 PINNED_ROWS = 8
+# The upgrade steps of CHANGELOG.md: the settings whose default has changed, with the value that they had.
+FORMER_DEFAULTS = {"train.model": "sgc"}
 
 
 def read_json(path):
@@ -28,9 +34,39 @@ def read_json(path):
 
 def unpack(archive, folder, *names):
     """Extract the top-level entries in `names`, or all of them."""
-    with tarfile.open(archive) as opened:
-        wanted = [member for member in opened if not names or member.name.split("/")[0] in names]
-        opened.extractall(folder, wanted, filter="data")
+    opened = _in_memory(archive)
+    wanted = [member for member in opened if not names or member.name.split("/")[0] in names]
+    opened.extractall(folder, wanted, filter="data")
+    upgrade_configs(folder)
+
+
+@cache
+def _in_memory(archive):
+    return tarfile.TarFile(fileobj=io.BytesIO(lzma.decompress(archive.read_bytes())))
+
+
+def upgrade_configs(folder):
+    for config in Path(folder).glob("*.yaml"):
+        config.write_text(yaml.safe_dump(upgraded(yaml.safe_load(config.read_text()))))
+
+
+def upgraded(settings):
+    """A user's settings after the upgrade steps."""
+    for name, value in FORMER_DEFAULTS.items():
+        section, key = name.split(".")
+        settings = settings | {section: {key: value} | settings.get(section, {})}
+    return settings
+
+
+def pinned(file):
+    """The entries of a JSON file, by release and name, from each release that has the file."""
+    paths = [path for release in RELEASES for path in release.glob(file)]
+    return {(path.parent, name): entry for path in paths for name, entry in read_json(path).items()}
+
+
+def name_of(parameter):
+    """A test's id, for a release or any other parameter."""
+    return parameter.name if isinstance(parameter, Path) else str(parameter)
 
 
 def restricted(now, then):
@@ -49,6 +85,7 @@ def stored_names(workdir):
         "inputs": attributes["inputs"],
         "members": attributes["members"],
         "propagation": attributes["propagation"],
+        "series": attributes.get("series", {}),
         "folders": sorted(folder.name for folder in folders),
     }
 
@@ -57,6 +94,22 @@ def last_rows(workdir):
     """The last rows of the deepest hop."""
     store = zarr.open_group(workdir / "hops.zarr", mode="r")
     return store[f"hop_{store.attrs['hopstream']['hops']}"][:][-PINNED_ROWS:]
+
+
+def hop_members(workdir):
+    """The values of every hop and projection in the store, by name."""
+    store = zarr.open_group(workdir / "hops.zarr", mode="r")
+    names = [name for name in store.attrs["hopstream"]["members"] if re.search("hop_|projection", name)]
+    return {name: store[name][:] for name in names}
+
+
+def digest(values):
+    return hashlib.sha256(values.tobytes()).hexdigest()[:16]
+
+
+def processor():
+    """What the last bits of a result depend on."""
+    return [get_host_cpu_name(), *map(version, ("numba", "numpy", "scipy"))]
 
 
 def public_object(path):
