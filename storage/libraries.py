@@ -1,8 +1,11 @@
-"""What loading each library permanently adds to resident memory, so that it can be budgeted in advance."""
+"""What loading each library permanently adds to resident memory, and how to load no more than is needed."""
 
 import runpy
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from importlib.abc import MetaPathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,10 +20,9 @@ NUMBA: Libraries = {"numba": 56 * MIB, "numba.np.arraymath": 66 * MIB}
 TABLES: Libraries = NUMBA | {"pyarrow": 46 * MIB, "pandas": 36 * MIB}
 SORTING: Libraries = NUMBA | {"hopstream.stages.graph.sort": 18 * MIB}
 PROPAGATING: Libraries = SORTING | {"hopstream.stages.kernels.cpu.sweep": 40 * MIB}
-# OGB's Evaluator loads pandas and scikit-learn.
-EVALUATOR: Libraries = {"ogb.nodeproppred": 96 * MIB}
-# LightGBM loads scikit-learn, pandas and Arrow.
-LIGHTGBM: Libraries = {"lightgbm": 120 * MIB}
+# What OGB's Evaluator loads.
+EVALUATOR: Libraries = {"pyarrow": 46 * MIB, "pandas": 36 * MIB, "sklearn.metrics": 88 * MIB}
+LIGHTGBM: Libraries = {"hopstream.training.candidates.boosting_library": 32 * MIB}
 OPTIMISER: Libraries = {"scipy.optimize": 28 * MIB}
 
 
@@ -48,3 +50,19 @@ def torch_has_cuda() -> bool:
 def still_to_load(libraries: Libraries) -> int:
     """Bytes that those of `libraries` not yet imported will add."""
     return sum(size for module, size in libraries.items() if module not in sys.modules)
+
+
+@contextmanager
+def hiding(*packages: str) -> Iterator[None]:
+    """Within the block, those of `packages` that are not yet imported seem not to be installed."""
+
+    class Refusal(MetaPathFinder):
+        def find_spec(self, name: str, path: object, target: object = None) -> None:
+            if name in packages:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+    sys.meta_path.insert(0, refusal := Refusal())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(refusal)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.libraries import hiding
 
 OGB_METRICS = {"acc": "accuracy", "rocauc": "roc_auc"}
 
@@ -20,7 +21,8 @@ def ogb_scorer(dataset: str, metric: str) -> Callable[[np.ndarray, np.ndarray], 
         "ogb_evaluate", Path(package.origin).parent / "nodeproppred" / "evaluate.py"
     )
     module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    with hiding("torch"):  # which it needs only to accept tensors
+        spec.loader.exec_module(module)
     evaluator = module.Evaluator(dataset)
     if OGB_METRICS[evaluator.eval_metric] != metric:
         return None
