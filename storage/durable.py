@@ -73,9 +73,22 @@ def begin_write(path: Path, *parts: bytes | memoryview, pad_to: int = 0, uncache
         if uncached:
             with suppress(OSError):  # not every file system can
                 fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT)
-        file.writelines(parts)
-        file.truncate(max(file.tell(), pad_to))
+        size = sum(_write(file.fileno(), part) for part in parts)
+        file.truncate(max(size, pad_to))
         return stack.pop_all().close
+
+
+def _write(descriptor: int, part: bytes | memoryview) -> int:
+    """Unbuffered: Python would copy a part below `st_blksize` to memory that `O_DIRECT` refuses."""
+    done, view = 0, memoryview(part)
+    while done < view.nbytes:
+        try:
+            done += os.write(descriptor, view.cast("B")[done:])
+        except OSError as error:
+            if error.errno != errno.EINVAL or not fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_DIRECT:
+                raise
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, 0)  # this file system wants another alignment
+    return done
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
