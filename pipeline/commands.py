@@ -35,6 +35,7 @@ def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str
     store = locate(store)
     require_outside(settings.workdir, [store, *settings.train.extra_stores], "Set workdir to another folder.")
     with Workdir.locked(settings.workdir) as workdir:
+        workdir.require_room_for(settings.train.model)
         targets = _given_targets(store, settings, workdir, runtime)
         graph = graph_for(settings.train, store, workdir, runtime)
         metrics = train_store(store, settings.train, workdir, runtime, targets=targets, graph=graph)

@@ -16,11 +16,11 @@ from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.rows import RowArray
 from hopstream.storage.store import HopStore
-from hopstream.storage.workdir_view import LOCK, STATE, WorkdirView
+from hopstream.storage.workdir_view import LOCK, STATE, WorkdirView, is_model, not_ours
 
 log = logging.getLogger("hopstream")
 
-OUR_NAMES = ("hops.zarr", "graph", "cache", "scratch", "arrays", "models", "metrics.json", "report.html")
+OUR_NAMES = ("hops.zarr", "graph", "cache", "arrays", "models", "metrics.json", "report.html")
 INPUT_NAME = re.compile(r".+-[0-9a-f]{16}\.(npy|npz|parquet)")
 
 
@@ -53,6 +53,9 @@ class Workdir(WorkdirView):
         self.state()  # refuses a foreign or newer workdir.json before anything is deleted
         if not (self.path / STATE).exists() and (reason := self._why_unusable()):
             raise InputError(f"{self.path} {reason}. Set workdir to another folder.")
+        for folder in (self.graphs, self.cache):
+            if folder.is_file():
+                raise not_ours(folder)
         if self.scratch.is_symlink():
             raise InputError(
                 f"{self.scratch} is a link, but each run deletes that folder. Remove the link; "
@@ -61,8 +64,9 @@ class Workdir(WorkdirView):
 
     def _tidy(self) -> None:
         """Complete the swaps, and delete the files, that interrupted commands left."""
-        for incoming in (*self.path.glob(".*.incoming"), *self.models.glob(".*.incoming")):
+        for incoming in filter(is_model, self.models.glob(".*.incoming")):
             durable.finish_swap(incoming.with_name(incoming.stem[1:]))
+        durable.finish_swap(self.store_path)
         durable.remove_partials(self.path)
         for top in (self.graphs, self.cache, self.inputs, self.models, self.tuning):
             for folder, _, _ in os.walk(top):

@@ -14,6 +14,9 @@ FORMAT = 1
 STATE = "workdir.json"
 LOCK = ".lock"
 ARTEFACT_NAME = re.compile(r"(?P<kind>.+)-[0-9a-f]{16}")
+# How our files are told from a user's own under the same name.
+METRICS_KEYS = {"model", "store", "metric", "valid"}
+MODEL_FILES = (MANIFEST, "model.json", "metrics.json", "history.json")
 
 
 class WorkdirView:
@@ -25,10 +28,11 @@ class WorkdirView:
         self.graphs = self.path / "graph"
         self.cache = self.path / "cache"
         self.new_data = self.cache / "new-data"  # a workdir of its own, for the latest files that were scored
-        self.scratch = self.path / "scratch"
+        self.scratch = self.path / ".hopstream-scratch"  # deleted whole, so it has no ordinary name
         self.inputs = self.path / "arrays"  # given to the Python API
         self.models = self.path / "models"
         self.metrics = self.path / "metrics.json"
+        self.report = self.path / "report.html"
         self.tuning = self.path / "tune"
         self.tuned_config = self.path / "tuned.yaml"
 
@@ -100,7 +104,31 @@ class WorkdirView:
         return [path for path, name in named if name and (not kinds or name["kind"] in kinds)]
 
     def model_folders(self) -> list[Path]:
-        return sorted(path for path in self.models.glob("[!.]*") if path.is_dir())
+        return sorted(path for path in self.models.glob("[!.]*") if is_model(path))
+
+    def latest_metrics(self) -> dict[str, Any] | None:
+        """`metrics.json`, if hopstream wrote it."""
+        with suppress(DamageError, IsADirectoryError), durable.parsing_json(self.metrics) as metrics:
+            return metrics if metrics.keys() >= METRICS_KEYS else None
+        return None
+
+    def require_room_for(self, model: str) -> None:
+        """Refuse if saving a model of this name would replace anything of the user's."""
+        if self.metrics.exists() and not self.latest_metrics():
+            raise not_ours(self.metrics)
+        if self.models.is_file():
+            raise not_ours(self.models)
+        if (folder := self.models / model).is_file() or (any(folder.glob("*")) and not is_model(folder)):
+            raise not_ours(folder)
+
+
+def is_model(folder: Path) -> bool:
+    """One file may be missing, so that a damaged model is still replaced."""
+    return sum(not (folder / name).exists() for name in MODEL_FILES) <= 1
+
+
+def not_ours(path: Path) -> InputError:
+    return InputError(f"{path} was not written by hopstream. Move it, or choose another workdir.")
 
 
 def finished_store(path: Path) -> HopStore:

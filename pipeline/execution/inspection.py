@@ -116,6 +116,7 @@ def clean_workdir(view: WorkdirView) -> int:
         current = {workdir.locate("graph", piece) for graph in graphs for piece in graph_pieces(graph)}
         small = set(workdir.artefact_folders("sigma", feature_sample.KIND))
         workdir.discard(*set(workdir.artefact_folders()) - current - small)
-        durable.remove_folder(workdir.new_data)
+        if (workdir.new_data / STATE).exists():
+            durable.remove_folder(workdir.new_data)
         workdir.discard_unused_inputs()
         return max(0, before - folder_bytes(workdir.path))

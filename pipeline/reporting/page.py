@@ -30,23 +30,25 @@ from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
 from hopstream.storage.runtime import show_bytes
 from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.storage.workdir import Workdir
-from hopstream.storage.workdir_view import WorkdirView
+from hopstream.storage.workdir_view import WorkdirView, not_ours
 
 log = logging.getLogger("hopstream")
 
+TITLE_END = b" hopstream report</title>"  # marks a page as ours
 COMMAND = re.compile(r"`((?:hopstream |propagate\.|train\.)[\w=]+)`")
 URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^\s?]*)(?:\?\S*)?")
 
 
 def write_report(view: WorkdirView) -> Path:
     """Write `report.html`. Refuses a busy workdir, whose hops could be replaced while they are read."""
+    if view.report.exists() and not (view.report.is_file() and TITLE_END in view.report.read_bytes()):
+        raise not_ours(view.report)
     stages = [] if view.busy() else workdir_status(view)["stages"]
     with Workdir.locked(view.path) as workdir:
         page = _environment().get_template("page.html").render(PageVariables(workdir, stages).gather())
-        path = workdir.path / "report.html"
-        with durable.replacing(path) as file:
+        with durable.replacing(view.report) as file:
             file.write(page.encode(errors="replace"))
-    return path
+    return view.report
 
 
 class PageVariables:

@@ -52,7 +52,7 @@ def log_commits(log, patch):
 
         def commit_and_log():
             commit()
-            if "scratch" not in self.path.parts:
+            if ".hopstream-scratch" not in self.path.parts:
                 with log.open("a") as file:
                     file.write(f"{self.path / name}\n")
 

@@ -229,7 +229,7 @@ def test_links_in_the_workdir_are_never_followed_to_delete(tmp_path, source, wor
     (workdir / "hops.zarr").symlink_to((workdir / "hops.zarr").rename(tmp_path / "elsewhere/hops.zarr"))
     assert len(propagate(workdir, source, hops=2)) == 3
     hopstream.clean(workdir)
-    (workdir / "scratch").symlink_to(tmp_path / "elsewhere")
+    (workdir / ".hopstream-scratch").symlink_to(tmp_path / "elsewhere")
     with pytest.raises(hopstream.InputError, match="scratch is a link"):
         propagate(workdir, source)
     assert same_bits(read_hops(tmp_path / "elsewhere"), first) and not list(workdir.glob(".*.partial"))
