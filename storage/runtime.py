@@ -23,6 +23,8 @@ SLACK_BYTES = 24 * MIB
 DRIFT_BYTES = 8 * MIB
 # An allowance for CUDA torch, its context and Triton's compiler. Once they are loaded, they are measured.
 GPU_LIBRARY_BYTES = 1536 * MIB
+# On the card. An allowance, not a measurement: the context, compiled kernels and the allocator's rounding.
+GPU_CONTEXT_BYTES = 768 * MIB
 M_ARENA_MAX = -8  # glibc's `mallopt` parameter
 
 _planned_resident = 0

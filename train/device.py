@@ -1,6 +1,5 @@
-"""Choosing the device, and moving rows onto it."""
+"""torch's state while a model runs, and moving rows onto its device."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -10,54 +9,19 @@ import torch
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
+from hopstream.storage.torch_device import device_for, using_card
 from hopstream.training.data.scaling import Scaling
-
-log = logging.getLogger("hopstream")
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.device_count()):
-        return torch.device("cpu")
-    index = int(name.partition(":")[2] or 0)
-    if index >= torch.cuda.device_count():
-        raise InputError(
-            f"resources.device is {name}, but torch {torch.__version__} finds {torch.cuda.device_count()} "
-            "CUDA devices. Set resources.device=cpu, or check the driver and that torch is a CUDA build."
-        )
-    device = torch.device("cuda", index)
-    if not (failure := _failure_on(device)):
-        return device
-    problem = (
-        f"torch {torch.__version__} cannot use {device}: {failure}. Free the card, or install a torch that "
-        "suits it: a driver below 580 or a card below sm_75 needs the CUDA 12.6 build."
-    )
-    if name != "auto":
-        raise InputError(f"{problem} Or set resources.device=cpu.")
-    log.warning("%s Using the CPU.", problem)
-    return torch.device("cpu")
-
-
-def _failure_on(device: torch.device) -> str | None:
-    """torch lists cards that it has no kernels for, so only running one tells."""
-    try:
-        torch.ones(1, device=device).sum().item()
-    except Exception as error:  # torch's deferred checks raise a plain Exception
-        return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-    return None
 
 
 @contextmanager
 def torch_session(runtime: Runtime) -> Iterator[torch.device]:
     """Apply the runtime's limits to torch, and leave the caller's threads and random state as they were."""
-    device = choose_device(runtime.device if runtime.may_use_gpu else "cpu")
-    on_gpu = device.type == "cuda"
+    device = device_for(runtime)
+    cards = [device.index] if device.type == "cuda" else []
     threads = torch.get_num_threads()
     torch.set_num_threads(runtime.threads)
-    if on_gpu and runtime.device_memory:
-        total = torch.cuda.get_device_properties(device).total_memory
-        torch.cuda.set_per_process_memory_fraction(min(1.0, runtime.device_memory / total), device)
     try:
-        with torch.random.fork_rng([device.index] if on_gpu else []), torch.enable_grad():
+        with using_card(device, runtime.device_memory), torch.random.fork_rng(cards), torch.enable_grad():
             yield device
     except torch.cuda.OutOfMemoryError:
         raise InputError(
@@ -66,8 +30,14 @@ def torch_session(runtime: Runtime) -> Iterator[torch.device]:
         ) from None
     finally:
         torch.set_num_threads(threads)
-        if on_gpu and runtime.device_memory:
-            torch.cuda.set_per_process_memory_fraction(1.0, device)
+
+
+def seed_torch(device: torch.device, *numbers: int) -> None:
+    """Seed what `torch_session` restores. `torch.manual_seed` would seed the caller's other cards too."""
+    seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
 
 
 def half_type(device: torch.device, wanted: bool) -> torch.dtype | None:
@@ -102,13 +72,15 @@ class Uploader:
 
     def buffer(self, rows: int, columns: int, dtype: np.dtype) -> torch.Tensor:
         kind = torch.float16 if dtype == np.float16 else torch.float32
-        return torch.empty((rows, columns), dtype=kind, pin_memory=self.stream is not None)
+        with torch.cuda.device(self.device) if self.stream else nullcontext():
+            return torch.empty((rows, columns), dtype=kind, pin_memory=self.stream is not None)
 
     def copy(self, host: torch.Tensor) -> torch.Tensor:
         """Safe on a loading thread: it waits for the copy alone, while the model's stream runs on."""
         if self.stream is None:
             return host
-        with torch.cuda.stream(self.stream):
+        # Leaving a stream returns to the thread's current card, and so would open a context on card 0.
+        with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
             values = host.to(self.device, non_blocking=True)
         self.stream.synchronize()
         return values

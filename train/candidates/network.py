@@ -17,7 +17,7 @@ from hopstream.storage.errors import DivergedError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
 from hopstream.training.candidates.method import FitRows, Function, Method, State
-from hopstream.training.device import torch_session
+from hopstream.training.device import seed_torch, torch_session
 
 NEIGHBOUR_WIDTH = 64
 # The share of the weights' moving average that each step replaces.
@@ -60,8 +60,8 @@ class Network(Method):
 
     def path(self, rows: FitRows, state: State, done: int) -> Iterator[tuple[State, np.ndarray]]:
         for epoch in range(done, self.candidate.settings["epochs"]):
-            with self._session():
-                torch.manual_seed(int(np.random.SeedSequence([rows.seed, epoch]).generate_state(1)[0]))
+            with self._session() as device:
+                seed_torch(device, rows.seed, epoch)
                 state = self._epoch(rows, state, np.random.default_rng([rows.seed, epoch]))
             if not np.isfinite(state["average"]).all():
                 raise DivergedError(f"The {self.candidate.name} diverged. Lower train.lr, or leave it unset.")

@@ -93,7 +93,7 @@ class EpochLoop:
         }
 
     def _validate(self) -> None:
-        metric, (outputs, loss) = self.objective.metric, self.outputs("valid")
+        metric, (outputs, loss) = self.objective.metric, self.outputs("valid", self.half)
         self.valid.append(metric.score(self.objective.task, self.objective.labels_of("valid"), outputs))
         merit = -loss if self.objective.task.heavy_tailed else metric.merit(self.valid[-1])
         if self.stopping.observe(len(self.valid), merit, loss) and self.keep_best:
@@ -115,12 +115,12 @@ class EpochLoop:
         return self._finite(total.item() / rows)
 
     @torch.no_grad()
-    def outputs(self, part: str) -> tuple[np.ndarray, float]:
-        """What the metric needs of a split's logits, and their summed loss."""
+    def outputs(self, part: str, half: Any = None) -> tuple[np.ndarray, float]:
+        """What the metric needs of a split's logits, and their summed loss. `predict` too uses no `half`."""
         self.model.eval()
         reduced, loss = [], 0.0
         for batch in self.feed.scoring(part):
-            with autocast(self.device, self.half):
+            with autocast(self.device, half):
                 logits = self.model(*batch.inputs).float()
             loss += self.objective.summed(logits, batch.positions).item()
             reduced.append(self.objective.metric.reduce(self.objective.task, logits.cpu().numpy()))

@@ -15,7 +15,7 @@ from hopstream.training.data.matrices import MappedMatrix, Matrix
 from hopstream.training.data.scaling import Scaling, standardising
 from hopstream.training.data.store import Store
 from hopstream.training.data.table import Gatherer, TableOrder
-from hopstream.training.device import Uploader, half_type, torch_session
+from hopstream.training.device import Uploader, half_type, seed_torch, torch_session
 from hopstream.training.fitting.checkpoint import Checkpoint
 from hopstream.training.fitting.epochs import EpochLoop, Stopping
 from hopstream.training.fitting.learner import Fitted, Learner, Predictor
@@ -118,7 +118,7 @@ class TorchLearner(Learner):
     def _fit_round(self, seed: int, feed: Feed) -> Scores:
         """Fit the run's next round into the checkpoint. Only the last round is scored."""
         number, sizes = len(self.checkpoint.rounds), self.sizes
-        torch.manual_seed(int(np.random.SeedSequence([seed, number]).generate_state(1)[0]))
+        seed_torch(self.device, seed, number)
         half = half_type(self.device, self.settings.mixed_precision and self.may_use_half_precision)
         stopping = Stopping(sizes.patience, self.lenient_stopping)
         loop = EpochLoop(self._network(), feed, self.objective, sizes, stopping, self.settings.select, half)

@@ -5,10 +5,8 @@ from collections.abc import Callable
 import torch
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import MIB
+from hopstream.storage.runtime import GPU_CONTEXT_BYTES
 
-# An allowance, not a measurement: the CUDA context, compiled kernels and the allocator's rounding.
-CONTEXT_BYTES = 768 * MIB
 USABLE_SHARE_OF_FREE = 0.95
 
 
@@ -33,7 +31,7 @@ class Stream:
 
 
 class Device:
-    reserved = CONTEXT_BYTES
+    reserved = GPU_CONTEXT_BYTES
 
     def __init__(self, index: int) -> None:
         self.name, self.place = f"cuda:{index}", torch.device("cuda", index)

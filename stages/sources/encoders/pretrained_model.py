@@ -12,6 +12,7 @@ from sentence_transformers import SentenceTransformer
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
+from hopstream.storage.torch_device import device_for, using_card
 
 GPU_BATCH_FACTOR = 8
 
@@ -19,8 +20,8 @@ GPU_BATCH_FACTOR = 8
 class TextModel:
     def __init__(self, folder: Path, max_tokens: int, batch_tokens: int, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._on_gpu = runtime.may_use_gpu and (runtime.device != "auto" or torch.cuda.is_available())
-        self.device = f"cuda:{runtime.device.partition(':')[2] or 0}" if self._on_gpu else "cpu"
+        self._device = device_for(runtime)
+        self.device, self._on_gpu = str(self._device), self._device.type == "cuda"
         self._batch_tokens = batch_tokens * (GPU_BATCH_FACTOR if self._on_gpu else 1)
         self._model = _load(folder)
         self._model.max_seq_length = min(self._model.max_seq_length or max_tokens, max_tokens)
@@ -50,24 +51,21 @@ class TextModel:
 
     def _encode(self, texts: list[str]) -> np.ndarray:
         torch.set_num_threads(1)  # each thread has its own setting
-        return self._model.encode(texts, batch_size=len(texts), show_progress_bar=False, device=self.device)
+        with torch.cuda.device(self._device) if self._on_gpu else nullcontext():  # and its own current card
+            return self._model.encode(
+                texts, batch_size=len(texts), show_progress_bar=False, device=self.device
+            )
 
     @contextmanager
     def _gpu_limits(self) -> Iterator[None]:
-        device = torch.device(self.device)
-        total = torch.cuda.get_device_properties(device).total_memory
-        share = min(1.0, (self._runtime.device_memory or total) / total)
-        torch.cuda.set_per_process_memory_fraction(share, device)
         try:
-            yield
+            with using_card(self._device, self._runtime.device_memory):
+                yield
         except RuntimeError as error:
             raise InputError(
-                f"The text model failed on {device}: {str(error).splitlines()[0]} Free the card, raise "
+                f"The text model failed on {self.device}: {str(error).splitlines()[0]} Free the card, raise "
                 "resources.device_memory, or set resources.device=cpu."
             ) from None
-        finally:
-            torch.cuda.set_per_process_memory_fraction(1.0, device)
-            torch.cuda.empty_cache()
 
 
 def _load(folder: Path) -> SentenceTransformer:
