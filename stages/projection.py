@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from hopstream.storage.outliers import Typical, sample_height
 from hopstream.storage.runtime import MIB
 from hopstream.storage.schema import NARROW_COLUMNS
 
@@ -91,14 +92,21 @@ def prepared_components(read: Read, width: int, components: int) -> Projection:
     """Features as propagation does best with them, whatever their scale.
 
     Narrow ones are standardised. Wide ones are weighted as words are if they are mostly zero, and otherwise
-    standardised; then they are reduced, with rows of norm 1.
+    standardised; then they are reduced, with rows of norm 1. Wild cells move no mean or deviation.
     """
-    rows, mean = _mean(read())
-    deviation = np.sqrt(_mean(np.square(batch - mean) for batch in read())[1])
+    rows = sum(map(len, read()))
+    typical = Typical.of(_spaced_rows(read(), -(-rows // sample_height(width))))
+    mean = _mean(map(typical.tamed, read()))
+    deviation = np.sqrt(_mean(np.square(typical.tamed(batch) - mean) for batch in read()))
     factor = 1 / np.where(deviation > np.maximum(1e-6 * np.abs(mean), 1e-30), deviation, 1)
-    used = _mean(batch != 0 for batch in read())[1]
+    used = _mean(batch != 0 for batch in read())
     if width > NARROW_COLUMNS and used.mean() < 0.5:
-        mean, factor = np.zeros(width), 1 + np.log((1 + rows) / (1 + rows * used))
+        # A price or a year among the words would outweigh them all.
+        is_number, rarity = typical.out_of_scale, 1 + np.log((1 + rows) / (1 + rows * used))
+        mean, factor = (
+            np.where(is_number, mean, 0),
+            np.where(is_number, factor * typical.usual_distance, rarity),
+        )
     scaling = Projection.from_table(np.column_stack([mean, factor, 0 * mean]).astype(np.float32), False)
     if width <= NARROW_COLUMNS:
         return scaling
@@ -107,7 +115,7 @@ def prepared_components(read: Read, width: int, components: int) -> Projection:
 
 def _with_basis(scaling: Projection, read: Read, components: int) -> Projection:
     """By subspace iteration from a seeded start."""
-    scaling = replace(scaling, mean=_mean(map(scaling.centred, read()))[1].astype(np.float32))
+    scaling = replace(scaling, mean=_mean(map(scaling.centred, read())).astype(np.float32))
 
     def centred() -> Iterator[np.ndarray]:
         return map(scaling.centred, read())
@@ -128,12 +136,19 @@ def _with_basis(scaling: Projection, read: Read, components: int) -> Projection:
     return replace(scaling, basis=basis @ rotation.astype(np.float32))
 
 
-def _mean(batches: Iterable[np.ndarray]) -> tuple[int, np.ndarray]:
-    """The number of rows, and their mean."""
+def _spaced_rows(batches: Iterable[np.ndarray], stride: int) -> np.ndarray:
+    taken, first = [], 0
+    for batch in batches:
+        taken.append(batch[-first % stride :: stride].astype(np.float32))
+        first += len(batch)
+    return np.concatenate(taken)
+
+
+def _mean(batches: Iterable[np.ndarray]) -> np.ndarray:
     rows, total = 0, np.zeros(1)
     for batch in batches:
         rows, total = rows + len(batch), total + batch.sum(axis=0, dtype=np.float64)
-    return rows, total / rows
+    return total / rows
 
 
 def _unit(values: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ class SigmaStep(Step):
             homophily = found["training_homophily"]
             labels = "" if homophily is None else f" and homophily {homophily:.2f} among training nodes"
             message = "σ = %g, from a median distance of %.3g along edges%s."
-            log.info(message, found["sigma"], found["median_distance"], labels)
+            log.debug(message, found["sigma"], found["median_distance"], labels)
 
 
 def derived_sigma(job: Job) -> dict[str, Any]:

@@ -18,6 +18,11 @@ class ChainRecipe:
     rule: dict[str, Any]  # as `rule_recipe` gives it
     kept: Any  # the recipe of the kept rows; None if all are kept
 
+    @property
+    def is_standardised(self) -> bool:
+        """Whether hop 0 went through a projection, which gives its columns a spread of about 1."""
+        return "projection" in self.matrix
+
     def full(self, hop: int) -> dict[str, Any]:
         """The recipe of `hop` for all nodes."""
         if hop == 0:

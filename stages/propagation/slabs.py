@@ -51,7 +51,7 @@ class Slabs:
 
     def compute(self) -> None:
         slabs = self._slabs()
-        log.info("Up to %s %d: %d slabs of columns.", self.whole.title, self.route.last, len(slabs))
+        log.debug("Up to %s %d: %d slabs of columns.", self.whole.title, self.route.last, len(slabs))
         for number, groups in enumerate(slabs):
             self._walk_slab(groups, [group for later in slabs[number + 1 :] for group in later])
         self.whole.held.drop()

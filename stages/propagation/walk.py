@@ -115,9 +115,9 @@ class Walk:
                 in_memory = self._in_memory(source, is_followed=True)
                 operator, own = pruning.restrict(operator, source, rows, level.rows, scratch, in_memory)
             title, rule = f"{self.title} {hop}", rule_of(self.recipe.rule)
-            compute_hop(
-                Hop(title, operator, rule, source, own, out, self.held, hop < route.last), self.runtime
-            )
+            is_followed, is_standardised = hop < route.last, self.recipe.is_standardised
+            work = Hop(title, operator, rule, source, own, out, self.held, is_followed, is_standardised)
+            compute_hop(work, self.runtime)
             durable.remove_folder(scratch)
         return ComputedHop(hop, out, rows, self.files.paths(recipe))
 

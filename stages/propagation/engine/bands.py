@@ -38,6 +38,7 @@ class Hop:
     out: HopTarget
     held: HeldHops = field(default_factory=HeldHops)
     is_followed: bool = False  # by a hop that could take `out` from `held`
+    is_standardised: bool = False  # so that values which round to 0 are negligible
 
 
 def compute_bands(

@@ -34,7 +34,8 @@ def compute_hop(hop: Hop, runtime: Runtime) -> None:
     notes = out.notes()
     statistics = summarise_hop(notes, len(out), whole=hop.own is hop.source)
     out.seal({"statistics": statistics, "devices": sorted({note["device"] for note in notes})})
-    warn_if_flushed(hop.title, notes)
+    if not hop.is_standardised:
+        warn_if_flushed(hop.title, notes)
 
 
 def _compute_here(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runtime) -> None:
@@ -62,9 +63,9 @@ def _compute_here(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runti
         log.info("%s: resuming with %d of %d chunks left.", hop.title, len(missing), hop.out.chunks)
     if tiling.buffers:
         strips = -(-shape.source_rows // tiling.buffers.strip_rows)
-        log.info("%s: %d bands × %d strips on the GPU.", hop.title, len(bands), strips)
+        log.debug("%s: %d bands × %d strips on the GPU.", hop.title, len(bands), strips)
     elif not tiling.resident:
-        log.info("%s: %d bands × %d panels.", hop.title, len(bands), tiling.panels(shape))
+        log.debug("%s: %d bands × %d panels.", hop.title, len(bands), tiling.panels(shape))
     rows = sum(stop - start for start, stop in map(hop.out.chunk_rows, missing))
     with runtime.progress(hop.title, rows, "rows") as advance:
         compute_bands(hop, bands, tiling, replace(runtime, threads=threads), advance)
