@@ -37,6 +37,8 @@ _HOMES = {"SIGN": "interop.transform", "open_hop": "interop.views", "open_xarray
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("hopstream")
     if name == "training":
         return import_module("hopstream.training")
     if name not in __all__:

@@ -16,12 +16,13 @@ from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import load_settings
 from hopstream.config.settings import Settings, Until
 from hopstream.execution import inspection
-from hopstream.execution.display import progress_bar, showing_messages
+from hopstream.execution.display import print_summary, progress_bar, showing_messages
 from hopstream.execution.resources import make_runtime
 from hopstream.execution.runner import run_job
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime, no_progress
 from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.fitting.summary import summary_lines
 
 Location = str | os.PathLike[str]
 
@@ -46,6 +47,11 @@ class Result:
     store: Path | str | None
     metrics: dict[str, Any] | None
 
+    @property
+    def summary(self) -> str:
+        """The lines that a training ends with; empty if there was none."""
+        return "\n".join(summary_lines(self.metrics, self.workdir)) if self.metrics else ""
+
 
 def run(
     config: Location | None = None,
@@ -59,6 +65,8 @@ def run(
         raise InputError(f"until cannot be {until!r}. Expected one of {', '.join(get_args(Until))}.")
     with _prepared(config, settings, progress) as (resolved, runtime):
         metrics = run_job(resolved, runtime, until)
+        if metrics and progress:
+            print_summary(metrics, resolved.workdir)
     store = None if until in ("graph", "features") else WorkdirView(resolved.workdir).store_path
     return Result(resolved.workdir, store, metrics)
 
@@ -91,7 +99,10 @@ def train(
     """Train on any Zarr hop store."""
     location = os.fspath(store)
     with _prepared(config, settings, progress, commands.store_name(location)) as (resolved, runtime):
-        return Result(resolved.workdir, location, commands.train_on_store(location, resolved, runtime))
+        metrics = commands.train_on_store(location, resolved, runtime)
+        if progress:
+            print_summary(metrics, resolved.workdir)
+    return Result(resolved.workdir, location, metrics)
 
 
 def predict(

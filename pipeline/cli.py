@@ -1,8 +1,10 @@
 """The command line. Commands import what they need themselves, so that `--help` is quick."""
 
 import json
+import logging
 import sys
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from hopstream.storage.runtime import Runtime
 
 app = typer.Typer(
-    help="Multi-hop node features for graphs larger than memory, and classifiers trained on them.",
+    help="Multi-hop node features for graphs larger than memory, and models trained on them.",
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -29,6 +31,29 @@ Arguments = Annotated[
 ]
 Resources = Annotated[list[str] | None, typer.Argument(metavar="[resources.KEY=VALUE]...")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _show_details(context: typer.Context, verbose: bool) -> None:
+    if verbose:
+        log = logging.getLogger("hopstream")
+        context.call_on_close(partial(log.setLevel, log.level))
+        log.setLevel(logging.DEBUG)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"hopstream {version('hopstream')}")
+        raise typer.Exit
+
+
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", callback=_show_details, help="Also print σ, tiles and candidates.")
+]
+Version = Annotated[
+    bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+]
 
 
 class Until(StrEnum):
@@ -60,7 +85,7 @@ def _require_only(arguments: list[str] | None, command: str, *keys: str) -> None
 
 
 @app.callback()
-def _show_messages(context: typer.Context) -> None:
+def _show_messages(context: typer.Context, version: Version = False, verbose: Verbose = False) -> None:
     from hopstream.execution.display import showing_messages
 
     context.with_resource(showing_messages())
@@ -70,14 +95,15 @@ def _show_messages(context: typer.Context) -> None:
 def run(
     arguments: Arguments = None,
     until: Annotated[Until, typer.Option(help="Stop after this stage.")] = Until.train,
+    verbose: Verbose = False,
 ) -> None:
     """Do what is out of date, resuming an interrupted run."""
-    from hopstream.execution.display import print_metrics
+    from hopstream.execution.display import print_summary
     from hopstream.execution.runner import run_job
 
     settings = _settings(arguments)
     if metrics := run_job(settings, _runtime(settings), until.value):
-        print_metrics(metrics)
+        print_summary(metrics, settings.workdir)
 
 
 @app.command()
@@ -127,13 +153,13 @@ def clean(workdir: Path) -> None:
 
 
 @app.command()
-def train(store: str, arguments: Arguments = None) -> None:
+def train(store: str, arguments: Arguments = None, verbose: Verbose = False) -> None:
     """Train on any Zarr hop store."""
     from hopstream.commands import store_name, train_on_store
-    from hopstream.execution.display import print_metrics
+    from hopstream.execution.display import print_summary
 
     settings = _settings(arguments, store_name(store))
-    print_metrics(train_on_store(store, settings, _runtime(settings)))
+    print_summary(train_on_store(store, settings, _runtime(settings)), settings.workdir)
 
 
 @app.command()
@@ -153,6 +179,7 @@ def predict(
     ] = None,
     model: Annotated[str | None, typer.Option(help="Use this saved model, not the latest.")] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the combined hops.")] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Write predictions by your own node ids, for the trained graph or for new files."""
     from hopstream.commands import write_predictions
@@ -190,7 +217,7 @@ def export(
 
 
 @app.command()
-def tune(arguments: Arguments = None) -> None:
+def tune(arguments: Arguments = None, verbose: Verbose = False) -> None:
     """Search settings on validation data, and write a config to run."""
     from hopstream.tuning.search import tune_job
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from hopstream.storage import durable
 from hopstream.storage.artefact import require_checksum, with_checksum
 from hopstream.storage.errors import DamageError
-from hopstream.storage.node_types import TYPE_FEATURES, TYPES
+from hopstream.storage.node_types import TYPE_FEATURES, TYPES, TypeSchema
 
 # Format 2 adds named series, amounts and types. A store with none of them is still written as format 1.
 FORMAT = 2
@@ -122,6 +122,14 @@ class StoreSchema:
         values = {"format": FORMAT if is_newer else 1, **vars(self), "inputs": self.inputs._asdict()}
         series = {name: info._asdict() for name, info in values.pop("series").items()}
         return with_checksum(values | ({"series": series} if is_newer else {}))
+
+    @property
+    def has_own_columns(self) -> bool:
+        """False if the kept rows' hop 0 was generated, or filled in from their neighbours."""
+        if types := TypeSchema.of(self.dataset):
+            return types.widths[types.labelled] > 0
+        origin = (self.inputs.features or {}).get("source.features", ())
+        return "ones" not in origin and "random" not in origin
 
     @property
     def weighted(self) -> bool:

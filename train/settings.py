@@ -5,12 +5,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, field_validator
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+# It reads the default series alone, and needs the least time and disk.
+LIGHTEST_MODEL = "sgc"
 
 
 class TrainSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    model: str = Field(default="sgc", description="The classifier.")
+    model: str = Field(default="auto", description="What is trained.")
     effort: Literal["quick", "standard", "thorough"] = Field(
         default="standard", description="auto: how much it tries. An amount of work, never a time."
     )
@@ -32,7 +34,7 @@ class TrainSettings(BaseModel):
     )
     metric: str | None = Field(
         default=None,
-        description="Reported, and used for choices; null: the data set's, or else accuracy. auto picks one.",
+        description="Reported, and used for choices; null: the data set's, or the one that suits the labels.",
     )
 
     epochs: int | None = Field(default=None, ge=1, description="The most epochs of a run.")

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ByteSize, Field, field_validator
 
 from hopstream.stages.settings import MAX_HOPS, GraphSettings, PropagateSettings
 from hopstream.stages.source_settings import Section, SourceSettings
 from hopstream.training.models import MODELS
-from hopstream.training.settings import TrainSettings
+from hopstream.training.settings import LIGHTEST_MODEL, TrainSettings
 from hopstream.training.tasks.metrics import METRICS
 
 # The phases after which a run can stop.
@@ -66,3 +66,14 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     tune: TuneSettings = TuneSettings()
     resources: ResourceSettings = ResourceSettings()
+
+    def with_model(self, model: str) -> Self:
+        return self.model_copy(update={"train": self.train.model_copy(update={"model": model})})
+
+    def light_by_default(self) -> Self:
+        """With the lightest model, unless one is named."""
+        return self if "model" in self.train.model_fields_set else self.with_model(LIGHTEST_MODEL)
+
+    def for_run(self, until: str) -> Self:
+        """A run that trains nothing makes none of the default model's series."""
+        return self if until == "train" and self.source.labelled else self.light_by_default()

@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskProgressColumn, TextColumn
@@ -13,11 +14,10 @@ from rich.text import Text
 
 from hopstream.storage.runtime import Advance, show_bytes
 
-if TYPE_CHECKING:
-    from hopstream.training.tasks.metrics import Metric
+log = logging.getLogger("hopstream")
 
 LOG_LINE_SECONDS = 30
-# Quicker work leaves no line behind.
+# Quicker work leaves no line behind, even with `--verbose`.
 NOTABLE_SECONDS = 1
 RATE_PREFIXES = ((1e9, "G "), (1e6, "M "), (1e3, "k "))
 # No markup: file names and class names are the user's text.
@@ -26,23 +26,26 @@ _outlooks: list[Callable[[float], float | None]] = []
 
 
 class MessageHandler(logging.Handler):
-    latest = ""  # a file that holds both features and labels is remarked on twice
+    """Prints each message once. A file that holds both features and labels is remarked on twice."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.printed: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        if (message := record.getMessage()) != self.latest:
+        if (message := record.getMessage()) not in self.printed:
             messages.print("Warning: " * warning + message, style="yellow" if warning else None)
-        self.latest = message
+        self.printed.add(message)
 
 
 @contextmanager
 def showing_messages(shown: bool = True) -> Iterator[None]:
     """Print the `hopstream` logger's messages, unless the program has set up logging for itself."""
-    log, handler = logging.getLogger("hopstream"), MessageHandler()
-    level = log.level
+    handler, level = MessageHandler(), log.level
     if shown and not log.hasHandlers():
         log.addHandler(handler)
-        log.setLevel(logging.INFO)
+        log.setLevel(min(level or logging.INFO, logging.INFO))
     try:
         yield
     finally:
@@ -100,8 +103,9 @@ def progress_bar(title: str, total: int, unit: str) -> Iterator[Advance]:
 
     with nullcontext() if is_log else bar:
         yield advance
-    if total and (task.elapsed or 0) >= NOTABLE_SECONDS:
-        messages.print(f"{title}: {int(task.completed):,} {unit} in {show_seconds(task.elapsed or 0)}")
+    if total and (elapsed := task.elapsed or 0) >= NOTABLE_SECONDS:
+        level = logging.INFO if elapsed >= LOG_LINE_SECONDS else logging.DEBUG
+        log.log(level, "%s: %s %s in %s", title, f"{int(task.completed):,}", unit, show_seconds(elapsed))
 
 
 def _print_table(headings: list[str], rows: list[list[str]]) -> None:
@@ -136,7 +140,7 @@ def print_plan(plan: dict[str, Any]) -> None:
     for advice in plan["advice"]:
         print(advice)
     if plan["refusal"]:
-        logging.getLogger("hopstream").warning("`run` would be refused here. %s", plan["refusal"])
+        log.warning("`run` would be refused here. %s", plan["refusal"])
 
 
 def print_status(status: dict[str, Any]) -> None:
@@ -148,32 +152,11 @@ def print_status(status: dict[str, Any]) -> None:
         print(f"Damaged, to be redone by the next run: {path}")
 
 
-def print_metrics(metrics: dict[str, Any]) -> None:
-    from hopstream.training.tasks.metrics import METRICS  # loads NumPy, which `--help` does without
+def print_summary(metrics: dict[str, Any], workdir: Path) -> None:
+    from hopstream.training.fitting.summary import summary_lines  # loads NumPy, which `--help` does without
+    from hopstream.training.tasks.metrics import METRICS
 
-    shown = METRICS[metrics["metric"]].format
-    if "candidates" in metrics:
-        _print_candidates(metrics, METRICS[metrics["metric"]])
-    for split in ("valid", "test"):
-        if scores := metrics[split]:
-            spread = f" ± {shown(scores['std'])} over {len(scores['runs'])} runs" * (len(scores["runs"]) > 1)
-            print(f"{metrics['model']} {split} {metrics['metric']}: {shown(scores['mean'])}{spread}")
-
-
-def _print_candidates(metrics: dict[str, Any], metric: "Metric") -> None:
-    candidates, mixed, shown = metrics["candidates"], metrics["mixture"], metric.format
-    rows = [
-        [each["name"], shown(each["valid"]), f"{each['weight']:.0%}" * bool(each["weight"])]
-        for each in candidates
-    ]
-    _print_table(
-        ["Candidate", f"Valid {metrics['metric']}", "Weight"], [*rows, ["their mixture", shown(mixed), ""]]
-    )
-    constant = next(iter(metrics["baselines"].values()))["valid"]
-    without = max(
-        [constant, *(each["valid"] for each in candidates if not each["uses_graph"])], key=metric.merit
-    )
-    effect = "adds" if metric.greater_is_better else "lowers the error by"
-    print(f"Without the graph: {shown(without)}. The graph {effect} {shown(metric.merit(mixed - without))}.")
-    if len(thresholds := metrics["calibration"].get("thresholds", ())) == 1:
-        print(f"The second class is predicted from a probability of {thresholds[0]:.3g}.")
+    for each in metrics.get("candidates", ()):
+        score = METRICS[metrics["metric"]].format(each["valid"])
+        log.debug("Candidate %s: valid %s, weight %.0f%%.", each["name"], score, 100 * each["weight"])
+    print("\n".join(summary_lines(metrics, workdir)))

@@ -49,8 +49,9 @@ def _evident_damage(store_path: Path) -> list[DamageError]:
 
 
 def _stage_states(workdir: WorkdirView, given: dict[str, Any]) -> dict[str, State]:
+    """`given` names no model only if version 0.2.0 or earlier recorded it, whose default was the lightest."""
     try:
-        settings, source = source_of(load_settings(overrides=[given]))
+        settings, source = source_of(load_settings(overrides=[given]).light_by_default())
         dataset = source.peek(workdir)
     except InputError as error:
         return {"source": State("unavailable", str(error))}

@@ -1,39 +1,44 @@
 """A job's plan: its stages, what finishing them takes, and whether it can run here."""
 
 import shutil
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from hopstream.config.reuse import apply_like_settings, member_of_like, without_features
 from hopstream.config.settings import Settings
 from hopstream.execution.calibration import with_measured_speeds
-from hopstream.stages.dataset import Dataset, Source
+from hopstream.stages.dataset import Dataset, Sizes, Source
 from hopstream.stages.kernels.devices import require_device
 from hopstream.stages.sources.user.choose import choose_source
 from hopstream.stages.sources.user.reduced import with_reduction
 from hopstream.steps import Step, steps_for
 from hopstream.steps.counts import counted
-from hopstream.steps.estimates import Forecast
+from hopstream.steps.estimates import Estimate, Forecast
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import is_published
 from hopstream.steps.train import training_libraries
 from hopstream.storage import column_groups
 from hopstream.storage.artefact import MANIFEST
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.file_system import abilities, folder_bytes, nearest_existing
-from hopstream.storage.libraries import Libraries
-from hopstream.storage.runtime import Runtime, too_little_memory
+from hopstream.storage.libraries import TABLES, Libraries
+from hopstream.storage.runtime import Runtime, show_bytes, too_little_memory
 from hopstream.storage.schema import PROJECTION
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.suitability import require_runs_on_types
 from hopstream.training.models import spec_of
+from hopstream.training.settings import LIGHTEST_MODEL, TrainSettings
+
+# A source that is read sooner than this is read before a budget is refused, to give the exact figure.
+QUICK_READING_SECONDS = 30
+GENEROUS_NODES, GENEROUS_WIDTH, GENEROUS_CLASSES = 1 << 20, 8192, 64
 
 
-def source_of(settings: Settings) -> tuple[Settings, Source]:
-    """The settings with `propagate.like` filled in, and their source."""
-    settings, like = apply_like_settings(settings)
+def source_of(settings: Settings, until: str = "train") -> tuple[Settings, Source]:
+    """The settings with the model and `propagate.like` filled in, and their source."""
+    settings, like = apply_like_settings(settings.for_run(until))
     if not spec_of(settings.train).needs_features:
         settings = settings.model_copy(update={"source": without_features(settings.source)})
     keep = settings.propagate.keep if isinstance(settings.propagate.keep, Path) else None
@@ -63,26 +68,61 @@ def make_plan(
 
     `other_libraries` are those of the other models that it trains.
     """
-    workdir, steps, sizes = WorkdirView(settings.workdir), steps_for(settings, until), source.sizes()
-    runtime = with_measured_speeds(runtime, sizes, workdir.path)
-    forecast = Forecast(settings, counted(sizes, dataset) if dataset else sizes, dataset, runtime)
-    if dataset:
-        recipes = Recipes(settings, dataset, workdir)
-        published = is_published(steps_for(settings), recipes)
-        reused = steps_for(settings, "graph") if searching else steps
-        forecast.idle = set().union(*(step.idle(recipes, published) for step in reused))
-    forecast.held_libraries = (training_libraries(settings) if searching else {}) | (other_libraries or {})
-    for step in steps:
-        forecast.stages += step.estimates(forecast)
-    return Plan(settings, steps, forecast, workdir)
+    sizes = source.sizes()
+    runtime = with_measured_speeds(runtime, sizes, settings.workdir)
+    held = (training_libraries(settings) if searching else {}) | (other_libraries or {})
+    return Plan(
+        settings, counted(sizes, dataset) if dataset else sizes, dataset, runtime, until, searching, held
+    )
+
+
+def require_room_to_read(settings: Settings, source: Source, runtime: Runtime, until: str) -> None:
+    """Before a source is downloaded or converted, refuses what is already sure to fail."""
+    plan = make_plan(settings, source, None, runtime, until)
+    # Neither earlier work nor an unknown number of labelled rows can be counted yet.
+    fewest = replace(plan.sizes, split_rows=plan.sizes.split_rows or 1)
+    refusal = replace(
+        plan, sizes=fewest, until="graph" if plan.workdir.artefact_folders() else until
+    ).refusal()
+    if isinstance(refusal, BudgetError):
+        reading = plan.forecast.stages[0]
+        if reading.least_memory <= runtime.memory and (reading.seconds or 0) < QUICK_READING_SECONDS:
+            return  # the refusal that follows gives the exact figure
+        refusal = plan.refusal()
+    if refusal:
+        raise refusal
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
-    steps: list[Step]
-    forecast: Forecast
-    workdir: WorkdirView
+    sizes: Sizes
+    dataset: Dataset | None
+    runtime: Runtime
+    until: str
+    searching: bool
+    held_libraries: Libraries
+
+    @property
+    def workdir(self) -> WorkdirView:
+        return WorkdirView(self.settings.workdir)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return steps_for(self.settings, self.until)
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        settings, forecast = self.settings, Forecast(self.settings, self.sizes, self.dataset, self.runtime)
+        if self.dataset:
+            recipes = Recipes(settings, self.dataset, self.workdir)
+            published = is_published(steps_for(settings), recipes)
+            reused = steps_for(settings, "graph") if self.searching else self.steps
+            forecast.idle = set().union(*(step.idle(recipes, published) for step in reused))
+        forecast.held_libraries = self.held_libraries
+        for step in self.steps:
+            forecast.stages += step.estimates(forecast)
+        return forecast
 
     def disk_by_stage(self, skipping: set[str]) -> dict[str, int]:
         peaks, held = {}, 0
@@ -113,15 +153,36 @@ class Plan:
             return error
         return None
 
-    def _require_memory(self) -> None:
+    def _hungriest_stage(self) -> Estimate | None:
         todo = [stage for stage in self.forecast.stages if stage.name not in self.forecast.idle]
-        largest, budget = (
-            max(todo, key=lambda stage: stage.least_memory, default=None),
-            self.forecast.runtime.memory,
-        )
-        if largest and largest.least_memory > budget:
-            advice = self.forecast.sizes.reader_advice or largest.memory_advice
-            raise too_little_memory(f"the {largest.name} stage", largest.least_memory, budget, advice)
+        return max(todo, key=lambda stage: stage.least_memory, default=None)
+
+    def _enough_memory(self) -> int:
+        """A budget that will not be refused later. What is still to be read is taken to be large."""
+        plan = self
+        if not self.dataset and self.sizes.staged_bytes:
+            plan = replace(
+                self, sizes=_generous(self.sizes, self.settings), held_libraries=self.held_libraries | TABLES
+            )
+        stage = plan._hungriest_stage()
+        return stage.least_memory if stage else 0
+
+    def _with_lightest_model(self) -> "Plan | None":
+        """If the model is the default one, which the user may not need."""
+        is_default = self.until == "train" and self.settings.train.model == TrainSettings().model
+        return replace(self, settings=self.settings.with_model(LIGHTEST_MODEL)) if is_default else None
+
+    def _require_memory(self) -> None:
+        stage, budget = self._hungriest_stage(), self.runtime.memory
+        if stage is None or stage.least_memory <= budget:
+            return
+        advice = self.sizes.reader_advice or stage.memory_advice
+        if lighter := self._with_lightest_model():
+            needed = show_bytes(lighter._enough_memory())
+            advice = (
+                f"Or set train.model={LIGHTEST_MODEL}, which needs {needed} and is less accurate. {advice}"
+            )
+        raise too_little_memory(f"the {stage.name} stage", self._enough_memory(), budget, advice)
 
     def _require_disk(self) -> None:
         if no_locks := abilities(self.workdir.path).no_locks:
@@ -136,6 +197,7 @@ class Plan:
         ]
         remedies += ["set propagate.dtype=float16"] if propagate.dtype == "float32" else []
         remedies += ["set propagate.keep=splits"] if propagate.keep == "all" and sizes.labelled else []
+        remedies += [f"set train.model={LIGHTEST_MODEL}"] if self._with_lightest_model() else []
         for folder, needed in ((root, apart), (here, self.disk_needed() - apart)):
             if needed > (free := shutil.disk_usage(folder).free):
                 raise InputError(
@@ -164,3 +226,11 @@ class Plan:
             "refusal": refusal and str(refusal),
             "advice": forecast.advice,
         }
+
+
+def _generous(sizes: Sizes, settings: Settings) -> Sizes:
+    """Estimates are low, so that they refuse no run. These are meant to be above the truth."""
+    nodes = max(2 * sizes.nodes, min(2 * sizes.edges, GENEROUS_NODES))
+    is_width_unknown = sizes.width == 1 and settings.source.has_features
+    width = GENEROUS_WIDTH if is_width_unknown else sizes.width
+    return replace(sizes, nodes=nodes, width=width, classes=sizes.classes or GENEROUS_CLASSES)

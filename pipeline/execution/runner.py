@@ -11,7 +11,7 @@ from hopstream.config.settings import Settings
 from hopstream.execution.display import showing_time_left
 from hopstream.execution.meter import Meter
 from hopstream.execution.outlook import Outlook
-from hopstream.execution.planner import make_plan, source_of
+from hopstream.execution.planner import make_plan, require_room_to_read, source_of
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.sources.user.rereading import columns_read
 from hopstream.steps import steps_for
@@ -20,7 +20,7 @@ from hopstream.steps.publish import PublishStep
 from hopstream.steps.recipes import Recipes, describe_change
 from hopstream.steps.step import stage_recipes
 from hopstream.storage import durable
-from hopstream.storage.errors import DamageError
+from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
@@ -30,7 +30,7 @@ Result = TypeVar("Result")
 
 def run_job(settings: Settings, runtime: Runtime, until: str = "train") -> dict[str, Any] | None:
     """The metrics, if the run gets as far as training."""
-    settings, source = source_of(settings)
+    settings, source = source_of(settings, until)
     for step in steps_for(settings, until):
         step.check()
     with Workdir.locked(settings.workdir) as workdir:
@@ -83,7 +83,8 @@ def _run_steps(
             yield
 
     job = Job(recipes, workdir, plan.forecast.runtime, until, workdir.store_path, stage)
-    workdir.update_state(settings=as_overrides(settings), plan=plan.as_dict())
+    named = settings.with_model(settings.train.model)  # so that the record does not depend on a default
+    workdir.update_state(settings=as_overrides(named), plan=plan.as_dict())
     workdir.discard_unused_inputs()
     for step in plan.steps:
         step.run(job)
@@ -101,15 +102,15 @@ def _run_steps(
 def _open(
     settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, until: str, meter: Meter
 ) -> Dataset:
-    """Before a source is downloaded or converted, refuses what is already sure to fail."""
-    if source.peek(workdir):
+    try:
+        is_read = source.peek(workdir) is not None
+        source.sizes()
+    except InputError:
+        if settings.source.dataset is None:
+            source.open(workdir, runtime)  # its refusal also names the faults that only reading shows
+        raise
+    if is_read:
         return source.open(workdir, runtime)
-    # Neither earlier work nor an unknown number of labelled rows can be counted yet.
-    uncounted = source.sizes().split_rows is None
-    sure_until = "propagate" if uncounted and until == "train" else until
-    if (uncounted and settings.propagate.keep == "splits") or workdir.artefact_folders():
-        sure_until = "graph"
-    if refusal := make_plan(settings, source, None, runtime, sure_until).refusal():
-        raise refusal
+    require_room_to_read(settings, source, runtime, until)
     with meter.stage("source"):
         return source.open(workdir, runtime)

@@ -5,17 +5,8 @@ from typing import NamedTuple
 from hopstream.reporting.findings import Finding
 from hopstream.reporting.models import Model
 from hopstream.reporting.series import path_in_words, series_in_words
-from hopstream.training.fitting.baselines import NAMES, winning_baseline
+from hopstream.training.fitting.baselines import NAMES, beaten_in_words, winning_baseline
 from hopstream.training.tasks.metrics import METRICS
-
-TRY_AUTO = "Try `train.model=auto`, which compares several series and models on validation data."
-# What it suggests if a baseline beats `auto` itself.
-BEYOND_AUTO = {
-    "majority": "The inputs may say little about the labels. If rare classes matter, set `train.metric=f1`.",
-    "mean": "The inputs may say little about the amounts.",
-    "linear": "The graph may add little here.",
-    "label_propagation": "The neighbours' labels may say all that there is to learn here.",
-}
 
 
 class Baseline(NamedTuple):
@@ -31,9 +22,9 @@ class Reliance(NamedTuple):
     share: float  # of the largest fall
 
 
-def shown(score: float, metric: str, share_format: str = ".1%") -> str:
+def shown(score: float, metric: str) -> str:
     """A share as a percentage, and a score of amounts as it is."""
-    return METRICS[metric].format(score) if METRICS[metric].of_amounts else format(score, share_format)
+    return METRICS[metric].format(score) if METRICS[metric].of_amounts else f"{score:.1%}"
 
 
 def shown_change(change: float, metric: str) -> str:
@@ -47,18 +38,8 @@ def baselines(model: Model) -> list[Baseline]:
 
 
 def judge_baselines(model: Model) -> Finding | None:
-    metrics = model.metrics
-    if (winner := winning_baseline(metrics)) is None:
-        return None
-    scores = metrics["baselines"][winner]["valid"], metrics["valid"]["mean"]
-    theirs, own = (shown(score, metrics["metric"], ".2%") for score in scores)
-    advice = BEYOND_AUTO[winner] if "candidates" in metrics else TRY_AUTO
-    return Finding(
-        f"A baseline beats {model.name}",
-        f"By validation {metrics['metric']}, {NAMES[winner]} scores {theirs} and {model.name} "
-        f"{own}. On few nodes, a small gap may be chance. {advice}",
-        True,
-    )
+    warning = beaten_in_words(model.metrics)
+    return Finding(f"A baseline beats {model.name}", warning, True) if warning else None
 
 
 def reliances(model: Model, featureless: bool) -> list[Reliance]:

@@ -1,6 +1,7 @@
 """The saved models, and the latest one's scores by class and by degree."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from hopstream.training.data.targets import Labels, read_splits
 from hopstream.training.fitting import saved
 from hopstream.training.fitting.problem import ModelSources
 from hopstream.training.fitting.provenance import keep_recorded_series
+from hopstream.training.fitting.summary import summary_lines
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.spec import Shape
 from hopstream.training.predicting.prediction import predicted_classes
@@ -42,6 +44,10 @@ class Model:
     @property
     def settings(self) -> TrainSettings:
         return TrainSettings(**self.description["settings"])
+
+    def summary(self, workdir: Path) -> str:
+        """As the console gave it."""
+        return "\n".join(summary_lines(self.metrics, workdir))
 
     @property
     def amounts(self) -> list[Warp]:

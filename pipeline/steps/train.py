@@ -20,10 +20,12 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.libraries import PROPAGATING, Libraries, torch_libraries
 from hopstream.storage.runtime import GPU_LIBRARY_BYTES
 from hopstream.storage.schema import DEFAULT_SERIES, LABELS, SeriesInfo, split_member
+from hopstream.storage.threads import require_openmp
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import OwnMatrix
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store, is_url, locate
-from hopstream.training.fitting.problem import libraries_for
+from hopstream.training.fitting.problem import libraries_for, training_bytes
 from hopstream.training.fitting.suitability import require_suitable
 from hopstream.training.fitting.trainer import is_trained, train_store
 from hopstream.training.models import spec_of
@@ -51,6 +53,8 @@ class TrainStep(Step):
         if not self.labelled:
             return
         spec, train, propagate = self.spec, self.settings.train, self.settings.propagate
+        WorkdirView(self.settings.workdir).require_room_for(train.model)
+        require_openmp()
         if spec.needs_all_nodes and propagate.keep != "all":
             raise InputError(f"{spec.name} needs the features of all nodes. Set propagate.keep=all.")
         if spec.needs_every_row and propagate.keep != "all":
@@ -93,7 +97,7 @@ class TrainStep(Step):
         propagates = any(stage.name not in forecast.idle for stage in forecast.stages[1:])
         libraries = training_libraries(self.settings) | forecast.held_libraries
         least = forecast.base(libraries | (PROPAGATING if propagates else {}))
-        least += spec.working_bytes(design, rows, runtime.threads)
+        least += training_bytes(design, forecast.sizes.width, rows, runtime.threads)
         least += max([OwnMatrix.reader_memory, *(hop.reader_memory for store in extra for hop in store.hops)])
         if expects_gpu(runtime):
             least += GPU_LIBRARY_BYTES - sum(torch_libraries().values())

@@ -49,6 +49,7 @@ HEADER = b"# Written by `hopstream tune`, which replaces it each time. Copy it b
 
 def tune_job(settings: Settings, runtime: Runtime) -> Path:
     """Search until `tune.trials` are done. Returns the config of the best."""
+    settings = settings.light_by_default()  # the default model has nothing to tune
     resolved, source = source_of(settings)
     if tunes_itself(spec_of(settings.train)):
         raise InputError(

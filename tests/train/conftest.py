@@ -27,7 +27,7 @@ def workdir(tmp_path):
 @pytest.fixture
 def train(workdir, runtime):
     def run(store, graph=None, targets=None, **settings):
-        chosen = TrainSettings(**{"epochs": 15, "hidden": 16, "lr": 0.03} | settings)
+        chosen = TrainSettings(**{"model": "sgc", "epochs": 15, "hidden": 16, "lr": 0.03} | settings)
         return train_store(store, chosen, workdir, runtime, graph=graph, targets=targets)
 
     return run

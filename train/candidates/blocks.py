@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
+from hopstream.storage.outliers import Typical, sample_height
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
-from hopstream.training.data.matrices import Matrix, finite_rows, piece_rows, spans
+from hopstream.training.data.matrices import Matrix, finite_rows, piece_rows, sample_rows, spans
 from hopstream.training.data.scaling import standardising
 from hopstream.training.data.store import StoredSeries
+from hopstream.training.models.tree_sizes import TABLE_COLUMNS
 from hopstream.training.tasks import Task
 
 # Principal components are found among at most this many columns. More are hashed first.
@@ -58,6 +60,7 @@ class BlockReader:
     block: Block
     hops: list[Matrix]
     task: Task
+    is_table: bool = False  # the user's own columns, which may be on any scale
 
     def raw(self, rows: np.ndarray) -> np.ndarray:
         first, *others = (finite_rows(hop, rows, np.float32) for hop in self.hops)
@@ -106,11 +109,25 @@ class BlockReader:
             mean = sums / len(rows)
             spread = np.sqrt(max(np.mean(squares / len(rows) - mean**2), 1e-6 * np.mean(mean**2))) or 1
             return {"shift": mean.astype(np.float32), "factor": np.array(1 / spread, np.float32)}
+        if self.is_table and self.block.scale == "columns":
+            return self._table_scaling(rows)
         parts = SAMPLED_NEIGHBOURS if self.block.scale == "neighbour columns" else 1
         scaling = standardising(
             lambda: (self.raw(piece).reshape(parts * len(piece), -1) for piece in self.pieces(rows)), 1
         )
         return {name: np.tile(values, parts) for name, values in vars(scaling).items()}
+
+    def _table_scaling(self, rows: np.ndarray) -> Terms:
+        """Neither a wild cell nor another column's unit flattens a column."""
+        typical = Typical.of(self.raw(sample_rows(rows, sample_height(self._width))))
+        units = np.where(
+            typical.out_of_scale & (typical.distance > 0), typical.distance, typical.usual_distance
+        )
+        units /= typical.usual_distance
+        scaling = standardising(
+            lambda: (typical.tamed(self.raw(piece)) / units for piece in self.pieces(rows)), 1
+        )
+        return {"shift": scaling.shift * units, "factor": scaling.factor / units}
 
     @cached_property
     def _width(self) -> int:
@@ -130,7 +147,9 @@ class BlockReader:
 
 
 def reader_of(block: Block, series: Mapping[str, StoredSeries], task: Task) -> BlockReader:
-    return BlockReader(block, [series[block.series].hops[hop] for hop in block.hops], task)
+    info, hops = series[block.series].info, series[block.series].hops
+    is_table = info.of == "features" and (info.width <= TABLE_COLUMNS or block.hops == (0,))
+    return BlockReader(block, [hops[hop] for hop in block.hops], task, is_table)
 
 
 class BlockMatrix(Matrix):

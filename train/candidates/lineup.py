@@ -7,15 +7,14 @@ from hopstream.storage.schema import DEFAULT_SERIES, NARROW_COLUMNS
 from hopstream.training.candidates.blocks import GRAM_COLUMNS, Block
 from hopstream.training.candidates.method import Candidate
 from hopstream.training.data.store import StoredSeries
-from hopstream.training.models.auto import DEEP, RAW_COLUMNS, SPREAD, TREE_HOP_COLUMNS, Auto, Effort
+from hopstream.training.models.auto import DEEP, RAW_COLUMNS, SPREAD, TREE_HOP_COLUMNS, Auto
 from hopstream.training.models.spec import AUTO_PREFIX, Shape
+from hopstream.training.models.tree_sizes import TABLE_COLUMNS, OwnTrees
 
 LABEL_PROPAGATION = "label propagation"
 # With fewer training rows for each class, trees and networks only add noise to the choice.
 FEWEST_ROWS_PER_CLASS = 30
 RIDGE_ROWS, LABEL_COLUMNS = 100_000, 128
-# Features of up to this many columns may be a table, whose own columns suit trees best.
-TABLE_COLUMNS = 256
 EXTRA_TREES = {
     "num_leaves": 15,
     "extra_trees": True,
@@ -49,7 +48,26 @@ def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape
         flexible.append(Candidate("network on hop 0", "network", [raw], settings))
         if shape.amounts:
             flexible.append(_trees_on_columns(spec, both_ways, sizes, shape))
-    return linear + [candidate for candidate in flexible if candidate.blocks]
+    return linear + [each for each in flexible if each.blocks] + trees_without_graph(spec, held, classes)
+
+
+def trees_without_graph(spec: Auto, held: Held, classes: int) -> list[Candidate]:
+    own = held.get(DEFAULT_SERIES)
+    return own_trees(spec.own_trees, own.info.width, classes) if own and own.has_own_columns else []
+
+
+def own_trees(sizes: OwnTrees, width: int, classes: int) -> list[Candidate]:
+    """On hop 0 as it was read. A table also gets random splits, which suit smooth effects better."""
+    blocks = [Block(DEFAULT_SERIES, (0,), "as is", "none", sizes.columns, "hash")]
+    kinds = {"trees on hop 0": FULL_TREES}
+    if width <= TABLE_COLUMNS:
+        table = {"feature_fraction": 0.7, "max_bin": 255}
+        kinds = {"trees on hop 0": FULL_TREES | table, "random trees on hop 0": EXTRA_TREES | table}
+    rate, most_rows = {"learning_rate": sizes.rate}, sizes.most_rows(classes)
+    return [
+        Candidate(name, "trees", blocks, _boosting(sizes.trees, classes, kind | rate), most_rows)
+        for name, kind in kinds.items()
+    ]
 
 
 def linear_on(series: str, hop: int, classes: int) -> Candidate:
@@ -92,8 +110,10 @@ def _flexible(
     for repeat in range(effort.repeats):
         hidden, number = sizes["hidden"] << repeat, f" {repeat + 1}" * bool(repeat)
         blocks = [*_own_blocks(held, hidden // 4, shape), *_table_blocks(held)]
-        settings = _boosting(effort, classes, EXTRA_TREES | {"learning_rate": effort.tree_rate})
-        yield Candidate(f"trees{number}{suffix}", "trees", blocks, settings, spec.tree_rows(classes))
+        settings = _boosting(effort.trees, classes, EXTRA_TREES | {"learning_rate": effort.tree_rate})
+        yield Candidate(
+            f"trees{number}{suffix}", "trees", blocks, settings, spec.own_trees.most_rows(classes)
+        )
         blocks = [*_own_blocks(held, hidden // 2, shape), *_sampled_blocks(held, shape)]
         settings = {"lr": 0.01, "dropout": 0.2, "epoch_rows": effort.epoch_rows} | sizes | {"hidden": hidden}
         yield Candidate(f"network{number}{suffix}", "network", blocks, settings)
@@ -105,12 +125,13 @@ def _trees_on_columns(spec: Auto, held: Held, sizes: dict[str, Any], shape: Shap
     blocks = [*_own_blocks(held, sizes["hidden"] // 4, shape), *_table_blocks(held)]
     blocks += [Block(DEFAULT_SERIES, (hop,), "as is", "none", TREE_HOP_COLUMNS, "hash") for hop in hops]
     rate = spec.effort.tree_rate / 3
-    settings = _boosting(spec.effort, shape.classes, FULL_TREES | {"learning_rate": rate})
-    return Candidate("trees on the hops' columns", "trees", blocks, settings, spec.tree_rows(shape.classes))
+    settings = _boosting(spec.effort.trees, shape.classes, FULL_TREES | {"learning_rate": rate})
+    most_rows = spec.own_trees.most_rows(shape.classes)
+    return Candidate("trees on the hops' columns", "trees", blocks, settings, most_rows)
 
 
-def _boosting(effort: Effort, classes: int, lightgbm: dict[str, Any]) -> dict[str, Any]:
-    return {"rounds": max(20, effort.trees // max(classes, 4)), "patience": 20, "lightgbm": lightgbm}
+def _boosting(trees: int, classes: int, lightgbm: dict[str, Any]) -> dict[str, Any]:
+    return {"rounds": max(20, trees // max(classes, 4)), "patience": 20, "lightgbm": lightgbm}
 
 
 def _own_blocks(held: Held, components: int, shape: Shape) -> Iterator[Block]:

@@ -24,7 +24,8 @@ class Voter(NamedTuple):
 
 def is_from_graph(block: Block, held: Mapping[str, StoredSeries]) -> bool:
     """False for a node's own features."""
-    return any(block.hops) or held[block.series].info.of != "features"
+    series = held[block.series]
+    return any(block.hops) or series.info.of != "features" or not series.has_own_columns
 
 
 @dataclass(frozen=True)

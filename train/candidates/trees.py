@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import lightgbm
 import numpy as np
+import scipy.sparse
 
+from hopstream.training.candidates.boosting_library import lightgbm
 from hopstream.training.candidates.method import FitRows, Function, Method, State
 from hopstream.training.data.matrices import piece_rows
-from hopstream.training.models.any_series import BINNED_VALUES, HISTOGRAM_BYTES
+from hopstream.training.models.tree_sizes import BINNED_VALUES, HISTOGRAM_BYTES
 
 ROUNDS_IN_POINT = 10
+FEWEST_BINNED_ROWS = 200
 FIXED = {
     "objective": "none",
     "max_bin": 63,
@@ -36,9 +38,15 @@ class _TrainingRows(lightgbm.Sequence):
         return len(self.rows.labels)
 
     def __getitem__(self, place: Any) -> np.ndarray:
-        if isinstance(place, slice):
-            return self.rows.table.read(place.start, place.stop).astype(np.float32)
-        return self.rows.table.read(place, place + 1)[0].astype(np.float64)
+        return self.rows.table.read(place.start, place.stop).astype(np.float32)
+
+
+def _sample(rows: FitRows) -> scipy.sparse.csr_matrix:
+    """The rows that bins are found from. Zeros take no room, so a rare column is seen often enough."""
+    filled = sum(np.count_nonzero(values) for _, values in rows.pieces("train"))
+    stride = max(1, min(-(-filled // BINNED_VALUES), len(rows.labels) // FEWEST_BINNED_ROWS))
+    pieces = (values[-place.start % stride :: stride] for place, values in rows.pieces("train"))
+    return scipy.sparse.vstack(list(map(scipy.sparse.csr_matrix, pieces)), "csr")
 
 
 class Trees(Method):
@@ -51,12 +59,9 @@ class Trees(Method):
     def path(self, rows: FitRows, state: State, done: int) -> Iterator[tuple[State, np.ndarray]]:
         settings, free = self.candidate.settings, self.task.free_outputs(self.classes)
         parameters = FIXED | settings["lightgbm"] | {"num_class": free, "num_threads": self.threads}
-        parameters["bin_construct_sample_cnt"] = max(200, BINNED_VALUES // rows.table.columns)
-        # Binning a Sequence ignores `verbosity`, but keeps the level that binning an array has set.
-        lightgbm.Dataset(np.zeros((1, 1)), params={"verbosity": -1}).construct()
-        data = lightgbm.Dataset(
-            _TrainingRows(rows), np.zeros(len(rows.labels)), params=parameters
-        ).construct()
+        bins = lightgbm.Dataset(_sample(rows), params=parameters)
+        data = lightgbm.Dataset(_TrainingRows(rows), np.zeros(len(rows.labels)), bins, params=parameters)
+        data.construct()
         state = state or {"prior": self.task.outputs_of(self.task.shares(rows.labels, self.classes))}
         train, valid = (
             rows.training_outputs(self.function(state)),

@@ -29,6 +29,7 @@ SPLIT_COLUMN = "column"
 class StoredSeries(NamedTuple):
     info: SeriesInfo
     hops: dict[int, Matrix]
+    has_own_columns: bool = True  # as for `StoreSchema`
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,11 @@ def from_members(location: str, schema: StoreSchema, open_member: Callable[[str]
         label_hops={depth: found[name] for depth, name in LABEL_HOPS.among(found).items()},
         schema=schema,
         series={
-            name: StoredSeries(info, {hop: found[named_series(name).member(hop)] for hop in info.hops})
+            name: StoredSeries(
+                info,
+                {hop: found[named_series(name).member(hop)] for hop in info.hops},
+                schema.has_own_columns,
+            )
             for name, info in schema.series.items()
         },
     )

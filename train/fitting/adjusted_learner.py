@@ -104,6 +104,11 @@ class AdjustedLearner(SeedBySeedLearner):
         return (rows := listed.take(np.arange(listed.shape[0]))), labels.take(rows)
 
 
+def calibrated_scores(problem: Problem, outputs: RowFunction) -> dict[str, float]:
+    """What a model that gives these outputs would score once it is calibrated."""
+    return problem.scores(*_fit_calibration(problem, outputs, {}, {}))
+
+
 def _graph_identity(store: Store) -> str:
     return fingerprint([store.nodes_identity(), store.schema and store.schema.inputs.graph])
 

@@ -1,4 +1,4 @@
-"""What any model should beat: the commonest class or the mean, and a linear model that ignores the graph."""
+"""What any model should beat: the same answer for every node, and the best model of a node's own columns."""
 
 import logging
 from typing import Any
@@ -9,55 +9,73 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.schema import DEFAULT_SERIES
 from hopstream.storage.workdir import Workdir
-from hopstream.training.candidates.lineup import linear_on
+from hopstream.training.candidates.lineup import linear_on, own_trees
+from hopstream.training.candidates.method import Candidate
 from hopstream.training.data.matrices import RowFunction
 from hopstream.training.data.store import StoredSeries
 from hopstream.training.fitting.candidate_fitter import CandidateFitter
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.models.inputs import default_series
+from hopstream.training.models.tree_sizes import MOST_TREE_CLASSES
 from hopstream.training.tasks.metrics import METRICS
 
 log = logging.getLogger("hopstream")
 
+NO_GRAPH = "no_graph"
 NAMES = {
     "majority": "always the commonest class",
     "mean": "always the mean",
+    NO_GRAPH: "the best model without the graph",
     "linear": "a linear model without the graph",
     "label_propagation": "label propagation",
 }
 # The linear model is fitted to this many training values at most, so that it adds little time.
 LINEAR_VALUES = 1 << 24
 
+Scores = dict[str, float]  # by split
 
-def baseline_scores(problem: Problem, workdir: Workdir, runtime: Runtime) -> dict[str, dict[str, float]]:
-    task, labels = problem.task, problem.labels.take(problem.splits["train"])
-    constant = task.constant(labels, problem.design.shape.classes).astype(np.float32)
-    scores = {task.constant_name: problem.scores(lambda rows: np.tile(constant, (len(rows), 1)))}
+
+def baseline_scores(problem: Problem, workdir: Workdir, runtime: Runtime) -> dict[str, Scores]:
+    task, classes, sources = problem.task, problem.design.shape.classes, problem.sources
+    answer = task.constant(problem.labels.take(problem.splits["train"]), classes).astype(np.float32)
+    constant = problem.scores(lambda rows: np.tile(answer, (len(rows), 1)))
+    own = default_series(sources.store)
+    if not own.has_own_columns:
+        return {task.constant_name: constant, NO_GRAPH: constant, "linear": constant}
+    candidates = [_linear(DEFAULT_SERIES, own, classes)]
+    is_left_to_model = sources.spec.scores_without_graph and DEFAULT_SERIES in sources.inputs.series
+    if classes <= MOST_TREE_CLASSES and not is_left_to_model:
+        candidates += own_trees(sources.spec.own_trees, own.info.width, classes)[:1]
     try:
-        own = default_series(problem.sources.store)
-        scores["linear"] = problem.scores(_linear_model(problem, DEFAULT_SERIES, own, workdir, runtime))
+        models = [_fitted(problem, each, {DEFAULT_SERIES: own}, workdir, runtime) for each in candidates]
+        scores = list(map(problem.scores, models))
     except InputError as error:  # the model itself may not read hop 0
-        log.warning("The linear baseline is left out. %s", error)
-    return scores
+        log.warning("There is no score without the graph. %s", error)
+        return {task.constant_name: constant}
+    best = max([constant, *scores], key=lambda each: problem.metric.merit(each["valid"]))
+    return {task.constant_name: constant, NO_GRAPH: best, "linear": scores[0]}
 
 
 def path_scores(problem: Problem, workdir: Workdir, runtime: Runtime) -> dict[str, float]:
     """For each path that the model reads, the validation score of a linear model on that alone."""
-    paths = {name: each for name, each in problem.sources.inputs.series.items() if each.info.along}
-    return {
-        name: problem.judged_score(_linear_model(problem, name, each, workdir, runtime)(problem.judged.rows))
-        for name, each in paths.items()
-    }
+    scores, classes = {}, problem.design.shape.classes
+    for name, series in problem.sources.inputs.series.items():
+        if series.info.along:
+            outputs = _fitted(problem, _linear(name, series, classes), {name: series}, workdir, runtime)
+            scores[name] = problem.judged_score(outputs(problem.judged.rows))
+    return scores
 
 
-def _linear_model(
-    problem: Problem, name: str, series: StoredSeries, workdir: Workdir, runtime: Runtime
-) -> RowFunction:
-    shape, held = problem.design.shape, {name: series}
+def _linear(name: str, series: StoredSeries, classes: int) -> Candidate:
     most_rows = LINEAR_VALUES // min(max(256, series.info.width), 1024)
-    candidate = linear_on(name, min(series.hops), shape.classes)._replace(most_rows=most_rows)
+    return linear_on(name, min(series.hops), classes)._replace(most_rows=most_rows)
+
+
+def _fitted(
+    problem: Problem, candidate: Candidate, held: dict[str, StoredSeries], workdir: Workdir, runtime: Runtime
+) -> RowFunction:
     member, _ = CandidateFitter(problem, held, workdir, runtime).fit(candidate, problem.judged_loss)
-    return member.outputs(held, shape, runtime.threads)
+    return member.outputs(held, problem.design.shape, runtime.threads)
 
 
 def winning_baseline(result: dict[str, Any]) -> str | None:
@@ -68,15 +86,13 @@ def winning_baseline(result: dict[str, Any]) -> str | None:
     return best if best and metric.merit(scores[best]) > metric.merit(own) + 1e-9 * abs(own) else None
 
 
-def warn_if_beaten(result: dict[str, Any]) -> None:
-    if best := winning_baseline(result):
-        metric = METRICS[result["metric"]]
-        advice = "The report compares them." if "candidates" in result else "Try train.model=auto."
-        log.warning(
-            "On validation data, %s scores %s and beats %s, which scores %s. %s",
-            NAMES[best],
-            metric.format(result["baselines"][best]["valid"]),
-            result["model"],
-            metric.format(result["valid"]["mean"]),
-            advice,
-        )
+def beaten_in_words(result: dict[str, Any]) -> str | None:
+    """None for a mixture, which has weighed the baselines already and leaves nothing else to try."""
+    if "candidates" in result or not (best := winning_baseline(result)):
+        return None
+    scores = result["baselines"][best]["valid"], result["valid"]["mean"]
+    theirs, own = map(METRICS[result["metric"]].format, scores)
+    return (
+        f"On validation data, {NAMES[best]} scores {theirs} and beats {result['model']}, which scores {own}. "
+        "Try `train.model=auto`."
+    )

@@ -13,10 +13,14 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.training.candidates.lineup import LABEL_PROPAGATION, lineup
+from hopstream.storage.schema import DEFAULT_SERIES
+from hopstream.training.candidates.lineup import LABEL_PROPAGATION, lineup, trees_without_graph
 from hopstream.training.candidates.member import Member
+from hopstream.training.candidates.method import Candidate
 from hopstream.training.candidates.mixture import Mixture, Voter, is_from_graph
 from hopstream.training.data.store import Store, StoredSeries
+from hopstream.training.fitting.adjusted_learner import calibrated_scores
+from hopstream.training.fitting.baselines import NO_GRAPH
 from hopstream.training.fitting.candidate_fitter import CandidateFitter
 from hopstream.training.fitting.learner import Fitted, Predictor, SeedBySeedLearner
 from hopstream.training.fitting.problem import Problem
@@ -45,7 +49,18 @@ class EnsembleLearner(SeedBySeedLearner):
         return cast(ModelInputs, self.inputs).series
 
     def fit_seed(self, problem: Problem, seed: int, checkpoints: Path | None) -> Fitted:
-        results = self._results(problem, seed, checkpoints)
+        spec, sizes = cast(Auto, self.design.spec), self.design.hyperparameters
+        candidates = lineup(spec, self.held, sizes, len(problem.splits["train"]), self.shape)
+        if not candidates:
+            raise InputError(f"auto has no candidate that reads {', '.join(self.held)}. Unset train.series.")
+        # With few rows the lineup has no trees, but the score without the graph still tries them.
+        trees = [
+            each
+            for each in trees_without_graph(spec, self.held, self.shape.classes)
+            if each not in candidates
+        ]
+        fitted = self._results(problem, candidates + trees, seed, checkpoints)
+        results = fitted[: len(candidates)]
         voters = [result.voter for result in results]
         weights = self._weights(problem, results)
         # For a graph that has no labels of its own.
@@ -61,15 +76,17 @@ class EnsembleLearner(SeedBySeedLearner):
             arrays[f"member-{number}"] = member.arrays() | calibration._asdict()
         # auto is always calibrated, and the splits are scored in full only after that.
         notes = self._notes(problem, results, weights)
+        own = [each for each in fitted if not self._uses_graph(each.voter.member)]
+        if own and DEFAULT_SERIES in self.held:
+            mixture = self._mixture([each.voter for each in own], self._weights(problem, own))
+            notes["baselines"][NO_GRAPH] = calibrated_scores(problem, mixture)
         return Fitted([{"seed": seed, "scores": {"valid": notes["mixture"]}}], arrays, notes)
 
-    def _results(self, problem: Problem, seed: int, checkpoints: Path | None) -> list[Result]:
-        task, labels, train_rows = problem.task, problem.judged.labels, len(problem.splits["train"])
-        spec, sizes = cast(Auto, self.design.spec), self.design.hyperparameters
+    def _results(
+        self, problem: Problem, candidates: list[Candidate], seed: int, checkpoints: Path | None
+    ) -> list[Result]:
+        task, labels, results = problem.task, problem.judged.labels, []
         fitter = CandidateFitter(problem, self.held, self.workdir, self.runtime)
-        candidates, results = lineup(spec, self.held, sizes, train_rows, self.shape), []
-        if not candidates:
-            raise InputError(f"auto has no candidate that reads {', '.join(self.held)}. Unset train.series.")
 
         def loss(outputs: np.ndarray) -> float:
             return task.mean_loss(task.calibration(outputs, labels)(outputs), labels)
@@ -93,7 +110,11 @@ class EnsembleLearner(SeedBySeedLearner):
         merits = [problem.metric.merit(result.score) for result in results]
         mixture = self._mixture([result.voter for result in results], weights)
         mixed = problem.judged_merit(mixture(problem.judged.rows))
-        chance = 0.5 / math.sqrt(len(problem.judged.rows))  # the largest standard error of a share
+        # The largest standard error of a share. A ranking rests on the rows of the rare class.
+        rows = len(problem.judged.rows) * (
+            problem.shares[problem.shares > 0].min() if problem.metric.ranks else 1
+        )
+        chance = 0.5 / math.sqrt(rows)
         return np.eye(len(results))[np.argmax(merits)] if max(merits) > mixed + chance else weights
 
     def _notes(self, problem: Problem, results: list[Result], weights: np.ndarray) -> dict[str, Any]:

@@ -11,18 +11,20 @@ import numpy as np
 
 from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.labels import known
-from hopstream.storage.libraries import EVALUATOR, OPTIMISER, PROPAGATING, Libraries
+from hopstream.storage.libraries import EVALUATOR, LIGHTGBM, OPTIMISER, PROPAGATING, Libraries, still_to_load
 from hopstream.storage.runtime import Runtime
 from hopstream.training.data.matrices import Matrix, RowFunction, piece_rows, sample_rows
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store
 from hopstream.training.data.targets import Labels, Targets, read_splits, replaces_any, targets_identity
-from hopstream.training.fitting.suitability import require_learnable, require_suitable
+from hopstream.training.fitting.suitability import has_both_answers, require_learnable, require_suitable
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import ModelInputs
+from hopstream.training.models.neural import WINDOW_BYTES
 from hopstream.training.models.spec import Design, ModelSpec, Shape, judged_rows
-from hopstream.training.settings import TrainSettings
+from hopstream.training.models.tree_sizes import MOST_TREE_CLASSES
+from hopstream.training.settings import LIGHTEST_MODEL, TrainSettings
 from hopstream.training.tasks.classification import Classification
 from hopstream.training.tasks.metrics import METRICS
 from hopstream.training.tasks.ogb_evaluator import OGB_METRICS, ogb_scorer
@@ -55,15 +57,34 @@ class ModelSources:
             self.label_hops = max(usable, default=self.label_hops if self.spec.needs_graph else 0)
         self.stored_label_hop: Matrix | None = usable.get(self.label_hops) if self.label_hops else None
 
+    @property
+    def label_columns(self) -> list[str]:
+        """Their names in the user's table, if the labels are the store's and it knows them."""
+        return (
+            [] if self.targets and self.targets.labels is not None else self.dataset.get("label_columns", [])
+        )
+
+    @property
+    def split_kind(self) -> str:
+        """`random`, `date` or `given`."""
+        if self.targets and self.targets.splits:
+            return "given"
+        targets = (self.store.schema.inputs.targets if self.store.schema else None) or {}
+        is_drawn = not self.store.splits or isinstance(targets.get("source.splits"), str)
+        return self.dataset.get("split", "random" if is_drawn else "given")
+
     def recipe(self) -> dict[str, Any]:
         """What a trained model depends on. Moving a store of ours changes none of it."""
         stored = self.stored_label_hop
         uses_graph = self.spec.uses_graph or (self.label_hops and stored is None)
+        given = self.settings.model_dump(mode="json", exclude={"extra_stores"}, exclude_defaults=True)
+        # Stored recipes name every model but the lightest.
+        given = {"model": self.settings.model} | given
         return {
             "version": RECIPE_VERSION,
-            "settings": self.settings.model_dump(
-                mode="json", exclude={"extra_stores"}, exclude_defaults=True
-            ),
+            "settings": {
+                key: value for key, value in given.items() if (key, value) != ("model", LIGHTEST_MODEL)
+            },
             "hops": self.inputs.identity,
             "labels or splits": targets_identity(self.store, self.targets),
             "label hops": stored.identity if stored else self.label_hops,
@@ -81,9 +102,21 @@ def propagation_of(store: Store) -> dict[str, Any] | None:
 def libraries_for(spec: ModelSpec, evaluator: bool = False) -> Libraries:
     """What the process loads to fit or run a model."""
     optional = (EVALUATOR, evaluator), (PROPAGATING, spec.uses_graph), (OPTIMISER, spec.calibrates)
-    return spec.libraries() | {
-        name: size for each, needed in optional if needed for name, size in each.items()
-    }
+    return (
+        spec.libraries()
+        | LIGHTGBM
+        | {name: size for each, needed in optional if needed for name, size in each.items()}
+    )
+
+
+def training_bytes(design: Design, width: int, rows: int, threads: int) -> int:
+    """What fitting the model or its baselines allocates, for `rows` in the splits and hops of `width`."""
+    spec, shape = design.spec, design.shape
+    trees = spec.own_trees.working_bytes(rows, width, shape.classes) + WINDOW_BYTES
+    trees += rows * spec.row_bytes(shape)
+    if not spec.scores_without_graph:  # they are then done before the model's libraries load
+        trees = (trees - still_to_load(spec.libraries())) * (shape.classes <= MOST_TREE_CLASSES)
+    return max(spec.working_bytes(design, rows, threads), trees)
 
 
 def require_graph(spec: ModelSpec, store: Store, graph: GraphAccess | None) -> None:
@@ -134,9 +167,9 @@ class Problem:
         self.rows = sum(map(len, self.splits.values()))
         shape = self._shape(train_labels := self.labels.take(self.splits["train"]))
         hyperparameters = spec.hyperparameters(len(train_labels), shape.columns)
-        self.design, self.task = Design(spec, hyperparameters, shape, sources.label_hops), shape.task
-        self.shares = self.task.shares(train_labels, shape.classes)
-        self.metric_name = self._choose_metric(announce=on_test and spec.always_calibrates)
+        self.design = Design(spec, hyperparameters, shape, sources.label_hops)
+        self.shares = shape.task.shares(train_labels, shape.classes)
+        self.task, self.metric_name = shape.task.for_shares(self.shares), self._choose_metric()
         self.metric = METRICS[self.metric_name]
         self.evaluator = None if self.labels.amounts else sources.dataset.get("evaluator")
 
@@ -156,28 +189,26 @@ class Problem:
             inputs.widths,
         )
 
-    def _choose_metric(self, announce: bool) -> str:
+    def _choose_metric(self) -> str:
         sources, usual = self.sources, None if self.labels.amounts else self.sources.dataset.get("metric")
-        named = self.settings.metric or usual or sources.spec.default_metric(self.task, self.shares)
+        named = self.settings.metric or usual or self._suitable_metric()
         if (name := OGB_METRICS.get(named, named)) not in METRICS:
             raise InputError(f"{sources.store.location} names the unknown metric {named}. Set train.metric.")
-        if announce and not self.settings.metric:
-            reason = (
-                "this data set's metric"
-                if usual
-                else "the share of the variance that is explained"
-                if self.labels.amounts
-                else "which suits the classes' balance"
-            )
-            log.info("Scoring by %s, %s. train.metric sets another.", name, reason)
         return name
+
+    def _suitable_metric(self) -> str:
+        """A ranking cannot be scored on a split that lacks the rare class."""
+        name = self.design.shape.task.metric_for(self.shares)
+        scored = (self.labels.take(self.splits[split]) for split in self.scored)
+        return "f1" if METRICS[name].ranks and not all(map(has_both_answers, scored)) else name
 
     def require_memory(self, runtime: Runtime) -> int:
         """What the budget leaves beyond the least that training needs. Refuses one that is too small."""
         spec = spec_of(self.settings.model_copy(update={"metric": self.metric_name}))
-        least = (
-            spec.working_bytes(self.design, self.rows, runtime.threads) + self.sources.inputs.reader_memory
+        least = training_bytes(
+            replace(self.design, spec=spec), self.sources.store.width, self.rows, runtime.threads
         )
+        least += self.sources.inputs.reader_memory
         # The splits are among the bytes counted for each row, and are in memory already.
         least -= sum(rows.nbytes for rows in self.splits.values())
         libraries = libraries_for(spec, bool(self.evaluator))

@@ -46,6 +46,11 @@ def require_learnable(labels: Labels, splits: dict[str, np.ndarray], store: Stor
         raise InputError(f"No validation node has a label in {labels.name}. Label some, or change the split.")
 
 
+def has_both_answers(labels: np.ndarray) -> bool:
+    """Whether some task, or the choice between two classes, has a 0 and a 1."""
+    return bool(((labels == 0).any(axis=0) & (labels == 1).any(axis=0)).any())
+
+
 def require_runs_on_types(spec: ModelSpec) -> None:
     if spec.needs_every_row:
         what, remedy = (

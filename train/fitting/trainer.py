@@ -1,7 +1,6 @@
 """Training on a store. torch is loaded only once there is something to train."""
 
 import logging
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,11 @@ from hopstream.training.data.targets import Labels, Targets
 from hopstream.training.fitting import saved
 from hopstream.training.fitting.adjusted_learner import make_learner
 from hopstream.training.fitting.assessment import assess
-from hopstream.training.fitting.baselines import baseline_scores, path_scores, warn_if_beaten
+from hopstream.training.fitting.baselines import baseline_scores, beaten_in_words, path_scores
 from hopstream.training.fitting.learner import Learner
 from hopstream.training.fitting.problem import ModelSources, Problem
 from hopstream.training.fitting.provenance import series_record, store_record
+from hopstream.training.fitting.summary import summary_facts
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.settings import TrainSettings
 
@@ -49,10 +49,11 @@ def train_store(
         if change:
             log.info("Training %s again: %s.", settings.model, change)
         result = _train(Problem(sources, graph, on_test=True), recipe, workdir, runtime)
-    if _latest_metrics(workdir) != result:
+    if workdir.latest_metrics() != result:
         durable.write_json(workdir.metrics, result)
     workdir.discard(*workdir.artefact_folders(f"checkpoint-{settings.model}", "shuffled"))
-    warn_if_beaten(result)
+    if warning := beaten_in_words(result):
+        log.warning("%s", warning)
     return result
 
 
@@ -66,7 +67,7 @@ def is_trained(
         return False
     result, _ = _saved_result(sources, sources.recipe(), workdir)
     # A workdir that has moved still names the store's old place.
-    return result is not None and result == (_latest_metrics(workdir) or {}) | {"store": result["store"]}
+    return result is not None and result == (workdir.latest_metrics() or {}) | {"store": result["store"]}
 
 
 def evaluate_on_validation(
@@ -103,22 +104,24 @@ def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: 
     model = saved.SavedModel(problem.design, arrays, problem.labels.class_names, stores, marks)
     settled_bytes()  # gives back the rows that fitting held
     with _learner(problem, workdir, runtime).restored(model, sources.store) as predictor:
-        metrics, curves = assess(problem, predictor)
+        assessed = {split: assess(problem, predictor, split) for split in problem.scored}
     for store in sources.stores:
         store.require_unchanged()
-    result = _result(problem, runs) | {"metrics": metrics} | notes | ({"paths": paths} if paths else {})
+    metrics, last = {split: each.metrics for split, each in assessed.items()}, assessed[problem.scored[-1]]
+    result = _result(problem, runs) | {"summary": summary_facts(problem, last), "metrics": metrics}
+    result |= notes | ({"paths": paths} if paths else {})
     result["baselines"] = baselines | notes.get("baselines", {})
-    saved.save_model(workdir, model, result, _history(problem, runs) | {"curves": curves})
+    saved.save_model(workdir, model, result, _history(problem, runs) | {"curves": last.curves})
     return result
 
 
 def _result(problem: Problem, runs: list[dict[str, Any]]) -> dict[str, Any]:
     result = {"model": problem.settings.model, "store": problem.sources.store.location}
-    scores = {split: _summary([run["scores"][split] for run in runs]) for split in problem.scored}
+    scores = {split: _over_runs([run["scores"][split] for run in runs]) for split in problem.scored}
     return result | {"metric": problem.metric_name, "valid": scores["valid"], "test": scores.get("test")}
 
 
-def _summary(scores: list[float]) -> dict[str, Any]:
+def _over_runs(scores: list[float]) -> dict[str, Any]:
     return {"mean": float(np.mean(scores)), "std": float(np.std(scores)), "runs": scores}
 
 
@@ -166,9 +169,3 @@ def _has_other_classes(sources: ModelSources, description: dict[str, Any]) -> bo
     return description["class_names"] is not None and set(description["class_names"]) != set(
         labels.class_names or numbers
     )
-
-
-def _latest_metrics(workdir: WorkdirView) -> dict[str, Any] | None:
-    with suppress(DamageError):
-        return durable.read_json(workdir.metrics)
-    return None

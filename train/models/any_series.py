@@ -1,18 +1,9 @@
 """What the models share that read series of any kind and width."""
 
-from hopstream.storage.runtime import MIB
 from hopstream.storage.schema import SeriesInfo
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES
 from hopstream.training.models.neural import WINDOW_BYTES, fits_in_memory
 from hopstream.training.models.spec import ModelSpec, Shape
-
-# LightGBM's cache of histograms, and the values from which it finds its bins.
-HISTOGRAM_BYTES, BINNED_VALUES = 16 * MIB, 1 << 20
-
-
-def tree_bytes(rows: int, columns: int, classes: int) -> int:
-    """A byte for each binned value, scores and gradients, each column's bins, and what finds them."""
-    return rows * (columns + 64 + 72 * classes) + 12_000 * columns + HISTOGRAM_BYTES + 24 * BINNED_VALUES
 
 
 class AnySeriesSpec(ModelSpec):

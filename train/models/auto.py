@@ -2,13 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hopstream.storage.libraries import LIGHTGBM, OPTIMISER, Libraries, bare_torch
-from hopstream.training.models.any_series import AnySeriesSpec, tree_bytes
+from hopstream.training.models.any_series import AnySeriesSpec
 from hopstream.training.models.neural import FIRST_STEP_BYTES, THREAD_BYTES, WINDOW_BYTES
 from hopstream.training.models.spec import AUTO_PREFIX, Design, Shape, judged_rows
-from hopstream.training.tasks import Task
+from hopstream.training.models.tree_sizes import OwnTrees, tree_bytes
 
 
 class Effort(NamedTuple):
@@ -41,7 +39,7 @@ DEEP, SPREAD = AUTO_PREFIX + "deep", AUTO_PREFIX + "spread"
 class Auto(AnySeriesSpec):
     learner = "hopstream.training.fitting.ensemble_learner:EnsembleLearner"
     needs_features, labels_optional, always_calibrates = False, True, True
-    reads_extra_stores, path_hops = False, SHALLOW_HOPS
+    reads_extra_stores, scores_without_graph, path_hops = False, True, SHALLOW_HOPS
     memory_advice = "A lower train.effort or train.hidden needs less."
 
     @property
@@ -78,9 +76,6 @@ class Auto(AnySeriesSpec):
     def unless_told(self, readable: list[str]) -> list[str]:
         return readable
 
-    def default_metric(self, task: Task, shares: np.ndarray) -> str:
-        return task.metric_for(shares)
-
     def hyperparameters(self, train_rows: int, columns: int) -> dict[str, Any]:
         hidden = min(256, max(64, 1 << (train_rows // 256).bit_length()))
         network = {"hidden": hidden, "epochs": self.effort.epochs, "patience": 4, "weight_decay": 0.05}
@@ -91,8 +86,11 @@ class Auto(AnySeriesSpec):
     def libraries(self) -> Libraries:
         return bare_torch() | LIGHTGBM | OPTIMISER
 
-    def tree_rows(self, classes: int) -> int:
-        return min(self.effort.tree_rows, max(1000, TREE_VALUES // classes))
+    @property
+    def own_trees(self) -> OwnTrees:
+        effort = self.effort
+        columns = TREE_HOP_COLUMNS * (1 + effort.extras)
+        return OwnTrees(effort.trees, effort.tree_rate / 2, effort.tree_rows, columns, TREE_VALUES)
 
     def table_columns(self, shape: Shape, rows: int) -> int:
         """An upper bound, from the columns of its series or else from the caps on its blocks."""
@@ -108,7 +106,7 @@ class Auto(AnySeriesSpec):
         )
         network += 4 * sizes["batch_size"] * (3 * columns + 80 * hidden + 6 * shape.classes)
         tree_columns = min(columns, 600 + 2 * TREE_HOP_COLUMNS * bool(shape.amounts and self.effort.extras))
-        trees = tree_bytes(min(rows, self.tree_rows(shape.classes)), tree_columns, shape.classes)
+        trees = tree_bytes(min(rows, self.own_trees.most_rows(shape.classes)), tree_columns, shape.classes)
         models = 2 * repeats * (6000 * max(self.effort.trees, 20 * shape.classes) + 8 * columns * hidden)
         labels = shape.classes if shape.multilabel or shape.amounts else 1  # of each judged row
         fits = 8 * MOST_CANDIDATES * min(rows, judged_rows(shape.classes)) * labels

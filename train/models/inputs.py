@@ -48,7 +48,8 @@ def check_extra_stores(spec: ModelSpec) -> None:
 
 
 def default_series(store: Store) -> StoredSeries:
-    return StoredSeries(SeriesInfo.of_default(len(store.hops), store.width), dict(enumerate(store.hops)))
+    info = SeriesInfo.of_default(len(store.hops), store.width)
+    return StoredSeries(info, dict(enumerate(store.hops)), not store.schema or store.schema.has_own_columns)
 
 
 def _series_read(store: Store, spec: ModelSpec) -> dict[str, StoredSeries]:

@@ -3,8 +3,9 @@
 from typing import Any
 
 from hopstream.storage.libraries import LIGHTGBM, Libraries
-from hopstream.training.models.any_series import AnySeriesSpec, tree_bytes
+from hopstream.training.models.any_series import AnySeriesSpec
 from hopstream.training.models.spec import Design
+from hopstream.training.models.tree_sizes import tree_bytes
 
 DEFAULTS = {"epochs": 500, "patience": 50, "lr": 0.1, "weight_decay": 1.0}
 

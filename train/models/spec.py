@@ -10,6 +10,7 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.libraries import Libraries
 from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES, Matrix, finite_rows
+from hopstream.training.models.tree_sizes import BASELINE_TREES, OwnTrees
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import TASKS, Task
 from hopstream.training.tasks.metrics import METRICS
@@ -70,6 +71,7 @@ class ModelSpec:
     needs_features = True
     labels_optional = False  # whether it can predict without the label series that it was trained on
     always_calibrates = False
+    scores_without_graph = False  # whether its learner gives that baseline, if it reads the default series
     mixes_hops = False  # whether `combine` does arithmetic, and so gives float32
     needs_graph = False
     needs_all_nodes = False
@@ -85,6 +87,10 @@ class ModelSpec:
     @property
     def calibrates(self) -> bool:
         return self.always_calibrates or self.settings.calibrate
+
+    @property
+    def own_trees(self) -> OwnTrees:
+        return BASELINE_TREES
 
     @property
     def uses_graph(self) -> bool:
@@ -144,10 +150,6 @@ class ModelSpec:
         each = [width for count, width in zip(counts, widths, strict=True) for _ in range(count)]
         return each if len(set(each)) > 1 else None
 
-    def default_metric(self, task: Task, shares: np.ndarray) -> str:
-        """`shares` is each class's share of the training labels."""
-        return task.default_metric
-
     def select(self, hops: Hops) -> Hops:
         """The hops that it reads, out of hops 0 to `train.hops`."""
         return hops
@@ -176,7 +178,7 @@ class ModelSpec:
         """What it holds for each row of the splits. A ranking needs all of a row's outputs."""
         if shape.amounts:
             return ROW_BYTES + AMOUNT_BYTES * shape.classes
-        ranked = shape.multilabel or METRICS[self.settings.metric or "accuracy"].ranks
+        ranked = shape.multilabel or shape.classes == 2 or METRICS[self.settings.metric or "accuracy"].ranks
         return ROW_BYTES + 12 * shape.classes * ranked
 
     def judging_bytes(self, shape: Shape, rows: int) -> int:

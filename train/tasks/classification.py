@@ -44,6 +44,17 @@ class Classification(Task, ABC):
     def decision_columns(self, decisions: np.ndarray, names: list[str], named: bool) -> dict[str, np.ndarray]:
         """Unless `named`, the classes' `names` are only their numbers."""
 
+    def ranked_classes(self, classes: int) -> slice:
+        """Those that `rankings` has a column for."""
+        return slice(None)
+
+    def claims(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each pair of a row and a ranked class whose truth is known: that truth, and its probability."""
+        ranked = self.ranked_classes(outputs.shape[1])
+        targets = self.targets(labels, outputs.shape[1])[:, ranked]
+        known = ~np.isnan(targets)
+        return targets[known] == 1, self.expected(outputs)[:, ranked][known]
+
     def predictions(self, outputs: np.ndarray, offsets: np.ndarray | float) -> dict[str, np.ndarray]:
         return {"prediction": self.decide(outputs + offsets), "probability": self.expected(outputs)}
 
@@ -129,8 +140,4 @@ class Classification(Task, ABC):
         return Adjustment(calibration, offsets, notes)
 
     def curves(self, outputs: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-        """Over all pairs of a row and a class; of two classes, only class 1 counts."""
-        free = self.free_outputs(outputs.shape[1])
-        targets = self.targets(labels, outputs.shape[1])[:, -free:]
-        known = ~np.isnan(targets)
-        return probability_curves(targets[known] == 1, self.expected(outputs)[:, -free:][known])
+        return probability_curves(*self.claims(outputs, labels))

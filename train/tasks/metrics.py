@@ -15,7 +15,7 @@ from hopstream.training.tasks.thresholds import ranked_counts
 
 
 def _percentage(share: float) -> str:
-    return f"{100 * share:.2f}"
+    return f"{100 * share:z.1f}"
 
 
 def _amount(value: float) -> str:
@@ -26,6 +26,7 @@ def _amount(value: float) -> str:
 class Metric:
     """`score(task, labels, reduced)` takes what `reduce` kept of the outputs for the labels' rows."""
 
+    title: str
     score: Callable[[Any, np.ndarray, np.ndarray], float]
     ranks: bool = False
     greater_is_better: bool = True
@@ -99,15 +100,16 @@ def _r2(errors: np.ndarray, amounts: np.ndarray) -> float:
     return 1 - np.square(errors).mean() / amounts.var() if np.ptp(amounts) else 0
 
 
+_error = partial(Metric, greater_is_better=False, of_amounts=True, format=_amount)
 METRICS = {
-    "accuracy": Metric(_accuracy),
-    "f1": Metric(_macro_f1),
-    "f1_micro": Metric(_micro_f1),
-    "roc_auc": Metric(partial(_mean_area, _roc_auc), ranks=True),
-    "average_precision": Metric(partial(_mean_area, _average_precision), ranks=True),
-    "r2": Metric(partial(_over_targets, _r2), of_amounts=True, format="{:z.4f}".format),
-    "rmse": Metric(partial(_over_targets, _rmse), greater_is_better=False, of_amounts=True, format=_amount),
-    "mae": Metric(partial(_over_targets, _mae), greater_is_better=False, of_amounts=True, format=_amount),
+    "accuracy": Metric("accuracy", _accuracy),
+    "f1": Metric("macro F1", _macro_f1),
+    "f1_micro": Metric("micro F1", _micro_f1),
+    "roc_auc": Metric("ROC-AUC", partial(_mean_area, _roc_auc), ranks=True),
+    "average_precision": Metric("average precision", partial(_mean_area, _average_precision), ranks=True),
+    "r2": Metric("R²", partial(_over_targets, _r2), of_amounts=True, format="{:z.3f}".format),
+    "rmse": _error("root mean squared error", partial(_over_targets, _rmse)),
+    "mae": _error("mean absolute error", partial(_over_targets, _mae)),
 }
 
 

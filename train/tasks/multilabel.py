@@ -12,7 +12,7 @@ from hopstream.training.tasks.thresholds import TINY, best_thresholds
 
 class Multilabel(Classification):
     kind: LabelKind = MANY_LABELS
-    default_metric, measure = "f1_micro", "F1"
+    measure = "F1"
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         return (outputs > 0).astype(np.int8)
@@ -60,6 +60,9 @@ class Multilabel(Classification):
 
     def balanced_weights(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return np.maximum(1, (labels == 0).sum(axis=0)) / np.maximum(1, (labels == 1).sum(axis=0))
+
+    def in_words(self, shares: np.ndarray, names: list[str] | None) -> str:
+        return f"{len(shares):,} yes-or-no tasks, {shares.mean():.1%} yes"
 
     def f1_by_class(self, labels: np.ndarray, decisions: np.ndarray) -> Tally:
         return _f1_tally(labels, decisions, axis=0)

@@ -16,7 +16,7 @@ CHARTED_TARGETS, CHARTED_POINTS = 4, 500
 
 
 class Regression(Task):
-    kind, default_metric, measure = AMOUNTS, "r2", "Variance explained"
+    kind, measure = AMOUNTS, "Variance explained"
     constant_name, undecided = "mean", 0.0
 
     def __init__(self, warps: Iterable[Warp]) -> None:
@@ -91,7 +91,7 @@ class Regression(Task):
         return self.label_inputs(sums)[:, columns]
 
     def metric_for(self, shares: np.ndarray) -> str:
-        return self.default_metric
+        return "r2"
 
     def fits(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The errors on the warped scale."""
@@ -129,6 +129,9 @@ class Regression(Task):
         shifted = calibration._replace(bias=calibration.bias + offsets)
         notes = {name: values.tolist() for name, values in shifted._asdict().items()}
         return Adjustment(shifted, np.zeros_like(offsets), notes)
+
+    def in_words(self, shares: np.ndarray, names: list[str] | None) -> str:
+        return "an amount" if len(shares) == 1 else f"{len(shares):,} amounts"
 
     def by_class(self, labels: np.ndarray, decisions: np.ndarray) -> Tally:
         explained, total = _squares(labels, decisions)

@@ -42,7 +42,6 @@ class Task(Protocol):
     """`outputs` are (rows, classes): logits, or warped amounts. `decisions` have the shape of the labels."""
 
     kind: LabelKind
-    default_metric: str
     measure: str  # what the report calls the score of a `Tally`
     constant_name: str  # what metrics.json calls the baseline that `constant` gives
     undecided: float  # the expected target for which a linear model's output is 0
@@ -105,6 +104,10 @@ class Task(Protocol):
 
     # Choosing, on validation data
 
+    def for_shares(self, shares: np.ndarray) -> "Task":
+        """The task as it is scored where the classes have these `shares`."""
+        return self
+
     def metric_for(self, shares: np.ndarray) -> str:
         """The metric that suits classes of these `shares`."""
 
@@ -122,6 +125,9 @@ class Task(Protocol):
     def adjustment(self, outputs: np.ndarray, labels: np.ndarray, merit: Merit) -> Adjustment: ...
 
     # Reporting
+
+    def in_words(self, shares: np.ndarray, names: list[str] | None) -> str:
+        """What kind of answer is predicted, for the summary."""
 
     def by_class(self, labels: np.ndarray, decisions: np.ndarray) -> Tally: ...
 

@@ -2,3 +2,4 @@
 # source.fold: 0 to 9.
 source: {dataset: cornell-2020}
 propagate: {method: npa, hops: 1, sigma: auto, temperature: 10}
+train: {model: sgc}
