@@ -7,7 +7,7 @@ from benchmarks import accuracy_amounts, accuracy_scale, accuracy_table, accurac
 from benchmarks.accuracy_graphs import GRAPHS, warm_up
 from benchmarks.harness import scratch
 
-SECTIONS = ("table", "amounts", "typed", "gcn", "scale")
+SECTIONS = ("table", "fraud", "amounts", "typed", "gcn", "scale")
 
 
 def parse_options() -> argparse.Namespace:
@@ -35,6 +35,10 @@ def main() -> None:
             warm_up(folder)
         if "table" in options.only:
             accuracy_table.run(options.graphs, data, folder, part)
+        if "fraud" in options.only:
+            from benchmarks import accuracy_fraud  # only this section needs scikit-learn
+
+            accuracy_fraud.run(data, folder, part)
         if "amounts" in options.only:
             accuracy_amounts.run(data, folder, part)
         if "typed" in options.only:
