@@ -35,6 +35,7 @@ class TablePart(ABC):
     sample: list[list[str]]  # up to `SAMPLE_ROWS` first rows as text, with "" for an empty cell
     rows: int  # exact, or else a low estimate
     index_names: Sequence[str] = ()  # the columns that were the named index of a pandas frame
+    categories: Sequence[int] = ()  # the columns that the file declares to be categories
     decimal: str = "."
     delimiter: str | None = None
     reader_memory: int = 0  # bytes that reading it takes beside the batches
