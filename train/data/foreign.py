@@ -1,6 +1,5 @@
 """Stores that hopstream did not write. They are only ever read."""
 
-import logging
 import math
 import posixpath
 import re
@@ -14,15 +13,13 @@ import numpy as np
 import zarr
 
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.codecs import require_plain_codecs
+from hopstream.storage.codecs import require_plain_codecs, warn_of_absent_chunks
 from hopstream.storage.errors import HopstreamError, InputError
 from hopstream.storage.splits import SPLIT_WORDS
 from hopstream.storage.store import SPLITS, require_intact
 from hopstream.training.data.matrices import Matrix
 from hopstream.training.data.remote import open_remote
 from hopstream.training.data.store import SPLIT_COLUMN, Store, is_url
-
-log = logging.getLogger("hopstream")
 
 LABEL_NAMES = ("labels", "label", "y")
 ID_NAMES = ("node_id", "node_ids")
@@ -42,8 +39,6 @@ class ZarrMatrix(Matrix):
         self.shape = tuple(size for axis, size in enumerate(array.shape) if not hop or axis != hop[0])
         self.dtype: np.dtype = array.dtype
         self.attributes: dict[str, Any] = dict(array.attrs)
-        if self.attributes.keys() & {"scale_factor", "add_offset"}:
-            raise InputError(f"{name} is packed with scale_factor or add_offset. Save it without them.")
         unit = math.prod(array.shards or array.chunks) * array.dtype.itemsize
         self.concurrency = max(1, min(8, DECODING_BYTES // max(1, unit)))
         self.reader_memory = 3 * unit * self.concurrency  # as stored, decoded, and selected from
@@ -169,24 +164,12 @@ def _hops_of(array: Any, name: str, hop_axis: int | None) -> list[Matrix]:
         raise InputError(
             f"{name} is {array.dtype} of shape {array.shape}. Hops are numbers, in two or three dimensions."
         )
-    if not is_url(name) and (absent := _absent_files(array)):
-        log.warning(
-            "%s lacks %d of its chunks, which read as its fill value, %s. That is right only if its writer "
-            "left out such chunks.",
-            name,
-            absent,
-            array.fill_value,
-        )
+    if not is_url(name):
+        warn_of_absent_chunks(array, name)
     if array.ndim == 2:
         return [ZarrMatrix(array, name)]
     axis = _hop_axis(array, name) if hop_axis is None else hop_axis
     return [ZarrMatrix(array, name, (axis, index)) for index in range(array.shape[axis])]
-
-
-def _absent_files(array: Any) -> int:
-    expected = math.prod(-(-a // b) for a, b in zip(array.shape, array.shards or array.chunks, strict=True))
-    files = (array.store.root / array.path).rglob("[0-9c]*")
-    return max(0, expected - sum(path.is_file() and path.stat().st_size > 0 for path in files))
 
 
 def _dimensions(array: Any) -> list[str]:

@@ -35,7 +35,8 @@ class TablePart(ABC):
     sample: list[list[str]]  # up to `SAMPLE_ROWS` first rows as text, with "" for an empty cell
     rows: int  # exact, or else a low estimate
     index_names: Sequence[str] = ()  # the columns that were the named index of a pandas frame
-    categories: Sequence[int] = ()  # the columns that the file declares to be categories
+    categories: Sequence[str] = ()  # the columns that the file declares to be categories
+    above: Sequence[str] = ()  # the lines of comments and titles above a text table
     decimal: str = "."
     delimiter: str | None = None
     reader_memory: int = 0  # bytes that reading it takes beside the batches

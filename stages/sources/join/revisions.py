@@ -5,6 +5,7 @@ each identity, the workdir records the first contents that it saw. Those keep th
 other contents add their digest to it, so that whatever is made from them gets another name.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -17,9 +18,10 @@ from hopstream.stages.dataset import file_identity
 from hopstream.stages.source_settings import FileSettings, SourceSettings
 from hopstream.stages.sources.formats.table import find_parts
 from hopstream.storage.artefact import fingerprint
+from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 
-STATE_KEY = "first_contents"
+STATE_KEY, DIGESTS_KEY = "first_contents", "file_digests"
 SAMPLE_PIECES, PIECE_BYTES = 256, 16 << 10
 
 
@@ -48,13 +50,36 @@ class RevisedStream:
 
 
 def replaced_inputs(settings: SourceSettings, keep: Path | None, workdir: WorkdirView) -> dict[str, str]:
-    """The sample of each input whose files only share their name, size and time with those first seen."""
+    """A digest of each input whose files only share their name, size and time with those first seen."""
     replaced = {}
     for field, files in _files_by_field(settings, keep):
         identity, sample = [field, [file_identity(file) for file in files]], _sample(files)
         if first_contents(workdir, identity, partial(str, sample)) != sample:
             replaced[field] = sample
+        if whole := _edit_outside_sample(workdir, [identity, sample], files):
+            replaced[field] = whole
     return replaced
+
+
+def _edit_outside_sample(workdir: WorkdirView, identity: Any, files: list[Path]) -> str | None:
+    """A digest of every byte, if they differ from those first seen with the same sample.
+
+    The bytes are read again only when an inode or a change time is new, which no copy or edit can avoid.
+    """
+    key, statuses = fingerprint(identity), [file.stat() for file in files]
+    noted, whole = workdir.recall(DIGESTS_KEY, key) or (None, None)
+    is_small = sum(status.st_size for status in statuses) <= SAMPLE_PIECES * PIECE_BYTES
+    if is_small or not (noted or isinstance(workdir, Workdir)):
+        return None
+    if noted != (stamp := fingerprint([[status.st_ino, status.st_ctime_ns] for status in statuses])):
+        whole = fingerprint(list(map(_digest, files)))
+        workdir.remember(DIGESTS_KEY, key, [stamp, whole])
+    return None if first_contents(workdir, identity, partial(str, whole)) == whole else whole
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
 
 
 def _files_by_field(settings: SourceSettings, keep: Path | None) -> Iterator[tuple[str, list[Path]]]:
