@@ -80,6 +80,30 @@ def _are_adjacency_lines(lines: list[str]) -> bool:
     )
 
 
+def refuse_matrix(table: Table) -> None:
+    names_rows = table.cells(0)[:3] == table.names[1:4] and table.width > 3
+    if names_rows or _is_matrix(table, table.columns) or _is_matrix(table, table.columns[1:]):
+        raise InputError(
+            f"{table.name} looks like an adjacency matrix, with a column for each node. "
+            f"{ONE_EDGE_A_ROW},weight; in pandas, use stack and drop the zeros. Or save the matrix with "
+            "scipy.sparse.save_npz. If each row is one edge after all, set source.edges.source and "
+            "source.edges.target."
+        )
+
+
+def _is_matrix(table: Table, columns: list[int]) -> bool:
+    """Only 0 and 1, or a square of numbers that is symmetric or has a diagonal of zeros."""
+    height = len(table.sample)
+    if min(len(columns), height) > 2 and all(words.is_mask(table.cells(i)) for i in columns):
+        return True
+    if not (3 < height == len(columns) or SAMPLE_ROWS - 1 <= height < len(columns)):
+        return False
+    rows = [tuple(row[i] for i in columns[:height]) for row in table.sample]
+    return rows == list(zip(*rows, strict=True)) or not any(
+        row[i].strip("0.,e+") for i, row in enumerate(rows)
+    )
+
+
 def require_edge_columns(table: Table, ends: list[int], unread: list[int], file: EdgeFile) -> None:
     """Refuse a table if `ends`, its likeliest source and target, would leave out or misname edges."""
     if _lists_neighbours(table.cells(ends[0]), table.cells(ends[1])):

@@ -1,24 +1,42 @@
 """Which columns of a table hold the ends and the weights of edges."""
 
 import logging
+from dataclasses import dataclass, replace
 
 from hopstream.stages.source_settings import EdgeFile
-from hopstream.stages.sources.columns.edge_layouts import require_edge_columns, require_edge_lines
+from hopstream.stages.sources.columns.edge_layouts import (
+    refuse_matrix,
+    require_edge_columns,
+    require_edge_lines,
+)
 from hopstream.stages.sources.columns.selection import ColumnSelection, index_columns, require_data
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.formats.text import SPACES
+from hopstream.stages.sources.formats.text_header import UnclearHeaderError
 from hopstream.storage.errors import InputError
 
 log = logging.getLogger("hopstream")
 
 
-def open_edge_table(file: EdgeFile) -> ColumnSelection:
+@dataclass(frozen=True)
+class EdgeSelection(ColumnSelection):
+    header_question: str = ""  # to be asked if the names of the ends turn out to be nodes
+
+
+def open_edge_table(file: EdgeFile, nodes_are_listed: bool = False) -> EdgeSelection:
+    """If another file lists the nodes, that will show whether a doubtful first row is an edge."""
     require_edge_lines(file)
-    return edge_columns(Table(file, "source.edges"), file)
+    try:
+        return edge_columns(Table(file, "source.edges"), file)
+    except UnclearHeaderError as question:
+        if not nodes_are_listed:
+            raise
+        table = Table(file.model_copy(update={"header": True}), "source.edges")
+        return replace(edge_columns(table, file), header_question=str(question))
 
 
-def edge_columns(table: Table, file: EdgeFile) -> ColumnSelection:
+def edge_columns(table: Table, file: EdgeFile) -> EdgeSelection:
     require_data(table, (*sum(words.ENDPOINTS, ()), *words.WEIGHTS))
     ignored = file.weight == "none" and not table.called(["none"])
     if file.weight is not None and not ignored:
@@ -42,24 +60,27 @@ def edge_columns(table: Table, file: EdgeFile) -> ColumnSelection:
     numbered = spare and free[0] in table.called(["id"])  # perhaps the edge's own id
     ids = [end if end is not None else free.pop(0) for end in ends if end is not None or free]
     unread = [column for column in free if column not in ids]
+    if not named and file.target is None:
+        refuse_matrix(table)
     if len(set(ids)) == 2:
         require_edge_columns(table, ids, [] if named or len(by_type) == 2 else unread, file)
     if None in ends and spare and (file.weight is None or numbered or given):
         raise InputError(
             f"{table.name} has the columns {table.listed()}, and it is unclear what they hold. Set "
             "source.edges.weight to the column of weights or to none; set source.edges.source and "
-            "source.edges.target too unless those come first and neither is called id."
+            "source.edges.target too unless those come first and neither is called id. Each row must be "
+            "one edge: an adjacency matrix, or a row of all a node's neighbours, has to be saved so first."
         )
     if len(set(ids)) < 2:
         raise InputError(
-            f"{table.name} needs a source and a target column, but has {table.listed()}. "
-            "Check the file, and source.edges.delimiter."
+            f"{table.name} needs a source and a target column, but has {table.listed()}. Its first row "
+            f"is {words.show(', '.join(table.sample[0]))}. Check the file, and source.edges.delimiter."
         )
     if unread and not (weights or ignored):
         log.info("%s: ignoring %s. For weights, set source.edges.weight.", table.name, table.listed(unread))
     if table.sample[0] == ["0", "1"] and table.first.delimiter not in (None, SPACES) and table.header_advice:
         log.info("%s: pandas calls columns 0 and 1.%s", table.name, table.header_advice)
-    return ColumnSelection(table, ids, [] if ignored else weights)
+    return EdgeSelection(table, ids, [] if ignored else weights)
 
 
 def called_like_type(table: Table, name: str) -> list[int]:

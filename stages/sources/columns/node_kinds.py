@@ -3,6 +3,8 @@
 import re
 from typing import Literal
 
+from hopstream.stages.sources.formats.words import ID_ROLE, untyped
+
 ID_WORDS = {"id", "ids", "idx", "index", "key", "no", "nr", "num", "number", "code", "name", "pk", "fk"}
 LONE_KINDS = (
     "artist album playlist game app ad campaign course job project repo recipe ingredient order transaction "
@@ -36,7 +38,10 @@ ROLES = re.compile(
 
 def different_kinds(source: str, target: str) -> Literal["no", "perhaps", "yes"]:
     """Yes for user_id and item_id, no for follower and followee, perhaps for user_id and joke_id."""
-    ours, theirs = _words(source), _words(target)
+    declared = [marked["kind"] for name in (source, target) if (marked := ID_ROLE.fullmatch(name))]
+    if len(declared) == 2:
+        return "no" if declared[0] == declared[1] else "yes"
+    ours, theirs = _words(untyped(source)), _words(untyped(target))
     nouns = ours - ID_WORDS, theirs - ID_WORDS
     if not all(nouns) or nouns[0] & nouns[1]:
         return "no"

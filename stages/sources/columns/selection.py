@@ -1,6 +1,7 @@
 """Which column of a table holds the ids: as the settings say, or else from its first rows."""
 
 import logging
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -67,7 +68,8 @@ def index_columns(table: Table) -> list[int]:
 
 
 def _could_be_ids(cells: list[str]) -> bool:
-    whole = all(words.is_whole(cell) for cell in cells if cell)
+    # A row of totals is refused by name once its column is known.
+    whole = all(words.is_whole(cell) or re.match(words.SUMMARY, cell) for cell in cells if cell)
     textual = not any(words.is_number(cell) or is_vector(cell) for cell in cells)
     distinct = len(set(cells)) >= 0.9 * len(cells)
     return distinct and (whole or textual)

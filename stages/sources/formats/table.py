@@ -16,6 +16,11 @@ from hopstream.storage.errors import InputError
 
 # The settings that enter a table's identity, when they are set.
 TEXT_SETTINGS = {"delimiter", "header", "skip", "decimal", "encoding"}
+# Those whose values are likely to be in its header.
+NAMING_SETTINGS = {
+    *("source", "target", "source_type", "target_type", "weight"),
+    *("id", "column", "columns", "exclude"),
+}
 
 
 def find_parts(path: Path) -> list[Path]:
@@ -50,7 +55,7 @@ class Table:
         """`setting` is the file's dotted key, for messages."""
         self.file, self.setting, self.name = file, setting, str(file.path)
         self.paths = find_parts(file.path)
-        given = file.model_dump(include={"source", "target", "weight", "id", "column", "columns", "exclude"})
+        given = file.model_dump(include=NAMING_SETTINGS)
         chosen = [
             item for value in given.values() for item in (value if isinstance(value, tuple) else [value])
         ]
@@ -129,8 +134,8 @@ class Table:
     def _by_plain_name(self) -> dict[str, list[int]]:
         found: dict[str, list[int]] = {}
         for column, name in enumerate(self.names):
-            if name:
-                found.setdefault(words.plain(name), []).append(column)
+            for plain in words.plain_names(name) if name else ():
+                found.setdefault(plain, []).append(column)
         return found
 
     def find(self, column: Column, key: str) -> int:

@@ -14,6 +14,7 @@ from hopstream.storage.errors import InputError
 BLOCK_CHARACTERS = 1 << 20
 MAX_LINE = 1 << 24  # characters
 SPACES = " "  # as a delimiter, any run of spaces and tabs
+COLONS = "::"  # the delimiter of MovieLens
 
 csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
 
@@ -22,6 +23,10 @@ class TextBlock(NamedTuple):
     path: Path
     first_line: int
     text: str
+
+    def with_tabs_for_colons(self) -> "TextBlock":
+        """The parsers take only one character for a delimiter."""
+        return self._replace(text=self.text.replace(COLONS, "\t"))
 
 
 class Syntax(NamedTuple):

@@ -17,6 +17,10 @@ FIGURE = re.compile(r"\W*\d[\d\WT]*+(Z|[AP]M|UTC)?")
 Row = tuple[int, list[str]]
 
 
+class UnclearHeaderError(InputError):
+    """The first rows do not show whether the first of them is a header."""
+
+
 def mostly(facts: Iterable[bool], share: float = 0.6) -> bool:
     facts = list(facts)
     return sum(facts) >= share * len(facts) > 0
@@ -31,8 +35,24 @@ def has_row_names(rows: list[Row], lines: list[str], first_line: int) -> bool:
     if len(rows) < 2 or len(rows[0][1]) + 1 != len(rows[1][1]) or is_value(rows[0][1][0]):
         return False
     header, row = (lines[min(line - first_line, len(lines) - 1)] for line, _ in rows[:2])
-    has_bare_cell = row.count('"') < 2 * len(rows[1][1])  # unlike a header below a title
-    return header.count('"') == 2 * len(rows[0][1]) and row.startswith('"') and has_bare_cell
+    names, cells = rows[0][1], rows[1][1]
+    # Unlike a header below a title.
+    is_data = row.count('"') < 2 * len(cells) or is_number(cells[0]) or _is_usual(names) > _is_usual(cells)
+    return header.count('"') == 2 * len(names) and row.startswith('"') and is_data
+
+
+def _is_usual(names: list[str]) -> bool:
+    return any(words.plain_names(name) & words.COLUMN_NAMES for name in names)
+
+
+def starts_with_shape(rows: list[Row], estimate: int | None) -> bool:
+    """word2vec writes the number of rows and of values above them. `estimate` is None if `rows` are all."""
+    first, below = rows[0][1], rows[1:]
+    if len(first) != 2 or not all(map(str.isdecimal, first)) or not below or len(below[0][1]) == 2:
+        return False
+    count, values = map(int, first)
+    counted = count == len(below) if estimate is None else estimate / 4 <= count <= 8 * estimate
+    return counted and len(below[0][1]) in (values, values + 1)
 
 
 def top_of_table(path: Path, rows: list[Row], given: TextFormat, named: set[str]) -> tuple[int, bool]:
@@ -45,7 +65,7 @@ def top_of_table(path: Path, rows: list[Row], given: TextFormat, named: set[str]
     figures = [i for i, cells in enumerate(present) if mostly(map(is_figure, cells), 0.75)]
 
     def is_known(cells: list[str]) -> bool:
-        return any(plain(cell) in named or plain(cell) in words.COLUMN_NAMES for cell in cells)
+        return _is_usual(cells) or any(plain(cell) in named for cell in cells)
 
     def names_values(cells: list[str]) -> list[bool]:
         return [not is_value(cells[i]) and not words.is_missing(cells[i]) for i in numeric if i < len(cells)]
@@ -73,7 +93,8 @@ def top_of_table(path: Path, rows: list[Row], given: TextFormat, named: set[str]
             if not over_header and 1 < len(cells) == width - 1 and is_known(cells):
                 raise InputError(
                     f"{path}, line {rows[index][0]:,} names {len(cells)} columns, but the rows have {width}. "
-                    "Name every column, or set the file's `skip` if this line is a title."
+                    "Name every column (in R, save with row.names=FALSE), or set the file's `skip` if this "
+                    "line is a title."
                 )
             # A title may happen to have as many cells as the header below it.
             better_below = is_known(below) and any(names_values(below))  # not a row of data that says Target
@@ -92,7 +113,7 @@ def top_of_table(path: Path, rows: list[Row], given: TextFormat, named: set[str]
     if verdict is None and is_named and not is_known(first):
         return top, True
     if verdict is None:
-        raise InputError(
+        raise UnclearHeaderError(
             f"{path}, line {line:,}: cannot tell whether {words.show(', '.join(first))} names the "
             "columns or is data. Set its `header` to true or false, and `skip` to the number of title lines."
         )
@@ -149,5 +170,4 @@ def names_in_comment(above: list[str], delimiter: str, width: int) -> list[str] 
     """SNAP and numpy.savetxt put the header in the last comment."""
     comments = [line for line in above if line.strip()]
     names = text.split_line(comments[-1].lstrip("#% "), delimiter) if comments else []
-    recognised = any(plain(name) in words.COLUMN_NAMES for name in names)
-    return names if len(names) == width and recognised else None
+    return names if len(names) == width and _is_usual(names) else None

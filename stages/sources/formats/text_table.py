@@ -10,9 +10,15 @@ from pathlib import Path
 
 from hopstream.stages.sources.formats import text
 from hopstream.stages.sources.formats.compression import size_of_contents
-from hopstream.stages.sources.formats.refused import require_text_name
+from hopstream.stages.sources.formats.refused import require_text_file
 from hopstream.stages.sources.formats.table_part import SAMPLE_ROWS, Cells, TableHints, TablePart
-from hopstream.stages.sources.formats.text_header import has_row_names, mostly, names_in_comment, top_of_table
+from hopstream.stages.sources.formats.text_header import (
+    has_row_names,
+    mostly,
+    names_in_comment,
+    starts_with_shape,
+    top_of_table,
+)
 from hopstream.storage.errors import InputError
 
 NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": text.SPACES, "comma": ",", "semicolon": ";"}
@@ -29,17 +35,19 @@ DELIMITER_LINE = re.compile(r'"?sep=(.)"?[\t;|, ]*$', re.IGNORECASE | re.MULTILI
 class TextPart(TablePart):
     syntax: text.Syntax
     encoding: str | None
+    has_colons: bool  # as its delimiter, for which `syntax` has a tab
     skip: int = 0  # lines above the first row of data
 
     def batches(self, columns: list[int], empty: list[int]) -> Iterator[Callable[[], Cells]]:
         from hopstream.stages.sources.formats.text_cells import parse_block
 
         for block in text.blocks(self.path, self.encoding, self.skip):
+            block = block.with_tabs_for_colons() if self.has_colons else block
             yield partial(parse_block, block, self, self.syntax, columns, empty)
 
 
 def open_text_table(path: Path, hints: TableHints) -> TablePart:
-    require_text_name(path)
+    require_text_file(path)
     given = hints.text_format
     block = next(text.blocks(path, given.encoding, given.skip or 0), text.TextBlock(path, 1, ""))
     if block.text.startswith("%%MatrixMarket"):
@@ -52,27 +60,34 @@ def open_text_table(path: Path, hints: TableHints) -> TablePart:
     content = [line for line in outlines if line.strip(' \t,;|"')]
     uncommented = [line for line in content if not ANY_COMMENT.match(line)][:SAMPLE_ROWS]
     delimiter = _delimiter(path, given.delimiter, uncommented or content[:SAMPLE_ROWS])
+    if has_colons := delimiter == text.COLONS:
+        block, delimiter = block.with_tabs_for_colons(), "\t"
     # In a table of text ids, a line that starts with #tag is a row and not a comment.
     numeric = mostly(bool(STARTS_WITH_NUMBER.match(line)) for line in uncommented[len(uncommented) // 2 :])
     tagless = re.compile(rf"\s*[#%]([\s#%]|[^{re.escape(delimiter)}]*$)")
     syntax = text.Syntax(delimiter, ANY_COMMENT if numeric else tagless)
     rows = list(islice(text.rows_of(block, syntax), SAMPLE_ROWS))
-    part = partial(TextPart, path, delimiter=delimiter, syntax=syntax, encoding=given.encoding)
+    part = partial(
+        TextPart, path, delimiter=delimiter, syntax=syntax, encoding=given.encoding, has_colons=has_colons
+    )
     size = size_of_contents(path)
     if not rows:
         return part(None, [], size)
+    line_length = len(block.text) / (block.text.count("\n") or 1)
+    estimate = int(size / line_length * (len(outlines) / len(lines)))
+    is_whole = len(rows) < SAMPLE_ROWS and len(block.text) < text.BLOCK_CHARACTERS
+    if given.skip is None and starts_with_shape(rows, None if is_whole else estimate):
+        del rows[0]
     if given.header is not False and has_row_names(rows, lines, block.first_line):
         rows[0][1].insert(0, "")
     top, has_header = top_of_table(path, rows, given, hints.column_names)
     names = rows[top][1] if has_header else None
-    body = rows[top + has_header :]
+    above, body = lines[: rows[top][0] - block.first_line], rows[top + has_header :]
     if names is None and given.header is None:
-        names = names_in_comment(lines[: rows[top][0] - block.first_line], delimiter, len(body[0][1]))
+        names = names_in_comment(above, delimiter, len(body[0][1]))
     skip = body[0][0] - 1 if body else rows[top][0]
     sample = [cells for _, cells in body]
-    line_length = len(block.text) / (block.text.count("\n") or 1)
-    estimate = int(size / line_length * (len(outlines) / len(lines)))
-    return part(names, sample, estimate, decimal=given.decimal or _decimal(sample), skip=skip)
+    return part(names, sample, estimate, above=above, decimal=given.decimal or _decimal(sample), skip=skip)
 
 
 def _outlines(lines: list[str]) -> list[str]:
@@ -84,9 +99,9 @@ def _outlines(lines: list[str]) -> list[str]:
 def _delimiter(path: Path, given: str | None, lines: list[str]) -> str:
     if given is not None:
         delimiter = NAMED_DELIMITERS.get(given, given)
-        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        if not re.fullmatch(r'::|(?!["\r\n])[\0-\x7f]', delimiter):
             raise InputError(
-                f"{path}: the delimiter {given!r} is not one character, tab or space. Correct it."
+                f"{path}: the delimiter {given!r} is not one character, tab, space or ::. Correct it."
             )
         return delimiter
 
@@ -98,6 +113,10 @@ def _delimiter(path: Path, given: str | None, lines: list[str]) -> str:
 
     lines = lines[:50]
     best = max("\t;|,", key=agreement)
+    # Only after a number, and if nothing else fits, since an id such as Gene::7 has colons too.
+    has_colons = mostly(bool(re.match(r"\d+::", line)) for line in lines)
+    if has_colons and max(map(agreement, (best, text.SPACES))) < 0.9:
+        return text.COLONS
     spaced = mostly(bool(re.match(r"\s*-?[\d.]+ +-?\d", line)) for line in lines)
     if spaced and agreement(text.SPACES) >= agreement(best):
         return text.SPACES

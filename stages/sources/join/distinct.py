@@ -1,7 +1,6 @@
 """The distinct ids of some files in ascending order, by an external sort."""
 
 import bisect
-import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -23,8 +22,6 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.rows import TEXT, RowArray
 from hopstream.storage.runtime import Runtime
 
-log = logging.getLogger("hopstream")
-
 MERGE_ROWS = 1 << 13
 # Sorting a run holds its text twice, with offsets and an order.
 SORT_COPIES, SORT_BYTES_PER_ID = 2, 32
@@ -38,7 +35,7 @@ class IdTypeCounts:
     def __init__(self) -> None:
         self.integers = self.others = 0
         self.negative = self.beyond_int64 = False
-        self.first_word = self.first_padded = ""
+        self.first_word = ""
 
     def add(self, ids: Any, keys: np.ndarray, rows: np.ndarray, batch: IdBatch) -> None:
         other = keys[:, 1] > id_keys.NEGATIVE
@@ -50,9 +47,6 @@ class IdTypeCounts:
             digits = pc.match_substring_regex(ids, r"^-?\d+$")
             if (word := first_true(pc.invert(digits))) is not None:
                 self.first_word = f"{batch.place(rows[word])} has the id {words.show(ids[word])}"
-            elif not self.first_padded:
-                index = int(other.argmax())
-                self.first_padded = f"{batch.place(rows[index])} has the id {words.show(ids[index])}"
 
     def dtype(self, text_ids: bool) -> np.dtype:
         if text_ids:
@@ -62,8 +56,6 @@ class IdTypeCounts:
                 f"{self.first_word}, but most ids are integers. Correct or remove that row, or set "
                 "source.ids=text if it is a node."
             )
-        if self.first_padded and not self.first_word:
-            log.warning("%s, so ids are read as text, in which 007 and 7 differ.", self.first_padded)
         if self.others or (self.negative and self.beyond_int64):
             return TEXT
         return np.dtype(np.uint64 if self.beyond_int64 else np.int64)
@@ -104,7 +96,7 @@ def _write_runs(
     room = 0
     with ExitStack() as open_run:
         for listing in listings:
-            for batch, all_keys in listing.map(lambda batch: list(map(id_keys.keys_of, batch.ids)), runtime):
+            for batch, all_keys in listing.map(_keys_by_column, runtime):
                 for ids, keys in zip(batch.ids, all_keys, strict=True):
                     rows = seen.add(keys)
                     fresh = pc.cast(ids.take(rows), pa.string())
@@ -117,6 +109,10 @@ def _write_runs(
                     writer.write_batch(pa.record_batch([fresh], ["id"]))
                     room -= SORT_COPIES * fresh.nbytes + SORT_BYTES_PER_ID * len(fresh)
     return runs
+
+
+def _keys_by_column(batch: IdBatch) -> list[np.ndarray]:
+    return list(map(id_keys.matching_keys, batch.ids))
 
 
 class _SeenKeys:

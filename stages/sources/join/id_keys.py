@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numba import njit, uint64
 
 from hopstream.stages.compiling import compiled
@@ -32,6 +33,12 @@ def keys_of(ids: Any) -> np.ndarray:
         bounds = np.frombuffer(offsets, np.int32, len(ids) + 1, 4 * ids.offset).astype(np.int64)
         _text_keys(bounds, np.frombuffer(data or b"", np.uint8).copy(), keys)
     return keys
+
+
+def matching_keys(ids: Any) -> np.ndarray:
+    """As `keys_of`, but the same for an accent in either of its Unicode forms."""
+    is_plain = pa.types.is_integer(ids.type) or pc.all(pc.string_is_ascii(ids), min_count=0).as_py()
+    return keys_of(ids if is_plain else pc.utf8_normalize(ids, "NFC"))
 
 
 def new_table(ids: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -102,7 +102,7 @@ def table_listing(
 
 
 def _blank_spellings(table: Table, ends: list[int], text_ids: bool) -> tuple[str, ...]:
-    """What stands for no id in an edge. Among text ids, NA or NULL may be a node."""
+    """What stands for no id in an edge. Among text ids, NA or NULL may be a node that the features list."""
     numeric = all(words.is_whole(cell) or words.is_missing(cell) for i in ends for cell in table.cells(i))
     return words.MISSING if numeric and not text_ids else ("",)
 
@@ -139,6 +139,26 @@ def _without_loose_ends(
     kept, title = np.flatnonzero(~lacking.any(axis=0)), words.show(table.title(list(blanks)[side]))
     loose = LooseEnds(lacking.shape[1] - len(kept), lambda: f"{cells.place(row)} has no id in column {title}")
     return Cells([column.take(kept) for column in cells.columns], lambda i: cells.place(kept[i])), loose
+
+
+def without_placeholders(edges: Listing) -> Listing:
+    """The ends that can be nodes though no other file lists them. NA can, among codes such as FR and DE."""
+
+    def batch(parse: Callable[[], IdBatch]) -> IdBatch:
+        whole = parse()
+        if not all(map(is_text, whole.ids)):
+            return whole
+        ids = pa.concat_arrays(whole.ids)
+        lacking = pc.is_in(ids, pa.array(words.PLACEHOLDERS))
+        if not pc.any(lacking).as_py():
+            return whole
+        are_codes = pc.match_substring_regex(ids, "^[A-Z]{2}$")
+        if pc.all(pc.or_(lacking, are_codes)).as_py():
+            lacking = pc.and_not(lacking, are_codes)
+        kept = pc.indices_nonzero(pc.invert(lacking)).to_numpy()
+        return IdBatch([ids.take(kept)], None, lambda i: whole.place(int(kept[i]) % whole.rows))
+
+    return replace(edges, tasks=lambda: (partial(batch, task) for task in edges.tasks()))
 
 
 def arrow_ids(ids: np.ndarray, name: str) -> Any:

@@ -13,7 +13,14 @@ import numpy as np
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.cells import as_text
-from hopstream.stages.sources.join.id_keys import ABSENT, NATURAL, keys_of, new_table, probe, table_capacity
+from hopstream.stages.sources.join.id_keys import (
+    ABSENT,
+    NATURAL,
+    matching_keys,
+    new_table,
+    probe,
+    table_capacity,
+)
 from hopstream.stages.sources.join.listing import THREAD_BYTES, IdBatch, Listing, arrow_ids, reader_threads
 from hopstream.storage.errors import InputError, UnknownIdsError
 from hopstream.storage.libraries import TABLES
@@ -23,6 +30,11 @@ log = logging.getLogger("hopstream")
 
 LEAST_JOIN_BYTES = 16 * MIB
 EXAMPLES = 5
+EMPTY_END_REMEDY = "Set source.missing_nodes=drop to leave out such rows, or fill in or remove them."
+TWO_KINDS = (
+    "All are in one column: if that holds another kind of node, name the two kinds in "
+    "source.edges.source_type and target_type, and the one to predict in source.labelled_type."
+)
 
 
 def join_memory(runtime: Runtime) -> int:
@@ -50,11 +62,13 @@ class Numbering:
         rows = lacking = 0
         examples: dict[str, None] = {}
         first = advice = ""
+        sides_lacking = np.zeros(1, bool)
         for batch, numbers in self._reporting_loose_ends(listing):
             rows += numbers.shape[1]
             if numbers.size and numbers.min() == ABSENT:
                 absent = np.argwhere(numbers.T == ABSENT)
                 lacking += int((numbers == ABSENT).any(axis=0).sum())
+                sides_lacking = sides_lacking | (numbers == ABSENT).any(axis=1)
                 if listing.table and rows == numbers.shape[1] and absent[-1, 0] == 0:
                     advice = listing.table.header_advice
                 first = first or batch.place(absent[0, 0])
@@ -68,13 +82,19 @@ class Numbering:
             f"{listing.name}: {lacking:,} of {rows:,} rows name a node that is not in {self.origin}, such as "
             f"{', '.join(islice(examples, EXAMPLES))} (first at {first}).{advice}"
         )
-        if not all(map(str.isascii, examples)):
-            problem += " Ids match byte for byte, so write accents in one Unicode form in every file."
         hint = self._advise_other_column(listing)
+        adding = " or zeros (to add the nodes)" if self.can_grow else ""
+        remedy = f"{self.advice}Correct them, or set source.missing_nodes to drop (the rows){adding}."
+        if examples.keys() <= set(map(words.show, words.PLACEHOLDERS)):
+            problem = (
+                f"{listing.name}: {lacking:,} of {rows:,} rows have no id but {' or '.join(examples)} (first "
+                f"at {first}), as an outer join leaves for a node without edges."
+            )
+            remedy = EMPTY_END_REMEDY + " If it is a node, list it in the features or set source.ids=text."
+        elif sides_lacking.sum() == 1 < len(sides_lacking) and lacking > rows / 10:
+            remedy = f"{TWO_KINDS} Otherwise: {remedy}"
         if not self.drop_missing or lacking == rows:
-            adding = " or zeros (to add the nodes)" if self.can_grow else ""
-            remedy = f"Correct them, or set source.missing_nodes to drop (the rows){adding}."
-            raise UnknownIdsError(problem, hint or self.advice + remedy)
+            raise UnknownIdsError(problem, hint or remedy)
         log.warning("%s They are dropped. %s", problem, hint)
 
     def _reporting_loose_ends(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
@@ -85,8 +105,7 @@ class Numbering:
                 dropped, first = dropped + loose.rows, first or loose.first()
                 if not self.drop_missing:
                     raise InputError(
-                        f"{first}, as an outer join leaves for a node without edges. Set "
-                        "source.missing_nodes=drop to leave out such rows, or fill in or remove them."
+                        f"{first}, as an outer join leaves for a node without edges. {EMPTY_END_REMEDY}"
                     )
             yield batch, numbers
         if dropped and not whole:
@@ -125,7 +144,7 @@ class Numbering:
         stop = min(self.nodes, start + per_pass)
         table = new_table(stop - start)
         for ids in self.ids.batches(start, 1 << 16):
-            keys = keys_of(arrow_ids(ids[: stop - start], self.ids.name))
+            keys = matching_keys(arrow_ids(ids[: stop - start], self.ids.name))
             probe(table, keys, np.empty(len(keys), np.int64), start)
             if (start := start + len(keys)) == stop:
                 break
@@ -134,7 +153,7 @@ class Numbering:
     def _find(self, table: np.ndarray | None, batch: IdBatch) -> np.ndarray:
         numbers = np.full((len(batch.ids), len(batch.ids[0])), ABSENT, np.int64)
         for ids, out in zip(batch.ids, numbers, strict=True):
-            keys = keys_of(ids)
+            keys = matching_keys(ids)
             if table is None:
                 rows = keys[:, 0] - np.uint64(self.first_id)  # a smaller id wraps round to a huge row
                 np.copyto(out, rows, "unsafe", where=(keys[:, 1] == NATURAL) & (rows < self.nodes))

@@ -1,14 +1,18 @@
 """The nodes of one type, with their features, read as those of a graph of one type are."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hopstream.stages.dataset import Description, Edges
-from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.source_settings import SourceSettings, SplitFiles
 from hopstream.stages.sources.columns.edges import called_like_type
-from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.columns.selection import ColumnSelection, called_like_ids
+from hopstream.stages.sources.formats import find_format, words
+from hopstream.stages.sources.formats.matrices import is_array
 from hopstream.stages.sources.formats.sparse import SparseRows
+from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.typed.layout import TypeSettings, renamed
 from hopstream.stages.sources.typed.relation_file import Ends, RelationFile
 from hopstream.stages.sources.user.builder import DatasetBuilder
@@ -56,7 +60,9 @@ class TypeSource(FileSource):
         file, first_id = _first_id(name, [file for file, _ in ends.sides])
         changes = {
             "edges": file.file.model_copy(update={"first_id": first_id, "shared_ids": True}),
-            "features": own.features,
+            "features": _with_id_column(own.features, name),
+            "labels": _with_id_column(source.labels, name),
+            "splits": _with_id_column(source.splits, name),
             "random_features": None if own.features else source.random_features or 0,
         }
         super().__init__(source.model_copy(update=changes), keep, like)
@@ -85,6 +91,20 @@ class TypeSource(FileSource):
                     f"{table.listed([column])}, which is called like the type {alike[0]}. Check the file and "
                     f"source.labelled_type, or set {table.setting}.id to the column of the ids."
                 )
+
+
+def _with_id_column(file: Any, name: str) -> Any:
+    """The settings of a table, with its column such as product_id as `id` if that would be asked for."""
+    single = file.combined() if isinstance(file, SplitFiles) else file
+    if single is None or single.id is not None or is_array(single) or find_format(single.path, "index lists"):
+        return file
+    with suppress(InputError):  # reading it will say what is wrong
+        table = Table(single, "")
+        called = called_like_ids(table, table.columns)
+        is_clear = table.called(words.IDS) or table.named_index or called[:1] == table.columns[:1]
+        if not is_clear and (own := [i for i in called_like_type(table, name) if i in called]):
+            return file.model_copy(update={"id": table.names[own[0]]})
+    return file
 
 
 def _first_id(name: str, files: list[RelationFile]) -> tuple[RelationFile, int | None]:

@@ -10,7 +10,7 @@ from hopstream.stages.source_settings import NodeFile, SourceSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats.sparse import SparseRows
 from hopstream.stages.sources.join.blocks import Conversions
-from hopstream.stages.sources.typed.layout import SHORT_FORM, RelationSettings, naming
+from hopstream.stages.sources.typed.layout import SHORT_FORM, RelationSettings, naming, type_settings
 from hopstream.stages.sources.user.edge_arrays import listed_edges
 from hopstream.stages.sources.user.inputs import UserFiles, open_members
 from hopstream.stages.sources.user.nodes import id_listing
@@ -29,6 +29,8 @@ class RelationFile:
             edges=self.file, random_features=0, ids=source.ids, missing_nodes=source.missing_nodes
         )
         self.inputs = UserFiles(settings, None, None)
+        featured = {name for name, own in type_settings(source).items() if own.features}
+        self.inputs.lists_nodes = source.missing_nodes != "zeros" and bool(featured & {*self.types})
         self.listed: Any = None  # after `prepare`: a `ColumnSelection` or `Edges`
 
     @property
@@ -89,13 +91,15 @@ class Ends:
         }
 
     @property
-    def has_tables(self) -> bool:
-        return any(isinstance(file.opened, ColumnSelection) for file, _ in self.sides)
+    def ends(self) -> list[tuple[Any, str, int]]:
+        """Each opened file, the key of its settings, and the side that is of this type."""
+        return [(file.opened, file.key, side) for file, side in self.sides]
 
     def listing(self) -> "Listing":
-        from hopstream.stages.sources.join.listing import Listing
+        from hopstream.stages.sources.join.listing import Listing, without_placeholders
 
         parts = [one_side(file.listing(), side) for file, side in self.sides]
+        parts = parts if self.text_ids else list(map(without_placeholders, parts))
         parts += [id_listing(self.listed, self.text_ids)] if self.listed else []
 
         def tasks() -> Iterator[Callable[[], "IdBatch"]]:

@@ -64,10 +64,7 @@ def require_known_first_id(checks: Checks, origin: str, rows: int) -> None:
     lists = _lists_of_ids(checks, rows)
     if checks.once("node 0", [each.identity for each in lists], lambda: _name_node_0(checks, lists)):
         return
-    # A table may come from any program. An array most likely comes from one that counts from 0.
-    if least == 1 and not getattr(edges, "has_tables", isinstance(edges, ColumnSelection)):
-        log.warning("%s", question)
-    elif least == 1:
+    if least == 1:
         checks.ask(question)
     else:
         message = "%s names no node below %d. Row 0 of %s is taken for node 0 (see source.edges.first_id)."

@@ -92,6 +92,14 @@ def id_listing(opened: Any, text_ids: bool) -> "Listing":
     return listing.edge_listing(opened) if hasattr(opened, "weighted") else listing.array_listing(opened)
 
 
+def named_nodes(edges: Any, text_ids: bool) -> "Listing":
+    """The ids in opened edges, without those that only stand for an empty end."""
+    from hopstream.stages.sources.join.listing import without_placeholders
+
+    ids = id_listing(edges, text_ids)
+    return ids if text_ids or hasattr(edges, "listing") else without_placeholders(ids)
+
+
 def find_nodes(
     inputs: UserFiles, edges: Edges | ColumnSelection, rows: int | None, cache: Conversions, runtime: Runtime
 ) -> Nodes:
@@ -130,7 +138,7 @@ def find_nodes(
         from hopstream.stages.sources.join.listing import range_listing
 
         listings = [range_listing(origin, rows, first)] if rows else []
-        listings += [id_listing(opened, inputs.text_ids) for opened in named]
+        listings += [(named_nodes if each is edges else id_listing)(each, inputs.text_ids) for each in named]
         collect_ids(listings, inputs.text_ids, artefact.path, cache.workdir.scratch, runtime)
     array = RowArray(artefact.path)
     counted = _count_from(first, array) if first else array.info["counts"]

@@ -1,5 +1,6 @@
 """Edges between two kinds of node, each numbered by itself, would make user 3 and item 3 one node."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,8 @@ from hopstream.storage.runtime import Runtime
 BATCH_EDGES = 1 << 17
 # Two kinds seldom have as many nodes, whereas one kind fills both columns about alike.
 LIKE_COUNTS = 0.75
+LEAST_OF_A_KIND = 20  # for the numbers alone to suggest one
+BIPARTITE = re.compile(r"%\s*bip\b")  # KONECT's first line
 KEEP_APART = (
     "name the two kinds in source.edges.source_type and target_type, and the one to predict in "
     "source.labelled_type. Or make the ids distinct in every file, for example with a prefix for each column."
@@ -27,11 +30,15 @@ def require_one_kind_of_id(checks: Checks, edges: Edges, nodes: Nodes) -> None:
     """`edges` are by node number."""
     listed, file = checks.inputs.edges, checks.inputs.settings.edges
     shared = file and file.shared_ids
-    names = [listed.table.names[i] for i in listed.ids] if isinstance(listed, ColumnSelection) else ["", ""]
-    different = different_kinds(*names)
-    if shared or (shared is None and different == "no"):
+    table = listed.table if isinstance(listed, ColumnSelection) else None
+    names = [table.title(i) for i in listed.ids] if table else ["", ""]
+    different, sign = different_kinds(*names), "Their names suggest"
+    if table and any(map(BIPARTITE.match, table.first.above)):
+        different, sign = "yes", "The line `% bip` declares"
+    is_nameless = table is not None and not table.has_header
+    if shared or (shared is None and different == "no" and not is_nameless):
         return
-    found = checks.once("shared_ids", edges.identity, partial(_overlap, edges, nodes, checks.runtime))
+    found = checks.once("ends", edges.identity, partial(_overlap, edges, nodes, checks.runtime))
     if not found["both"]:
         return
     overlap = f"{found['both']:,} id(s) are in both columns, such as {words.show(found['example'])}"
@@ -40,9 +47,16 @@ def require_one_kind_of_id(checks: Checks, edges: Edges, nodes: Nodes) -> None:
             f"{edges.name}: source.edges.shared_ids is false, but {overlap}. An id names one node, so "
             f"{KEEP_APART}"
         )
+    if different == "no":
+        if not _are_numbered_apart(found, nodes):
+            return
+        different, sign = (
+            "yes",
+            f"Each counts up from the first id, one only {min(found['counts']):,} far. That suggests",
+        )
     question = (
-        f"{edges.name}: do the columns {' and '.join(map(words.show, names))} share their ids? Their names "
-        f"suggest two kinds of node, but {overlap}, and each would be one node. If that is right, set "
+        f"{edges.name}: do the columns {' and '.join(map(words.show, names))} share their ids? {sign} "
+        f"two kinds of node, but {overlap}, and each would be one node. If that is right, set "
         f"source.edges.shared_ids=true. If not, {KEEP_APART}"
     )
     if different == "yes":
@@ -53,16 +67,28 @@ def require_one_kind_of_id(checks: Checks, edges: Edges, nodes: Nodes) -> None:
         checks.ask(question)
 
 
+def _are_numbered_apart(found: dict[str, Any], nodes: Nodes) -> bool:
+    """One column has every node, and the other just the first few, in no order that a hierarchy has."""
+    few, many = sorted(found["counts"])
+    is_start = LEAST_OF_A_KIND <= few == found["last_in_both"] + 1 < LIKE_COUNTS * many
+    is_mixed = found["loops"] and found["rising"] and found["falling"]
+    return bool(words.is_integer(found["example"]) and many == nodes.count and is_start and is_mixed)
+
+
 def _overlap(edges: Edges, nodes: Nodes, runtime: Runtime) -> dict[str, Any]:
     runtime.working_memory("comparing the sources with the targets", 2 * nodes.count)
-    (sources, targets), loops = np.zeros((2, nodes.count), np.bool_), 0
+    sources, targets = np.zeros((2, nodes.count), np.bool_)
+    found: dict[str, Any] = {"loops": 0, "rising": False, "falling": False}
     for batch in edges.batches(0, BATCH_EDGES):
         # An array's ids are checked only when the graph is built.
         sources.put(batch.sources.astype(np.intp), True, mode="clip")
         targets.put(batch.targets.astype(np.intp), True, mode="clip")
-        loops += int(np.count_nonzero(batch.sources == batch.targets))
-    counts = [int(np.count_nonzero(side)) for side in (sources, targets)]
+        found["loops"] += int(np.count_nonzero(batch.sources == batch.targets))
+        found["rising"] |= bool((batch.sources < batch.targets).any())
+        found["falling"] |= bool((batch.sources > batch.targets).any())
+    found["counts"] = [int(np.count_nonzero(side)) for side in (sources, targets)]
     sources &= targets
     node, ids = int(sources.argmax()), nodes.user_ids
     example = next(ids.batches(node, 1))[0] if ids else node
-    return {"both": int(np.count_nonzero(sources)), "example": str(example), "loops": loops, "counts": counts}
+    found["last_in_both"] = nodes.count - 1 - int(sources[::-1].argmax())
+    return found | {"both": int(np.count_nonzero(sources)), "example": str(example)}

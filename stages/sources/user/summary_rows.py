@@ -13,17 +13,6 @@ from hopstream.storage.errors import InputError
 
 log = logging.getLogger("hopstream")
 
-TOTALS = (
-    "(sub-?)?tota(l|ls|le|li|les|is|ux|al|lt)|eindtotaal|gesamt(summe|ergebnis|betrag)?|insgesamt|ergebnis|"
-    "summe|sum|suma|summa|somme|somma|soma|razem|ogółem|łącznie|celkem|összesen|végösszeg|yhteensä|i alt|"
-    "toplam|jumlah|tổng|итого?|всего|сумма|разом|σύνολο|المجموع|الإجمالي|कुल|รวม|合計|合计|总计|總計|総計|小計|小计|합계|총계"
-)
-STATISTICS = (
-    "all|overall|averages?|avg|mean|median|count|min|max|minimum|maximum|std|stdev|mittelwert|durchschnitt|"
-    "moyenne|promedio|m[eé]dia|gemiddelde|średnia|среднее|ortalama|平均値?|平均值|평균"
-)
-# Such as Total, Grand Total, Total général, Total (30 shops) or Average:
-SUMMARY = rf"(?i)^[(*= ]*((.+ )?({TOTALS})|({TOTALS})[ :].*|(grand )?({STATISTICS}))[):.* ]*$"
 LAST_ROWS = 3
 MOST_SUSPECTS = 1000  # the shortest are kept
 
@@ -69,7 +58,7 @@ def _called_like_summaries(ids: Rows) -> set[str]:
     found: list[str] = []
     for batch in small_batches(ids):
         names = pa.array(batch.tolist(), pa.string())
-        found += names.filter(pc.match_substring_regex(names, SUMMARY)).to_pylist()
+        found += names.filter(pc.match_substring_regex(names, words.SUMMARY)).to_pylist()
         found = sorted(found, key=len)[:MOST_SUSPECTS]
     return set(found)
 

@@ -72,7 +72,8 @@ def test_the_advice_for_an_array_of_neighbours_gives_its_edges(tmp_path, caplog)
         load(tmp_path, edges=saved(tmp_path / "knn.npy", NEAREST), random_features=1)
     pairs = eval(re.search("`(.*?)`", str(refusal.value))[1], {"np": np, "a": NEAREST})
     assert load(tmp_path, edges=saved(tmp_path / "pairs.npy", pairs), random_features=1).edges == PAIRS
-    load(tmp_path, edges=saved(tmp_path / "two.npy", NEAREST[:, :2]), features=tmp_path / "knn.npy")
+    two = {"path": saved(tmp_path / "two.npy", NEAREST[:, :2]), "first_id": 0}
+    load(tmp_path, edges=two, features=tmp_path / "knn.npy")
     assert "nearest neighbours" in caplog.text
 
 

@@ -1,5 +1,4 @@
 import json
-import re
 
 import numpy as np
 import pytest
@@ -28,24 +27,17 @@ def features(tmp_path):
     return saved(tmp_path / "x.npy", FEATURES)
 
 
-def assert_asked(tmp_path, caplog, edges, pairs, **settings):
-    """An array that is valid as it stands only gets a warning, since most programs count from 0."""
-    question = r"counted from 1.*source.edges.first_id=1"
-    if edges.suffix == ".npy" and pairs == LAST_ALONE:
-        caplog.clear()
+def assert_asked(tmp_path, edges, **settings):
+    with pytest.raises(InputError, match=r"counted from 1.*source.edges.first_id=1"):
         load(tmp_path, edges=edges, **settings)
-        assert re.search(question, caplog.text)
-    else:
-        with pytest.raises(InputError, match=question):
-            load(tmp_path, edges=edges, **settings)
 
 
 @pytest.mark.parametrize("missing", ["error", "drop", "zeros"])
 @pytest.mark.parametrize("pairs", [FROM_ONE, LAST_ALONE])
-def test_ids_from_one_are_asked_about_and_then_read(tmp_path, caplog, edge_file, features, pairs, missing):
+def test_ids_from_one_are_asked_about_and_then_read(tmp_path, edge_file, features, pairs, missing):
     edges, settings = edge_file(pairs), {"features": features, "missing_nodes": missing}
     for _ in range(2):
-        assert_asked(tmp_path, caplog, edges, pairs, **settings)
+        assert_asked(tmp_path, edges, **settings)
     graph = load(tmp_path, edges={"path": edges, "first_id": 1}, **settings)
     assert (graph.ids, graph.edges, graph.features) == ([1, 2, 3, 4, 5], pairs, FEATURES)
 
@@ -88,9 +80,9 @@ def test_a_node_0_without_edges_has_a_way_on(tmp_path, edge_file, features, capl
     assert "first_id" in caplog.text
 
 
-def test_a_label_array_alone_is_asked_about_too(tmp_path, caplog, edge_file):
+def test_a_label_array_alone_is_asked_about_too(tmp_path, edge_file):
     settings = {"labels": saved(tmp_path / "y.npy", list("abbba")), "random_features": 2}
-    assert_asked(tmp_path, caplog, edge_file(LAST_ALONE), LAST_ALONE, **settings)
+    assert_asked(tmp_path, edge_file(LAST_ALONE), **settings)
     assert load(tmp_path, edges={"path": edge_file(LAST_ALONE), "first_id": 1}, **settings).labels[5] == "a"
 
 

@@ -25,7 +25,7 @@ def test_a_nodes_features_follow_from_its_id_and_the_seed(tmp_path):
     # Saved models depend on these values.
     assert (expected := of_7(table)) == pytest.approx([-2.5963688, 1.5881649, -1.1114172])
     assert of_7(table, ids="text") == expected != of_7(table, seed=1)
-    assert of_7(write(tmp_path / "text.csv", "source,target\nann,7\n007,bob\n")) == expected
+    assert of_7(write(tmp_path / "text.csv", "source,target\nann,7\n008,bob\n")) == expected
     assert of_7(saved(tmp_path / "e.npy", np.array([[3, 7], [2**63, 1], [1, 3]], np.uint64))) == expected
     assert of_7(tmp_path / "a.npz") == of_7({"path": tmp_path / "a.npz", "first_id": 1}) == expected
 

@@ -1,0 +1,71 @@
+"""The first row of a table of edges may be a header or counts, which only the nodes can show."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.sources.columns.edges import EdgeSelection
+from hopstream.stages.sources.formats.arrays import MemoryRows
+from hopstream.stages.sources.user.checks import Checks
+from hopstream.stages.sources.user.nodes import Nodes, id_listing
+from hopstream.storage.errors import InputError
+
+# How far a table's rows may be from their estimate, which is low for a compressed file.
+ESTIMATE_ERROR = 16
+
+
+def require_clear_first_rows(checks: Checks, nodes: Nodes) -> None:
+    edges = checks.inputs.edges
+    # A type of node is named by some ends of several files.
+    ends = getattr(edges, "ends", None) or [(edges, "edges", 0), (edges, "edges", 1)]
+    for table, key, side in ends:
+        if not isinstance(table, EdgeSelection):
+            continue
+        if table.header_question and checks.inputs.features and _is_header_a_node(checks, table, side, nodes):
+            raise InputError(table.header_question)
+        if side == 0 and (counts := _counts_on_top(checks, table, nodes)):
+            raise InputError(
+                f"{table.name}: its first row seems to count the {counts[0]:,} nodes and {counts[-1]:,} "
+                f"edges below it. Set source.{key}.skip={len(table.table.first.above) + 1} to leave it out, "
+                f"or source.{key}.skip=0 if it is an edge."
+            )
+
+
+def _is_header_a_node(checks: Checks, edges: EdgeSelection, side: int, nodes: Nodes) -> bool:
+    name = MemoryRows(edges.name, np.array([edges.table.names[edges.ids[side]]]))
+    found = nodes.numbering("drop", checks.cache, checks.runtime).look_up(id_listing(name, True))
+    return any(numbers.max() >= 0 for _, numbers in found)
+
+
+def _counts_on_top(checks: Checks, edges: EdgeSelection, nodes: Nodes) -> list[int] | None:
+    """The first row, if it is the number of nodes, perhaps twice, and that of the edges below."""
+    table, cells = edges.table, [cell for cell in edges.table.sample[0] if cell]
+    is_settled = table.has_header or table.file.skip is not None
+    if is_settled or len(cells) > 3 or not all(map(str.isdecimal, cells)):
+        return None
+    counts, estimate = list(map(int, cells)), table.estimated_rows
+    if not (
+        estimate / ESTIMATE_ERROR <= counts[-1] <= estimate * ESTIMATE_ERROR and nodes.count <= counts[0] + 2
+    ):
+        return None
+    below = checks.once("first row", edges.identity, partial(_rows_below, checks, edges))
+    # Some nodes may have no edge.
+    fits = counts[0] in (nodes.count, nodes.count - below["lacking"]) or (
+        counts[0] / 2 < below["largest"] <= max(counts[:-1])
+    )
+    return counts if fits and below["rows"] == counts[-1] else None
+
+
+def _rows_below(checks: Checks, edges: EdgeSelection) -> dict[str, Any]:
+    """Their number, their largest id, and how many of the first row's ids they lack."""
+    from hopstream.stages.sources.join.id_keys import NATURAL, keys_of
+
+    lacking = {int(edges.table.sample[0][column]) for column in edges.ids}
+    rows = largest = 0
+    for batch in id_listing(edges, checks.inputs.text_ids).batches(checks.runtime):
+        keys = np.concatenate([keys_of(ids[0 if rows else 1 :]) for ids in batch.ids])
+        ids = keys[keys[:, 1] == NATURAL, 0]
+        lacking = {node for node in lacking if node not in ids}
+        rows, largest = rows + batch.rows, max(largest, int(ids.max(initial=0)))
+    return {"rows": rows - 1, "largest": largest, "lacking": len(lacking)}
