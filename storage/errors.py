@@ -1,7 +1,9 @@
 """Failures that are reported as one message, without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 
 class HopstreamError(Exception):
@@ -43,3 +45,53 @@ class UnknownIdsError(InputError):
     def __init__(self, problem: str, remedy: str) -> None:
         super().__init__(f"{problem} {remedy}")
         self.problem, self.remedy = problem, remedy
+
+
+class SeveralFaultsError(InputError):
+    """A heading, and then each fault after a `BULLET`."""
+
+    BULLET = "\n- "
+
+
+class Faults:
+    """Gathers the refusals of checks that do not depend on each other, and raises them as one at its end.
+
+    with Faults() as faults:
+        for column in columns:
+            with faults.noting():
+                check(column)
+    """
+
+    def __init__(self) -> None:
+        self.found: dict[str, InputError] = {}  # by message, so that none is repeated
+
+    def add(self, error: InputError) -> None:
+        several = isinstance(error, SeveralFaultsError)
+        for message in str(error).split(SeveralFaultsError.BULLET)[1:] if several else [str(error)]:
+            self.found.setdefault(message, error)
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """Leave the block at its first fault, and go on after it. A budget that is too small ends all."""
+        try:
+            yield
+        except BudgetError:
+            raise
+        except InputError as error:
+            self.add(error)
+
+    def stop_if_any(self) -> None:
+        if len(self.found) > 1:
+            heading = f"{len(self.found)} things are wrong with the inputs:"
+            raise SeveralFaultsError(SeveralFaultsError.BULLET.join([heading, *self.found])) from None
+        for error in self.found.values():
+            raise error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, InputError):
+            self.add(error)
+        if error is None or isinstance(error, InputError):
+            self.stop_if_any()
