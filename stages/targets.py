@@ -1,5 +1,6 @@
 """Labels and splits over all nodes, checked before any long work starts."""
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,14 +9,19 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.default_split import drawn_roles, roles_by_id
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import NO_SPLIT, ONE_CLASS, kind_of, known, stratified_roles
+from hopstream.storage.labels import NO_SPLIT, ONE_CLASS, kind_of, known
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
 
+log = logging.getLogger("hopstream")
+
 BATCH_VALUES = 1 << 19
+ID_BATCH_ROWS = 1 << 16
 TRAIN = SPLITS.index("train")
 
 
@@ -56,16 +62,37 @@ def read_targets(dataset: Dataset, seed: int, workdir: Workdir, runtime: Runtime
         return None
     runtime.working_memory("reading the labels and splits", targets_memory(dataset.nodes))
     labels = None if dataset.labels is None else _store_labels(dataset, dataset.labels, workdir)
-    recipe = targets_recipe(dataset, seed)
+    recipe, drawn = targets_recipe(dataset, seed), _drawn_splits(workdir)
     roles = RowArray.create(workdir.artefact("roles", recipe).path, (dataset.nodes,), np.int8)
     if not roles.finished:
         if dataset.splits:
             roles.fill([_given_roles(dataset, labels)])
         elif labels is not None:
-            read, height, classes = labels.batches, labels.height, labels.info["classes"]
-            roles.fill(stratified_roles(lambda size: read(size=min(height, size)), classes, seed))
+            roles.fill(_default_roles(dataset, labels, seed, fingerprint(recipe) in drawn))
         roles.seal()
     return NodeTargets(recipe, labels, roles)
+
+
+def _drawn_splits(workdir: Workdir) -> list[str]:
+    """The fingerprints of the splits that an earlier release left, noted before this one makes any."""
+    if (drawn := workdir.recall("source", "drawn splits")) is None:
+        drawn = [folder.name.rpartition("-")[2] for folder in workdir.artefact_folders("roles")]
+        drawn += [fingerprint(store.schema.inputs.targets)] if (store := workdir.store()) else []
+        workdir.remember("source", "drawn splits", drawn)
+    return drawn
+
+
+def _default_roles(dataset: Dataset, labels: RowArray, seed: int, drawn: bool) -> Iterator[np.ndarray]:
+    classes, size = labels.info["classes"], min(labels.height, ID_BATCH_ROWS)
+    if drawn:
+        return drawn_roles(lambda size: labels.batches(size=min(labels.height, size)), classes, seed)
+
+    def with_ids() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        ids = dataset.node_ids.batches(0, size) if dataset.node_ids else iter(())
+        for number, batch in enumerate(labels.batches(size=size)):
+            yield batch, next(ids, number * size + np.arange(len(batch)))
+
+    return roles_by_id(with_ids, classes, seed)
 
 
 def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
@@ -79,13 +106,13 @@ def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
     labels = RowArray.create(workdir.artefact("labels", labels_recipe(dataset)).path, shape, kind.dtype)
     if labels.finished:
         return labels
-    height, columns, labelled = max(1, BATCH_VALUES // tasks), 0, False
+    height, columns, labelled = max(1, BATCH_VALUES // tasks), 0, 0
 
     def checked() -> Iterator[np.ndarray]:
         nonlocal columns, labelled
         for number, batch in enumerate(given.batches(0, height)):
             values = kind.coded(batch, given.name, number * height)
-            columns, labelled = max(columns, kind.columns(values)), labelled or bool(kind.known(values).any())
+            columns, labelled = max(columns, kind.columns(values)), labelled + int(kind.known(values).sum())
             yield values
         for first in range(nodes, dataset.nodes, height):
             yield np.full((min(height, dataset.nodes - first), *shape[1:]), kind.unknown, kind.dtype)
@@ -93,6 +120,8 @@ def _store_labels(dataset: Dataset, given: Rows, workdir: Workdir) -> RowArray:
     labels.fill(checked())
     if not labelled:
         raise InputError(f"{given.name} labels no node. Give some labels, or leave source.labels out.")
+    if labelled < nodes and "valid" in (dataset.splits or SPLITS):  # new data has no such split
+        log.info("%s leaves %s of %s nodes unlabelled.", given.name, f"{nodes - labelled:,}", f"{nodes:,}")
     labels.seal({"classes": max(columns, len(dataset.class_names or ()), dataset.classes)})
     return labels
 
@@ -141,7 +170,8 @@ def _given_roles(dataset: Dataset, labels: RowArray | None) -> np.ndarray:
                 node = nodes[~labelled[nodes]][0]
                 raise InputError(
                     f"{listing.name}: node {_user_id(dataset, node)} of the {name} split has no label in "
-                    f"{dataset.labels and dataset.labels.name}. Label it, or remove it from the split."
+                    f"{dataset.labels and dataset.labels.name}. Label it, or remove it from the split. If "
+                    "its label is -1 and that is a class, set source.labels.unknown=[]."
                 )
             roles[nodes] = role
     return roles

@@ -1,19 +1,16 @@
 """How labels and splits are coded, alike for the stages that store them and the trainer that reads them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.store import SPLITS
 
 MAX_CLASSES = 100_000
 # A node's role is a position in SPLITS, or this.
 NO_SPLIT = -1
 DEFAULT_SHARES = (0.6, 0.2)  # train and valid; the rest is test
-SPLIT_BATCH_ROWS = 1 << 19
 # Sums of amounts are propagated as float32, and their squares must stay finite in float64.
 LARGEST_AMOUNT = 1e30
 
@@ -155,33 +152,3 @@ def class_indices(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarr
             f"Use whole numbers from 0 to {largest:,}, and -1 or NaN where the label is unknown."
         )
     return values.astype(kind.dtype)
-
-
-def stratified_roles(
-    batches: Callable[[int], Iterable[np.ndarray]], classes: int, seed: int
-) -> Iterator[np.ndarray]:
-    """The default split: each row's role, in int8 batches. `batches(size)` gives the labels.
-
-    Each batch's roles are drawn without replacement from its class's remaining counts, so that no list of
-    all the class's nodes is needed.
-    """
-
-    def strata() -> Iterator[np.ndarray]:
-        return (kind_of(batch).strata(batch) for batch in batches(SPLIT_BATCH_ROWS))
-
-    sizes = np.zeros(classes, np.int64)
-    for batch in strata():
-        sizes += np.bincount(batch[batch >= 0], minlength=len(sizes))
-    train, valid = (np.rint(sizes * share).astype(np.int64) for share in DEFAULT_SHARES)
-    remaining = np.stack([train, valid, sizes - train - valid], axis=1)
-    random = np.random.default_rng(seed)
-    for batch in strata():
-        roles = np.full(len(batch), NO_SPLIT, np.int8)
-        order = np.argsort(batch, kind="stable")
-        bounds = np.searchsorted(batch[order], np.arange(len(sizes) + 1))
-        for stratum in np.flatnonzero(np.diff(bounds)):
-            members = order[bounds[stratum] : bounds[stratum + 1]]
-            drawn = random.multivariate_hypergeometric(remaining[stratum], len(members))
-            remaining[stratum] -= drawn
-            roles[members] = random.permutation(np.repeat(np.arange(len(SPLITS)), drawn))
-        yield roles

@@ -11,8 +11,9 @@ import numpy as np
 import xxhash
 
 from hopstream.storage.classes import Classes, spellings_of
+from hopstream.storage.default_split import drawn_roles
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import MANY_LABELS, label_kind, stratified_roles
+from hopstream.storage.labels import MANY_LABELS, label_kind
 from hopstream.storage.splits import is_numeric_mask, roles_of_words
 from hopstream.storage.store import SPLITS
 from hopstream.training.data.matrices import Matrix, MemoryMatrix, spans
@@ -175,7 +176,7 @@ def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[s
         log.info("%s has no splits: using a seeded, stratified 60/20/20.", store.location)
         where, seed = labels.name, targets.seed if targets else 0
         splits = _positions_by_role(
-            stratified_roles(lambda size: map(labels.take, spans(store.rows, size)), labels.classes, seed)
+            drawn_roles(lambda size: map(labels.take, spans(store.rows, size)), labels.classes, seed)
         )
     for name in ("train", "valid"):
         if not len(splits[name]):
