@@ -4,7 +4,8 @@ import csv
 import io
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,19 @@ import numpy as np
 
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import ONE_CLASS
 from hopstream.training.tasks import Task
 
-FORMAT = 1
+FORMAT = 2
 SUFFIXES = (".csv", ".parquet", ".zarr")
 ZARR_MARK = "hopstream_predictions"
 # Text that already has apostrophes before a formula gets one more, so that the escape can be undone.
-FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
-FIRST_COLUMNS = re.compile(rb'node_id,"?prediction')
+# Many spreadsheets split a CSV at semicolons, so a formula may also begin after one.
+FORMULA = re.compile(r"""^(?='*(\s*[=+\-@]|[\t\r\n]))|(?<=;)(?=[\s'"]*[=+\-@])""")
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+# The settings that name a file which is read.
+PATH_KEYS = ("path", "id_file", "weight_file", "keep")
+HEADER_BYTES = 16 << 20
 # Columns whose floats keep every digit in CSV.
 EXACT = ("node_id", "prediction")
 CSV_CELLS = 1 << 16
@@ -34,16 +40,44 @@ class Predictions:
     task: Task
     class_names: list[str] | None
     batches: Iterator[dict[str, np.ndarray]]
+    text_classes: bool = False  # the labels were text, even if they look like numbers or booleans
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The names in the labels' own type. Those of tasks and targets stay text."""
+        names = self.class_names
+        if names is None or self.text_classes or self.task.kind is not ONE_CLASS:
+            return names
+        if set(names) == {"False", "True"}:
+            return [name == "True" for name in names]
+        return list(map(int, names)) if all(INTEGER.fullmatch(str(name)) for name in names) else names
 
 
-def check_output(output: Path) -> None:
+def check_output(output: Path, settings: Any = None, targets: Sequence[str] = ()) -> None:
+    """`settings` is any nesting of those that name the inputs. `targets` names the model's amounts."""
     if output.suffix.lower() not in SUFFIXES:
         raise InputError(f"{output} has no known format. End its name in {', '.join(SUFFIXES)}.")
-    if output.exists() and not _replaceable(output):
+    if any(_would_be_read(output, path) for path in _paths_in(settings)):
+        raise InputError(f"{output} is among the inputs. Choose another output.")
+    if output.exists() and not _replaceable(output, targets):
         raise InputError(f"{output} exists and does not hold predictions. Choose another output.")
 
 
-def _replaceable(output: Path) -> bool:
+def _paths_in(settings: Any, key: str = "") -> Iterator[Path]:
+    if isinstance(settings, Mapping | list):
+        for name, value in settings.items() if isinstance(settings, Mapping) else enumerate(settings):
+            yield from _paths_in(value, str(name))
+    elif settings and key in PATH_KEYS:
+        yield Path(settings)
+
+
+def _would_be_read(output: Path, given: Path) -> bool:
+    """`given` is a file, a folder of parts or a glob."""
+    output, given = output.resolve(), given.resolve()
+    return output.is_relative_to(given) or output.match(str(given))
+
+
+def _replaceable(output: Path, targets: Sequence[str]) -> bool:
     """Earlier predictions or an empty file, so that a mistyped path overwrites no input."""
     if output.suffix.lower() == ".zarr":
         metadata = output / "zarr.json"
@@ -53,15 +87,26 @@ def _replaceable(output: Path) -> bool:
     if not output.stat().st_size:
         return True
     if output.suffix.lower() == ".csv":
-        with output.open("rb") as file:
-            return FIRST_COLUMNS.match(file.read(32)) is not None
+        with output.open(encoding="utf-8", errors="replace") as file, suppress(csv.Error):
+            return _are_our_columns(next(csv.reader([file.readline(HEADER_BYTES)])), targets)
+        return False
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
-        return FIRST_COLUMNS.match(",".join(pq.read_schema(output).names).encode()) is not None
+        return _are_our_columns(pq.read_schema(output).names, targets)
     except pa.ArrowInvalid:
         return False
+
+
+def _are_our_columns(header: list[str], targets: Sequence[str]) -> bool:
+    """Several amounts could be anybody's columns, so they count only if they are these `targets`."""
+    names = [name for name in header[1:] if not re.fullmatch(r"embedding(_\d+)?", name)]
+    scored = [name.removeprefix("probability_") for name in names if name.startswith("probability_")]
+    tasks = scored or targets or map(str, range(len(names)))
+    decisions = names[: len(names) - len(scored)]
+    several = len(decisions) > 1 and decisions == [f"prediction_{task}" for task in tasks]
+    return header[:1] == ["node_id"] and (decisions == ["prediction"] or several)
 
 
 def export(predictions: Predictions, output: Path) -> None:
@@ -72,6 +117,10 @@ def export(predictions: Predictions, output: Path) -> None:
 def _columns(batch: dict[str, np.ndarray], predictions: Predictions) -> dict[str, np.ndarray]:
     """One column for each class, task or target. The embedding stays two-dimensional."""
     columns = {"node_id": batch["node_id"], **predictions.task.table_columns(batch, predictions.class_names)}
+    if (classes := predictions.classes) and not isinstance(classes[0], str):
+        columns["prediction"] = np.array(classes)[batch["prediction"]]
+    elif predictions.text_classes:
+        columns["prediction"] = columns["prediction"].astype("T")
     return columns | ({"embedding": batch["embedding"]} if "embedding" in batch else {})
 
 
@@ -80,8 +129,12 @@ def _cells(values: np.ndarray, exact: bool) -> list[Any]:
         return [f"{value:{'' if exact else '.7g'}}" for value in values.tolist()]
     if values.dtype.kind in "iub":
         return values.tolist()
-    # A leading apostrophe keeps a spreadsheet from running the text as a formula.
-    return [f"'{text}" if FORMULA.match(text) else text for text in values.astype("T").tolist()]
+    return _as_text(values.astype("T").tolist())
+
+
+def _as_text(cells: Iterable[str]) -> list[str]:
+    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
+    return [FORMULA.sub("'", cell) for cell in cells]
 
 
 def _csv(predictions: Predictions, output: Path) -> None:
@@ -95,7 +148,7 @@ def _csv(predictions: Predictions, output: Path) -> None:
                 text = io.StringIO()
                 writer = csv.writer(text)
                 if index == first == 0:
-                    writer.writerow(columns)
+                    writer.writerow(_as_text(columns))
                 cells = (
                     _cells(v[first : first + size], name.startswith(EXACT)) for name, v in columns.items()
                 )
@@ -128,7 +181,7 @@ def _zarr(predictions: Predictions, output: Path) -> None:
 
     staged, start = durable.temporary_name(output), 0
     try:
-        attributes: Any = {ZARR_MARK: FORMAT, "class_names": predictions.class_names}
+        attributes: Any = {ZARR_MARK: FORMAT, "class_names": predictions.classes}
         group, arrays = zarr.create_group(staged, attributes=attributes), {}
         for batch in predictions.batches:
             for name, values in batch.items():
