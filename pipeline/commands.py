@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hopstream.config.default_workdir import store_name as store_name
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.resources import make_runtime
+from hopstream.stages.sources.user.contents import require_inputs_unchanged
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
@@ -23,12 +25,6 @@ def plan_job(settings: Settings) -> dict[str, Any]:
     settings, source = source_of(settings)
     dataset = source.peek(WorkdirView(settings.workdir))
     return make_plan(settings, source, dataset, make_runtime(settings.resources)).as_dict()
-
-
-def store_name(store: str) -> str:
-    """For the default workdir. Every store of ours is called hops.zarr, so its folder tells them apart."""
-    path = Path(store if "://" in store else Path(store).absolute())
-    return f"{path.parent.name}-hops" if path.name == "hops.zarr" else path.stem
 
 
 def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str, Any]:
@@ -75,5 +71,11 @@ def write_predictions(
             predict_new_data(workdir, output, new_data, model, embeddings, runtime)
             return
         settings, trained_on = settings_and_store_of(workdir, model)
+        if not stores and (home := WorkdirView.holding(trained_on)):
+            require_inputs_unchanged(
+                home,
+                "Repeat `hopstream run` to train on it, or give new edges or features to predict as "
+                f"source settings. To score the earlier data, add `--store {trained_on}`.",
+            )
         graph = graph_for(settings, locate(stores[0]) if stores else trained_on, workdir, runtime)
         predict(workdir, output, runtime, stores=stores, model=model, embeddings=embeddings, graph=graph)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from hopstream.config.default_workdir import workdir_for_source
 from hopstream.config.settings import REGISTRIES, Settings
 from hopstream.config.yaml_text import MAX_BYTES, Unquoted, parse_yaml
 from hopstream.storage.errors import InputError
@@ -39,7 +40,7 @@ def load_settings(
     for override in overrides:
         _merge(values, _typed_section(Settings, override, "", Path.cwd(), ""))
     if values.get("workdir") is None:
-        values["workdir"] = Path("runs", name or _source_name(values.get("source") or {})).absolute()
+        values["workdir"] = workdir_for_source(values.get("source") or {}, name)
     try:
         settings = Settings.model_validate(values)
     except ValidationError as error:
@@ -89,12 +90,6 @@ def _config_path(config: str) -> Path:
         f"{config} is neither a config file nor a preset.{_suggestion(config.lower(), preset_names())} "
         f"The presets are: {', '.join(preset_names())}."
     )
-
-
-def _source_name(source: dict[str, Any]) -> str:
-    file = source.get("edges") or next(iter((source.get("relations") or {}).values()), None)
-    edges = Path((file or {}).get("path") or "")
-    return source.get("dataset") or re.sub(r"[*?\[\]]", "", edges.name.split(".")[0]) or "graph"
 
 
 def _merge(values: dict[str, Any], changes: dict[str, Any]) -> None:

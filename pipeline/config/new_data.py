@@ -1,7 +1,6 @@
 """The settings under which new files give the hops that a saved model reads."""
 
 import logging
-import os
 from copy import deepcopy
 from functools import reduce
 from pathlib import Path
@@ -11,17 +10,17 @@ from hopstream.config.in_memory import PLACEHOLDER_FOLDER, GivenArrays
 from hopstream.config.loading import load_settings
 from hopstream.config.settings import Settings
 from hopstream.stages.source_settings import EdgeFile, FeatureFile, FileSettings, SourceSettings
-from hopstream.stages.sources.formats.table import find_parts
 from hopstream.stages.sources.user import rereading
+from hopstream.stages.sources.user.contents import PATH_KEYS, holds, input_paths, places
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.fitting.provenance import reading_of
 
 log = logging.getLogger("hopstream")
 
 GRAPH_FILES, TARGET_FILES = ("edges", "features"), ("labels", "splits")
-PATH_KEYS = ("path", "weight_file", "id_file")
 
 
 def new_data_settings(
@@ -52,6 +51,27 @@ def check_targets(given: dict[str, Any], reading: dict[str, Any], propagates_lab
         log.warning("source.%s is not read, since the model needs no labels to predict.", name)
 
 
+def rows_are_trained_nodes(given: dict[str, Any], source: SourceSettings, home: WorkdirView) -> bool:
+    """For new data without ids: whether the user says so, or its edges or features are the trained ones."""
+    new = files_of(given["source"])
+    if any(file.get("id") == "row" or file.get("first_id") is not None for file in new.values()):
+        return True
+    trained, before = reading_of(home)["source"], home.recall("store", "inputs") or {}
+    paths = dict(input_paths(source.model_dump(exclude_unset=True)))
+
+    def is_trained(key: str) -> bool:
+        record = before.get(setting := f"source.{key}")
+        return holds(paths[setting], record) if record and setting in paths else key not in new
+
+    if source.dataset:
+        return source.dataset == trained.get("dataset")
+    features = [
+        key for key in ("features", f"nodes.{source.labelled_type}.features") if f"source.{key}" in paths
+    ]
+    edges = [key for key in files_of(source.model_dump()) if key.startswith(("edges", "relations."))]
+    return any(map(is_trained, features)) or all(map(is_trained, edges))
+
+
 def _is_trained(given: Any, trained: Any) -> bool:
     if isinstance(given, dict):
         return isinstance(trained, dict) and all(_is_trained(given[key], trained.get(key)) for key in given)
@@ -74,17 +94,17 @@ def _merged(trained: dict[str, Any], new: dict[str, Any], home: WorkdirView) -> 
             raise InputError(f"The model was trained on {trained['dataset']}. Give source.features too.")
         trained = trained | dict.fromkeys(("dataset", "url"))
     lists = {
-        key: file for key, file in _files_of(new).items() if key.startswith("nodes.") and key.endswith(".ids")
+        key: file for key, file in files_of(new).items() if key.startswith("nodes.") and key.endswith(".ids")
     }
-    if _has_types(trained) and (unknown := sorted(_files_of(new).keys() - {*_files_of(trained), *lists})):
+    if _has_types(trained) and (unknown := sorted(files_of(new).keys() - {*files_of(trained), *lists})):
         raise InputError(
             f"The model was trained without source.{unknown[0]}. Its files are: "
-            f"{', '.join(f'source.{key}' for key in _files_of(trained))}."
+            f"{', '.join(f'source.{key}' for key in files_of(trained))}."
         )
     merged = deepcopy(trained | new | {key: trained[key] for key in ("nodes", "relations") if key in trained})
-    for key, file in _files_of(trained).items():
+    for key, file in files_of(trained).items():
         if new.get(key, {}) is not None:
-            changes = _files_of(new).get(key, {})
+            changes = files_of(new).get(key, {})
             file = rereading.settings_that_apply(file, changes["path"]) if changes.get("path") else file
             reused = (each for each in PATH_KEYS if file.get(each) and each not in changes)
             paths = {each: _located(Path(file[each]), f"source.{key}.{each}", home) for each in reused}
@@ -98,7 +118,7 @@ def _has_types(source: dict[str, Any]) -> bool:
     return bool(source.get("labelled_type") or source.get("relations"))
 
 
-def _files_of(source: dict[str, Any]) -> dict[str, Any]:
+def files_of(source: dict[str, Any]) -> dict[str, Any]:
     """The settings of the edges, features and lists of ids, by their dotted keys."""
     files = {key: source.get(key) for key in GRAPH_FILES}
     files |= {f"relations.{name}": file for name, file in (source.get("relations") or {}).items()}
@@ -114,15 +134,9 @@ def _put(source: dict[str, Any], key: str, file: dict[str, Any]) -> None:
 
 def _located(path: Path, setting: str, home: WorkdirView) -> Path:
     """A trained file, where it was or else where it would be had it moved with the workdir."""
-    earlier, setting = (
-        home.state().get("settings", {}).get("workdir", home.path),
-        setting.removesuffix(".path"),
-    )
-    for place in (path, Path(os.path.normpath(home.path / os.path.relpath(path, earlier)))):
-        try:
-            find_parts(place)
-        except InputError:
-            continue
+    earlier = home.state().get("settings", {}).get("workdir", home.path)
+    setting = setting.removesuffix(".path")
+    for place in places(path, earlier, home):
         log.info("%s is %s, as in training.", setting, place)
         return place
     raise InputError(f"The model was trained with {setting}={path}, which is gone. Give {setting} too.")
@@ -133,8 +147,8 @@ def _with_columns(
 ) -> SourceSettings:
     values, about = source.model_dump(exclude_unset=True), trained.schema.dataset
     labelled = types.labelled if (types := TypeSchema.of(about)) else None
-    for key, file in _files_of(values).items():
-        given, columns = _files_of(new).get(key, ()), read.get(key, {})
+    for key, file in files_of(values).items():
+        given, columns = files_of(new).get(key, ()), read.get(key, {})
         if key.startswith("nodes.") and key.endswith(".ids"):
             continue
         if key == "features" or key.startswith("nodes."):

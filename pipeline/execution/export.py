@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from hopstream.stages.sources.user.contents import require_inputs_unchanged
 from hopstream.storage import durable
 from hopstream.storage.errors import InputError
 from hopstream.storage.libraries import TABLES
@@ -14,7 +15,7 @@ from hopstream.storage.rows import TEXT_CHUNK_ROWS, RowArray, rebatch
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.schema import DEFAULT_SERIES, FEATURE_HOPS, NODE_IDS, named_series, split_member
 from hopstream.storage.store import SPLITS, HopStore
-from hopstream.storage.workdir_view import finished_store
+from hopstream.storage.workdir_view import WorkdirView, finished_store
 from hopstream.training.data.store import require_outside
 
 # A batch is one row group. It is held as read, as float32, and as Parquet's levels and pages.
@@ -49,6 +50,9 @@ def export_hops(
 ) -> None:
     """Without `hops`, all that each series has; without `series`, the default one."""
     store, is_parquet = finished_store(path), _is_parquet(output)
+    if not HopStore.is_ours(path):
+        remedy = "Repeat `hopstream run`; or, for the earlier hops, export that store by its own path."
+        require_inputs_unchanged(WorkdirView(path), remedy)
     require_outside(output, [store.path], "Choose another output.")
     for file in [output] if is_parquet else [output, ids_path(output)]:
         if file.exists() and not _is_replaceable(file):

@@ -12,27 +12,38 @@ import numpy as np
 
 from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import typed_settings
-from hopstream.config.new_data import check_targets, new_data_settings, without_targets
+from hopstream.config.new_data import (
+    check_targets,
+    files_of,
+    new_data_settings,
+    rows_are_trained_nodes,
+    without_targets,
+)
 from hopstream.config.settings import Settings
 from hopstream.execution.drift import warn_of_drift
-from hopstream.execution.planner import source_of
+from hopstream.execution.planner import Plan, make_plan, source_of
 from hopstream.execution.runner import run_source
+from hopstream.stages.dataset import Source
 from hopstream.stages.source_settings import LabelFile
 from hopstream.stages.sources.user.new_data import NewData, NoTrainingNodeError, TrainedLabels
+from hopstream.stages.sources.user.rereading import names_its_nodes, require_trained_ids
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage import durable
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.file_system import nearest_existing
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.libraries import PROPAGATING, TABLES
+from hopstream.storage.runtime import Runtime, too_little_memory
 from hopstream.storage.schema import DEFAULT_SERIES, LABELS, split_member
 from hopstream.storage.store import SPLITS, HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.data.matrices import OwnMatrix
 from hopstream.training.data.store import require_outside
+from hopstream.training.fitting.problem import libraries_for
 from hopstream.training.fitting.provenance import reading_of
 from hopstream.training.fitting.saved import SavedModel, load_model
 from hopstream.training.predicting import exports
-from hopstream.training.predicting.prediction import open_stores, predict
+from hopstream.training.predicting.prediction import open_stores, predict, scoring_bytes
 
 log = logging.getLogger("hopstream")
 
@@ -57,6 +68,17 @@ def predict_new_data(
     settings = new_data_settings(given, arrays, reading, trained.home, workdir.new_data)
     declined = given["source"].get("labels", True) is None
     wanted = (trained.propagates_labels or settings.propagate.keep == "splits") and not declined
+    _, source = trained.source_of(settings)
+    require_trained_ids(source, reading["columns"], files_of(given["source"]))
+    if wanted and not (
+        names_its_nodes(source, settings.source)
+        or rows_are_trained_nodes(given, settings.source, trained.home)
+    ):
+        log.warning(
+            "The new graph has no ids, so the training labels are not used. If its rows begin with the "
+            "trained graph's nodes, in their order, set source.features.id=row or source.edges.first_id=0."
+        )
+        wanted = False
     with Workdir.locked(workdir.new_data) as new:
         try:
             trained.propagate(settings, trained.labels() if wanted else None, new, runtime)
@@ -135,12 +157,15 @@ class _Trained:
             identity, splits, lambda at: labels[np.searchsorted(rows["train"], at)], *classes
         )
 
+    def source_of(self, settings: Settings) -> tuple[Settings, Source]:
+        return source_of(settings.model_copy(update={"train": self.model.design.spec.settings}))
+
     def propagate(
         self, settings: Settings, labels: TrainedLabels | None, workdir: Workdir, runtime: Runtime
     ) -> None:
         """Make the hops that the model reads, and no others."""
         design = self.model.design
-        settings, source = source_of(settings.model_copy(update={"train": design.spec.settings}))
+        settings, source = self.source_of(settings)
         made = settings.propagate.series.items()
         read = {name: each for name, each in made if name in self.series and (labels or each.of != "labels")}
         propagate = {"hops": self._last_hop(), "label_hops": design.label_hops, "series": read}
@@ -153,8 +178,21 @@ class _Trained:
             "propagate": settings.propagate.model_copy(update=propagate),
             "source": settings.source.model_copy(update=labelled),
         }
-        new = NewData(source, self.store, labels)
-        run_source(settings.model_copy(update=sections), new, workdir, runtime, "propagate")
+        settings, new = settings.model_copy(update=sections), NewData(source, self.store, labels)
+        self._require_memory(make_plan(settings, new, None, runtime, "propagate"))
+        run_source(settings, new, workdir, runtime, "propagate")
+
+    def _require_memory(self, plan: Plan) -> None:
+        """Before the hops, refuse a budget that is too small to score them, with a figure for both."""
+        forecast, design, runtime = plan.forecast, self.model.design, plan.forecast.runtime
+        needed = forecast.base(libraries_for(design.spec) | PROPAGATING | TABLES)
+        needed += scoring_bytes(self.model, runtime) + OwnMatrix.reader_memory
+        if design.spec.needs_graph:
+            nodes = forecast.sizes.nodes
+            needed += design.spec.graph_bytes(design, nodes, forecast.layout.keys + nodes, 0)
+        if needed > runtime.memory:
+            for_hops = refusal.needed if isinstance(refusal := plan.refusal(), BudgetError) else 0
+            raise too_little_memory("predicting", max(needed, for_hops), runtime.memory)
 
     def _last_hop(self) -> int:
         """Of the default series."""

@@ -117,6 +117,11 @@ def open_stores(workdir: WorkdirView, trained: saved.SavedModel, given: Sequence
     return stores
 
 
+def scoring_bytes(trained: saved.SavedModel, runtime: Runtime) -> int:
+    """The least memory for predicting, beside the libraries and the stores' readers."""
+    return trained.design.spec.working_bytes(trained.design, SCORING_ROWS, runtime.threads) + WRITING_BYTES
+
+
 def _predictor(
     trained: saved.SavedModel,
     stores: list[Store],
@@ -127,6 +132,6 @@ def _predictor(
     design, spec = trained.design, trained.design.spec
     require_graph(spec, stores[0], graph)
     inputs = inputs_of(trained, stores)
-    least = spec.working_bytes(design, SCORING_ROWS, runtime.threads) + inputs.reader_memory + WRITING_BYTES
+    least = scoring_bytes(trained, runtime) + inputs.reader_memory
     runtime.working_memory("predicting", least, libraries_for(spec))
     return make_learner(design, inputs, workdir, runtime, graph).restored(trained, stores[0])

@@ -6,9 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.stages.dataset import Description, Source
-from hopstream.stages.source_settings import Column, EdgeFile, FeatureFile, FileSettings, TextFormat
+from hopstream.stages.source_settings import (
+    Column,
+    EdgeFile,
+    FeatureFile,
+    FileSettings,
+    SourceSettings,
+    TextFormat,
+)
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import FORMATS, words
+from hopstream.stages.sources.formats.json_lists import JsonLists
 from hopstream.stages.sources.formats.matrices import is_array
 from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.user.reduced import ReducedSource
@@ -21,13 +29,39 @@ COLUMN_KEYS = {"source", "target", "weight", "weight_file", "id", "id_file", "co
 
 def columns_read(source: Source) -> dict[str, Any]:
     """Which columns of the user's tables an opened source has read, as JSON."""
-    files = source.source if isinstance(source, ReducedSource) else source
-    opened: dict[str, Any] = getattr(files, "opened_files", dict)()
-    tables = {key: each for key, each in opened.items() if isinstance(each, ColumnSelection)}
+    tables = {key: each for key, each in _opened_files(source).items() if isinstance(each, ColumnSelection)}
     read = {
         key: (_edge_columns if len(each.ids) == 2 else _feature_columns)(each) for key, each in tables.items()
     }
     return {key: columns for key, columns in read.items() if columns}
+
+
+def _opened_files(source: Source) -> dict[str, Any]:
+    files = source.source if isinstance(source, ReducedSource) else source
+    return getattr(files, "opened_files", dict)()
+
+
+def names_its_nodes(source: Source, settings: SourceSettings) -> bool:
+    """Whether the files give the ids of the labelled nodes, which are otherwise known only by their rows."""
+    opened, own = _opened_files(source), settings.nodes.get(settings.labelled_type or "")
+    file = own.features if own and own.features else settings.features
+    if file is None:
+        edges = (each for key, each in opened.items() if not key.endswith("features"))
+        return bool(own and own.ids) or any(isinstance(each, ColumnSelection) for each in edges)
+    features = opened.get(f"nodes.{settings.labelled_type}.features") or opened.get("features")
+    return bool(file.id_file or isinstance(features, JsonLists) or getattr(features, "ids", None))
+
+
+def require_trained_ids(source: Source, read: dict[str, Any], given: dict[str, Any]) -> None:
+    """Refuse a table without ids in place of one that had them. `given` has the user's settings by file."""
+    for key, table in _opened_files(source).items():
+        name = read.get(key, {}).get("id")
+        if name and isinstance(table, ColumnSelection) and not table.ids and "id" not in given.get(key, ()):
+            raise InputError(
+                f"{table.table.name} lacks the column {words.show(name)}, which held the nodes' ids in "
+                f"training. Add it, or name another with source.{key}.id; or, if row i is node i, set "
+                f"source.{key}.id=row."
+            )
 
 
 def _edge_columns(edges: ColumnSelection) -> dict[str, Any]:

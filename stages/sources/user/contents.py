@@ -1,0 +1,100 @@
+"""What the user's files held when a run read them, so that a later command can tell if they were replaced."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from hopstream.stages.dataset import file_identity
+from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.sources.formats.table import find_parts
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.errors import InputError
+from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
+
+PATH_KEYS = ("path", "weight_file", "id_file")
+
+Contents = dict[str, str]  # `path`, `workdir`, and fingerprints: `identity`, `stamp` and `digest`
+
+
+def input_paths(source: Mapping[str, Any], setting: str = "source") -> Iterator[tuple[str, Path]]:
+    """Each file or folder that the `source` settings name, after its setting."""
+    for key, value in source.items():
+        if isinstance(value, Mapping):
+            yield from input_paths(value, f"{setting}.{key}")
+        elif key == "path" and value:
+            member = Path(value, source.get("key") or "")
+            yield setting, member if member.is_dir() else Path(value)
+        elif key in PATH_KEYS and value and not setting.endswith(".kinds"):
+            yield f"{setting}.{key}", Path(value)
+
+
+def record_contents(source: SourceSettings, workdir: Workdir) -> dict[str, Contents]:
+    """By setting."""
+    before, paths = workdir.state().get("inputs", {}), input_paths(source.model_dump(exclude_unset=True))
+    found = ((setting, _contents(path, before.get(setting, {}))) for setting, path in paths)
+    record = {setting: each | {"workdir": str(workdir.path)} for setting, each in found if each}
+    workdir.update_state(inputs=record)
+    return record
+
+
+def require_inputs_unchanged(workdir: WorkdirView, remedy: str) -> None:
+    """Refuse if a file behind the workdir's store now holds something else. It may be gone."""
+    for setting, before in (workdir.recall("store", "inputs") or {}).items():
+        paths = places(Path(before["path"]), before["workdir"], workdir)
+        if paths and not any(holds(path, before) for path in paths):
+            raise InputError(
+                f"{paths[0]} ({setting}) has changed since {workdir.store_path} was made from it. {remedy}"
+            )
+
+
+def places(path: Path, earlier_workdir: str | Path, workdir: WorkdirView) -> list[Path]:
+    """Those that exist of where an input was, and where it would be had it moved with the workdir."""
+    moved = Path(os.path.normpath(workdir.path / os.path.relpath(path, earlier_workdir)))
+    return [place for place in dict.fromkeys((path, moved)) if _parts(place)]
+
+
+def holds(path: Path, before: Contents) -> bool:
+    return "digest" in before and _contents(path, before).get("digest") == before["digest"]
+
+
+def identity_of(path: Path) -> str:
+    """Of the names, sizes and times, which moving keeps."""
+    return fingerprint(list(map(file_identity, _parts(path))))
+
+
+def file_digest(file: Path) -> str:
+    """Of every byte. A process reads a file for this only once, unless it changes."""
+    return _digest(file, _stamp(file))
+
+
+def _contents(path: Path, before: Contents) -> Contents:
+    if not (files := _parts(path)):
+        return {}
+    stamp = fingerprint(list(map(_stamp, files)))
+    digest = before["digest"] if before.get("stamp") == stamp else fingerprint(list(map(file_digest, files)))
+    return {"path": str(path), "identity": identity_of(path), "stamp": stamp, "digest": digest}
+
+
+def _parts(path: Path) -> list[Path]:
+    with suppress(InputError, PermissionError):
+        return find_parts(path)
+    return []
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    """No copy or edit keeps all of these."""
+    status = file.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@lru_cache(4096)
+def _digest(file: Path, stamp: tuple[int, ...]) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
