@@ -57,13 +57,13 @@ def predict_new_data(
     runtime: Runtime,
 ) -> None:
     """`new_data` holds the user's `source` settings, and perhaps `propagate.keep`."""
-    exports.check_output(output)
     if not ((folder := nearest_existing(output.absolute().parent)).is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{output} cannot be written in {folder}. Choose another output.")
     arrays, trained = GivenArrays(new_data), _Trained.of(workdir, model)
     given = _source_settings(new_data, arrays)
     require_outside(output, [trained.store.path, workdir.new_data], "Choose another output.")
     reading = trained.model.stores[0].get("reading") or reading_of(trained.home)
+    exports.check_output(output, [given, reading], trained.model.class_names or ())
     check_targets(given, reading, trained.propagates_labels)
     settings = new_data_settings(given, arrays, reading, trained.home, workdir.new_data)
     declined = given["source"].get("labels", True) is None

@@ -55,8 +55,8 @@ def predict(
     graph: GraphAccess | None = None,
 ) -> None:
     """Write the predictions for every row of `stores`, by default those trained on."""
-    exports.check_output(output)
     trained = saved.load_model(workdir, model)
+    exports.check_output(output, [workdir.state().get("settings"), trained.stores], trained.class_names or ())
     shape, spec, task = trained.design.shape, trained.design.spec, trained.design.shape.task
     if embeddings and not spec.reads_hops and spec.needs_graph:
         raise InputError(f"{spec.name} combines no hops, so it has no embeddings. Leave that option out.")
@@ -74,7 +74,10 @@ def predict(
                 advance(len(rows))
 
     with _predictor(trained, opened, workdir, runtime, graph) as predictor:
-        exports.export(exports.Predictions(count, task, trained.class_names, batches(predictor)), output)
+        text = bool(opened[0].schema and opened[0].schema.dataset.get("text_classes"))
+        exports.export(
+            exports.Predictions(count, task, trained.class_names, batches(predictor), text), output
+        )
 
 
 def predicted_classes(
