@@ -26,18 +26,13 @@ LIGHTGBM: Libraries = {"hopstream.training.candidates.boosting_library": 32 * MI
 OPTIMISER: Libraries = {"scipy.optimize": 28 * MIB}
 
 
-def bare_torch() -> Libraries:
+def torch_libraries() -> Libraries:
     return {"torch": (560 if torch_has_cuda() else 192) * MIB}
 
 
-def torch_libraries() -> Libraries:
-    """Includes `_dynamo`, which the first update of torch's `Adam` imports."""
-    return bare_torch() | {"torch._dynamo": 144 * MIB}
-
-
 def text_model_libraries() -> Libraries:
-    """sentence-transformers loads transformers, scikit-learn and much of SciPy."""
-    return torch_libraries() | {"sentence_transformers": 176 * MIB}
+    """sentence-transformers loads torch's compiler, transformers, scikit-learn and much of SciPy."""
+    return torch_libraries() | {"torch._dynamo": 144 * MIB, "sentence_transformers": 176 * MIB}
 
 
 @cache

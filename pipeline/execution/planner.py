@@ -23,7 +23,7 @@ from hopstream.storage import column_groups
 from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.file_system import abilities, folder_bytes, nearest_existing
-from hopstream.storage.libraries import TABLES, Libraries
+from hopstream.storage.libraries import Libraries
 from hopstream.storage.runtime import Runtime, show_bytes, too_little_memory
 from hopstream.storage.schema import PROJECTION
 from hopstream.storage.workdir_view import WorkdirView
@@ -161,9 +161,7 @@ class Plan:
         """A budget that will not be refused later. What is still to be read is taken to be large."""
         plan = self
         if not self.dataset and self.sizes.staged_bytes:
-            plan = replace(
-                self, sizes=_generous(self.sizes, self.settings), held_libraries=self.held_libraries | TABLES
-            )
+            plan = replace(self, sizes=_generous(self.sizes, self.settings))
         stage = plan._hungriest_stage()
         return stage.least_memory if stage else 0
 

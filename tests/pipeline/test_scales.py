@@ -32,8 +32,8 @@ def spoiled(values):
 
 
 def test_typical_values_agree_with_a_plain_reference():
-    values = spoiled(features(80))[:101]
-    typical = Typical.of(np.column_stack([values, np.full(101, 3)]))
+    values = spoiled(features(80))[:401]
+    typical = Typical.of(np.column_stack([values, np.full(401, 3)]))
     for column, median, distance in zip(values.T, *typical, strict=False):
         distances = sorted(abs(value - median) for value in column if value != median)
         assert median == np.median(column) and distance == distances[(len(distances) - 1) // 2]

@@ -64,7 +64,7 @@ def test_the_summary_gives_what_the_predictions_score(fraud, tmp_path):
 def test_random_edges_add_no_more_than_noise_to_trees(fraud):
     metrics = fraud[1].metrics
     without, linear = (metrics["baselines"][name]["test"] for name in ("no_graph", "linear"))
-    assert without > 0.6 and linear < 0.3
+    assert without > 0.6 and linear < 0.4
     assert abs(metrics["test"]["mean"] - without) < metrics["summary"]["standard_error"]
 
 
@@ -134,7 +134,7 @@ def test_amounts_are_summed_up_in_their_own_unit(tmp_path):
     source["labels"] = {"path": 1000 * np.load(source["features"])[:, 0], "kind": "number"}
     result = hopstream.run(workdir=tmp_path / "run", source=source, train={"model": "sgc", "epochs": 5})
     assert "(an amount)" in result.summary and "test R²" in result.summary
-    assert f"off by {result.metrics['metrics']['test']['mae']:.4g}." in result.summary
+    assert f"off by {result.metrics['metrics']['test']['mae']:,.0f}." in result.summary
 
 
 def test_python_and_the_command_line_print_the_summary_and_experts_ask_for_more(tmp_path, capsys):

@@ -11,6 +11,7 @@ from torch import nn
 from hopstream.storage.errors import DivergedError
 from hopstream.storage.runtime import Advance
 from hopstream.training.device import autocast, random_state, set_random_state
+from hopstream.training.fitting.adam import Adam
 from hopstream.training.fitting.checkpoint import Checkpoint
 from hopstream.training.fitting.loader import Feed
 from hopstream.training.fitting.objective import Objective
@@ -64,7 +65,7 @@ class EpochLoop:
         self.model, self.feed, self.objective, self.stopping = model, feed, objective, stopping
         self.device, self.keep_best, self.half = objective.device, select == "best", half
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=half == torch.float16)
-        self.optimiser = torch.optim.Adam(_groups(model, sizes.weight_decay), sizes.lr, fused=True)
+        self.optimiser = Adam(model, sizes.lr, sizes.weight_decay)
         self.best: dict[str, torch.Tensor] = {}
         self.train_loss: list[float] = []
         self.valid: list[float] = []
@@ -107,9 +108,9 @@ class EpochLoop:
                 logits = self.model(*batch.inputs)
             loss = self.objective.loss(logits.float(), batch)
             self.scaler.scale(loss).backward()
-            self.scaler.step(self.optimiser)
+            self.scaler.step(self.optimiser)  # type: ignore[arg-type]
             self.scaler.update()
-            self.optimiser.zero_grad()
+            self.model.zero_grad()
             total.add_(loss.detach(), alpha=len(logits))
             rows += len(logits)
         return self._finite(total.item() / rows)
@@ -157,9 +158,3 @@ class EpochLoop:
         set_random_state(state["random"], self.device)
         self.stopping = Stopping(**state["stopping"])
         self.best, self.train_loss, self.valid = state.pop("best"), state["train_loss"], state["valid"]
-
-
-def _groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
-    penalised = list(getattr(model, "penalised", model.parameters)())
-    free = [weight for weight in model.parameters() if not any(weight is other for other in penalised)]
-    return [{"params": penalised, "weight_decay": weight_decay}, *([{"params": free}] if free else [])]

@@ -62,7 +62,8 @@ def _score_table(result: dict[str, Any], split: str) -> list[str]:
     rows = [f"  {name:<{left}} {metric.format(score):>{right}}" for name, score in scores.items()]
     if "summary" in result:
         rows[0] += f" ± {metric.format(result['summary']['standard_error'])}"
-    return [f"  {'':<{left}} {'test' if split == 'test' else 'validation'} {metric.title}", *rows]
+    heading = f"{'test' if split == 'test' else 'validation'} {metric.title or result['metric']}"
+    return [f"  {'':<{left}} {heading}", *rows]
 
 
 def _remarks(result: dict[str, Any], split: str) -> list[str]:

@@ -59,8 +59,7 @@ class TorchLearner(Learner):
 
     def _prepare(self) -> None:
         problem, stores = self.problem, self.problem.sources.stores
-        # Loads what the optimiser and the device load, so that it is measured.
-        torch.optim.Adam([torch.zeros(1, device=self.device)]).step()
+        torch.zeros(1, device=self.device)  # loads what the device loads, so that it is measured
         is_first_run = self.settings.seed == problem.settings.seed
         spare = (problem.require_memory if is_first_run else problem.spare_memory)(self.runtime)
         size = self.spec.table_bytes(self.shape, problem.rows, self.inputs.dtype.itemsize)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from hopstream.storage.libraries import LIGHTGBM, OPTIMISER, Libraries, bare_torch
+from hopstream.storage.libraries import LIGHTGBM, OPTIMISER, Libraries, torch_libraries
 from hopstream.training.models.any_series import AnySeriesSpec
 from hopstream.training.models.neural import FIRST_STEP_BYTES, THREAD_BYTES, WINDOW_BYTES
 from hopstream.training.models.spec import AUTO_PREFIX, Design, Shape, judged_rows
@@ -84,7 +84,7 @@ class Auto(AnySeriesSpec):
         return network | given | ({"batch_size": train_rows} if given.get("batch_size") == "full" else {})
 
     def libraries(self) -> Libraries:
-        return bare_torch() | LIGHTGBM | OPTIMISER
+        return torch_libraries() | LIGHTGBM | OPTIMISER
 
     @property
     def own_trees(self) -> OwnTrees:

@@ -26,12 +26,12 @@ def _amount(value: float) -> str:
 class Metric:
     """`score(task, labels, reduced)` takes what `reduce` kept of the outputs for the labels' rows."""
 
-    title: str
     score: Callable[[Any, np.ndarray, np.ndarray], float]
     ranks: bool = False
     greater_is_better: bool = True
     of_amounts: bool = False  # otherwise it is of classes, and a share from 0 to 1
     format: Callable[[float], str] = _percentage
+    title: str = ""  # for the summary; by default its name
 
     def reduce(self, task: Any, outputs: np.ndarray, offsets: np.ndarray | float = 0) -> np.ndarray:
         """As little of a batch's (rows, classes) outputs as `score` needs."""
@@ -100,16 +100,17 @@ def _r2(errors: np.ndarray, amounts: np.ndarray) -> float:
     return 1 - np.square(errors).mean() / amounts.var() if np.ptp(amounts) else 0
 
 
+_ranking = partial(Metric, ranks=True)
 _error = partial(Metric, greater_is_better=False, of_amounts=True, format=_amount)
 METRICS = {
-    "accuracy": Metric("accuracy", _accuracy),
-    "f1": Metric("macro F1", _macro_f1),
-    "f1_micro": Metric("micro F1", _micro_f1),
-    "roc_auc": Metric("ROC-AUC", partial(_mean_area, _roc_auc), ranks=True),
-    "average_precision": Metric("average precision", partial(_mean_area, _average_precision), ranks=True),
-    "r2": Metric("R²", partial(_over_targets, _r2), of_amounts=True, format="{:z.3f}".format),
-    "rmse": _error("root mean squared error", partial(_over_targets, _rmse)),
-    "mae": _error("mean absolute error", partial(_over_targets, _mae)),
+    "accuracy": Metric(_accuracy),
+    "f1": Metric(_macro_f1, title="macro F1"),
+    "f1_micro": Metric(_micro_f1, title="micro F1"),
+    "roc_auc": _ranking(partial(_mean_area, _roc_auc), title="ROC-AUC"),
+    "average_precision": _ranking(partial(_mean_area, _average_precision), title="average precision"),
+    "r2": Metric(partial(_over_targets, _r2), of_amounts=True, format="{:z.3f}".format, title="R²"),
+    "rmse": _error(partial(_over_targets, _rmse), title="root mean squared error"),
+    "mae": _error(partial(_over_targets, _mae), title="mean absolute error"),
 }
 
 
