@@ -70,19 +70,32 @@ class FeatureFile(FileSettings):
     columns: tuple[Column, ...] | None = _optional("The columns to use, in this order.")
     exclude: tuple[Column, ...] = Field(default=(), description="Columns to leave out.")
     standardize: bool = Field(default=False, description="Scale every column to mean 0 and variance 1.")
-    vectorize: bool = Field(default=False, description="Encode numbers, categories, dates and text.")
+    vectorize: bool | None = _optional(
+        "Whether to [encode](columns.md) the columns. By default, only if some cell of a table is no number."
+    )
     kinds: dict[str, str] = Field(
-        default={}, description="How to encode these columns: number, category, date, text or skip."
+        default={}, description="How to encode these columns: number, category, tags, date, text or skip."
     )
     text_model: str | None = _optional("A sentence-transformers model, by name or folder, to encode text.")
     dates: DateOrder | None = _optional("How to read a date such as 01/02/2024.")
-    text: Literal["error", "drop"] = Field(default="error", description="What to do with columns of text.")
+    text: Literal["error", "drop"] = Field(
+        default="error", description="With `drop`, columns of text are left out."
+    )
     empty: Literal["error", "zero", "mean"] = Field(
-        default="error", description="What to put in empty cells."
+        default="error", description="What to put in empty cells, if the columns are not encoded."
     )
     reduce: int | None = Field(
         default=None, ge=1, le=MAX_WIDTH, description="Keep this many principal components of the columns."
     )
+
+    @property
+    def encodes(self) -> bool | None:
+        """Whether a table is encoded, or None if its cells decide."""
+        if self.vectorize is not None:
+            return self.vectorize
+        if self.kinds or self.text_model:
+            return True
+        return False if self.text == "drop" else None
 
 
 class NodeFile(FileSettings):

@@ -46,6 +46,7 @@ def apply_like_settings(settings: Settings) -> tuple[Settings, Description]:
     if generated := random_features_of(store.schema):
         sections["source"] = _generated_alike(settings.source, generated)
         description = description | {"random_features": generated}
+    sections["source"] = _encoded_alike(sections.get("source", settings.source))
     return settings.model_copy(update=sections), description
 
 
@@ -67,6 +68,18 @@ def _generated_alike(source: SourceSettings, generated: dict[str, int]) -> Sourc
     adopted = {"random_features": generated["width"]} if source.random_features is None else {}
     adopted |= {} if "seed" in source.model_fields_set else {"seed": generated["seed"]}
     return source.model_copy(update=adopted)
+
+
+def _encoded_alike(source: SourceSettings) -> SourceSettings:
+    """The other workdir's encoders are applied if it has any. New cells never decide to fit others."""
+
+    def decided(owner: Any) -> Any:
+        if owner.features is None or owner.features.encodes is not None:
+            return owner
+        return owner.model_copy(update={"features": owner.features.model_copy(update={"vectorize": False})})
+
+    nodes = {name: decided(each) for name, each in source.nodes.items()}
+    return decided(source).model_copy(update={"nodes": nodes} if nodes else {})
 
 
 def _scaled_alike(source: SourceSettings, scaling: dict[str, Any] | None, like: Path) -> SourceSettings:

@@ -19,6 +19,7 @@ ENCODERS = {
     "date": f"{__name__}.date:DateEncoder",
     "number": f"{__name__}.number:NumberEncoder",
     "list": f"{__name__}.lists:ListEncoder",
+    "tags": f"{__name__}.tags:TagsEncoder",
     "text": f"{__name__}.text:TextEncoder",
     "skip": f"{__name__}.skip:SkipEncoder",
     "category": f"{__name__}.category:CategoryEncoder",
@@ -37,9 +38,9 @@ def require_valid_settings(file: FeatureFile) -> None:
                 f"source.features.kinds gives column {words.show(name)} the kind {words.show(kind)}. "
                 f"Choose one of {', '.join(ENCODERS)}."
             )
-    if (file.kinds or file.text_model) and not file.vectorize:
+    if (file.kinds or file.text_model) and not file.encodes:
         setting = "kinds" if file.kinds else "text_model"
-        raise InputError(f"source.features.{setting} has no effect without source.features.vectorize=true.")
+        raise InputError(f"source.features.{setting} has no effect with source.features.vectorize=false.")
 
 
 def needed_columns(encoders: dict[str, Any]) -> list[dict[str, Any]]:

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from hopstream.stages.sources.encoders.hashing import cell_hashes
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, State
-from hopstream.stages.sources.encoders.values import folded_text
+from hopstream.stages.sources.encoders.values import EMPTY, emptied, folded_text, joined
+from hopstream.stages.sources.formats.cells import is_text
 from hopstream.stages.sources.formats.table_part import Place
 
 # Up to FEW_VALUES all get a column. Among more than MOST_VALUES, only those with LEAST_SHARE of the rows do.
@@ -17,13 +18,29 @@ FEW_VALUES, MOST_VALUES, LEAST_SHARE = 32, 256, 0.001
 # The other values are hashed if they fill this share of the rows: into many columns if they recur often
 # enough to learn from, and else into few.
 HASHED_SHARE, MANY_BUCKETS, FEW_BUCKETS = 0.05, 256, 32
+# Where a column spells "no value" in several ways, only the first of these does. NA may be North America.
+EMPTIEST_FIRST = ("", "\\n", "null", "nan", "<na>", "#n/a", "n/a", "na")
 
 
 class CategoryEncoder(ColumnEncoder):
     """A packed cell is 1 + the position of its column. A hashed one also sets the column of the others."""
 
+    def prepared(self, cells: Any) -> Any:
+        return joined(cells)
+
     def accepts(self, sample: Sample) -> bool:
         return True
+
+    def clues(self, cells: Any, place: Place) -> dict[str, str]:
+        if not is_text(cells):
+            return {}
+        return dict.fromkeys(
+            map(str.lower, cells.filter(emptied(cells).is_null()).fill_null("").unique().tolist()), ""
+        )
+
+    def settle(self, clues: dict[str, str], saved: Any) -> Any:
+        """The words such as NA that are values here."""
+        return [word for word in EMPTIEST_FIRST if word in clues][1:] or None
 
     def fit(self, sample: Sample) -> State:
         counts = Counter(_names(sample.cells, self.anywhere).to_pylist())
@@ -36,10 +53,10 @@ class CategoryEncoder(ColumnEncoder):
         buckets = 0
         if len(others) > FEW_VALUES and others.sum() > HASHED_SHARE * total:
             buckets = MANY_BUCKETS if 2 * others[others > 2].sum() > others.sum() else FEW_BUCKETS
-        return {
-            "values": sorted(frequent | ({""} if sample.filled < sample.rows else set())),
-            "buckets": buckets,
-        }
+        values = frequent | {*(self.spelling or ())} | ({""} if sample.filled < sample.rows else set())
+        return {"values": sorted(values), "buckets": buckets} | (
+            {"kept": self.spelling} if self.spelling else {}
+        )
 
     def width(self, state: State) -> int:
         return len(state["values"]) + 1 + state["buckets"]
@@ -51,7 +68,8 @@ class CategoryEncoder(ColumnEncoder):
         return 1
 
     def transform(self, cells: Any, state: State, place: Place) -> np.ndarray:
-        distinct = folded_text(cells, place).dictionary_encode()
+        kept = [word for word in EMPTY if word.lower() in state.get("kept", ())]
+        distinct = folded_text(emptied(cells, kept), place).dictionary_encode()
         names, other = _names(distinct.dictionary, place), len(state["values"])
         columns = pc.index_in(names, pa.array(state["values"], pa.string())).fill_null(other).to_numpy()
         if state["buckets"]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, State
-from hopstream.stages.sources.encoders.scaling import fit_scale, scaled, with_marker
+from hopstream.stages.sources.encoders.scaling import fit_scale, scaled, usual_values, with_marker
 from hopstream.stages.sources.encoders.values import mostly
 from hopstream.stages.sources.formats.dates import are_dates, date_clues, date_order, read_dates
 from hopstream.stages.sources.formats.shapes import are_empty
@@ -32,11 +32,11 @@ class DateEncoder(ColumnEncoder):
     def fit(self, sample: Sample) -> State:
         """The reference date is `centre`, in seconds since 1970."""
         seconds = read_dates(sample.cells, self.spelling, self.anywhere)
-        known = seconds[~np.isnan(seconds)]
+        known = usual_values(seconds)
         cycles = [
             name for name, (length, step, _) in CYCLES.items() if len(set(known // step * step % length)) > 1
         ]
-        marks_empty = sample.filled < sample.rows or len(known) < len(seconds)
+        marks_empty = sample.filled < sample.rows or bool(np.isnan(seconds).any())
         return {"cycles": cycles, "marks_empty": marks_empty} | fit_scale(known)
 
     def width(self, state: State) -> int:

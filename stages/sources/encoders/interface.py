@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.sources.encoders.values import emptied, joined
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.formats.table_part import Place
@@ -40,6 +41,15 @@ class ColumnEncoder(ABC):
     def anywhere(self, row: int) -> str:
         """The `Place` of a sample's cells, whose lines are not kept."""
         return f"{self.file.path}, column {words.show(self.name)}"
+
+    @property
+    def is_declared_category(self) -> bool:
+        """Whether the file's own types call the column a category."""
+        return bool(self.table and self.name in self.table.first.categories)
+
+    def prepared(self, cells: Any) -> Any:
+        """The cells as the other methods get them, from `plain_cells`."""
+        return emptied(joined(cells))
 
     def accepts(self, sample: Sample) -> bool:
         """Whether the column is of this kind, when `source.features.kinds` does not say."""

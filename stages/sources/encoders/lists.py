@@ -9,7 +9,13 @@ import pyarrow.compute as pc
 
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, State
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import FLOAT32_MAX, first_true, flat_numbers, is_text
+from hopstream.stages.sources.formats.cells import (
+    FLOAT32_MAX,
+    NotNumberError,
+    first_true,
+    flat_numbers,
+    is_text,
+)
 from hopstream.stages.sources.formats.table_part import Place
 from hopstream.stages.sources.formats.vectors import are_vectors, vector_width
 from hopstream.storage.errors import InputError
@@ -72,7 +78,7 @@ def list_values(cells: Any, width: int, place: Place) -> np.ndarray:
 
 def _require_length(lengths: Any, width: int, place: Place) -> None:
     if (row := first_true(pc.not_equal(lengths, pa.scalar(width)))) is not None:
-        raise InputError(
+        raise NotNumberError(
             f"{place(row)} lists {lengths[row]} values, but the first row lists {width}. "
             "Give every node as many, or give lists of active indices as JSON."
         )

@@ -6,6 +6,19 @@ from hopstream.stages.sources.encoders.interface import State
 
 # Values are kept linear up to this many standard deviations from the centre, and logarithmic beyond.
 LINEAR = 3
+# Up to this many values are left out of a fit if they lie this many times further out than all the others.
+MOST_FAR_VALUES, FAR = 3, 30
+
+
+def usual_values(values: np.ndarray) -> np.ndarray:
+    """Without NaN, and without a code such as 999999 or 9999-12-31, however many cells hold it."""
+    values = values[~np.isnan(values)]
+    if len(distinct := np.unique(values)) < 3:
+        return values
+    middle = distinct[len(distinct) // 2]
+    furthest = np.sort(abs(distinct - middle))[1:][-MOST_FAR_VALUES - 1 :]
+    gaps = np.flatnonzero(furthest[1:] > FAR * furthest[:-1])
+    return values[abs(values - middle) <= furthest[gaps[0]]] if gaps.size else values
 
 
 def fit_scale(values: np.ndarray) -> State:

@@ -1,5 +1,6 @@
 """Brings cells to one form, so that the way a table was saved does not change its encoding."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.cells import is_text
+from hopstream.stages.sources.formats.shapes import is_spelled
 from hopstream.stages.sources.formats.table_part import Place
 from hopstream.storage.errors import InputError
 
@@ -16,19 +18,36 @@ PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def plain_cells(cells: Any) -> Any:
-    """A column with null for every empty cell, durations in seconds, and lists of words as text."""
+    """A column with its text trimmed, durations in seconds, and null for a blank cell."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
-    if hasattr(cells.type, "value_type") and is_text(cells.flatten()):
-        cells = pc.binary_join(cells.cast(pa.list_(pa.string())), ", ")
+    if are_word_lists(cells):
+        cells = cells.cast(pa.list_(pa.string()))
+        return pc.if_else(pc.equal(pc.list_value_length(cells), 0), None, cells)
     if is_text(cells) or pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
         cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
-        return pc.if_else(pc.is_in(cells, pa.array(EMPTY)), None, cells)
+        return pc.if_else(pc.equal(cells, ""), None, cells)
     if pa.types.is_duration(cells.type):
         return pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), PER_SECOND[cells.type.unit])
     if pa.types.is_floating(cells.type):
         return pa.array(cells.to_numpy(zero_copy_only=False).astype(np.float64), from_pandas=True)
     return cells
+
+
+def are_word_lists(cells: Any) -> bool:
+    return hasattr(cells.type, "value_type") and is_spelled(cells.flatten())
+
+
+def joined(cells: Any) -> Any:
+    """`plain_cells`, with lists of words as text."""
+    return plain_cells(pc.binary_join(cells, ", ")) if are_word_lists(cells) else cells
+
+
+def emptied(cells: Any, kept: Collection[str] = ()) -> Any:
+    """With null for NA and the like, unless they are `kept`."""
+    if not is_text(cells):
+        return cells
+    return pc.if_else(pc.is_in(cells, pa.array([word for word in EMPTY if word not in kept])), None, cells)
 
 
 def folded_text(cells: Any, place: Place) -> Any:

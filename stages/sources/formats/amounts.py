@@ -1,4 +1,4 @@
-"""Reads amounts as people and spreadsheets write them: `$1,655.25`, `(12.00)`, `6.1%`, `1.655,25 €`.
+"""Reads amounts as people and spreadsheets write them: `$1,655.25`, `(12.00)`, `6.1%`, `1.655,25 €`, `53 kg`.
 
 `amount_clues` surveys each batch, `amount_style` settles the whole column, and `read_amounts` converts.
 """
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.dates import Terms, duration_terms
 from hopstream.stages.sources.formats.shapes import Clues, Shapes, are_empty, decoded, is_spelled
 from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.formats.table_part import Place
@@ -24,6 +25,11 @@ _CURRENCY = (
     r"|MYR|NGN|NOK|NZD|PEN|PHP|PKR|PLN|QAR|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
 )
 _UNIT = re.compile(rf"{_CURRENCY}|%")
+# Without a space, only well-known units: 4G, 2B and 1st are codes.
+_MEASURE = re.compile(
+    r"(?<=[09])(?:\s([^\W\d_][^\s\d]*|°\s?[CF]?)"
+    r"|([kmcµ]?m[²³]?|[kmµ]?g|[Kk][Gg]|lbs?|oz|ft|mi|m[lL]|[KMGT]i?B|kB|[kMG]?Hz|[kM]Wh?|mAh|km/h|mph|m?s|°[CF]?))$"
+)
 _MINUS = str.maketrans("−–", "--")
 _DIGITS = re.compile(r"(?:(?<![^\W\d])[.,])?[09](?:[09.,\s'\u2019]*[09])?[.,]?(?P<exponent>[eE][-+]?[09]+)?")
 # What may stand before and after the digits, once the unit is taken out.
@@ -31,6 +37,7 @@ _SIGNS = {("", ""): 1, ("+", ""): 1, ("-", ""): -1, ("", "-"): -1, ("(", ")"): -
 _FLAGS = dict.fromkeys(words.TRUE, 1.0) | dict.fromkeys(words.FALSE, 0.0)
 _MARKS = (".", ",")
 _PLAIN, _FLAG, _UNCLEAR = "a plain number", "true or false", "unclear"
+_DURATION, _CLOCK = "units of time", "h:mm or m:ss"
 
 
 def _grammar(mark: str, other: str) -> re.Pattern[str]:
@@ -55,6 +62,7 @@ class _Form(NamedTuple):
     digits: tuple[int, int] | None = None
     marks: tuple[str, ...] = _MARKS  # the decimal marks with which it is a number
     clue: str | None = None  # the mark that it shows, or that it is unclear
+    terms: Terms = ()  # of a duration
 
 
 @lru_cache(maxsize=4096)
@@ -79,10 +87,33 @@ def _form(shape: str) -> _Form | None:
     return _Form(unit, _SIGNS[before, after], digits.span(), marks, clue)
 
 
-def _required_form(shapes: Shapes, shape: str, row: int) -> _Form:
+@lru_cache(maxsize=4096)
+def _measure(shape: str) -> _Form | None:
+    """A duration, or a plain number before a unit."""
+    if len(shape) > 100 or _form(shape):
+        return None
+    if terms := duration_terms(shape):
+        return _Form(_CLOCK if re.fullmatch(r"[09]+:[09]+", shape) else _DURATION, 1, terms=terms)
+    unit = _MEASURE.search(shape)
+    if not (unit and (form := _form(shape[: unit.start()])) and form.unit == _PLAIN):
+        return None
+    return form._replace(
+        unit=re.sub(r"(?<=\w\w)s$", "", unit[0].strip().replace("Kg", "kg").replace("KG", "kg"))
+    )
+
+
+def measure_units(cells: Any) -> np.ndarray:
+    """The unit of each cell of text that is a measure or a duration, and "" for any other."""
+    units = np.full(len(cells), "", object)
+    for shape, rows in Shapes(cells, leading_zeros=True):
+        units[rows] = form.unit if (form := _measure(shape)) else ""
+    return units
+
+
+def _required_form(shapes: Shapes, shape: str, row: int, measures: bool = True) -> _Form:
     if shape.lower() in _FLAGS:
         return _Form(_FLAG, _FLAGS[shape.lower()])
-    if form := _form(shape):
+    if form := _form(shape) or (_measure(shape) if measures else None):
         return form
     if shape in ("-", "–", "—"):
         raise InputError(f"{shapes.quote(row)} may mean 0 or no value. Write 0, or leave such cells empty.")
@@ -101,14 +132,14 @@ def are_amounts(cells: Any) -> np.ndarray:
     return ~are_empty(cells) & _is_numeric(cells)
 
 
-def amount_clues(cells: Any, place: Place) -> Clues:
-    """The decimal marks and units in one batch of a column."""
+def amount_clues(cells: Any, place: Place, measures: bool = False) -> Clues:
+    """The decimal marks and units in one batch of a column. Only with `measures` is `53 kg` a number."""
     clues: Clues = {}
     if _is_numeric(cells := decoded(cells)):
         return clues
     shapes = Shapes(cells, place, leading_zeros=True)
     for shape, rows in shapes:
-        form = _required_form(shapes, shape, rows[0])
+        form = _required_form(shapes, shape, rows[0], measures)
         for fact in (form.clue, None if shape == "0" else form.unit):  # 0 is the same in any unit
             if fact and fact not in clues:
                 clues[fact] = shapes.quote(rows[0])
@@ -133,6 +164,10 @@ def amount_style(clues: Clues, table: Table, saved: AmountStyle | None = None) -
     unit = _unit(clues)
     if saved and saved["unit"] and unit not in (None, saved["unit"]):
         raise InputError(f"{clues[unit]} is in {unit}, but was in {saved['unit']} in training. Convert it.")
+    if saved and not saved["unit"] and unit and unit != _DURATION and not _UNIT.fullmatch(unit):
+        raise InputError(f"{clues[unit]} is not a number without a unit, as in training. Convert it.")
+    if saved and saved["unit"] == _DURATION and _PLAIN in clues:
+        raise InputError(f"{clues[_PLAIN]} has no unit, but was a duration in training. Add its unit.")
     shown = [mark for mark in _MARKS if mark in clues]
     decimal = table.file.decimal or (shown[0] if shown else None)
     if len(shown) > 1 and not table.file.decimal:
@@ -149,7 +184,8 @@ def amount_style(clues: Clues, table: Table, saved: AmountStyle | None = None) -
 def _unit(clues: Clues) -> str | None:
     units = sorted(clues.keys() - {*_MARKS, _UNCLEAR, _PLAIN})
     # A currency sign is often on some rows only. A plain 6 among percentages may be 6% or 600%.
-    mixed = [*units, _PLAIN] if _PLAIN in clues and units in (["%"], [_FLAG]) else units
+    is_money = all(re.fullmatch(_CURRENCY, unit) for unit in units)
+    mixed = [*units, _PLAIN] if _PLAIN in clues and not is_money else units
     if len(mixed) > 1:
         raise InputError(
             f"{clues[mixed[0]]} and {clues[mixed[1]]} are in different units. Write the column in one unit."
@@ -180,6 +216,11 @@ def _read_spelled(shapes: Shapes, decimal: str) -> np.ndarray:
                 f"{shapes.quote(rows[0])} is not a number with the decimal mark {decimal!r}. "
                 "Correct it, or set the file's `decimal`."
             )
+        if form.terms:
+            values[rows] = sum(
+                size * shapes.cut(rows, span).cast(pa.float64()).to_numpy() for span, size in form.terms
+            )
+            continue
         if form.digits is None:
             values[rows] = form.factor
             continue

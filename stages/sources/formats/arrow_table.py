@@ -55,7 +55,7 @@ def arrow_part(file: ArrowFile, hints: TableHints) -> TablePart:
     indexes = (file.schema.pandas_metadata or {}).get("index_columns", [])
     named = [name for name in indexes if name in names and not name.startswith("__")]
     columns = file.head(max(8, min(SAMPLE_ROWS, BATCH_CELLS // max(1, len(names))))).columns
-    cells = [["" if cell is None else str(cell) for cell in column.to_pylist()] for column in columns]
+    cells = [_spelled(_decoded(column)) for column in columns]
     values = range(0)
     # For evenly spaced integers, pandas stores only their range.
     for index in (index for index in indexes if isinstance(index, dict)):
@@ -65,13 +65,31 @@ def arrow_part(file: ArrowFile, hints: TableHints) -> TablePart:
             names, named = [*names, str(name or "__index_level_0__")], [str(name)] if name else []
             cells.append([str(value) for value in values[: len(cells[0])]])
     sample = [list(row) for row in zip(*cells, strict=True)]
-    return ArrowPart(
-        file.path, names, sample, file.rows, named, reader_memory=file.reader_memory, file=file, index=values
-    )
+    part = partial(ArrowPart, file.path, names, sample, file.rows, named, _categories(file.schema))
+    return part(reader_memory=file.reader_memory, file=file, index=values)
+
+
+def _categories(schema: Any) -> list[str]:
+    """Parquet keeps only text as a dictionary. For a category of numbers, pandas leaves a note."""
+    noted = (schema.pandas_metadata or {}).get("columns", [])
+    names = [column.get("field_name") for column in noted if column.get("pandas_type") == "categorical"]
+    return [field.name for field in schema if pa.types.is_dictionary(field.type) or field.name in names]
+
+
+def _spelled(column: Any) -> list[str]:
+    try:
+        cells = column.to_pylist()
+    except (OverflowError, ValueError):  # Python's dates end with the year 9999
+        cells = column.cast(pa.string()).to_pylist()
+    return ["" if cell is None else str(cell) for cell in cells]
 
 
 def _decoded(column: Any) -> Any:
-    """Without the layouts that most of Arrow's functions lack: dictionaries, and Polars' views of text."""
+    """Without the layouts that most of Arrow's functions lack: dictionaries, views and extension types."""
+    if isinstance(column.type, pa.UuidType):
+        return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
+    if isinstance(column.type, pa.BaseExtensionType):
+        return _decoded(column.storage)
     if pa.types.is_dictionary(column.type):
         return _decoded(column.dictionary).take(column.indices)
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column

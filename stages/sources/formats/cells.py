@@ -22,6 +22,10 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 pa.set_memory_pool(pa.system_memory_pool())
 
 
+class NotNumberError(InputError):
+    """A cell is not the plain number, or list of numbers, that was expected."""
+
+
 def first_true(flags: Any) -> int | None:
     index = pc.index(flags, True).as_py()
     return None if index < 0 else index
@@ -52,6 +56,8 @@ def id_reader(table: Table, column: int, text_ids: bool) -> Callable[[Any, Place
             raise InputError(f"{place(row)} has no id in {title}. Fill it in, or remove the row.")
         if pa.types.is_integer(ids.type):
             return ids
+        if pa.types.is_decimal(ids.type):  # as databases export their integers
+            return pc.replace_substring_regex(as_text(ids, place), r"\.0*$|^(0)E-\d+$", r"\1")
         if mixed and is_text(ids):
             _refuse_floats(ids, title, place)
         if not (pa.types.is_floating(ids.type) or (floats and is_text(ids))):
@@ -108,7 +114,7 @@ def flat_numbers(cells: Any, decimal: str, place: Place) -> np.ndarray:
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if _floats(spelled[low:middle]) is None else (middle, high)
-    raise InputError(
+    raise NotNumberError(
         f"{place(low)}: {words.show(cells[low])} is not a number with the decimal mark {decimal!r}. Write it "
         "without units or thousands separators, set the file's `decimal`, or leave the column out."
     )

@@ -1,6 +1,7 @@
 """Reads dates and times as seconds since 1970 in UTC. One without a zone is taken to be in UTC.
 
 `date_clues` surveys each batch, `date_order` settles the whole column, and `read_dates` converts.
+`duration_terms` reads a length of time.
 """
 
 import re
@@ -25,11 +26,14 @@ _DASHES = ("-", "--", "–", "—")
 _NAME = rf"(?P<name>{'|'.join(_MONTH_NUMBERS)})\.?"
 _DAY, _YEAR = r"(?P<day>99?)(?:st|nd|rd|th|\.)?", r"(?P<year>9999|99)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+)?"
-_TIME = (
-    r"(?:(?:t|,?\s+(?:at\s)?|:)(?P<hour>99?):(?P<minute>99)(?::(?P<second>99)(?:[.,](?P<fraction>9{1,12}))?)?"
-    r"(?:\s?(?P<half>[ap])\.?m\.?)?\s?(?:z|utc|gmt)?"
-    r"(?:(?P<sign>[-+])(?P<zone_hour>99?)(?::?(?P<zone_minute>99))?(?:\sutc)?)?)?"
+# An offset may be followed by its name, as JavaScript, Java and Go write it.
+_ZONE = (
+    r"\s?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>99?)(?::?(?P<zone_minute>99))?"
+    r"(?:\s[a-z]{3,4}|\s\([^()]+\)|\[[^\]]+\])?|\[utc\])?"
 )
+_FRACTION = r"(?:[.,](?P<fraction>9{1,12}))?"
+_CLOCK = rf"(?P<hour>99?):(?P<minute>99)(?::(?P<second>99){_FRACTION})?(?:\s?(?P<half>[ap])\.?m\.?)?{_ZONE}"
+_TIME = rf"(?:(?:t|,?\s+(?:at\s)?|:){_CLOCK})?"
 _DATES = (
     r"(?P<year>9999)(?P<gap>[-/.])(?P<month>99?)(?P=gap)(?P<day>99?)",
     rf"(?P<first>99?)(?P<gap>[-/.])\s?(?P<middle>99?)(?P=gap)\s?{_YEAR}",
@@ -38,11 +42,46 @@ _DATES = (
     rf"(?P<year>9999)[-/\s]{_NAME}[-/\s](?P<day>99?)",
 )
 _MONTHS_ALONE = (r"(?P<year>9999)-(?P<month>99)", rf"{_NAME}[-\s](?P<year>9999)")
-_PATTERNS = [re.compile(p, re.I) for p in (*(_WEEKDAY + date + _TIME for date in _DATES), *_MONTHS_ALONE)]
+_TIMESTAMPS = (
+    rf"{_WEEKDAY}{_NAME}\s+{_DAY}\s{_CLOCK}\s(?P<year>9999)",  # C's ctime, and Twitter
+    rf"(?P<year>9999)(?P<month>99)(?P<day>99)t(?P<hour>99)(?P<minute>99)(?P<second>99){_FRACTION}{_ZONE}",
+)
+_PATTERNS = [
+    re.compile(p, re.I) for p in (*(_WEEKDAY + date + _TIME for date in _DATES), *_MONTHS_ALONE, *_TIMESTAMPS)
+]
 # 2024, 20240131, and Unix time in seconds or milliseconds: dates only in a column that is said to hold dates.
 _NUMBER = re.compile(
     r"(?:(?P<year>9999)(?:(?P<month>99)(?P<day>99))?|(?P<unix>9{9,10})|(?P<unix_ms>9{13}))(?:\.9)?"
 )
+# For each number of a duration: where it stands in the cell, and the seconds that one of it counts for.
+Terms = tuple[tuple[tuple[int, int], int], ...]
+_COUNT = r"[09]+(?:\.[09]+)?"
+_TERM_SECONDS = {"w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "s": 1}
+_TERM_NAMES = {
+    "w": "w|weeks?",
+    "d": "d|days?",
+    "h": "h|hrs?|hours?",
+    "m": "m|mins?|minutes?",
+    "s": "s|secs?|seconds?",
+}
+_DURATIONS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"(?:(?P<d>-?[09]+) days?,? \+?)?(?P<h>[09]+):(?P<m>[09]{{2}}):(?P<s>{_COUNT})",  # pandas and Python
+        r"(?P<m>[09]+):(?P<s>[09]{2})",
+        rf"P(?:(?P<d>{_COUNT})D)?(?:T(?:(?P<h>{_COUNT})H)?(?:(?P<m>{_COUNT})M)?(?:(?P<s>{_COUNT})S)?)?",
+        # 1h 30m, but not 30m alone, which may be metres.
+        rf"(?!{_COUNT} ?m$)"
+        + "".join(rf"(?:(?P<{key}>{_COUNT}) ?(?:{names}),? ?)?" for key, names in _TERM_NAMES.items()),
+    )
+]
+
+
+def duration_terms(shape: str) -> Terms:
+    """Empty unless the shape is a duration, such as `0 days 01:16:40`, `PT1H30M` or `1h 30min`."""
+    match = next(filter(None, (pattern.fullmatch(shape) for pattern in _DURATIONS)), None)
+    found = match.groupdict() if match else {}
+    return tuple((match.span(key), _TERM_SECONDS[key]) for key, text in found.items() if match and text)
 
 
 @lru_cache(maxsize=4096)

@@ -16,13 +16,14 @@ from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample
 from hopstream.stages.sources.encoders.values import plain_cells
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays import row_place, small_batches
+from hopstream.stages.sources.formats.shapes import Clues
 from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.formats.table_part import Place
 from hopstream.stages.sources.join.features import in_column, in_slices
 from hopstream.stages.sources.join.listing import IdBatch, Listing, table_listing
-from hopstream.stages.sources.join.sampling import COLUMN_CELLS, draw_samples
+from hopstream.stages.sources.join.sampling import COLUMN_CELLS, draw_samples, with_values
 from hopstream.storage.artefact import Artefact, fingerprint
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.libraries import TABLES
 from hopstream.storage.runtime import Runtime
 
@@ -35,6 +36,11 @@ COSTLY_BLOCK_ROWS = 1024
 class Fitted(NamedTuple):
     encoder: ColumnEncoder
     state: dict[str, Any]
+
+
+class Refusal(NamedTuple):
+    message: str
+    cells: Any  # the column's in the batch that was refused
 
 
 @dataclass(frozen=True)
@@ -81,9 +87,16 @@ class RawColumns:
     def fit(self, batches: Batches, planning: bool = False) -> list[Entry]:
         """One pass draws the samples that decide the kinds and states. A second checks every cell."""
         samples = draw_samples(batches(), len(self.names))
-        kinds = [self._kind(name, sample) for name, sample in zip(self.names, samples, strict=True)]
+        kinds = list(map(self._kind, self.names, samples))
+        clues, refused = self._survey(batches, kinds)
+        # A value that is too rare for the sample, such as one `5+`, may show that the kind is another.
+        for index, (_, cells) in refused.items():
+            samples[index] = with_values(samples[index], cells)
+        if refused and (revised := list(map(self._kind, self.names, samples))) != kinds:
+            kinds, (clues, refused) = revised, self._survey(batches, revised)
         entries = []
-        for kind, sample, encoder in zip(kinds, samples, self.settled(batches, kinds), strict=True):
+        for kind, drawn, encoder in zip(kinds, samples, self._settled(kinds, clues, refused), strict=True):
+            sample = _prepared(encoder, drawn)
             state = encoder.planned_state(sample) if planning else encoder.fit(sample)
             entry = {"name": encoder.name, "kind": kind, "width": encoder.width(state), "state": state}
             entry |= {"summary": encoder.summary(state), "marks": encoder.marks(state)}
@@ -94,25 +107,47 @@ class RawColumns:
         return make_encoder(kind, name, self.file, self.table)
 
     def _kind(self, name: str, sample: Sample) -> str:
-        accepting = (kind for kind in ENCODERS if self._encoder(kind, name).accepts(sample))
+        encoders = ((kind, self._encoder(kind, name)) for kind in ENCODERS)
+        accepting = (kind for kind, encoder in encoders if encoder.accepts(_prepared(encoder, sample)))
         kind = self.kinds.get(name) or next(accepting)
         return self._encoder(kind, name).substitute() or kind
 
-    def settled(
-        self, batches: Batches, kinds: list[str], saved: list[Any] | None = None
-    ) -> list[ColumnEncoder]:
+    def settled(self, batches: Batches, kinds: list[str], saved: list[Any]) -> list[ColumnEncoder]:
         """Encoders that know how this file writes their columns. `saved` is how `propagate.like`'s did."""
+        return self._settled(kinds, *self._survey(batches, kinds), saved)
+
+    def _survey(self, batches: Batches, kinds: list[str]) -> tuple[list[Clues], dict[int, Refusal]]:
+        """Each column's clues, and the first refusal of each that has one."""
         encoders = list(map(self._encoder, kinds, self.names))
-        clues: list[dict[str, str]] = [{} for _ in encoders]
+        clues: list[Clues] = [{} for _ in encoders]
+        refused: dict[int, Refusal] = {}
         for batch in batches():
             for index, (encoder, cells) in enumerate(zip(encoders, batch.values.columns, strict=True)):
                 try:
-                    clues[index] = encoder.clues(cells, _in_column(batch.place, encoder.name)) | clues[index]
+                    if index not in refused:
+                        place = _in_column(batch.place, encoder.name)
+                        clues[index] = encoder.clues(encoder.prepared(cells), place) | clues[index]
                 except InputError as error:
-                    advice = f" If the column is no {kinds[index]}, give its kind in source.features.kinds."
-                    raise InputError(f"{error}{'' if saved else advice}") from None
-        for index, encoder in enumerate(encoders):
-            encoder.spelling = encoder.settle(clues[index], saved[index] if saved else None)
+                    refused[index] = Refusal(str(error), cells)
+        return clues, refused
+
+    def _settled(
+        self,
+        kinds: list[str],
+        clues: list[Clues],
+        refused: dict[int, Refusal],
+        saved: list[Any] | None = None,
+    ) -> list[ColumnEncoder]:
+        encoders = list(map(self._encoder, kinds, self.names))
+        with Faults() as faults:
+            for index, encoder in enumerate(encoders):
+                with faults.noting():
+                    if index in refused:
+                        advice = (
+                            f" If the column is no {kinds[index]}, give its kind in source.features.kinds."
+                        )
+                        raise InputError(refused[index].message + ("" if saved else advice))
+                    encoder.spelling = encoder.settle(clues[index], saved[index] if saved else None)
         return encoders
 
     def fitted(self, entries: list[Entry]) -> list[Fitted]:
@@ -132,7 +167,7 @@ class RawColumns:
         def pack(batch: IdBatch) -> np.ndarray:
             pieces = []
             for encoder, state in fitted:
-                cells = batch.values[encoder.name]
+                cells = encoder.prepared(batch.values[encoder.name])
                 if encoder.costly:
                     blocks = (saved.read(name, np.float32) for name, _ in _blocks(cells, state))
                     pieces.append(np.concatenate(list(blocks)).reshape(len(cells), -1))
@@ -150,7 +185,8 @@ class RawColumns:
         title, is_loaded = f"Encoding {words.show(encoder.name)}", False
         with runtime.progress(title, self.listing.estimated_rows, "rows") as advance:
             for batch in (task() for task in self.listing.tasks()):
-                for number, (name, cells) in enumerate(_blocks(batch.values[encoder.name], state)):
+                column = encoder.prepared(batch.values[encoder.name])
+                for number, (name, cells) in enumerate(_blocks(column, state)):
                     if name in saved.blocks:
                         advance(skipped=len(cells))
                         continue
@@ -167,6 +203,10 @@ class RawColumns:
 
 def packed_width(fitted: list[Fitted]) -> int:
     return sum(encoder.packed_width(state) for encoder, state in fitted)
+
+
+def _prepared(encoder: ColumnEncoder, sample: Sample) -> Sample:
+    return sample._replace(cells=encoder.prepared(sample.cells).drop_null())
 
 
 def _record_batch(columns: list[Any], names: list[str]) -> Any:

@@ -14,7 +14,7 @@ from hopstream.stages.sources.columns import long_form
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.encoders.lists import list_values
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import FLOAT32_MAX, numbers
+from hopstream.stages.sources.formats.cells import FLOAT32_MAX, NotNumberError, numbers
 from hopstream.stages.sources.formats.table_part import Cells, Place
 from hopstream.stages.sources.formats.vectors import are_vectors
 from hopstream.stages.sources.join.blocks import BlockWriter
@@ -28,8 +28,8 @@ BUCKET_BYTES = 8 << 20
 SLICE_VALUES = 1 << 20
 
 
-def feature_listing(selection: ColumnSelection, allow_empty: bool, text_ids: bool) -> Listing:
-    """Batches of (rows, features) float32, with NaN for an empty cell if those are allowed."""
+def feature_listing(selection: ColumnSelection, allow_empty: bool, text_ids: bool, dtype: Any) -> Listing:
+    """Batches of (rows, features), with NaN for an empty cell if those are allowed."""
     table, titles, widths = selection.table, selection.titles, selection.widths
     lists = [are_vectors(table.cells(column)) for column in selection.values]
     owners = np.repeat(np.arange(len(titles)), widths)
@@ -38,14 +38,14 @@ def feature_listing(selection: ColumnSelection, allow_empty: bool, text_ids: boo
         bad = abs(values) > FLOAT32_MAX if allow_empty else ~(abs(values) <= FLOAT32_MAX)
         if bad.any():
             row, column = np.argwhere(bad)[0]
-            problem = (
-                "is empty or NaN. Fill it in, or set source.features.empty to zero or mean, or "
+            cell = f"{place(row)}, {titles[owners[column]]}"
+            if not np.isnan(values[row, column]):
+                raise InputError(f"{cell} is infinite or too large for float32. Correct it.")
+            raise NotNumberError(
+                f"{cell} is empty or NaN. Fill it in, or set source.features.empty to zero or mean, or "
                 "source.features.vectorize=true to mark such cells."
-                if np.isnan(values[row, column])
-                else "is infinite or too large for float32. Correct it."
             )
-            raise InputError(f"{place(row)}, {titles[owners[column]]} {problem}")
-        return values.astype(np.float32, order="C")
+        return values.astype(dtype, order="C")
 
     def only_numbers(cells: Cells) -> np.ndarray:
         return checked(numbers(cells.columns, table.decimal, titles, cells.place), cells.place)

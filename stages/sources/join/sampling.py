@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hopstream.stages.sources.encoders.interface import Sample
+from hopstream.stages.sources.encoders.values import emptied
 from hopstream.stages.sources.formats.cells import is_text
 from hopstream.stages.sources.join.id_keys import keys_of
 from hopstream.stages.sources.join.listing import IdBatch
@@ -21,15 +22,24 @@ COLUMN_CELLS, TABLE_CELLS, LEAST_CELLS, CELL_BYTES = 1 << 15, 1 << 20, 256, 128
 
 
 def draw_samples(batches: Iterable[IdBatch], columns: int) -> list[Sample]:
-    """The values of `batches` are Arrow record batches, with null for every empty cell."""
+    """The values of `batches` are Arrow record batches of `plain_cells`."""
     size = min(COLUMN_CELLS, max(LEAST_CELLS, TABLE_CELLS // columns))
     drawn, rows = [_LowestKeys(size) for _ in range(columns)], 0
     for batch in batches:
         keys = _random_keys(batch.ids[0] if batch.ids else pa.array(np.arange(rows, rows + batch.rows)))
         for column, cells in zip(drawn, batch.values.columns, strict=True):
-            column.add(cells, keys)
+            column.add(emptied(cells), keys)
         rows += batch.rows
     return [Sample(column.trimmed(), column.filled, rows) for column in drawn]
+
+
+def with_values(sample: Sample, cells: Any) -> Sample:
+    """The sample, with one more cell for each value of the text `cells` that it lacks."""
+    if not (is_text(sample.cells) and is_text(cells)):
+        return sample
+    values = emptied(cells).drop_null().unique()
+    lacking = values.filter(pc.invert(pc.is_in(values, sample.cells)))
+    return sample._replace(cells=pa.concat_arrays([sample.cells, lacking[: len(sample.cells)]]))
 
 
 def _random_keys(ids: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""`source.features.vectorize`: features are encoded once, stored packed, and unpacked as they are read."""
+"""Encoded features: they are made once, stored packed, and unpacked as they are read."""
 
 import logging
 from collections.abc import Iterator
@@ -96,15 +96,21 @@ class Encoding:
 
     def _report(self, entries: list[dict[str, Any]]) -> None:
         columns, name = original_columns({"encoders": {"columns": entries}}), self.source.name
-        log.info(
-            "%s: %d columns become %d features.\n%s", name, len(columns), columns[-1].stop, _listed(columns)
-        )
-        for column in columns:
-            if not column.width and column.name not in self._raw.kinds and self.file.text != "drop":
-                message = "%s: column %s is skipped, as %s. To use it, name it in source.features.kinds."
-                log.warning(message, name, words.show(column.name), column.summary)
+        unasked = [each for each in columns if not each.width and each.name not in self._raw.kinds]
+        skipped = [] if self.file.text == "drop" else unasked
+        for reason in dict.fromkeys(column.summary for column in skipped):
+            names = ", ".join(words.show(column.name) for column in skipped if column.summary == reason)
+            message = "%s: column %s is skipped, as %s. To use it, name it in source.features.kinds."
+            log.warning(message, name, names, reason)
         if not columns[-1].stop:
-            raise InputError(f"Every column of {name} is skipped. Give kinds in source.features.kinds.")
+            raise InputError(
+                f"Every column of {name} is skipped. Give kinds in source.features.kinds, or leave "
+                "source.features out."
+            )
+        listed = [column for column in columns if column not in skipped]
+        log.info(
+            "%s: %d columns become %d features.\n%s", name, len(listed), listed[-1].stop, _listed(listed)
+        )
 
     def packed(self, cache: Conversions, runtime: Runtime) -> tuple["Listing", int]:
         """The encoded rows in the file's order, and their packed width."""
@@ -177,7 +183,7 @@ def array_encoding(rows: Rows, file: FeatureFile, like: Description) -> Encoding
             f"{rows.name} has more than {MOST_ARRAY_COLUMNS:,} columns, so it is used as it is. "
             "Leave out source.features.kinds."
         )
-    wanted = saved or (file.vectorize and rows.shape[1] <= MOST_ARRAY_COLUMNS)
+    wanted = saved or (file.encodes and rows.shape[1] <= MOST_ARRAY_COLUMNS)
     return Encoding(rows, file, saved) if wanted else None
 
 

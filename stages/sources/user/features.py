@@ -1,5 +1,7 @@
 """The user's features, by node number."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,10 +18,15 @@ from hopstream.stages.sources.user import derived
 from hopstream.stages.sources.user.encoded import Encoding, array_encoding
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime
 
 if TYPE_CHECKING:
     from hopstream.stages.sources.join.listing import Listing
+
+# In the workdir's state: the tables that were found not to be all numbers below their first rows.
+STATE_KEY = "encoded_tables"
 
 
 def _encoding_of(inputs: UserFiles, features: Any) -> Encoding | None:
@@ -44,20 +51,53 @@ class FeatureReader:
     cache: Conversions
     runtime: Runtime
 
-    @cached_property
+    @property
     def _table_encoding(self) -> Encoding | None:
         features = self.inputs.features
         return _encoding_of(self.inputs, features) if isinstance(features, ColumnSelection) else None
+
+    def _encoding_if_needed(self, convert: Callable[[], Rows]) -> Rows:
+        """A table is taken for numbers until a cell is none, so that one of numbers is read only once."""
+        plain, file, workdir = self.inputs.features, self.inputs.settings.features, self.cache.workdir
+        if type(plain) is not ColumnSelection or file is None or file.encodes is not None:
+            return convert()
+        key = fingerprint([self.cache.revised("features", plain).identity, self._allows_empty])
+        if not workdir.recall(STATE_KEY, key):
+            try:
+                return convert()
+            except InputError as error:
+                from hopstream.stages.sources.formats.cells import NotNumberError
+
+                if not isinstance(error, NotNumberError):
+                    raise
+            workdir.remember(STATE_KEY, key, True)
+        self.inputs.features = EncodedSelection.of(plain, {})
+        return convert()
 
     @property
     def _allows_empty(self) -> bool:
         file = self.inputs.settings.features
         return bool(file and file.empty != "error")
 
+    @cached_property
+    def _needs_float64(self) -> bool:
+        """Whether float32 would round away what `standardize` is to magnify."""
+        features, file = self.inputs.features, self.inputs.settings.features
+        if not (isinstance(features, ColumnSelection) and file and file.standardize):
+            return False
+        trained = self.inputs.like.get("scaling")
+        return "float64" in trained if trained else _is_narrow(features)
+
+    @property
+    def _dtype(self) -> type:
+        """Of the converted rows."""
+        return np.float64 if not self._table_encoding and self._needs_float64 else np.float32
+
     def _recipe(self, features: Any) -> dict[str, Any]:
         if self._table_encoding:
             return self._table_encoding.recipe(self.cache, self.runtime)
-        return {"features": features.identity, "empty_cells": self._allows_empty}
+        recipe = {"features": features.identity, "empty_cells": self._allows_empty}
+        return recipe | ({"float64": True} if self._dtype is np.float64 else {})
 
     def _table_listing(self, features: ColumnSelection) -> tuple["Listing", int]:
         """The table's rows as numbers, and their width."""
@@ -65,7 +105,8 @@ class FeatureReader:
 
         if self._table_encoding:
             return self._table_encoding.packed(self.cache, self.runtime)
-        return feature_listing(features, self._allows_empty, self.inputs.text_ids), sum(features.widths)
+        listing = feature_listing(features, self._allows_empty, self.inputs.text_ids, self._dtype)
+        return listing, sum(features.widths)
 
     def by_row(self) -> Rows | None:
         """The features, if their file has no ids."""
@@ -79,7 +120,9 @@ class FeatureReader:
             for batch in self._table_listing(features)[0].batches(self.runtime):
                 writer.add("features", batch.values)
 
-        return self.cache.rows("source-rows", self._recipe(features), convert, "features", features.name)
+        return self._encoding_if_needed(
+            lambda: self.cache.rows("source-rows", self._recipe(features), convert, "features", features.name)
+        )
 
     def in_node_order(self, nodes: Nodes, by_row: Rows | None) -> Rows:
         features, row_ids = self.inputs.features, self.inputs.row_ids
@@ -91,7 +134,7 @@ class FeatureReader:
             from hopstream.stages.sources.join import listing
             from hopstream.stages.sources.join.features import write_in_node_order
 
-            dtype: Any = np.float32
+            dtype: Any = self._dtype
             if by_row:
                 ids = id_listing(row_ids, self.inputs.text_ids) if row_ids else None
                 rows = listing.with_rows(ids or nodes.row_listing(by_row.name, by_row.shape[0]), by_row)
@@ -106,8 +149,14 @@ class FeatureReader:
             numbering = nodes.numbering("error", self.cache, self.runtime)
             write_in_node_order(rows, numbering, writer, width, dtype)
 
-        recipe = self._recipe(features) | {"nodes": nodes.identity, "row_ids": row_ids and row_ids.identity}
-        return self.cache.rows("source-features", recipe, convert, "features", features.name)
+        def converted() -> Rows:
+            recipe = self._recipe(features) | {
+                "nodes": nodes.identity,
+                "row_ids": row_ids and row_ids.identity,
+            }
+            return self.cache.rows("source-features", recipe, convert, "features", features.name)
+
+        return converted() if by_row else self._encoding_if_needed(converted)
 
     def prepared(self, rows: Rows, like: Description) -> tuple[Rows, Description]:
         """The features as the settings ask, and the data set's description."""
@@ -121,4 +170,16 @@ class FeatureReader:
         if isinstance(opened, ColumnSelection) and opened.table.has_header and not encoding:
             description["columns"] = [opened.table.title(column) for column in opened.values]
         rows, about = derived.prepare(rows, file, encoding, like, self.cache, self.runtime)
+        if self._dtype is np.float64:
+            about["scaling"]["float64"] = True
         return rows, description | about
+
+
+def _is_narrow(features: ColumnSelection) -> bool:
+    """Whether a column's first rows span under a thousand steps of float32, as Unix times of one day do."""
+    for column in features.values:
+        cells = (cell.replace(",", ".") for cell in features.table.cells(column))
+        values = [float(cell) for cell in cells if re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", cell)]
+        if values and 2**-23 * abs(values[0]) > (1e-3 * np.ptp(values) or 1):
+            return True
+    return False

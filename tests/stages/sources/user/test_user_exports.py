@@ -127,8 +127,6 @@ def test_minus_one_is_unlabelled_however_it_is_written(graph, tmp_path, spelling
         ("features", "x.json", '{"10": [0, 1, 1], "20": [1, 0, 0]}', "look like values"),
         ("features", "x.csv", "id,a\n10,1,2\n20,3,4\n30,5,6\n", "names 2 columns, but the rows have 3"),
         ("features", "x.csv", ",index,a,b\n0,1,.5,2\n1,0,.25,3\n", "unclear whether column 'index'"),
-        ("features", "x.csv", "id;a\n10;1,234,567\n20;2,345,678\n", "line 2.*thousands separators"),
-        ("features", "x.csv", "id;a\n10;1 234,5\n20;2 345,5\n", "line 2.*thousands separators"),
         ("labels", "y.csv", "id;label\n10;1,000\n20;1\n30;2\n", "line 2 has the label '1,000'"),
         ("labels", "y.csv", ",cat\n20,dog\n30,cat\n", "line 1 has no id"),
         ("edges", "e.csv", "0,1\n10,20\n20,30\n", "'0,1', is read as data.*header=true"),
