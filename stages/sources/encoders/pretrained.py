@@ -41,6 +41,7 @@ class PretrainedEncoder(ColumnEncoder):
             "revision": None if local else folder.name,
             "size": files.checked_size(folder)._asdict(),
             "digest": files.digest(folder),
+            "templates": True,
         }
 
     def planned_state(self, sample: Sample) -> State:
@@ -93,7 +94,7 @@ class PretrainedEncoder(ColumnEncoder):
         folder = files.as_folder(model) or files.fetch(
             model, state["revision"] if model == state["model"] else None
         )
-        if files.digest(folder) != state["digest"]:
+        if files.digest(folder, "templates" in state) != state["digest"]:
             raise InputError(
                 f"The files of {model} are not those of {state['model']} that column {self.name!r} was first "
                 f"embedded with. Set {SETTING} to a copy of those, or train again."

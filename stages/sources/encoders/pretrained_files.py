@@ -12,8 +12,8 @@ from hopstream.stages.dataset import file_identity
 from hopstream.storage.errors import InputError
 
 SETTING = "source.features.text_model"
-# Settings, vocabularies and weights: nothing that can hold code.
-SUFFIXES = (".json", ".txt", ".model", ".codes", ".safetensors")
+# Settings, vocabularies, chat templates and weights: no Python and no pickles.
+SUFFIXES = (".json", ".txt", ".model", ".codes", ".jinja", ".safetensors")
 OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 STANDARD_MODULE = re.compile(r"sentence_transformers\.[\w.]+\.(Transformer|Pooling|Dense|Normalize)")
 # With these, the libraries import code, or load files other than those that were checked.
@@ -23,6 +23,15 @@ FOREIGN_KEYS = {
 }
 # Any other is fetched from the Hub as code.
 BUILT_IN_KERNELS = (None, "eager", "sdpa")
+# sentence-transformers takes a bare name for one of its own, except those of the Hub's first models. Its list
+# of them cannot be imported without torch.
+UNPREFIXED = re.compile(
+    r"albert-\w+-v[12]|(distil)?bert-(base|large)-(chinese|(german-(dbmdz-)?|multilingual-)?(un)?cased(-[\w-]+)?)"
+    r"|(camembert|distilroberta|roberta|xlm-roberta)-(base|large)(-openai-detector|-finetuned-conll[\w-]+)?"
+    r"|roberta-large-mnli|(distil)?gpt2(-\w+)?|openai-gpt|ctrl|t5-\w+|transfo-xl-wt103|xlm-[cm]lm-[\w-]+"
+    r"|xlnet-\w+-cased",
+    re.IGNORECASE,
+)
 
 
 class ModelSize(NamedTuple):
@@ -65,7 +74,7 @@ def cached(name: str, revision: str | None = None) -> Path | None:
     try:
         folder = _snapshot(name, revision, local_files_only=True)
         checked_size(folder)
-    except (OSError, InputError):
+    except (OSError, ValueError, InputError):  # the Hub refuses a malformed name with a ValueError
         return None
     return folder
 
@@ -74,7 +83,7 @@ def _snapshot(name: str, revision: str | None, local_files_only: bool) -> Path:
     from huggingface_hub import snapshot_download
 
     folder = snapshot_download(
-        name if "/" in name else f"sentence-transformers/{name}",  # as that library does
+        name if "/" in name or UNPREFIXED.fullmatch(name) else f"sentence-transformers/{name}",
         revision=revision,
         allow_patterns=[f"*{suffix}" for suffix in SUFFIXES],
         ignore_patterns=OTHER_RUNTIMES,
@@ -83,9 +92,10 @@ def _snapshot(name: str, revision: str | None, local_files_only: bool) -> Path:
     return Path(folder)
 
 
-def digest(folder: Path) -> str:
+def digest(folder: Path, templates: bool = True) -> str:
+    """The digests of version 0.2.0 are without `templates`."""
     total = hashlib.sha256()
-    for path in _files(folder):
+    for path in (path for path in _files(folder) if templates or path.suffix != ".jinja"):
         with path.open("rb") as file:
             total.update(path.relative_to(folder).as_posix().encode())
             total.update(hashlib.file_digest(file, "sha256").digest())

@@ -3,12 +3,20 @@
 import json
 import re
 import shutil
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from hopstream.stages.sources.encoders.pretrained_files import checked_size, digest, setting_identity
+from hopstream.stages.sources.encoders.pretrained_files import (
+    cached,
+    checked_size,
+    digest,
+    fetch,
+    setting_identity,
+)
 from hopstream.storage.errors import InputError
 
 KINDS = {"": "Transformer", "pool": "Pooling", "dense": "Dense", "unit": "Normalize"}
@@ -90,3 +98,40 @@ def test_a_folder_is_known_by_the_files_that_decide_the_embeddings(folder, tmp_p
     assert (digest(copy), setting_identity(str(copy))) == (before, identity)
     save_file({"weight": np.ones(1000, np.float32)}, copy / "dense/model.safetensors")
     assert digest(copy) != before and setting_identity(str(copy)) != identity
+
+
+def test_a_chat_template_is_digested_but_for_states_saved_without(folder):
+    before, identity = digest(folder), setting_identity(str(folder))
+    put(folder, {"chat_template.jinja": "query: {{ messages }}"})
+    assert digest(folder) != before and setting_identity(str(folder)) != identity
+    assert digest(folder, templates=False) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "repository"),
+    [
+        ("all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"),
+        ("bert-base-nli-mean-tokens", "sentence-transformers/bert-base-nli-mean-tokens"),
+        ("bert-base-uncased", "bert-base-uncased"),
+        ("someone/model", "someone/model"),
+    ],
+)
+def test_what_is_asked_of_the_hub(monkeypatch, folder, name, repository):
+    asked = {}
+
+    def download(repository, allow_patterns, **_):
+        asked[repository] = allow_patterns
+        return folder
+
+    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(snapshot_download=download))
+    assert fetch(name) == folder and "*.jinja" in asked[repository]
+
+
+def test_a_name_that_the_hub_finds_malformed_gets_a_message(monkeypatch):
+    def download(repository, **_):
+        raise ValueError("Cannot have -- or .. in repo_id")  # the base class of its HFValidationError
+
+    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(snapshot_download=download))
+    assert cached("my--model") is None
+    with pytest.raises(InputError, match=r"Cannot have --.*Check its name"):
+        fetch("my--model")
