@@ -44,6 +44,11 @@ class TextEncoder(ColumnEncoder):
         weights = 1 + np.log(np.maximum(1, len(sample.cells) / counts))
         return {"words": words[frequent].tolist(), "weights": weights.round(3).tolist()}
 
+    def planned_state(self, sample: Sample) -> State:
+        """Without the kernels, whose loading may itself exceed a budget that the plan is to refuse."""
+        words = pc.utf8_split_whitespace(folded_text(sample.cells, self.anywhere)).flatten().unique()
+        return {"words": [], "weights": [1] * min(FEWEST_BUCKETS + len(words), MOST_WORDS + MOST_BUCKETS)}
+
     def width(self, state: State) -> int:
         return len(state["weights"])
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from hopstream.stages.sources.formats.table_part import SAMPLE_ROWS, Cells, TableHints, TablePart
 
-BATCH_CELLS = 1 << 18
+# A cell that holds a list counts once for each item, and a long text once for each CELL_CHARACTERS.
+BATCH_CELLS, CELL_CHARACTERS = 1 << 18, 24
 
 
 class ArrowFile(Protocol):
@@ -35,8 +36,9 @@ class ArrowPart(TablePart):
     index: range  # the values of a last column that the file does not store
 
     def batches(self, columns: list[int], empty: list[int]) -> Iterator[Callable[[], Cells]]:
-        # A cell that holds a list counts once for each of its items.
-        height = max(1, BATCH_CELLS // sum(1 + self.sample[0][column].count(",") for column in columns))
+        cells = (row[column] for row in self.sample for column in columns)
+        size = sum(1 + max(cell.count(","), len(cell) // CELL_CHARACTERS) for cell in cells)
+        height = max(1, BATCH_CELLS * len(self.sample) // size)
         stored, first = sorted({column for column in columns if column < len(self.file.schema)}) or [0], 0
         for batch in self.file.batches(height, stored):
             arrays, rows = dict(zip(stored, map(_decoded, batch), strict=True)), len(batch[0])

@@ -21,7 +21,7 @@ from hopstream.stages.sources.formats.table import Table
 from hopstream.stages.sources.formats.table_part import Place
 from hopstream.stages.sources.join.features import in_column, in_slices
 from hopstream.stages.sources.join.listing import IdBatch, Listing, table_listing
-from hopstream.stages.sources.join.sampling import COLUMN_CELLS, draw_samples, with_values
+from hopstream.stages.sources.join.sampling import COLUMN_CELLS, draw_samples, sample_of, with_values
 from hopstream.storage.artefact import Artefact, fingerprint
 from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.libraries import TABLES
@@ -31,6 +31,7 @@ from hopstream.storage.runtime import Runtime
 Entry = dict[str, Any]
 Batches = Callable[[], Iterable[IdBatch]]
 COSTLY_BLOCK_ROWS = 1024
+PLANNING_BYTES = 1 << 20
 
 
 class Fitted(NamedTuple):
@@ -75,18 +76,23 @@ class RawColumns:
 
         return cls(Listing(rows.name, tasks, rows.shape[0]), names, file.kinds, file, None)
 
-    def first_batches(self) -> list[IdBatch]:
-        """Enough of the top of the file to plan with."""
-        batches: list[IdBatch] = []
-        for task in self.listing.tasks():
-            batches.append(task())
-            if sum(batch.rows for batch in batches) >= COLUMN_CELLS or len(batches) == 4:
-                break
-        return batches
+    def _top(self) -> IdBatch:
+        """The top of the file. It is small, as it is read before the budget has been checked."""
+        whole = next(self.listing.tasks())()
+        rows = min(COLUMN_CELLS, max(1, whole.rows * PLANNING_BYTES // max(1, whole.values.nbytes)))
+        return IdBatch([], whole.values[:rows], whole.place)
 
-    def fit(self, batches: Batches, planning: bool = False) -> list[Entry]:
+    def planned(self) -> list[Entry]:
+        """Entries with the widths that the top of the file suggests."""
+        top = self._top()
+        samples = [sample_of(cells) for cells in top.values.columns]
+        return self._entries(samples, lambda: [top], planning=True)
+
+    def fit(self, batches: Batches) -> list[Entry]:
         """One pass draws the samples that decide the kinds and states. A second checks every cell."""
-        samples = draw_samples(batches(), len(self.names))
+        return self._entries(draw_samples(batches(), len(self.names)), batches)
+
+    def _entries(self, samples: list[Sample], batches: Batches, planning: bool = False) -> list[Entry]:
         kinds = list(map(self._kind, self.names, samples))
         clues, refused = self._survey(batches, kinds)
         # A value that is too rare for the sample, such as one `5+`, may show that the kind is another.

@@ -33,6 +33,12 @@ def draw_samples(batches: Iterable[IdBatch], columns: int) -> list[Sample]:
     return [Sample(column.trimmed(), column.filled, rows) for column in drawn]
 
 
+def sample_of(cells: Any) -> Sample:
+    """All of a few cells."""
+    filled = emptied(cells).drop_null()
+    return Sample(filled, len(filled), len(cells))
+
+
 def with_values(sample: Sample, cells: Any) -> Sample:
     """The sample, with one more cell for each value of the text `cells` that it lacks."""
     if not (is_text(sample.cells) and is_text(cells)):

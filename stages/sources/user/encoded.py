@@ -146,10 +146,7 @@ class Encoding:
 
         reading = max(sizes.reader_memory, ENCODING_BYTES)
         with suppress(InputError):  # the rest of the file may settle what its top leaves unclear
-            first = [] if self.saved else self._raw.first_batches()
-            entries = (
-                needed_columns(self.saved) if self.saved else self._raw.fit(lambda: first, planning=True)
-            )
+            entries = needed_columns(self.saved) if self.saved else self._raw.planned()
             fitted = self._raw.fitted(entries)
             counted = sizes.width if isinstance(self.source, EncodedSelection) else 0
             costly = packed_width([each for each in fitted if each.encoder.costly])
