@@ -11,7 +11,7 @@ INSTALL := .venv/bin/pip install --quiet --no-compile
 needs = $(if $(filter .venv/bin,$(BIN)),.venv/.has-$(1))
 
 DEMO := source.edges=data/generated-demo/edges.npy source.features=data/generated-demo/features.npy \
-	source.labels=data/generated-demo/labels.npy workdir=runs/generated-demo train.model=auto train.effort=quick
+	source.labels=data/generated-demo/labels.npy workdir=runs/generated-demo train.effort=quick
 
 .PHONY: demo test test-lowest test-gpu lint papers100m bench bench-gpu accuracy reproduce experiments
 

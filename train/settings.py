@@ -118,7 +118,8 @@ class TrainSettings(BaseModel):
     )
 
     extra_stores: tuple[str, ...] = Field(
-        default=(), description="sign, nafs: more stores of the same rows, made with another direction or r."
+        default=(),
+        description="sign, nafs, lightgbm: more stores of the same rows, made with another r, say.",
     )
     arrays: tuple[str, ...] = Field(
         default=(), description="In a store made elsewhere: the names of the hop arrays, hop 0 first."

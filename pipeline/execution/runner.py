@@ -13,6 +13,7 @@ from hopstream.execution.meter import Meter
 from hopstream.execution.outlook import Outlook
 from hopstream.execution.planner import make_plan, require_room_to_read, source_of
 from hopstream.stages.dataset import Dataset, Source
+from hopstream.stages.sources.user.contents import record_contents
 from hopstream.stages.sources.user.rereading import columns_read
 from hopstream.steps import steps_for
 from hopstream.steps.job import Job
@@ -85,12 +86,14 @@ def _run_steps(
     job = Job(recipes, workdir, plan.forecast.runtime, until, workdir.store_path, stage)
     named = settings.with_model(settings.train.model)  # so that the record does not depend on a default
     workdir.update_state(settings=as_overrides(named), plan=plan.as_dict())
+    inputs = record_contents(settings.source, workdir)
     workdir.discard_unused_inputs()
     for step in plan.steps:
         step.run(job)
         if isinstance(step, PublishStep):  # a model copies this, and reads new data alike
             reading = {"source": as_overrides(settings).get("source", {}), "columns": columns_read(source)}
             workdir.remember("store", "reading", reading)
+            workdir.remember("store", "inputs", inputs)
     if job.members:
         workdir.update_state(recipes=stage_recipes(plan.steps, recipes))
     if until == "train":
