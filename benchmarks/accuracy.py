@@ -15,6 +15,8 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     add("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS), help="the table's rows")
+    variants = list(accuracy_table.VARIANTS)
+    add("--variants", nargs="*", choices=variants, default=variants, help="the table's further columns")
     add("--data", type=Path, default=Path("../shared/data"), help="where the public graphs are")
     add("--folder", type=Path, default=Path("runs"), help="for temporary files")
     add("--validation", action="store_true", help="show validation scores, and no test score")
@@ -34,7 +36,7 @@ def main() -> None:
         if {*options.only} - {"scale"}:
             warm_up(folder)
         if "table" in options.only:
-            accuracy_table.run(options.graphs, data, folder, part)
+            accuracy_table.run(options.graphs, options.variants, data, folder, part)
         if "fraud" in options.only:
             from benchmarks import accuracy_fraud  # only this section needs scikit-learn
 

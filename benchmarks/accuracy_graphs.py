@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import psutil
+import scipy.sparse
 
 import hopstream
 from benchmarks.graphs import generate
@@ -69,6 +71,21 @@ def lastfm(data: Path, folder: Path) -> list[Source]:
     return [{**files, "seed": seed} for seed in range(3)]
 
 
+def github(data: Path, folder: Path) -> list[Source]:
+    """Its features come as a row for each one of a binary matrix."""
+    files = data / "user-files" / "github"
+    ones = pd.read_parquet(files / "features.parquet")
+    folder.mkdir(parents=True, exist_ok=True)
+    matrix = scipy.sparse.csr_array((np.ones(len(ones), np.float32), (ones.node, ones.feature)))
+    scipy.sparse.save_npz(folder / "features.npz", matrix)
+    source = {
+        "edges": files / "edges.parquet",
+        "features": folder / "features.npz",
+        "labels": files / "nodes.parquet",
+    }
+    return [{**source, "seed": seed} for seed in range(3)]
+
+
 def chameleon(logarithm: bool, data: Path, folder: Path) -> list[Source]:
     files = data / "user-files" / "wikipedia-chameleon"
     targets = np.loadtxt(files / "target.csv", delimiter=",", skiprows=1)
@@ -98,6 +115,7 @@ GRAPHS = {
     "squirrel": Graph("Squirrel, filtered", partial(heterophilous, "squirrel_filtered", 10), 45.0),
     "minesweeper": Graph("Minesweeper, ROC-AUC", partial(heterophilous, "minesweeper", 3), 97.9, "roc_auc"),
     "lastfm": Graph("LastFM Asia", lastfm),
+    "github": Graph("GitHub", github),
 }
 
 

@@ -1,4 +1,4 @@
-"""The default run, `auto`, and `auto` without NPA on the public graphs, beside the published scores."""
+"""The default model on the public graphs, beside its variants, SGC and the published scores."""
 
 import shutil
 from collections.abc import Sequence
@@ -12,10 +12,15 @@ from benchmarks.accuracy_graphs import GRAPHS, Graph, Run, Source, timed_run
 from benchmarks.accuracy_label_propagation import label_propagation
 from benchmarks.harness import print_table
 
-HEADINGS = ["Graph", "Splits", "Default", "Auto", "Auto without NPA", "Published", "Shortfall"]
-HEADINGS += ["Auto, seconds", "Quick, first split", "Quick, seconds"]
+HEADINGS = ["Graph", "Splits", "Default", "Seconds", "Published", "Shortfall"]
+# Each one's `propagate` and `train` settings.
+VARIANTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "sgc": ({}, {"model": "sgc"}),
+    "plain": ({"method": "plain"}, {}),
+    "quick": ({}, {"effort": "quick"}),
+}
 MEAN_SHORTFALL, WORST_SHORTFALL, MINESWEEPER_SCORE = 1.5, 3, 93
-STANDARD_SECONDS, QUICK_SECONDS = 180, 60
+MOST_SECONDS = 180
 RANDOM_FEATURES = 64
 
 
@@ -27,40 +32,24 @@ def mean_score(runs: Sequence[Run], part: str) -> float:
     return fmean(run.score(part) for run in runs)
 
 
-def run_variants(graph: Graph, sources: list[Source], workdir: Path) -> dict[str, list[Run]]:
-    def over(splits: list[Source], propagate: dict[str, Any], **train: Any) -> list[Run]:
-        """The splits share a workdir, so only the first computes the graph and the features' series."""
-        train["metric"] = graph.metric
-        runs = [timed_run(workdir, source, propagate=propagate, train=train) for source in splits]
-        shutil.rmtree(workdir)
-        return runs
-
-    has_features = {"dataset", "features"} & sources[0].keys()
-    features = {} if has_features else {"random_features": RANDOM_FEATURES}
-    return {
-        "default": over([source | features for source in sources], {}),
-        "auto": over(sources, {}, model="auto"),
-        "plain": over(sources, {"method": "plain"}, model="auto"),
-        "quick": over(sources[:1], {}, model="auto", effort="quick"),
-    }
+def run_splits(graph: Graph, sources: list[Source], workdir: Path, variant: str | None = None) -> list[Run]:
+    """The splits share a workdir, so only the first computes the graph and the features' series."""
+    propagate, train = VARIANTS[variant] if variant else ({}, {})
+    needs_features = variant == "sgc" and not {"dataset", "features"} & sources[0].keys()
+    features = {"random_features": RANDOM_FEATURES} if needs_features else {}
+    settings = {"propagate": propagate, "train": train | {"metric": graph.metric}}
+    runs = [timed_run(workdir, source | features, **settings) for source in sources]
+    shutil.rmtree(workdir)
+    return runs
 
 
-def table_row(name: str, runs: dict[str, list[Run]], part: str) -> list[str]:
-    graph, first, quick = GRAPHS[name], runs["auto"][0], runs["quick"][0]
-    row = [graph.title, str(len(runs["auto"]))]
-    row += [f"{mean_score(runs[variant], part):.2f}" for variant in ("default", "auto", "plain")]
-    if graph.published and part == "test":
-        score = mean_score(runs["auto"], part)
-        least = MINESWEEPER_SCORE if name == "minesweeper" else graph.published - WORST_SHORTFALL
-        row += [f"{graph.published:.1f}", marked(f"{graph.published - score:.2f}", score >= least)]
-    else:
-        row += ["", ""]
-    return [
-        *row,
-        marked(f"{first.seconds:.0f}", first.seconds <= STANDARD_SECONDS),
-        f"{quick.score(part):.2f}",
-        marked(f"{quick.seconds:.0f}", quick.seconds <= QUICK_SECONDS),
-    ]
+def default_cells(name: str, runs: list[Run], part: str) -> list[str]:
+    graph, score, seconds = GRAPHS[name], mean_score(runs, part), runs[0].seconds
+    row = [graph.title, str(len(runs)), f"{score:.2f}", marked(f"{seconds:.0f}", seconds <= MOST_SECONDS)]
+    if not graph.published or part != "test":
+        return [*row, "", ""]
+    least = MINESWEEPER_SCORE if name == "minesweeper" else graph.published - WORST_SHORTFALL
+    return [*row, f"{graph.published:.1f}", marked(f"{graph.published - score:.2f}", score >= least)]
 
 
 def beside_label_propagation(source: Source, runs: list[Run], part: str) -> str:
@@ -71,7 +60,7 @@ def beside_label_propagation(source: Source, runs: list[Run], part: str) -> str:
     return (
         f"LastFM Asia: auto scores {marked(f'{score:.2f}', score >= independent)}. On the same splits, label "
         f"propagation scores {independent:.2f} in SciPy, tuned on validation data, and {own:.2f} as the "
-        f"baseline in metrics.json. The default run has {RANDOM_FEATURES} random features."
+        f"baseline in metrics.json. sgc is given {RANDOM_FEATURES} random features."
     )
 
 
@@ -83,21 +72,22 @@ def shortfall_summary(shortfalls: list[float]) -> str:
     )
 
 
-def run(names: Sequence[str], data: Path, folder: Path, part: str) -> None:
+def run(names: Sequence[str], variants: Sequence[str], data: Path, folder: Path, part: str) -> None:
     print(f"## Mean {part} scores. Seconds are of the first split, from an empty workdir.\n")
-    print(" | ".join(HEADINGS), flush=True)
+    print(" | ".join(headings := [*HEADINGS, *variants]), flush=True)
     rows, shortfalls = [], []
     for name in names:
         graph = GRAPHS[name]
         sources = graph.sources(data, folder / name)
-        runs = run_variants(graph, sources, folder / "run")
-        rows.append(table_row(name, runs, part))
+        runs = run_splits(graph, sources, folder / "run")
+        others = (run_splits(graph, sources, folder / "run", variant) for variant in variants)
+        rows.append([*default_cells(name, runs, part), *(f"{mean_score(each, part):.2f}" for each in others)])
         print(" | ".join(rows[-1]), flush=True)
         if name == "lastfm":
-            print(beside_label_propagation(sources[0], runs["auto"], part), flush=True)
-        elif name != "minesweeper" and part == "test":
-            shortfalls.append(graph.published - mean_score(runs["auto"], part))
+            print(beside_label_propagation(sources[0], runs, part), flush=True)
+        elif graph.published and name != "minesweeper" and part == "test":
+            shortfalls.append(graph.published - mean_score(runs, part))
     print()
-    print_table(HEADINGS, rows)
+    print_table(headings, rows)
     if shortfalls:
         print(shortfall_summary(shortfalls), end="\n\n", flush=True)

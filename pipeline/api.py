@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack, get_args
 
 from hopstream import commands
+from hopstream.config.default_workdir import store_name
 from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import load_settings
 from hopstream.config.settings import Settings, Until
@@ -98,7 +99,7 @@ def train(
 ) -> Result:
     """Train on any Zarr hop store."""
     location = os.fspath(store)
-    with _prepared(config, settings, progress, commands.store_name(location)) as (resolved, runtime):
+    with _prepared(config, settings, progress, store_name(location)) as (resolved, runtime):
         metrics = commands.train_on_store(location, resolved, runtime)
         if progress:
             print_summary(metrics, resolved.workdir)

@@ -155,7 +155,8 @@ def clean(workdir: Path) -> None:
 @app.command()
 def train(store: str, arguments: Arguments = None, verbose: Verbose = False) -> None:
     """Train on any Zarr hop store."""
-    from hopstream.commands import store_name, train_on_store
+    from hopstream.commands import train_on_store
+    from hopstream.config.default_workdir import store_name
     from hopstream.execution.display import print_summary
 
     settings = _settings(arguments, store_name(store))
