@@ -27,6 +27,7 @@ from hopstream.storage.workdir import Workdir
 from hopstream.training.data.opening import open_store
 from hopstream.training.fitting.problem import RECIPE_VERSION
 from hopstream.training.models import spec_of
+from hopstream.training.settings import LIGHTEST_MODEL
 from hopstream.training.tasks.metrics import METRICS
 from hopstream.tuning.space import Point, best_trial, next_point, search_space, searches
 from hopstream.tuning.trials import Trials, TrialWorkdir
@@ -116,6 +117,8 @@ def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir, models:
         for name, each in series_of(settings).items()
     ]
     optional = {"series": series, "other models": models[1:]}
+    # Up to version 0.2.0 the lightest model was the default, and so was left out.
+    unnamed = {"extra_stores"} | ({"model"} if train.model == LIGHTEST_MODEL else set())
     return fingerprint(
         {
             "versions": [FORMAT, RECIPE_VERSION],
@@ -123,7 +126,7 @@ def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir, models:
             "extra stores": [[hop.identity for hop in store.hops] for store in extra],
             "graph": settings.graph.model_dump(mode="json", include=GRAPH_KEYS),
             "propagate": settings.propagate.model_dump(mode="json", include=PROPAGATE_KEYS),
-            "train": train.model_dump(mode="json", exclude={"extra_stores"}, exclude_defaults=True),
+            "train": train.model_dump(mode="json", exclude=unnamed, exclude_defaults=True),
             "tune": [settings.tune.seed, settings.tune.max_hops, sorted(set(settings.tune.search))],
             **{key: value for key, value in optional.items() if value},
         }
