@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,7 +66,12 @@ def read_targets(dataset: Dataset, seed: int, workdir: Workdir, runtime: Runtime
     roles = RowArray.create(workdir.artefact("roles", recipe).path, (dataset.nodes,), np.int8)
     if not roles.finished:
         if dataset.splits:
-            roles.fill([_given_roles(dataset, labels)])
+            name, batches = (
+                dataset.labels and dataset.labels.name,
+                None if labels is None else labels.batches(),
+            )
+            given = given_roles(dataset.splits, dataset.labelled_nodes, dataset.node_ids, name, batches)
+            roles.fill([given, np.full(dataset.nodes - len(given), NO_SPLIT, np.int8)])
         elif labels is not None:
             roles.fill(_default_roles(dataset, labels, seed, fingerprint(recipe) in drawn))
         roles.seal()
@@ -152,30 +157,36 @@ def node_numbers(listing: Rows, nodes: int) -> Iterator[np.ndarray]:
         yield batch.astype(np.int64)
 
 
-def _given_roles(dataset: Dataset, labels: RowArray | None) -> np.ndarray:
-    splits = dataset.splits or {}
-    roles = np.full(dataset.nodes, NO_SPLIT, np.int8)
-    labelled = None if labels is None else np.concatenate([known(batch) for batch in labels.batches()])
+def given_roles(
+    splits: Mapping[str, Rows],
+    count: int,
+    ids: Rows | None,
+    labels_name: object,
+    labels: Iterable[np.ndarray] | None,
+) -> np.ndarray:
+    """The roles of the first `count` nodes. `labels` gives their coded labels in batches."""
+    roles = np.full(count, NO_SPLIT, np.int8)
+    labelled = None if labels is None else np.concatenate([known(batch) for batch in labels])
     for name, listing in splits.items():
         role = SPLITS.index(name)
-        for nodes in node_numbers(listing, dataset.labelled_nodes):
+        for nodes in node_numbers(listing, count):
             if (taken := nodes[(roles[nodes] != NO_SPLIT) & (roles[nodes] != role)]).size:
                 other = SPLITS[roles[taken[0]]]
                 raise InputError(
-                    f"Node {_user_id(dataset, taken[0])} is in both the {other} split ({splits[other].name}) "
+                    f"Node {_user_id(ids, taken[0])} is in both the {other} split ({splits[other].name}) "
                     f"and the {name} split ({listing.name}). Splits may not overlap: remove it from one."
                 )
             # Test labels may be withheld.
             if labelled is not None and name != "test" and not labelled[nodes].all():
                 node = nodes[~labelled[nodes]][0]
                 raise InputError(
-                    f"{listing.name}: node {_user_id(dataset, node)} of the {name} split has no label in "
-                    f"{dataset.labels and dataset.labels.name}. Label it, or remove it from the split. If "
+                    f"{listing.name}: node {_user_id(ids, node)} of the {name} split has no label in "
+                    f"{labels_name}. Label it, or remove it from the split. If "
                     "its label is -1 and that is a class, set source.labels.unknown=[]."
                 )
             roles[nodes] = role
     return roles
 
 
-def _user_id(dataset: Dataset, node: int) -> str:
-    return str(node if dataset.node_ids is None else next(dataset.node_ids.batches(int(node), 1))[0])
+def _user_id(ids: Rows | None, node: int) -> str:
+    return str(node if ids is None else next(ids.batches(int(node), 1))[0])

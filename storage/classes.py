@@ -25,6 +25,12 @@ AMBIGUOUS_LABELS = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?")
 # A comma may be a decimal point, except in a form such as 1,000, which could mean one or a thousand.
 NUMBER = re.compile(r"[-+]?\d+(?!,\d{3}$)([.,]\d*)?([eE][-+]?\d{1,2})?")
 PADDED = re.compile(r"0\d+")
+# Ways of writing no and yes.
+ANSWERS = ({"false", "true"}, {"0", "1"}, {"no", "yes"}, {"n", "y"}, {"f", "t"})
+MINUS_ONE = (
+    "has the labels -1, 0 and 1, and -1 may be a class or mean unlabelled. Set source.labels.unknown=[] if "
+    "it is a class, or source.labels.unknown=[-1] if it is not."
+)
 AMOUNTS_OR_CLASSES = (
     "Set source.labels.kind=number to predict amounts, or source.labels.kind=class if each value is a class."
 )
@@ -53,6 +59,14 @@ class Classes:
         self.places: dict[str, str] = {}  # where each kind of label was first seen, for messages
         self.labelled_rows = 0
 
+    @property
+    def has_doubtful_minus_one(self) -> bool:
+        """Whether the labels may be two classes and unlabelled nodes, or a scale of three."""
+        return self.unknown is None and self._values() == {-1, 0, 1}
+
+    def _values(self) -> set[Any]:
+        return {_value(spelling) for spelling in self.spellings if spelling.lower() not in AMBIGUOUS_LABELS}
+
     def codes(self, spellings: list[str], indices: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
         """(rows,) int32 codes of `spellings[indices]`, -1 if unlabelled. `place` names a row in errors."""
         codes, blank = np.full(len(spellings), -1, np.int32), np.ones(len(spellings), bool)
@@ -80,10 +94,15 @@ class Classes:
         padded = any(map(PADDED.fullmatch, self.spellings))  # codes such as 01 and 001
         if not self.certain:
             self._refuse_amounts(kinds, padded)
+            self._refuse_own_names(kinds)
+            self._refuse_mixed_answers()
             self.refuse_several_in_a_cell("source.labels.kind=class")
         self._require_one_kind(kinds)
-        named = "name" in kinds or padded or {"whole", "boolean"} <= set(kinds)
-        meanings = [self._meaning(spelling, named) for spelling in self.spellings]
+        numbers = {value for value in self._values() if not isinstance(value, str)}
+        negative = self.unknown is not None or min(numbers, default=0) < -1  # whether -1 is a class
+        named = "name" in kinds or padded
+        named |= "boolean" in kinds and not numbers <= {0, 1, *([] if negative else [-1])}
+        meanings = [self._meaning(spelling, named, negative) for spelling in self.spellings]
         ordered = sorted({meaning for meaning in meanings if meaning is not None})
         if not ordered:
             raise InputError(
@@ -127,6 +146,25 @@ class Classes:
                 f"{self.labelled_rows:,} nodes, which look like amounts. {AMOUNTS_OR_CLASSES}"
             )
 
+    def _refuse_own_names(self, kinds: list[str]) -> None:
+        if (names := kinds.count("name")) >= max(10, 0.9 * self.labelled_rows):
+            raise InputError(
+                f"{self.name} has {names:,} different labels on {self.labelled_rows:,} nodes, so nearly "
+                f"every node has a class of its own: {self.places['name']}. Set source.labels.column to the "
+                "column of the classes, or source.labels.kind=class if these are."
+            )
+
+    def _refuse_mixed_answers(self) -> None:
+        """Booleans beside 0 and 1 are read as one."""
+        spelled = {str(value).lower(): value for value in self._values() - {-1}}
+        used = [pair for pair in ANSWERS if pair <= spelled.keys()]
+        if len(used) > 1 and used != list(ANSWERS[:2]) and spelled.keys() == set().union(*used):
+            ways = ", and as ".join(" and ".join(str(spelled[w]) for w in sorted(pair)) for pair in used)
+            raise InputError(
+                f"{self.name} writes its labels as {ways}. Spell them one way, or set "
+                "source.labels.kind=class if each is a class."
+            )
+
     def refuse_several_in_a_cell(self, otherwise: str) -> None:
         """`otherwise` is the setting that keeps each cell whole."""
         names = [spelling for spelling in self.spellings if _kind(spelling) != "ambiguous"]
@@ -167,12 +205,12 @@ class Classes:
                 "source.labels.unknown if it means unlabelled, or set that to [] if it is a class."
             )
 
-    def _meaning(self, spelling: str, named: bool) -> Any:
+    def _meaning(self, spelling: str, named: bool, negative: bool) -> Any:
         kind = _kind(spelling)
         if named:
             return None if kind == "ambiguous" and self.unknown is None else spelling
         if kind == "ambiguous":
-            return -1 if self.unknown is not None and _value(spelling) == -1 else None
+            return -1 if negative and _value(spelling) == -1 else None
         if kind == "boolean":
             return spelling.lower() == "true"
         return _value(spelling)

@@ -1,9 +1,11 @@
 """Failures that are reported as one message, without a traceback."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+Result = TypeVar("Result")
 
 
 class HopstreamError(Exception):
@@ -79,6 +81,12 @@ class Faults:
             raise
         except InputError as error:
             self.add(error)
+
+    def attempt(self, work: Callable[..., Result], *arguments: Any) -> Result | None:
+        """What `work` gives, or None after a fault."""
+        with self.noting():
+            return work(*arguments)
+        return None
 
     def stop_if_any(self) -> None:
         if len(self.found) > 1:

@@ -1,6 +1,7 @@
 """How labels and splits are coded, alike for the stages that store them and the trainer that reads them."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -152,3 +153,14 @@ def class_indices(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarr
             f"Use whole numbers from 0 to {largest:,}, and -1 or NaN where the label is unknown."
         )
     return values.astype(kind.dtype)
+
+
+def require_both_answers(batches: Iterable[np.ndarray], name: str, certain: bool = False) -> None:
+    """Refuse tasks that are never 0, on which always saying yes is perfect. If `certain`, only if all are."""
+    zeros, ones = sum(np.stack([(batch == 0).sum(axis=0), (batch == 1).sum(axis=0)]) for batch in batches)
+    suspect = (zeros == 0) & (ones >= (1 if not zeros.any() else math.inf if certain else 20))
+    if suspect.any():
+        raise InputError(
+            f"{name}: task {suspect.argmax()} (counting from 0) has 1 but never 0, and -1 or an empty cell "
+            "means unlabelled. Write 0 for no; or, if -1 means no, set source.labels.unknown=[]."
+        )

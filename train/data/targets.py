@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,10 +11,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from hopstream.storage.classes import Classes, spellings_of
+from hopstream.storage.classes import MINUS_ONE, Classes, spellings_of
 from hopstream.storage.default_split import drawn_roles
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import MANY_LABELS, label_kind
+from hopstream.storage.labels import MANY_LABELS, ONE_CLASS, label_kind, require_both_answers
 from hopstream.storage.splits import is_numeric_mask, roles_of_words
 from hopstream.storage.store import SPLITS
 from hopstream.training.data.matrices import Matrix, MemoryMatrix, spans
@@ -117,10 +118,8 @@ class Labels:
         self._spellings = Classes(self.name)
         for first, batch in _batches(self._matrix):
             self._spellings.codes(*spellings_of(batch), partial(_place, self.name, first))
-        try:
+        with _as_source_labels():
             self._class_of_code, names = self._spellings.settle()
-        except InputError as error:
-            raise InputError(f"{error} That setting needs the array itself as source.labels.") from None
         return int(self._class_of_code.max()) + 1, names
 
     def _count_classes(self) -> int:
@@ -130,6 +129,10 @@ class Labels:
             largest = max(largest, int(values.max()))
             if self.multilabel:
                 most_in_a_row = max(most_in_a_row, int((values == 1).sum(axis=1).max()))
+        if self.multilabel:
+            batches = (self._coded(batch, first) for first, batch in _batches(self._matrix))
+            with _as_source_labels():
+                require_both_answers(batches, self.name, certain=True)
         if self.multilabel and most_in_a_row <= 1:
             log.warning(
                 "%s is read as %d separate tasks, though no row has two. "
@@ -138,6 +141,15 @@ class Labels:
                 self._matrix.shape[1],
             )
         return self._matrix.shape[1] if self.multilabel else largest + 1
+
+    def require_clear_minus_one(self) -> None:
+        """For a foreign store's own labels, if no split shows that -1 means unlabelled."""
+        if self.kind is ONE_CLASS and self.classes == 2 and self._matrix.attributes.get("_FillValue") != -1:
+            spelled = self._spellings and self._spellings.has_doubtful_minus_one
+            is_signed = self._matrix.dtype.kind in "if" and not self.class_names
+            if spelled or (is_signed and any((batch == -1).any() for _, batch in _batches(self._matrix))):
+                with _as_source_labels():
+                    raise InputError(f"{self.name} {MINUS_ONE}")
 
     def _coded(self, values: np.ndarray, first_row: int = 0) -> np.ndarray:
         if self._spellings:
@@ -152,6 +164,14 @@ class Labels:
         size = _batch_rows(self._matrix)
         pieces = np.split(rows, range(size, len(rows), size))
         return np.concatenate([self._coded(self._matrix.take(piece)) for piece in pieces])
+
+
+@contextmanager
+def _as_source_labels() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{error} That setting needs the array itself as source.labels.") from None
 
 
 def _place(name: str, first: int, row: int) -> str:
@@ -173,6 +193,8 @@ def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[s
             name: _positions(given.get(name), store.rows, f"The {name} split of {where}") for name in SPLITS
         }
     else:
+        if store.schema is None and not replaces_any(targets):
+            labels.require_clear_minus_one()
         log.info("%s has no splits: using a seeded, stratified 60/20/20.", store.location)
         where, seed = labels.name, targets.seed if targets else 0
         splits = _positions_by_role(

@@ -1,13 +1,27 @@
 """Which columns of a table hold labels, splits or a list of nodes."""
 
+import logging
+import re
 from dataclasses import dataclass
 
 from hopstream.stages.source_settings import Column, LabelFile, NodeFile, SplitFiles
-from hopstream.stages.sources.columns.selection import ColumnSelection, id_column, index_columns, require_data
+from hopstream.stages.sources.columns.selection import (
+    ColumnSelection,
+    called_like_ids,
+    id_column,
+    index_columns,
+    require_data,
+)
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.table import Table
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import Faults, InputError
+from hopstream.storage.label_text import WRITTEN_AMOUNT
 from hopstream.storage.splits import split_of
+
+log = logging.getLogger("hopstream")
+
+DATE = re.compile(r"\d{4}[-/][QW]?\d{1,2}([-/T ].*)?|\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}( .*)?")
+TIME_NAME = re.compile(r".*(date|time|timestamp)|year|quarter|month|week|day|period|snapshot|asof")
 
 
 @dataclass(frozen=True)
@@ -21,15 +35,13 @@ def _free_columns(table: Table, ids: list[int]) -> list[int]:
     return [column for column in table.columns if column not in (*ids, *index_columns(table))]
 
 
-def _value_column(
-    table: Table, ids: list[int], names: tuple[str, ...], what: str, also: str = ""
-) -> list[int]:
+def _value_column(table: Table, ids: list[int], names: tuple[str, ...], what: str) -> list[int]:
     free = _free_columns(table, ids)
     named = [column for column in table.called(names) if column in free]
     if len(named) != 1 and len(free) != 1:
         raise InputError(
             f"{table.name}: it is unclear which column holds the {what}. Set {table.setting}.column to "
-            f"one of {table.listed(free or None)}, and {table.setting}.id to the column of node ids.{also}"
+            f"one of {table.listed(free or None)}, and {table.setting}.id to the column of node ids."
         )
     return named or free
 
@@ -47,12 +59,54 @@ def label_columns(table: Table, file: LabelFile, hints: list[str]) -> ColumnSele
     values = [table.find(column, "column") for column in wanted]
     if not values and not table.called(words.LABELS):
         values = _only_amounts(table, file, hints) if file.kind == "number" else _only_flags(table, file)
-    ids = _node_ids(table, file.id, values or table.called(words.LABELS), hints)
-    also = " For amounts, or 0 and 1, in several columns, list them in source.labels.columns."
-    selection = ColumnSelection(table, ids, values or _value_column(table, ids, words.LABELS, "labels", also))
+    with Faults() as faults:
+        ids = faults.attempt(_node_ids, table, file.id, values or table.called(words.LABELS), hints)
+        if ids is not None or not table.called(words.LABELS):
+            values = values or _label_column(table, ids or [], file)
+    selection = ColumnSelection(table, ids or [], values)
     if file.kind == "multilabel" and not wanted:
         _refuse_marked_rows(selection)
     return selection
+
+
+def _label_column(table: Table, ids: list[int], file: LabelFile) -> list[int]:
+    """The one that is called so or is the only one; or the last, if no other could hold such labels."""
+    free = _free_columns(table, ids)
+    named = [column for column in table.called(words.LABELS) if column in free]
+    if len(named) == 1 or len(free) == 1:
+        return named or free
+    aside = {*called_like_ids(table, free), *table.called(words.SPLITS)}
+    others = [i for i in free if not (i in aside or split_of(table.names[i]) or is_time(table, i))]
+    fits = _could_be_amounts if file.kind == "number" else _could_be_classes
+    likely = named or [column for column in others if fits(table.cells(column))]
+    if len(likely) == 1 and likely == others[-1:] and table.has_header and file.kind != "multilabel":
+        log.info("%s: taking column %s for the labels.", table.name, table.listed(likely))
+        return likely
+    choices = table.listed([column for column in free if column not in aside] or None)
+    hint = f" The likeliest: {table.listed(likely)}." if 0 < len(likely) < len(free) else ""
+    raise InputError(
+        f"{table.name}: it is unclear which column holds the labels. Set source.labels.column to one of "
+        f"{choices}.{hint} For amounts, or 0 and 1, in several columns, list them in "
+        "source.labels.columns."
+    )
+
+
+def _could_be_classes(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if not words.is_missing(cell)]
+    fractions = any(words.is_number(cell) and not words.is_whole(cell) for cell in filled)
+    return not fractions and len(set(filled)) <= min(20, max(2, len(filled) / 4))
+
+
+def _could_be_amounts(cells: list[str]) -> bool:
+    return all(
+        words.is_missing(cell) or words.is_number(cell) or WRITTEN_AMOUNT.fullmatch(cell) for cell in cells
+    )
+
+
+def is_time(table: Table, column: int) -> bool:
+    cells = list(filter(None, table.cells(column)))
+    is_called_so = TIME_NAME.fullmatch(words.plain(table.names[column])) is not None
+    return is_called_so or (bool(cells) and all(map(DATE.fullmatch, cells)))
 
 
 def _only_amounts(table: Table, file: LabelFile, hints: list[str]) -> list[int]:
@@ -115,8 +169,8 @@ def member_columns(table: Table, file: NodeFile, hints: list[str]) -> ColumnSele
             return ColumnSelection(table, _node_ids(table, file.id, values, hints), values)
         return ColumnSelection(table, values, [])
     free = [column for column in table.columns if column not in index_columns(table)] or table.columns
-    if len(free) == 1 and file.id is None:
-        index = [column for column in table.columns if column not in free][:1]
+    if len(free) == 1 and file.id in (None, "row"):
+        index = [] if file.id else [column for column in table.columns if column not in free][:1]
         return (
             ColumnSelection(table, index, free)
             if words.is_mask(table.cells(free[0]))

@@ -36,12 +36,15 @@ def word_listing(selection: ColumnSelection, text_ids: bool) -> Listing:
     return table_listing(selection, _coded, text_ids)
 
 
-def flag_listing(selection: ColumnSelection, text_ids: bool, remedy: str = "Write 0 or 1.") -> Listing:
-    """Columns of 0 and 1, as int8 with -1 for an empty cell."""
+def flag_listing(
+    selection: ColumnSelection, text_ids: bool, remedy: str = "Write 0 or 1.", minus_one: int = -1
+) -> Listing:
+    """Columns of 0 and 1, as int8 with -1 for an empty cell. A cell of -1 is read as `minus_one`."""
     titles = selection.titles
 
     def convert(cells: Cells) -> np.ndarray:
-        values = np.nan_to_num(numbers(cells.columns, selection.table.decimal, titles, cells.place), nan=-1)
+        values = numbers(cells.columns, selection.table.decimal, titles, cells.place)
+        values = np.nan_to_num(np.where(values == -1, minus_one, values), nan=-1)
         if (bad := np.argwhere(~np.isin(values, (-1, 0, 1)))).size:
             row, column = bad[0]
             cell = f"{cells.place(row)}, {titles[column]}"

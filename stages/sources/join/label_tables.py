@@ -1,5 +1,6 @@
 """Classes, tasks and amounts from a table, for every node."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from hopstream.stages.source_settings import LabelFile
 from hopstream.stages.sources.columns.label_sets import FLAG, LabelSets, flag_count, list_items
 from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.columns.targets import is_time
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.amounts import amount_clues, amount_style, read_amounts
 from hopstream.stages.sources.formats.shapes import Clues, is_spelled
@@ -19,11 +21,11 @@ from hopstream.stages.sources.join.id_keys import ABSENT
 from hopstream.stages.sources.join.listing import IdBatch, table_listing
 from hopstream.stages.sources.join.numbering import Numbering
 from hopstream.storage.classes import Classes, known_amounts
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.label_text import WRITTEN_AMOUNT
 
 TWO_LABELS = "already has another label. Keep one row for each node, or correct source.labels.id."
-LONG_FORM = f"{TWO_LABELS} If a node has a row for each of its labels, set source.labels.kind=multilabel."
+LONG_FORM = " If a node has a row for each of its labels, set source.labels.kind=multilabel."
 NO_FLAG = "Write 0 or 1, or set source.labels.kind=number for several amounts."
 
 # A row for each node, and the names of the classes, tasks or targets.
@@ -31,17 +33,28 @@ NamedRows = tuple[np.ndarray, list[str] | None]
 
 
 def read_classes(
-    selection: ColumnSelection, file: LabelFile, numbering: Numbering, text_ids: bool
+    selection: ColumnSelection,
+    file: LabelFile,
+    numbering: Numbering,
+    text_ids: bool,
+    doubt: Callable[[], None],
 ) -> NamedRows:
-    labels = per_node(numbering, np.int32)
+    """`doubt` asks what -1 means."""
+    labels, listing = per_node(numbering, np.int32), word_listing(selection, text_ids)
     classes = Classes(selection.name, file.unknown, certain=file.kind == "class")
 
     def codes(batch: IdBatch) -> np.ndarray:
         spellings, indices = batch.values
         return classes.codes(spellings, indices, batch.place)
 
-    fill(labels, word_listing(selection, text_ids), numbering, codes, LONG_FORM)
-    final, names = classes.settle()
+    with Faults() as faults:
+        for batch in listing.batches(numbering.runtime):
+            codes(batch)
+        with faults.noting():
+            final, names = classes.settle()
+            if classes.has_doubtful_minus_one:
+                doubt()
+        fill(labels, listing, numbering, codes, _two_labels(selection, LONG_FORM))
     for first in range(0, len(labels), 1 << 20):
         labels[first : first + (1 << 20)] = final[labels[first : first + (1 << 20)]]
     return labels, names
@@ -56,9 +69,8 @@ def read_flags(
             if WRITTEN_AMOUNT.fullmatch(cell) and not words.is_whole(cell):
                 raise InputError(f"{selection.name}: {title} has {words.show(cell)}. {NO_FLAG}")
     labels = per_node(numbering, np.int8, len(selection.values))
-    fill(
-        labels, flag_listing(selection, text_ids, NO_FLAG), numbering, lambda batch: batch.values, TWO_LABELS
-    )
+    listing = flag_listing(selection, text_ids, NO_FLAG, minus_one=0 if file.unknown == () else -1)
+    fill(labels, listing, numbering, lambda batch: batch.values, _two_labels(selection))
     return labels, [selection.table.title(column) for column in selection.values]
 
 
@@ -80,7 +92,7 @@ def read_flag_lists(
         return rows[indices]
 
     labels = per_node(numbering, np.int8, width)
-    fill(labels, word_listing(selection, text_ids), numbering, flags, TWO_LABELS)
+    fill(labels, word_listing(selection, text_ids), numbering, flags, _two_labels(selection))
     return labels, None
 
 
@@ -116,9 +128,8 @@ def read_targets(
         return known_amounts(np.stack(columns, axis=1), file.unknown)
 
     labels = per_node(numbering, np.float64, len(titles))
-    fill(
-        labels, table_listing(selection, amounts, text_ids), numbering, lambda batch: batch.values, TWO_LABELS
-    )
+    listing = table_listing(selection, amounts, text_ids)
+    fill(labels, listing, numbering, lambda batch: batch.values, _two_labels(selection))
     for title, column in zip(titles, labels.T, strict=True):
         if np.isnan(column).all():
             raise InputError(f"{table.name}: {title} has no amount. Check source.labels.column.")
@@ -133,14 +144,19 @@ def without_unknown(cells: Any, file: LabelFile) -> Any:
     return pc.if_else(pc.is_in(pc.utf8_trim_whitespace(cells), unknown), None, cells)
 
 
+def _two_labels(selection: ColumnSelection, otherwise: str = "") -> str:
+    """The error for a node with two labels. A column of dates is the likeliest cause."""
+    table = selection.table
+    if dated := [i for i in table.columns if i not in selection.ids + selection.values and is_time(table, i)]:
+        return (
+            f"already has another label, and column {table.listed(dated[:1])} seems to say as of when. A "
+            "node can have only one: keep the rows of one date, or each node's latest."
+        )
+    return TWO_LABELS + otherwise
+
+
 def _cell_place(place: Place, title: str, row: int) -> str:
     return f"{place(row)}, {title}"
 
 
-READERS = {
-    "classes": read_classes,
-    "flags": read_flags,
-    "flag lists": read_flag_lists,
-    "sets": read_sets,
-    "amounts": read_targets,
-}
+READERS = {"flags": read_flags, "flag lists": read_flag_lists, "sets": read_sets, "amounts": read_targets}

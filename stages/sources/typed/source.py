@@ -16,9 +16,10 @@ from hopstream.stages.sources.typed.node_type import TypeSource
 from hopstream.stages.sources.typed.relation_edges import RelationReader
 from hopstream.stages.sources.typed.relation_file import RelationFile
 from hopstream.stages.sources.user.files import EDGES_PER_NODE, TABLE_READER_BYTES, estimated_edges
+from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.stages.sources.user.reader_needs import reader_needs
 from hopstream.stages.sources.user.reduced import with_reduction
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.node_types import TYPE_FEATURES, Relation, TypeSchema, type_projection_member
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
@@ -57,15 +58,20 @@ class TypedSource:
                 (settings, keep) if name == self.labelled else (settings.model_copy(update=NO_TARGETS), None)
             )
             source = TypeSource(name, own, self.files, *given, like.get(TYPE_FEATURES, {}).get(name, {}))
+            if name != self.labelled:
+                source.inputs.foreign_targets = self.types[self.labelled].inputs.target_tables
             theirs = member_of_like(type_projection_member(name))
             self.types[name], self._reduced[name] = source, with_reduction(source, source.settings, theirs)
         self._schema: TypeSchema | None = None
 
     def sizes(self) -> Sizes:
         parts = {}
-        for name, source in self._reduced.items():
-            with naming(**self.types[name].keys):
-                parts[name] = source.sizes()
+        with Faults() as faults:
+            for file in self.files:
+                faults.attempt(getattr, file, "opened")
+            for name, source in self._reduced.items():
+                with faults.noting(), naming(**self.types[name].keys):
+                    parts[name] = source.sizes()
         schema, every = self._schema or self._estimated_schema(parts), list(parts.values())
         edges = sum(each.edges for each in schema.relations.values())
         needs = max(
@@ -115,13 +121,18 @@ class TypedSource:
     def _dataset(
         self, workdir: WorkdirView, runtime: Runtime, read: Callable[[Source], Dataset | None]
     ) -> Dataset:
-        relations, edges = self._relations(workdir, runtime)
         parts = {}
-        for name, source in self._reduced.items():
-            with naming(**self.types[name].keys):
-                if (part := read(source)) is None:
-                    raise NotConvertedError
-                parts[name] = part
+        with Faults() as faults:
+            nodes = self._nodes(workdir, runtime, faults)
+            defined = {name for name in nodes if nodes[name].origin != self.types[name].inputs.edges.name}
+            relations, edges = self._relations(nodes, defined, workdir, runtime, faults)
+            # After a faulty relation, a type whose nodes come from the relations may have the wrong ones.
+            for name in [name for name in nodes if name in defined or not faults.found]:
+                self.types[name].inputs.stop_before_long_work(faults)
+                with faults.noting(), naming(**self.types[name].keys):
+                    if (part := read(self._reduced[name])) is None:
+                        raise NotConvertedError
+                    parts[name] = part
         features = {name: parts[name].features for name in self.featured}
         widths = {name: features[name].shape[1] if name in features else 0 for name in parts}
         self._schema = TypeSchema({name: part.nodes for name, part in parts.items()}, widths, relations)
@@ -132,24 +143,38 @@ class TypedSource:
         labelled = replace(parts[self.labelled], members=members)
         return merged(labelled, TypedGraph(self._schema, features, edges), descriptions)
 
+    def _nodes(self, workdir: WorkdirView, runtime: Runtime, faults: Faults) -> dict[str, Nodes]:
+        """Of the types whose files allow it."""
+        faults.attempt(self.sizes)
+        for file in self.files:
+            faults.attempt(file.prepare, workdir)
+        nodes = {}
+        for name, source in self.types.items():
+            source.inputs.stop_before_long_work(faults)
+            with faults.noting(), naming(**source.keys), Faults() as own:
+                source.require_own_ids([other for other in self.types if other != name])
+                if all(file.listed for file in self.files if name in file.types):
+                    nodes[name] = source.nodes(workdir, runtime)
+                else:
+                    source.check_without_edges(workdir, runtime, own)
+        return nodes
+
     def _relations(
-        self, workdir: WorkdirView, runtime: Runtime
+        self,
+        nodes: dict[str, Nodes],
+        defined: set[str],
+        workdir: WorkdirView,
+        runtime: Runtime,
+        faults: Faults,
     ) -> tuple[dict[str, Relation], dict[str, Edges]]:
         """Before the labels and features, since types that are named wrongly would cause errors there too."""
-        for file in self.files:
-            file.prepare(workdir)
-        nodes, defined = {}, set()
-        for name, source in self.types.items():
-            with naming(**source.keys):
-                source.require_own_ids([other for other in self.types if other != name])
-                nodes[name] = source.nodes(workdir, runtime)
-            defined |= set() if nodes[name].origin == source.inputs.edges.name else {name}
         relations: dict[str, Relation] = {}
         edges: dict[str, Edges] = {}
         seen: dict[tuple[object, ...], str] = {}
-        for file in self.files:
-            reader = RelationReader(file, nodes, defined, file.cache(workdir), runtime)
-            with naming(edges=file.key):
+        for file in (file for file in self.files if nodes.keys() >= {*file.types}):
+            file.inputs.stop_before_long_work(faults)
+            reader, found = RelationReader(file, nodes, defined, file.cache(workdir), runtime), {}
+            with faults.noting(), naming(edges=file.key):
                 found = reader.relations(self._trained_relations(file))
             for name, (listed, digests) in found.items():
                 if name in relations:

@@ -1,12 +1,12 @@
 """Makes the `Dataset` of the user's files, converting what is not yet in the cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hopstream.stages.dataset import Dataset, Description, Edges
+from hopstream.stages.dataset import Dataset, Description, Edges, Rows
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats.arrays import PairEdges
 from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions
@@ -16,11 +16,18 @@ from hopstream.stages.sources.user.features import FeatureReader
 from hopstream.stages.sources.user.first_id import RenumberedEdges, require_known_first_id
 from hopstream.stages.sources.user.generated import generated_features
 from hopstream.stages.sources.user.inputs import UserFiles
+from hopstream.stages.sources.user.label_checks import (
+    require_known_order,
+    require_no_leak,
+    require_usable_splits,
+)
+from hopstream.stages.sources.user.labels import Labels
 from hopstream.stages.sources.user.labels_and_splits import LabelAndSplitReader
+from hopstream.stages.sources.user.node_checks import check_nodes
 from hopstream.stages.sources.user.nodes import Nodes, find_nodes, id_listing, rows_without_features
 from hopstream.stages.sources.user.shared_ids import require_one_kind_of_id
-from hopstream.stages.sources.user.summary_rows import require_no_summary_rows
 from hopstream.storage.earlier_work import earlier_work
+from hopstream.storage.errors import Faults
 from hopstream.storage.runtime import Runtime
 
 
@@ -36,24 +43,29 @@ class DatasetBuilder:
         return FeatureReader(self.inputs, self.cache, self.runtime)
 
     def dataset(self, like: Description) -> Dataset:
-        inputs, checks, earlier = self.inputs, self.checks, earlier_work(self.cache.workdir)
-        columns = self._columns
-        listed, by_row = self._listed_edges(), columns.by_row()
-        rows, nodes = by_row.shape[0] if by_row else None, self.nodes()
-        # The small files first, so that a mistake in one shows before the edges are read.
-        reader = LabelAndSplitReader(inputs, nodes, rows, self.cache, self.runtime)
-        labels = reader.labels()
-        splits, kept = reader.splits(labels), reader.kept()
-        revised = self.cache.revised
+        """Goes on after a fault as far as the other files can be read, to name all faults at once."""
+        inputs, earlier, revised = self.inputs, earlier_work(self.cache.workdir), self.cache.revised
+        with Faults() as faults:
+            faults.attempt(inputs.open_all)
+            if faults.attempt(self._listed_edges) is None:
+                self.check_without_edges(faults)
+                faults.stop_if_any()
+            inputs.stop_before_long_work(faults)
+            nodes = self.nodes()
+            labels, splits, kept, rows = self._node_files(nodes, faults)
+            inputs.stop_before_long_work(faults)
+            edges = revised("edges", self.edges(self._listed_edges(), nodes))
+            if self.checks:
+                require_one_kind_of_id(self.checks, edges, nodes)
         if inputs.features is None:
             features, description = generated_features(inputs.settings, nodes, like, earlier)
         else:
-            features, description = columns.prepared(
-                revised("features", columns.in_node_order(nodes, by_row)), like
-            )
-        edges = revised("edges", self.edges(listed, nodes))
-        if checks:
-            require_one_kind_of_id(checks, edges, nodes)
+            features, description = self._columns.prepared(revised("features", rows), like)
+        if labels.rows:
+            dated = inputs.settings.splits and inputs.settings.splits.valid_from
+            description |= labels.description | {
+                "split": "date" if dated else "given" if splits else "random"
+            }
         return Dataset(
             nodes.count,
             edges,
@@ -63,9 +75,43 @@ class DatasetBuilder:
             nodes.user_ids,
             revised("kept", kept),
             labels.names,
-            description | labels.description,
+            description,
             amounts=labels.amounts,
         )
+
+    def check_without_edges(self, faults: Faults) -> None:
+        """If the edges cannot be opened, the other files can still be checked against the features' ids."""
+        inputs = self.inputs.without_edges()
+        inputs.stop_before_long_work(faults)
+        with faults.noting():
+            if getattr(inputs.features, "ids", None) and inputs.settings.missing_nodes != "zeros":
+                edges: Any = inputs.edges
+                checks = self.checks and replace(self.checks, inputs=inputs)
+                nodes = find_nodes(inputs, edges, None, self.cache, self.runtime)
+                replace(self, inputs=inputs, checks=checks)._node_files(nodes, faults)
+
+    def _node_files(
+        self, nodes: Nodes, faults: Faults
+    ) -> tuple[Labels, dict[str, Rows] | None, Rows | None, Any]:
+        """The labels, the splits, the kept nodes and the features, with the small files read first."""
+        inputs, checks, by_row = self.inputs, self.checks, self._columns.by_row()
+        ask, rows = checks.ask if checks else lambda _: None, by_row.shape[0] if by_row else None
+        reader = LabelAndSplitReader(inputs, nodes, rows, self.cache, self.runtime, ask=ask)
+        labels = faults.attempt(reader.labels) or Labels()
+        splits, kept = faults.attempt(reader.splits, labels), faults.attempt(reader.kept)
+        inputs.stop_before_long_work(faults)
+        if checks:
+            with faults.noting():  # the later checks rely on the order
+                require_known_order(checks, reader)
+                faults.attempt(require_usable_splits, checks, nodes, labels, splits)
+                require_no_leak(checks, reader, labels)
+        inputs.stop_before_long_work(faults)
+        file, label_file = inputs.settings.features, inputs.settings.labels
+        # Which of a shared table's columns are features is unknown until those of the labels are known.
+        is_shared = file and label_file and file.path == label_file.path
+        if file is None or (is_shared and inputs.labels is None):
+            return labels, splits, kept, None
+        return labels, splits, kept, faults.attempt(self._columns.in_node_order, nodes, by_row)
 
     def nodes(self) -> Nodes:
         inputs, listed, by_row = self.inputs, self._listed_edges(), self._columns.by_row()
@@ -77,7 +123,7 @@ class DatasetBuilder:
             require_known_first_id(self.checks, origin.name if origin else "source.splits", rows)
         nodes = find_nodes(inputs, listed, rows, self.cache, self.runtime)
         if self.checks:
-            require_no_summary_rows(self.checks, listed, nodes)
+            check_nodes(self.checks, listed, nodes)
         return nodes
 
     def _listed_edges(self) -> Edges | ColumnSelection:

@@ -18,6 +18,7 @@ from hopstream.stages.sources.user.features import encoded_sizes
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.reader_needs import reader_needs
 from hopstream.stages.sources.user.remarks import remark_on
+from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
@@ -41,6 +42,7 @@ class FileSource:
     def sizes(self) -> Sizes:
         """Exact once `open` or `peek` has given the data set."""
         inputs, data = self.inputs, self._known
+        inputs.open_all()
         sizes = _estimate(inputs)
         if data is None:
             return encoded_sizes(sizes, inputs)
@@ -72,16 +74,23 @@ class FileSource:
             return None
         return self._known
 
+    def check_without_edges(self, workdir: WorkdirView, runtime: Runtime, faults: Faults) -> None:
+        self._builder(workdir, runtime).check_without_edges(faults)
+
     def opened_files(self) -> dict[str, Any]:
         """By their keys below `source`."""
         return {"edges": self.inputs.edges, "features": self.inputs.features}
 
     def _builder(self, workdir: WorkdirView, runtime: Runtime) -> DatasetBuilder:
-        cache = Conversions(workdir, self.settings, self.keep)
-        if not isinstance(workdir, Workdir):
-            return self.builder(self.inputs, cache, runtime)
-        self.inputs.unpack_in(workdir.scratch)
-        return self.builder(self.inputs, cache, runtime, Checks(self.inputs, cache, runtime))
+        try:
+            cache = Conversions(workdir, self.settings, self.keep)
+        except InputError:  # a file is missing, and the others may have faults too
+            self.inputs.open_all()
+            raise
+        if writable := isinstance(workdir, Workdir):
+            self.inputs.unpack_in(workdir.scratch)
+        inputs = self.inputs.without_faulty_targets()
+        return self.builder(inputs, cache, runtime, Checks(inputs, cache, runtime) if writable else None)
 
 
 def _listed_rows(lists: list[Any]) -> int | None:

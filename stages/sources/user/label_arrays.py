@@ -37,14 +37,14 @@ def surveyed(rows: Rows, kind: str, survey: Callable[[], Any], cache: Conversion
         return survey()
 
 
-def array_classes(rows: Rows, file: LabelFile, cache: Conversions) -> NamedRows:
-    """Class indices. Numbers that already are such are read in place."""
+def array_classes(rows: Rows, file: LabelFile, cache: Conversions, doubt: Callable[[], None]) -> NamedRows:
+    """Class indices. Numbers that already are such are read in place. `doubt` asks what -1 means."""
     if rows.dtype.kind == "b":
         return array_flags(rows, file), ["False", "True"]
     if rows.dtype.kind not in "iufUST":
         raise InputError(f"{rows.name} holds {rows.dtype} values. Save the labels as numbers or names.")
     plain = rows.dtype.kind in "iuf" and file.unknown is None
-    if plain and surveyed(rows, file.kind, partial(_hold_indices, rows, file), cache):
+    if plain and surveyed(rows, file.kind, partial(_hold_indices, rows, file, doubt), cache):
         return rows, None
 
     def convert(writer: BlockWriter) -> dict[str, Any]:
@@ -52,6 +52,8 @@ def array_classes(rows: Rows, file: LabelFile, cache: Conversions) -> NamedRows:
         for batch, place in placed_batches(rows):
             classes.codes(*spellings_of(batch), place)
         final, names = classes.settle()
+        if classes.has_doubtful_minus_one:
+            doubt()
         for batch in small_batches(rows):
             writer.add("labels", final[classes.codes(*spellings_of(batch), str)])
         return {"names": names}
@@ -59,32 +61,37 @@ def array_classes(rows: Rows, file: LabelFile, cache: Conversions) -> NamedRows:
     return _converted(rows, file, convert, cache)
 
 
-def _hold_indices(rows: Rows, file: LabelFile) -> bool:
-    counts = np.zeros(MAX_CLASSES, np.int64)
+def _hold_indices(rows: Rows, file: LabelFile, doubt: Callable[[], None]) -> bool:
+    counts, least, negative = np.zeros(MAX_CLASSES, np.int64), 0, ""
     for batch, place in placed_batches(rows):
         values = batch.reshape(-1).astype(np.float64)
-        known = values[~np.isnan(values) & (values != -1)]
+        known = values[~np.isnan(values)]
         if (known != np.floor(known)).any() or (known >= MAX_CLASSES).any():
             return False
-        if (negative := np.flatnonzero(values < -1)).size:
-            if file.kind == "class":
-                return False
-            raise InputError(
-                f"{place(negative[0])} has the label {values[negative[0]]:.0f}. List it in "
-                "source.labels.unknown if it means unlabelled, or set source.labels.kind=number for amounts, "
-                "or source.labels.kind=class if it is a class."
-            )
-        counts += np.bincount(known.astype(np.int64), minlength=MAX_CLASSES)
-    if not (numbers := np.flatnonzero(counts).tolist()):
-        return True
+        if not negative and (below := np.flatnonzero(values < -1)).size:
+            negative = f"{place(below[0])} has the label {values[below[0]]:.0f}"
+        least = known.min(initial=least)
+        counts += np.bincount(known[known >= 0].astype(np.int64), minlength=MAX_CLASSES)
+    numbers = np.flatnonzero(counts).tolist()
+    if negative and file.kind != "class" and [-least] != numbers[-1:]:  # which would be a scale around 0
+        raise InputError(
+            f"{negative}. List it in source.labels.unknown if it means unlabelled, or set "
+            "source.labels.kind=number for amounts, or source.labels.kind=class if it is a class."
+        )
+    if negative or not numbers:
+        return not negative
+    if (least, numbers) == (-1, [0, 1]):
+        doubt()
     return are_indices(numbers) and (file.kind == "class" or not look_like_amounts(numbers, counts.sum()))
 
 
 def array_flags(rows: Rows, file: LabelFile) -> Rows:
     if rows.dtype.kind == "b":
         return MappedRows(rows, lambda batch: batch.astype(np.int8), "int8")
-    if rows.dtype.kind not in "iuf" or file.unknown is not None:
+    if rows.dtype.kind not in "iuf" or file.unknown not in (None, (), (-1,)):
         raise InputError(f"{rows.name} has shape {rows.shape}. Save one label a node, or only 0, 1 and -1.")
+    if file.unknown == ():
+        return MappedRows(rows, lambda batch: np.where(batch == -1, 0, batch), "-1 is no")
     return rows
 
 

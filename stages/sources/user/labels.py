@@ -10,11 +10,15 @@ from hopstream.stages.dataset import Description, Rows
 from hopstream.stages.source_settings import LabelFile
 from hopstream.stages.sources.columns.label_sets import flag_count
 from hopstream.stages.sources.columns.selection import ColumnSelection
+from hopstream.stages.sources.formats import find_format, words
 from hopstream.stages.sources.user import label_arrays
+from hopstream.stages.sources.user.inputs import Opened
 from hopstream.stages.sources.user.label_arrays import NamedRows
 from hopstream.stages.sources.user.node_values import NodeValueReader
 from hopstream.stages.sources.user.one_hot import classes_or_tasks
+from hopstream.storage.classes import MINUS_ONE
 from hopstream.storage.errors import InputError
+from hopstream.storage.label_text import LIST
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,37 @@ def read_labels(reader: NodeValueReader) -> Labels:
         if not in_order:
             reorder = partial(_reordered, rows, file.kind == "number", reader)
             rows, _ = reader.converted("labels", [rows], None, reorder)
-    return Labels(rows, names, file.kind == "number")
+    return Labels(rows, names, file.kind == "number", _described(opened, file, names))
+
+
+def _described(opened: Opened, file: LabelFile, names: list[str] | None) -> Description:
+    """The columns' names, and whether classes that look like numbers or booleans were saved as text."""
+    about: Description = {}
+    if isinstance(opened, ColumnSelection) and opened.table.has_header:
+        about["label_columns"] = [opened.table.title(column) for column in opened.values]
+    if file.kind in ("auto", "class") and all(map(words.is_value, names or ())) and _is_saved_as_text(opened):
+        about["text_classes"] = True
+    return about
+
+
+def _is_saved_as_text(opened: Opened) -> bool:
+    """A text table has no types, so its numbers are numbers."""
+    if not isinstance(opened, ColumnSelection):
+        return opened.dtype.kind in "UST"
+    entry = find_format(opened.table.first.path, "table")
+    if len(opened.values) > 1 or entry is None or entry.is_text:
+        return False
+    from hopstream.stages.sources.formats.shapes import decoded, is_spelled
+
+    is_list = LIST.fullmatch(opened.table.cells(opened.values[0])[0])
+    return not is_list and is_spelled(decoded(next(opened.table.batches(opened.values))().columns[0]))
+
+
+def _ask_about_minus_one(reader: NodeValueReader) -> None:
+    """Given splits settle it: they are refused if a training or validation node has no label."""
+    labels, splits = reader.inputs.labels, reader.inputs.settings.splits
+    if labels and (splits is None or splits.valid_from):
+        reader.ask(f"{labels.name} {MINUS_ONE}")
 
 
 def _from_table(selection: ColumnSelection, file: LabelFile, reader: NodeValueReader) -> NamedRows:
@@ -63,12 +97,13 @@ def _from_table(selection: ColumnSelection, file: LabelFile, reader: NodeValueRe
         form = "classes"
 
     def read() -> tuple[np.ndarray, list[str] | None]:
-        from hopstream.stages.sources.join.label_tables import READERS
+        from hopstream.stages.sources.join.label_tables import READERS, read_classes
 
-        return READERS[form](selection, file, reader.numbering(), reader.inputs.text_ids)
+        chosen: Any = READERS.get(form, partial(read_classes, doubt=partial(_ask_about_minus_one, reader)))
+        return chosen(reader.with_matching_ids(selection), file, reader.numbering(), reader.inputs.text_ids)
 
     rows, names = reader.converted("labels", [selection], file.unknown, read, **recipe)
-    return classes_or_tasks(rows, names, file.kind, reader.cache) if "flag" in form else (rows, names)
+    return classes_or_tasks(rows, names, file, reader.cache) if "flag" in form else (rows, names)
 
 
 def _from_array(rows: Rows, file: LabelFile, reader: NodeValueReader) -> NamedRows:
@@ -77,10 +112,10 @@ def _from_array(rows: Rows, file: LabelFile, reader: NodeValueReader) -> NamedRo
             raise InputError(f"{rows.name} is an array, all of whose columns are targets. Save only those.")
         return label_arrays.array_amounts(rows, file, reader.cache)
     if rows.shape[1:] > (1,):
-        return classes_or_tasks(label_arrays.array_flags(rows, file), None, file.kind, reader.cache)
+        return classes_or_tasks(label_arrays.array_flags(rows, file), None, file, reader.cache)
     if file.kind == "multilabel":
         return label_arrays.array_sets(rows, file, reader.cache)
-    return label_arrays.array_classes(rows, file, reader.cache)
+    return label_arrays.array_classes(rows, file, reader.cache, partial(_ask_about_minus_one, reader))
 
 
 def _reordered(labels: Rows, amounts: bool, reader: NodeValueReader) -> tuple[np.ndarray, None]:

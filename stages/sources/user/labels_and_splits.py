@@ -21,7 +21,7 @@ class LabelAndSplitReader(NodeValueReader):
         return read_labels(self)
 
     def splits(self, labels: Labels) -> dict[str, Rows] | None:
-        table, lists = self.inputs.split_table, self._as_masks_or_ids(self.inputs.splits)
+        table, lists = self.inputs.split_table, self.as_masks_or_ids(self.inputs.splits)
         if isinstance(table, DateSelection):
             roles, present = self._by_date(table, labels)
         elif table is None and (not lists or all(map(self._needs_no_join, lists.values()))):
@@ -35,7 +35,8 @@ class LabelAndSplitReader(NodeValueReader):
         def read() -> tuple[np.ndarray, list[str]]:
             from hopstream.stages.sources.join.date_splits import roles_by_date
 
-            roles = roles_by_date(table, labels.rows, labels.amounts, self.numbering(), self.inputs.text_ids)
+            dated: Any = self.with_matching_ids(table)
+            roles = roles_by_date(dated, labels.rows, labels.amounts, self.numbering(), self.inputs.text_ids)
             return roles, _present(roles)
 
         dates = table.splits.model_dump(mode="json", include={"valid_from", "test_from", "dates"})
@@ -46,13 +47,13 @@ class LabelAndSplitReader(NodeValueReader):
     def kept(self) -> Rows | None:
         if self.inputs.kept is None:
             return None
-        lists = self._as_masks_or_ids({"train": self.inputs.kept})
+        lists = self.as_masks_or_ids({"train": self.inputs.kept})
         if self._needs_no_join(lists["train"]):
             return lists["train"]
         roles, _ = self.converted("keep", list(lists.values()), None, partial(self._roles, None, lists))
         return mask_of(roles, "train")
 
-    def _as_masks_or_ids(self, lists: dict[str, Opened]) -> dict[str, Any]:
+    def as_masks_or_ids(self, lists: dict[str, Opened]) -> dict[str, Any]:
         rows, fold = self.feature_rows or self.nodes.count, self.inputs.settings.fold
         return {
             name: f if isinstance(f, ColumnSelection) else as_mask_or_ids(one_fold(f, rows, fold), rows)
@@ -74,7 +75,9 @@ class LabelAndSplitReader(NodeValueReader):
         numbering = self.numbering()
         roles = annotations.per_node(numbering, np.int8)
         if table:
-            annotations.read_split_table(roles, table, numbering, self.inputs.text_ids)
+            annotations.read_split_table(
+                roles, self.with_matching_ids(table), numbering, self.inputs.text_ids
+            )
         for split, opened in lists.items():
             if isinstance(opened, ColumnSelection):
                 if not opened.table.sample:

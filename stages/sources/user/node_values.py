@@ -1,9 +1,14 @@
 """What the readers of labels and splits share: putting a file's values in the order of the nodes."""
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from hopstream.stages.dataset import Rows
+from hopstream.stages.sources.columns.selection import ColumnSelection, called_like_ids
+from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
@@ -13,6 +18,12 @@ from hopstream.storage.runtime import Runtime
 if TYPE_CHECKING:
     from hopstream.stages.sources.join.listing import Listing
     from hopstream.stages.sources.join.numbering import Numbering
+
+log = logging.getLogger("hopstream")
+
+
+def refuse(question: str) -> None:
+    raise InputError(question)
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,7 @@ class NodeValueReader:
     cache: Conversions
     runtime: Runtime
     arrays_follow_nodes: bool = False  # in a store, row i of an array is its row i, whatever the ids
+    ask: Callable[[str], None] = refuse
 
     def numbering(self) -> "Numbering":
         return self.nodes.numbering(self.inputs.settings.missing_nodes, self.cache, self.runtime)
@@ -50,6 +62,30 @@ class NodeValueReader:
         name = " and ".join(dict.fromkeys(opened.name for opened in files))
         rows = self.cache.rows(f"source-{kind}", recipe, convert, kind, name)
         return rows, rows.artefact.info["names"]
+
+    def with_matching_ids(self, selection: ColumnSelection) -> ColumnSelection:
+        """Where a table has several columns of ids and none was chosen, the only one that names the nodes."""
+        table = selection.table
+        called = {*called_like_ids(table, table.columns), *table.called(words.IDS)} - {*selection.values}
+        if getattr(table.file, "id", None) is not None or not selection.ids or called <= {*selection.ids}:
+            return selection
+
+        def found_share(column: int) -> float:
+            listing = id_listing(ColumnSelection(table, [column], []), self.inputs.text_ids)
+            with suppress(InputError), closing(self.numbering().look_up(listing)) as batches:
+                return (next(batches)[1] >= 0).mean()
+            return 0
+
+        if found_share(selection.ids[0]) > 0.5:
+            return selection
+        if len(matching := [column for column in called if found_share(column) == 1]) != 1:
+            return selection
+        log.info(
+            "%s: taking column %s for the ids, as only it names the nodes.",
+            table.name,
+            table.listed(matching),
+        )
+        return replace(selection, ids=matching)
 
     def in_node_order(self, rows: Rows) -> bool:
         """Whether row i of an array that has no ids of its own is node i. Refuses one of a wrong length."""

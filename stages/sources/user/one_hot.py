@@ -1,21 +1,26 @@
 """Tells one class a node, written as a column of 0 and 1 for each class, from several tasks."""
 
-from functools import partial
-
 import numpy as np
 
 from hopstream.stages.dataset import Rows
-from hopstream.stages.sources.formats.arrays import MappedRows
+from hopstream.stages.source_settings import LabelFile
+from hopstream.stages.sources.formats.arrays import MappedRows, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.user.label_arrays import NamedRows, placed_batches, surveyed
 from hopstream.storage.classes import are_indices
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import require_both_answers
 
 
-def classes_or_tasks(flags: Rows, names: list[str] | None, kind: str, cache: Conversions) -> NamedRows:
-    """`flags` is (nodes, columns), and `kind` that of the settings."""
-    survey = partial(_used_columns, flags, names, kind)
-    if kind == "multilabel" or not (used := surveyed(flags, kind, survey, cache)):
+def classes_or_tasks(flags: Rows, names: list[str] | None, file: LabelFile, cache: Conversions) -> NamedRows:
+    """`flags` is (nodes, columns)."""
+
+    def survey() -> list[int]:
+        if not (used := [] if file.kind == "multilabel" else _used_columns(flags, names, file.kind)):
+            require_both_answers(small_batches(flags), flags.name, certain=file.unknown is not None)
+        return used
+
+    if not (used := surveyed(flags, file.kind, survey, cache)):
         return flags, names
     columns = np.arange(flags.shape[1])
     if names is None and not are_indices(used):  # such as the empty first column of classes counted from 1

@@ -1,11 +1,9 @@
 """Says how files were read where they could have been meant otherwise."""
 
 import logging
-from typing import Any
 
 from hopstream.stages.dataset import Dataset
 from hopstream.stages.sources.columns.selection import ColumnSelection
-from hopstream.stages.sources.formats.json_lists import JsonLists
 from hopstream.stages.sources.user.edge_arrays import NEIGHBOUR_ADVICE
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.split_arrays import has_folds
@@ -20,16 +18,8 @@ def remark_on(inputs: UserFiles, dataset: Dataset) -> None:
     elif pairs == dataset.nodes:
         message = "%s has a pair for each node, read as an edge. If it is a table of nearest neighbours, %s"
         log.warning(message, name, NEIGHBOUR_ADVICE)
-    features, labels = inputs.features, inputs.labels
-    if labels and features and _has_ids(features) and not _has_ids(labels):
-        message = "%s has no ids, so its row i labels node i, whatever the order of the rows in %s."
-        log.warning(message, labels.name, features.name)
     arrays = [each for each in inputs.splits.values() if not isinstance(each, ColumnSelection)]
     if several := next(filter(has_folds, arrays), None):
         log.info("%s holds several splits. Using source.fold=%d.", several.name, inputs.settings.fold)
     elif inputs.settings.fold:
         log.warning("source.fold has no effect, as there is one split. For another, set source.seed.")
-
-
-def _has_ids(opened: Any) -> bool:
-    return isinstance(opened, JsonLists) or (isinstance(opened, ColumnSelection) and bool(opened.ids))

@@ -71,7 +71,7 @@ def test_a_split_begins_on_its_date(tmp_path, contents):
 
 def test_nodes_without_a_label_or_a_date_do_not_train(tmp_path, caplog):
     splits = {"path": saved(tmp_path, column([*DAYS, ""], "on")), **PERIODS}
-    found = ring(tmp_path, 6, labels=saved(tmp_path, np.array([0, -1, 1, -1, -1, 0])), splits=splits)
+    found = ring(tmp_path, 6, labels=saved(tmp_path, np.array([0, -1, 1, -1, -1, 2])), splits=splits)
     assert found.splits == {"train": [0], "valid": [2], "test": [4]}
     assert "no date for 1 labelled node" in caplog.text
 
