@@ -145,7 +145,7 @@ def _as_parquet(frame: Any, setting: str) -> np.ndarray:
         frame = frame.rename(columns=str)
     sink = pa.BufferOutputStream()
     try:
-        pq.write_table(pa.table(frame), sink)
+        pq.write_table(pa.table(frame, nthreads=1), sink)
     except (pa.ArrowException, ValueError) as error:
         raise InputError(
             f"{setting} cannot be saved as a table ({error}). Give each column one type and its own name."

@@ -39,7 +39,7 @@ print(lightgbm.compat.SKLEARN_INSTALLED, rows)
 
 
 def test_without_any_openmp_the_package_is_named(monkeypatch):
-    def absent(name):
+    def absent(name, *mode):
         raise OSError(name)
 
     monkeypatch.setattr(ctypes, "CDLL", absent)
