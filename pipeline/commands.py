@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hopstream.config.default_workdir import store_name as store_name
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.resources import make_runtime
