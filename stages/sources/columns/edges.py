@@ -74,7 +74,7 @@ def edge_columns(table: Table, file: EdgeFile) -> EdgeSelection:
     if len(set(ids)) < 2:
         raise InputError(
             f"{table.name} needs a source and a target column, but has {table.listed()}. Its first row "
-            f"is {words.show(', '.join(table.sample[0]))}. Check the file, and source.edges.delimiter."
+            f"is {words.show(', '.join(table.sample[0]))}. Check the file, and its `delimiter` and `skip`."
         )
     if unread and not (weights or ignored):
         log.info("%s: ignoring %s. For weights, set source.edges.weight.", table.name, table.listed(unread))

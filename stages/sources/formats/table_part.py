@@ -36,7 +36,6 @@ class TablePart(ABC):
     rows: int  # exact, or else a low estimate
     index_names: Sequence[str] = ()  # the columns that were the named index of a pandas frame
     categories: Sequence[str] = ()  # the columns that the file declares to be categories
-    above: Sequence[str] = ()  # the lines of comments and titles above a text table
     decimal: str = "."
     delimiter: str | None = None
     reader_memory: int = 0  # bytes that reading it takes beside the batches

@@ -37,7 +37,9 @@ def has_row_names(rows: list[Row], lines: list[str], first_line: int) -> bool:
     header, row = (lines[min(line - first_line, len(lines) - 1)] for line, _ in rows[:2])
     names, cells = rows[0][1], rows[1][1]
     # Unlike a header below a title.
-    is_data = row.count('"') < 2 * len(cells) or is_number(cells[0]) or _is_usual(names) > _is_usual(cells)
+    recurs = any(cells[-1] in below for _, below in rows[2:]) and not _is_usual(cells)
+    is_bare = row.count('"') < 2 * len(cells)
+    is_data = is_bare or recurs or is_number(cells[0]) or _is_usual(names) > _is_usual(cells)
     return header.count('"') == 2 * len(names) and row.startswith('"') and is_data
 
 

@@ -38,6 +38,11 @@ class TextPart(TablePart):
     has_colons: bool  # as its delimiter, for which `syntax` has a tab
     skip: int = 0  # lines above the first row of data
 
+    def first_line(self) -> str:
+        """Of the file, even if it is skipped."""
+        with text.opened(self.path, self.encoding) as file:
+            return file.readline(text.BLOCK_CHARACTERS)
+
     def batches(self, columns: list[int], empty: list[int]) -> Iterator[Callable[[], Cells]]:
         from hopstream.stages.sources.formats.text_cells import parse_block
 
@@ -82,12 +87,12 @@ def open_text_table(path: Path, hints: TableHints) -> TablePart:
         rows[0][1].insert(0, "")
     top, has_header = top_of_table(path, rows, given, hints.column_names)
     names = rows[top][1] if has_header else None
-    above, body = lines[: rows[top][0] - block.first_line], rows[top + has_header :]
+    body = rows[top + has_header :]
     if names is None and given.header is None:
-        names = names_in_comment(above, delimiter, len(body[0][1]))
+        names = names_in_comment(lines[: rows[top][0] - block.first_line], delimiter, len(body[0][1]))
     skip = body[0][0] - 1 if body else rows[top][0]
     sample = [cells for _, cells in body]
-    return part(names, sample, estimate, above=above, decimal=given.decimal or _decimal(sample), skip=skip)
+    return part(names, sample, estimate, decimal=given.decimal or _decimal(sample), skip=skip)
 
 
 def _outlines(lines: list[str]) -> list[str]:

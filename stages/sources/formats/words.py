@@ -26,7 +26,10 @@ COLUMN_NAMES = {*IDS, *ROW_INDEXES, *WEIGHTS, *LABELS, *SPLITS, *MASKS, *sum(END
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
 # As programs write a missing value among text, where Na and Nan may be names.
-PLACEHOLDERS = ("NULL", "null", "None", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "\\N")
+PLACEHOLDERS = (
+    *("NULL", "Null", "null", "(null)", "\\N", "None"),
+    *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "NAN", "nan"),
+)
 TRUE, FALSE = ("true", "yes"), ("false", "no")
 
 # What pandas and numpy.savetxt make of an integer that has passed through a float.

@@ -35,9 +35,11 @@ class IdTypeCounts:
     def __init__(self) -> None:
         self.integers = self.others = 0
         self.negative = self.beyond_int64 = False
-        self.first_word = ""
+        self.first_word = self.first_loose_end = ""
 
     def add(self, ids: Any, keys: np.ndarray, rows: np.ndarray, batch: IdBatch) -> None:
+        if batch.loose_ends and not self.first_loose_end:
+            self.first_loose_end = batch.loose_ends.first()
         other = keys[:, 1] > id_keys.NEGATIVE
         self.others += int(other.sum())
         self.integers += len(keys) - int(other.sum())
@@ -73,6 +75,8 @@ def collect_ids(listings: list[Listing], text_ids: bool, path: Path, scratch: Pa
             _write(run, id_type, [_sort_unique([pc.cast(ids, id_type) for ids in _read(run)])])
         merged = Path(folder, "merged")
         count = _write(merged, id_type, _merge(runs))
+        if not count and types.first_loose_end:
+            raise InputError(f"{types.first_loose_end}, and no row has both ends. Check that column.")
         require_within_limits(listings[0].name, count, 1)
         kind = "StringDType()" if dtype.kind == "T" else dtype.str  # which older NumPy spells |T16
         array, digest = RowArray.create(path, (count,), dtype), xxhash.xxh3_64(kind.encode())

@@ -7,7 +7,7 @@ other contents add their digest to it, so that whatever is made from them gets a
 
 import hashlib
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -62,22 +62,31 @@ def replaced_inputs(settings: SourceSettings, keep: Path | None, workdir: Workdi
 
 
 def _edit_outside_sample(workdir: WorkdirView, identity: Any, files: list[Path]) -> str | None:
-    """A digest of every byte, if they differ from those first seen with the same sample.
-
-    The bytes are read again only when an inode or a change time is new, which no copy or edit can avoid.
-    """
-    key, statuses = fingerprint(identity), [file.stat() for file in files]
+    """A digest of every byte, if they differ from those first seen with the same sample."""
+    key = fingerprint(identity)
     noted, whole = workdir.recall(DIGESTS_KEY, key) or (None, None)
-    is_small = sum(status.st_size for status in statuses) <= SAMPLE_PIECES * PIECE_BYTES
+    is_small = sum(file.stat().st_size for file in files) <= SAMPLE_PIECES * PIECE_BYTES
     if is_small or not (noted or isinstance(workdir, Workdir)):
         return None
-    if noted != (stamp := fingerprint([[status.st_ino, status.st_ctime_ns] for status in statuses])):
-        whole = fingerprint(list(map(_digest, files)))
+    if noted != (stamp := fingerprint(list(map(file_stamp, files)))):
+        whole = fingerprint(list(map(file_digest, files)))
         workdir.remember(DIGESTS_KEY, key, [stamp, whole])
     return None if first_contents(workdir, identity, partial(str, whole)) == whole else whole
 
 
-def _digest(file: Path) -> str:
+def file_stamp(file: Path) -> tuple[int, ...]:
+    """No copy or edit keeps all of these."""
+    status = file.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def file_digest(file: Path) -> str:
+    """Of every byte. A process reads a file for this only once, unless it changes."""
+    return _digest(file, file_stamp(file))
+
+
+@lru_cache(4096)
+def _digest(file: Path, stamp: tuple[int, ...]) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
 

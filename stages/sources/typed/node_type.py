@@ -111,7 +111,8 @@ def _first_id(name: str, files: list[RelationFile]) -> tuple[RelationFile, int |
     """The one that the type's relations agree on, and a file that gives it."""
 
     def first_of(file: RelationFile) -> int | None:
-        return 0 if file.file.first_id is None and isinstance(file.opened, SparseRows) else file.file.first_id
+        is_matrix = is_array(file.file) and isinstance(file.opened, SparseRows)
+        return 0 if file.file.first_id is None and is_matrix else file.file.first_id
 
     given = {first: file for file in files if (first := first_of(file)) is not None}
     if len(given) > 1:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hopstream.stages.sources.columns.edges import EdgeSelection
 from hopstream.stages.sources.formats.arrays import MemoryRows
+from hopstream.stages.sources.formats.text_table import TextPart
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.storage.errors import InputError
@@ -24,11 +25,12 @@ def require_clear_first_rows(checks: Checks, nodes: Nodes) -> None:
             continue
         if table.header_question and checks.inputs.features and _is_header_a_node(checks, table, side, nodes):
             raise InputError(table.header_question)
-        if side == 0 and (counts := _counts_on_top(checks, table, nodes)):
+        part = table.table.first
+        if side == 0 and isinstance(part, TextPart) and (counts := _counts_on_top(checks, table, nodes)):
             raise InputError(
-                f"{table.name}: its first row seems to count the {counts[0]:,} nodes and {counts[-1]:,} "
-                f"edges below it. Set source.{key}.skip={len(table.table.first.above) + 1} to leave it out, "
-                f"or source.{key}.skip=0 if it is an edge."
+                f"{table.name}: its first row seems to count the {counts[0]:,} nodes and {counts[1]:,} "
+                f"edges below it. Set source.{key}.skip={part.skip + 1} to leave it out, or "
+                f"source.{key}.skip=0 if it is an edge."
             )
 
 
@@ -38,23 +40,26 @@ def _is_header_a_node(checks: Checks, edges: EdgeSelection, side: int, nodes: No
     return any(numbers.max() >= 0 for _, numbers in found)
 
 
-def _counts_on_top(checks: Checks, edges: EdgeSelection, nodes: Nodes) -> list[int] | None:
-    """The first row, if it is the number of nodes, perhaps twice, and that of the edges below."""
+def _counts_on_top(checks: Checks, edges: EdgeSelection, nodes: Nodes) -> tuple[int, int] | None:
+    """The numbers of nodes and of edges, if the first row has them. Matrix Market gives the first twice."""
     table, cells = edges.table, [cell for cell in edges.table.sample[0] if cell]
     is_settled = table.has_header or table.file.skip is not None
-    if is_settled or len(cells) > 3 or not all(map(str.isdecimal, cells)):
+    if is_settled or len(cells) not in (2, 3) or not all(map(str.isdecimal, cells)):
         return None
-    counts, estimate = list(map(int, cells)), table.estimated_rows
-    if not (
-        estimate / ESTIMATE_ERROR <= counts[-1] <= estimate * ESTIMATE_ERROR and nodes.count <= counts[0] + 2
-    ):
-        return None
-    below = checks.once("first row", edges.identity, partial(_rows_below, checks, edges))
-    # Some nodes may have no edge.
-    fits = counts[0] in (nodes.count, nodes.count - below["lacking"]) or (
-        counts[0] / 2 < below["largest"] <= max(counts[:-1])
-    )
-    return counts if fits and below["rows"] == counts[-1] else None
+    first = list(map(int, cells))
+    for *sides, rows in (first, first[::-1]):
+        is_likely = 1 / ESTIMATE_ERROR <= rows / table.estimated_rows <= ESTIMATE_ERROR
+        if not is_likely or nodes.count > sides[0] + 2:
+            continue
+        below = checks.once("first row", edges.identity, partial(_rows_below, checks, edges))
+        is_exact = sides[0] in (nodes.count, nodes.count - below["lacking"])
+        is_bound = sides[0] / 2 < below["largest"] <= max(sides)  # some nodes may have no edge
+        if [*sides, rows] == first and rows == below["rows"] and (is_exact or is_bound):
+            return sides[0], rows
+        # The other order, or each edge in both directions, only if the row would add a node.
+        if below["rows"] in (rows, 2 * rows) and is_exact and below["lacking"] and rows > 2:
+            return sides[0], rows
+    return None
 
 
 def _rows_below(checks: Checks, edges: EdgeSelection) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from hopstream.stages.dataset import Edges
 from hopstream.stages.sources.columns.node_kinds import different_kinds
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.text_table import TextPart
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.storage.errors import InputError
@@ -19,6 +20,7 @@ BATCH_EDGES = 1 << 17
 # Two kinds seldom have as many nodes, whereas one kind fills both columns about alike.
 LIKE_COUNTS = 0.75
 LEAST_OF_A_KIND = 20  # for the numbers alone to suggest one
+MOST_NAMELESS_NODES = 1 << 23  # so that comparing such columns fits any budget
 BIPARTITE = re.compile(r"%\s*bip\b")  # KONECT's first line
 KEEP_APART = (
     "name the two kinds in source.edges.source_type and target_type, and the one to predict in "
@@ -33,9 +35,9 @@ def require_one_kind_of_id(checks: Checks, edges: Edges, nodes: Nodes) -> None:
     table = listed.table if isinstance(listed, ColumnSelection) else None
     names = [table.title(i) for i in listed.ids] if table else ["", ""]
     different, sign = different_kinds(*names), "Their names suggest"
-    if table and any(map(BIPARTITE.match, table.first.above)):
+    if table and isinstance(table.first, TextPart) and BIPARTITE.match(table.first.first_line()):
         different, sign = "yes", "The line `% bip` declares"
-    is_nameless = table is not None and not table.has_header
+    is_nameless = table is not None and not table.has_header and nodes.count <= MOST_NAMELESS_NODES
     if shared or (shared is None and different == "no" and not is_nameless):
         return
     found = checks.once("ends", edges.identity, partial(_overlap, edges, nodes, checks.runtime))
@@ -47,13 +49,8 @@ def require_one_kind_of_id(checks: Checks, edges: Edges, nodes: Nodes) -> None:
             f"{edges.name}: source.edges.shared_ids is false, but {overlap}. An id names one node, so "
             f"{KEEP_APART}"
         )
-    if different == "no":
-        if not _are_numbered_apart(found, nodes):
-            return
-        different, sign = (
-            "yes",
-            f"Each counts up from the first id, one only {min(found['counts']):,} far. That suggests",
-        )
+    if different == "no" and _are_numbered_apart(found, nodes):
+        different, sign = "yes", f"One has only the first {min(found['counts']):,} ids, which suggests"
     question = (
         f"{edges.name}: do the columns {' and '.join(map(words.show, names))} share their ids? {sign} "
         f"two kinds of node, but {overlap}, and each would be one node. If that is right, set "
@@ -63,7 +60,8 @@ def require_one_kind_of_id(checks: Checks, edges: Edges, nodes: Nodes) -> None:
         raise InputError(question)
     # Numbers that were given out separately meet in a row by chance. Names do not.
     are_numbers = words.is_integer(found["example"])
-    if are_numbers and (found["loops"] or min(found["counts"]) < LIKE_COUNTS * max(found["counts"])):
+    are_unlike = min(found["counts"]) < LIKE_COUNTS * max(found["counts"])
+    if different == "perhaps" and are_numbers and (found["loops"] or are_unlike):
         checks.ask(question)
 
 

@@ -54,11 +54,11 @@ def _are_numbers(ids: list[str]) -> bool:
 
 
 def _simplified(ids: np.ndarray) -> np.ndarray:
-    """Without letter case and outer spaces, and a whole number without the zeros before and after it."""
+    """Without letter case and what cannot be seen, and a whole number without the zeros around it."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(ids.tolist(), pa.string())))
-    return pc.replace_substring_regex(text, r"^\+?(-?)0*(\d+)(\.0+)?$", r"\1\2").to_numpy(
-        zero_copy_only=False
-    )
+    text = pc.utf8_lower(pa.array(ids.tolist(), pa.string()))
+    for pattern, simple in ((r"[\s\pZ\p{Cf}]", ""), (r"^\+?(-?)0*(\d+)(\.0+)?$", r"\1\2")):
+        text = pc.replace_substring_regex(text, pattern, simple)
+    return text.to_numpy(zero_copy_only=False)

@@ -108,8 +108,8 @@ def test_matrix_market_numbers_are_read(tmp_path, field, value):
 def test_an_edit_that_keeps_size_and_time_is_noticed_wherever_it_is(tmp_path, edges, monkeypatch):
     monkeypatch.setattr(revisions, "SAMPLE_PIECES", 2)
     monkeypatch.setattr(revisions, "PIECE_BYTES", 4)
-    read, digest = [], revisions._digest
-    monkeypatch.setattr(revisions, "_digest", lambda file: read.append(file) or digest(file))
+    read, digest = [], revisions.file_digest
+    monkeypatch.setattr(revisions, "file_digest", lambda file: read.append(file) or digest(file))
 
     def opened(value=None):
         if value is not None:
