@@ -22,6 +22,7 @@ from hopstream.execution.resources import make_runtime
 from hopstream.execution.runner import run_job
 from hopstream.storage.errors import InputError
 from hopstream.storage.runtime import Runtime, no_progress
+from hopstream.storage.threads import restrained_pools
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.summary import summary_lines
 
@@ -165,7 +166,8 @@ def report(workdir: Location) -> Path:
     """Write one self-contained HTML page about a run."""
     from hopstream.reporting.page import write_report
 
-    return write_report(WorkdirView.existing(Path(workdir)))
+    with restrained_pools():
+        return write_report(WorkdirView.existing(Path(workdir)))
 
 
 def _settings(
@@ -186,5 +188,5 @@ def _prepared(
 ) -> Iterator[tuple[Settings, Runtime]]:
     arrays, resolved = _settings(config, settings, name)
     resolved = arrays.saved(resolved)
-    with showing_messages(progress):
+    with showing_messages(progress), restrained_pools():
         yield resolved, make_runtime(resolved.resources, progress_bar if progress else no_progress)

@@ -85,10 +85,12 @@ def _require_only(arguments: list[str] | None, command: str, *keys: str) -> None
 
 
 @app.callback()
-def _show_messages(context: typer.Context, version: Version = False, verbose: Verbose = False) -> None:
+def _prepare(context: typer.Context, version: Version = False, verbose: Verbose = False) -> None:
     from hopstream.execution.display import showing_messages
+    from hopstream.storage.threads import restrained_pools
 
     context.with_resource(showing_messages())
+    context.with_resource(restrained_pools())
 
 
 @app.command()
