@@ -16,6 +16,8 @@ SPARE_VECTORS, POWER_PASSES = 16, 3
 BATCH_VALUES = 1 << 20
 # In standard deviations. One wild cell must not overflow a float16 hop.
 LARGEST_SCORE = 30
+# A column that fewer rows fill is a word, whatever its values.
+RARE_SHARE = 0.05
 SCALING_TERMS = 3  # shift, factor and mean
 
 Read = Callable[[], Iterable[np.ndarray]]  # the same (rows, width) batches each time
@@ -102,11 +104,9 @@ def prepared_components(read: Read, width: int, components: int) -> Projection:
     used = _mean(batch != 0 for batch in read())
     if width > NARROW_COLUMNS and used.mean() < 0.5:
         # A price or a year among the words would outweigh them all.
-        is_number, rarity = typical.out_of_scale, 1 + np.log((1 + rows) / (1 + rows * used))
-        mean, factor = (
-            np.where(is_number, mean, 0),
-            np.where(is_number, factor * typical.usual_distance, rarity),
-        )
+        is_number = typical.out_of_scale & (used > RARE_SHARE)
+        mean, rarity = np.where(is_number, mean, 0), 1 + np.log((1 + rows) / (1 + rows * used))
+        factor = np.where(is_number, factor * typical.usual_distance, rarity)
     scaling = Projection.from_table(np.column_stack([mean, factor, 0 * mean]).astype(np.float32), False)
     if width <= NARROW_COLUMNS:
         return scaling
