@@ -1,4 +1,4 @@
-"""`auto` on a large generated graph: its time beside the default run's, its budget, and kills."""
+"""`auto` on a large generated graph: its time beside `sgc`'s, its budget, and kills."""
 
 import json
 import shutil
@@ -87,16 +87,15 @@ def run(folder: Path, nodes: int, edges: int, part: str) -> None:
     command = ["run", *generate(folder / "generated", nodes, edges, WIDTH, "float16", labelled=LABELLED)]
     command += ["propagate.keep=splits", "train.metric=accuracy"]
     command += [f"resources.memory={BUDGET_GIB}GiB", "resources.device=cpu"]
-    default = finish("Default", command, folder / "default", part)
+    sgc = finish("SGC", [*command, "train.model=sgc"], folder / "sgc", part)
 
-    command.append("train.model=auto")
     auto = finish("Auto", command, folder / "auto", part)
-    ratio = auto.seconds / default.seconds
-    print(f"Auto's time over the default run's: {marked(f'{ratio:.1f}', ratio <= MOST_RATIO)}\n", flush=True)
+    ratio = auto.seconds / sgc.seconds
+    print(f"Auto's time over SGC's: {marked(f'{ratio:.1f}', ratio <= MOST_RATIO)}\n", flush=True)
 
     peaks = kill_repeatedly(command, folder / "killed", auto.stages)
     resumed = finish("Auto, after the last kill", command, folder / "killed", part)
-    peak = max(default.peak_memory, auto.peak_memory, resumed.peak_memory, *peaks)
+    peak = max(sgc.peak_memory, auto.peak_memory, resumed.peak_memory, *peaks)
     same_arrays = bool(auto.arrays) and resumed.arrays == auto.arrays
     checks = {
         f"Within the budget, at {peak / 2**30:.2f} GiB": peak <= BUDGET_GIB << 30,

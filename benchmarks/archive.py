@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from benchmarks.graphs import Planted, write_npy
-from benchmarks.harness import launch, print_machine, scratch, state
+from benchmarks.harness import launch, print_machine, print_scores, scratch, state
 from benchmarks.scale import EDGES, LABELLED, NODES, midway, report
 
 WIDTH, CLASSES, FOLDER = 128, 172, "papers100M-bin"
@@ -80,7 +80,8 @@ def main() -> None:
         launch(words, ["make"], kill_when=lambda: midway(workdir))
         plan = state(workdir)["plan"]
         messages = launch(words, ["make"]).messages.splitlines()
-        print(*(line for line in messages if "resuming" in line or "accuracy" in line), sep="\n")
+        print(*(line for line in messages if "resuming" in line), sep="\n")
+        print_scores(workdir)
         print(f"{time.monotonic() - started:.0f} s in all. Hop 2's row is what was left after the kill.\n")
         report(plan, state(workdir)["measured"])
 

@@ -58,7 +58,8 @@ def by_scikit_learn(table: Path, train: np.ndarray) -> np.ndarray:
 def compare_once(folder: Path, seed: int) -> tuple[list[float], bool]:
     """Three test accuracies, and whether the same files, as new data, get the same predictions."""
     source = write_customers(folder, CUSTOMERS, seed)
-    settings: dict[str, Any] = {"propagate": {"hops": 1}, "train": {"hops": 0}, "progress": False}
+    linear = {"model": "sgc", "hops": 0, "metric": "accuracy"}
+    settings: dict[str, Any] = {"propagate": {"hops": 1}, "train": linear, "progress": False}
     ours = hopstream.run(source=source, workdir=folder / "ours", **settings)
     store: Any = zarr.open_group(str(ours.store), mode="r")
     train, test, labels = store["split/train"][:], store["split/test"][:], store["labels"][:]

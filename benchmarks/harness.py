@@ -82,6 +82,12 @@ def state(workdir: Path) -> dict[str, Any]:
     return json.loads(path.read_text()) if path.exists() else {}
 
 
+def print_scores(workdir: Path) -> None:
+    metrics = json.loads((workdir / "metrics.json").read_text())
+    for split in ("valid", "test"):
+        print(f"{metrics['model']} {split} {metrics['metric']}: {100 * metrics[split]['mean']:.2f}")
+
+
 def checksums(workdir: Path) -> dict[str, str]:
     """Of every chunk of the store, after reading them all to see that they hold."""
     store = HopStore(workdir / "hops.zarr")

@@ -95,7 +95,7 @@ def published_row(scorer: Scorer, cell: Cell, runs: int) -> list[str]:
 
 
 def auto_sigma_row(scorer: Scorer, graph: str, depth: int, runs: int) -> list[str]:
-    """Every other setting is the default, but that MS Academic's hops of 500 MB are halved."""
+    """SGC with every other setting at its default, but that MS Academic's hops of 500 MB are halved."""
     settings = {"propagate.hops": depth} | ({"propagate.dtype": "float16"} if graph == "ms-academic" else {})
     plain = scorer.test(graph, settings | {"propagate.method": "plain"}, runs)
     auto = scorer.test(graph, settings | {"propagate.sigma": "auto"}, runs)

@@ -64,7 +64,7 @@ class Scorer:
     def measure(self, job: Dotted, part: str) -> dict[str, Any]:
         place = {"source.root": self.data, "workdir": self.scratch / "workdir"}
         resources = {"resources.threads": self.threads, "resources.device": "cpu"}
-        settings, source = source_of(load_settings(None, [place, resources, job]))
+        settings, source = source_of(load_settings(None, [place, resources, {"train.model": "sgc"}, job]))
         runtime = make_runtime(settings.resources)
         with Workdir.locked(settings.workdir) as workdir:
             recipes = Recipes(settings, source.open(workdir, runtime), workdir)

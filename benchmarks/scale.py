@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.graphs import generate
-from benchmarks.harness import launch, print_machine, print_table, scratch, state
+from benchmarks.harness import launch, print_machine, print_scores, print_table, scratch, state
 from benchmarks.spot_check import SpotCheck
 from hopstream.stages.graph.build import open_graph
 from hopstream.storage.errors import DamageError
@@ -93,8 +93,9 @@ def run(name: str, folder: Path) -> None:
     print(f"## {nodes:,} nodes, {edges:,} edges, {width} float16 columns, {memory}\n", flush=True)
     workdir = folder / "run"
     settings = generate(folder, nodes, edges, width, "float16", labelled=LABELLED)
-    settings += [f"workdir={workdir}", f"resources.memory={memory}", "resources.device=cpu", "train.epochs=3"]
+    settings += [f"workdir={workdir}", f"resources.memory={memory}", "resources.device=cpu"]
     settings += [f"propagate.hops={HOPS}", "propagate.dtype=float16", "propagate.keep=splits"]
+    settings += ["train.model=sgc", "train.epochs=3"]
     plan = planned(settings)
     started, peaks = time.perf_counter(), []
     if name == "full":
@@ -103,10 +104,8 @@ def run(name: str, folder: Path) -> None:
         finished = sum(stage["seconds"] for stage in state(workdir)["measured"].values())
         print(f"Status {killed.status}, {killed.seconds - finished:.0f} s into hop 2, whose row is the rest.")
     outcome = launch(["run", *settings])
-    print(
-        *(line for line in outcome.messages.splitlines() if "resuming" in line or "accuracy" in line),
-        sep="\n",
-    )
+    print(*(line for line in outcome.messages.splitlines() if "resuming" in line), sep="\n")
+    print_scores(workdir)
     peak = max([*peaks, outcome.peak_memory])
     print(f"{time.perf_counter() - started:.0f} s in all, peak memory {peak / 2**30:.2f} GiB\n")
     report(plan, state(workdir)["measured"])

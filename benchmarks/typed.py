@@ -13,7 +13,7 @@ import pyarrow.csv
 import scipy.sparse
 
 from benchmarks.accuracy_table import marked
-from benchmarks.harness import launch, print_machine, scratch, state
+from benchmarks.harness import launch, print_machine, print_scores, scratch, state
 from benchmarks.scale import report
 from hopstream.stages.propagation import masking
 from hopstream.stages.sources.datasets.ogb_typed import PUBLISHED, member_of
@@ -103,7 +103,7 @@ def main() -> None:
         settings = [f"workdir={folder / 'run'}", f"source.root={folder}", f"resources.memory={BUDGET}"]
         outcome = launch(["run", "mag-full", *settings, "resources.device=cpu", "train.epochs=1"])
         peak = marked(f"{outcome.peak_memory / 2**30:.2f}", outcome.peak_memory <= BUDGET)
-        print(*(line for line in outcome.messages.splitlines() if "accuracy" in line), sep="\n")
+        print_scores(folder / "run")
         print(f"{outcome.seconds:.0f} s in all, peak memory {peak} GiB\n")
         report((found := state(folder / "run"))["plan"], found["measured"])
         compare_with_scipy(HopStore(folder / "run/hops.zarr"), features, edges)
