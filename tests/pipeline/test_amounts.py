@@ -95,7 +95,7 @@ def test_the_report_shows_amounts(two_targets):
     report = hopstream.report(result.workdir).read_text()
     for text in ("Predicted and actual &lt;b&gt;spend", "Always the mean", "Variance explained by target"):
         assert text in report
-    assert f"{result.metrics['test']['mean']:.4f}" in report and "<b>spend" not in report
+    assert f"{result.metrics['test']['mean']:.3f}" in report and "<b>spend" not in report
 
 
 def test_no_node_sees_its_own_amount_or_a_test_amount(tmp_path):
@@ -113,7 +113,7 @@ def test_no_node_sees_its_own_amount_or_a_test_amount(tmp_path):
 
 
 def test_tune_lowers_an_error(tmp_path):
-    source, train = source_in(tmp_path, spend=SPEND), {"metric": "mae", "epochs": 20}
+    source, train = source_in(tmp_path, spend=SPEND), {"model": "sgc", "metric": "mae", "epochs": 20}
     settings = {"source": source, "train": train, "propagate": {"hops": 1}, "progress": False}
     best = hopstream.tune(workdir=tmp_path / "run", tune={"trials": 3}, **settings)
     metrics = hopstream.run(best, progress=False).metrics

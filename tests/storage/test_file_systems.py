@@ -17,7 +17,7 @@ from hopstream.storage.file_system import folder_bytes
 from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from support.http_server import serving
-from support.jobs import propagate, same_bits, write_graph
+from support.jobs import SGC, propagate, same_bits, write_graph
 
 
 def failing(code):
@@ -93,7 +93,7 @@ def test_a_sync_that_really_fails_is_not_ignored(tmp_path, monkeypatch):
 @pytest.mark.parametrize("keep", ["all", "splits"])
 def test_the_plan_counts_the_copies_that_replace_hard_links(tmp_path, monkeypatch, keep):
     source, workdir = write_graph(tmp_path / "graph", nodes=4096, width=256), tmp_path / "run"
-    job = {"workdir": workdir, "source": source, "propagate": {"keep": keep}}
+    job = {"workdir": workdir, "source": source, "propagate": {"keep": keep}, "train": SGC}
     linked = hopstream.plan(**job)["disk_needed"]
     monkeypatch.setattr(os, "link", failing(errno.EPERM))
     copied, used, swap_in = hopstream.plan(**job)["disk_needed"], [], durable.swap_in

@@ -16,6 +16,9 @@ from hopstream.stages.propagation import strategy
 from hopstream.stages.propagation.engine import tiling
 from hopstream.storage import csr, rows
 
+# For tests that are not about the model: the default takes far longer, and makes series of its own.
+SGC = {"model": "sgc"}
+
 
 def write_graph(folder, nodes=120, edges=500, width=6, classes=3, labelled=1.0, seed=0):
     """Save a generated graph with planted classes, and return its `source` settings."""

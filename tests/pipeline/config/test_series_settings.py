@@ -10,12 +10,14 @@ from hopstream.storage.errors import InputError
 
 
 def from_words(*words):
-    return series_of(load_settings(*split_arguments(words)))
+    return series_of(load_settings(*split_arguments(words)).light_by_default())
 
 
 def test_yaml_the_command_line_and_python_agree(tmp_path):
     (config := tmp_path / "config.yaml").write_text("propagate: {series: {known: {of: labels, hops: 2}}}")
-    python = load_settings(None, [{"propagate": {"series": {"known": {"of": "labels", "hops": 2}}}}])
+    python = load_settings(
+        None, [{"propagate": {"series": {"known": {"of": "labels", "hops": 2}}}}]
+    ).light_by_default()
     expected = series_of(python)
     assert list(expected) == ["known"] and series_of(load_settings(None, [as_overrides(python)])) == expected
     assert from_words(str(config)) == expected

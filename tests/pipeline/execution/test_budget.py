@@ -12,7 +12,7 @@ import pytest
 import hopstream
 from hopstream.storage import libraries
 from hopstream.storage.runtime import MIB
-from support.jobs import arguments, save, write_graph
+from support.jobs import SGC, arguments, save, write_graph
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -100,7 +100,7 @@ def test_slabs_and_held_hops_keep_the_budget(tmp_path, spare, detail):
     source = save(tmp_path, edges=random.integers(nodes, size=(nodes, 2)), features=features, labels=labels)
     words = [*arguments(source, workdir=tmp_path / "run"), "propagate.method=plain", "resources.device=cpu"]
     words += ["propagate.keep=splits", "propagate.hops=5", f"resources.memory={300 + spare}MiB"]
-    program = [sys.executable, "-c", SHORT_OF_MEMORY, "run", *words, "--until", "propagate"]
+    program = [sys.executable, "-c", SHORT_OF_MEMORY, "run", *words, "--until", "propagate", "--verbose"]
     done = subprocess.run(program, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     state = json.loads((tmp_path / "run/workdir.json").read_text())
@@ -126,8 +126,8 @@ def least_for_training(**settings):
 @pytest.mark.parametrize(
     ("labels", "train"),
     [
-        (np.arange(2400) % 600, {}),
-        (np.random.default_rng(0).integers(2, size=(2400, 2000)), {}),
+        (np.arange(2400) % 600, SGC),
+        (np.random.default_rng(0).integers(2, size=(2400, 2000)), SGC),
         (np.arange(2400) % 3, {"model": "ppnp"}),
         (np.arange(2400) % 3, {"model": "ppnp", "edge_dropout": 0.5}),
         (np.arange(2400) % 3, {"model": "gamlp", "label_hops": 1, "rlu_epochs": [1]}),
@@ -148,7 +148,7 @@ def test_a_budget_is_refused_before_the_first_hop_or_not_at_all(tmp_path, labels
 def test_only_labelled_rows_count_towards_training(tmp_path):
     def least(labelled):
         source = write_graph(tmp_path, nodes=1_000_000, width=1, labelled=labelled)
-        return least_for_training(workdir=tmp_path / "run", source=source)
+        return least_for_training(workdir=tmp_path / "run", source=source, train=SGC)
 
     assert least(0.001) < least(1.0) - 48 * MIB
 
@@ -156,7 +156,9 @@ def test_only_labelled_rows_count_towards_training(tmp_path):
 def test_the_plan_counts_a_cuda_build_of_torch(tmp_path, monkeypatch):
     def least(cuda):
         monkeypatch.setattr(libraries, "torch_has_cuda", lambda: cuda)
-        return least_for_training(workdir=tmp_path / "run", source=source, resources={"device": "cpu"})
+        return least_for_training(
+            workdir=tmp_path / "run", source=source, train=SGC, resources={"device": "cpu"}
+        )
 
     source = write_graph(tmp_path)
     monkeypatch.setattr(libraries, "sys", type("Fresh", (), {"modules": {}}))

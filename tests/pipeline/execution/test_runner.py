@@ -13,6 +13,7 @@ import hopstream
 from hopstream.execution import planner
 from hopstream.storage.workdir import Workdir
 from support.jobs import (
+    SGC,
     arguments,
     command,
     file_identities,
@@ -62,7 +63,7 @@ def test_the_plan_counts_the_kept_rows(tmp_path, workdir, masks):
         labelled[2000:] = False
         early = np.arange(4000) < 1000
         source["splits"] = save(tmp_path, train=labelled & early, valid=labelled & ~early)
-    stages = hopstream.plan(workdir=workdir, source=source, propagate={"keep": "splits"})["stages"]
+    stages = hopstream.plan(workdir=workdir, source=source, propagate={"keep": "splits"}, train=SGC)["stages"]
     assert stages[-2]["detail"].endswith(f"about {labelled.sum()} rows")
 
 
@@ -74,7 +75,7 @@ def test_the_plan_shows_the_hops_that_raising_hops_computes_again(tmp_path, work
     if cleaned:
         hopstream.clean(workdir)
     Workdir(workdir).update_state(measured={})
-    plan = hopstream.plan(workdir=workdir, source=source, propagate=settings | {"hops": 5})
+    plan = hopstream.plan(workdir=workdir, source=source, propagate=settings | {"hops": 5}, train=SGC)
     propagate(workdir, source, hops=5, **settings)
     to_do = {stage["name"] for stage in plan["stages"] if not stage["finished"]} - {"source", "train"}
     assert to_do == Workdir(workdir).state()["measured"].keys()
@@ -82,13 +83,13 @@ def test_the_plan_shows_the_hops_that_raising_hops_computes_again(tmp_path, work
 
 
 def test_the_commands_from_start_to_finish(tmp_path, source, workdir):
-    settings = arguments(source, workdir=workdir)
+    settings = [*arguments(source, workdir=workdir), "train.model=sgc"]
     assert json.loads(command("plan", *settings, "--json").stdout)["nodes"] == 120
     assert not workdir.exists()
-    done = command("run", *settings)
+    done = command("run", *settings, "--verbose")
     assert done.returncode == 0 and "σ = " in done.stderr and "120 nodes, 500 edges" in done.stderr
     metrics = json.loads((workdir / "metrics.json").read_text())
-    assert metrics["test"]["mean"] > 0.7 and f"{100 * metrics['test']['mean']:.2f}" in done.stdout
+    assert metrics["test"]["mean"] > 0.7 and f"{100 * metrics['test']['mean']:.1f} ± " in done.stdout
     assert {
         stage["state"] for stage in json.loads(command("status", workdir, "--json").stdout)["stages"]
     } == {"finished"}
@@ -103,14 +104,14 @@ def test_the_commands_from_start_to_finish(tmp_path, source, workdir):
 def test_the_cpu_stages_and_a_finished_run_load_no_torch(source, workdir):
     def loaded(until):
         paths = {name: str(path) for name, path in source.items()}
-        script = f"import hopstream, sys; hopstream.run(workdir={str(workdir)!r}, source={paths}, {until=})"
+        script = "import hopstream, sys"
+        script += f"; hopstream.run(workdir={str(workdir)!r}, source={paths}, train={SGC}, {until=})"
         script += "; print(*sorted({'torch', 'numba', 'pyarrow'} & set(sys.modules)))"
-        return subprocess.run(
-            [sys.executable, "-c", script], capture_output=True, text=True, check=True
-        ).stdout.split()
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+        return done.stdout.splitlines()[-1].split()  # after the summary
 
     assert loaded("propagate") == ["numba"]
-    hopstream.run(workdir=workdir, source=source)
+    hopstream.run(workdir=workdir, source=source, train=SGC)
     assert loaded("train") == []
 
 
@@ -159,9 +160,9 @@ def test_changed_inputs_redo_just_what_depends_on_them(source, workdir, caplog):
 
 
 def test_lowering_hops_loses_nothing(source, workdir):
-    hopstream.run(workdir=workdir, source=source, propagate={"hops": 3})
+    hopstream.run(workdir=workdir, source=source, propagate={"hops": 3}, train=SGC)
     before = file_identities(workdir / "hops.zarr/hop_3/c")
-    hopstream.run(workdir=workdir, source=source, propagate={"hops": 1})
+    hopstream.run(workdir=workdir, source=source, propagate={"hops": 1}, train=SGC)
     assert len(read_hops(workdir)) == 2
     propagate(workdir, source, hops=3)
     assert file_identities(workdir / "hops.zarr/hop_3/c") == before
@@ -189,7 +190,7 @@ def test_files_we_did_not_make_are_left_alone(tmp_path, source, workdir):
     for path in theirs:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
-    hopstream.run(workdir=workdir, source=source, propagate={"hops": 1})
+    hopstream.run(workdir=workdir, source=source, propagate={"hops": 1}, train=SGC)
     hopstream.clean(workdir)
     assert [path.read_text() for path in theirs] == ["mine"] * 3
 
@@ -260,7 +261,7 @@ def test_default_splits_are_stratified(tmp_path, workdir):
 
 
 def test_like_scores_next_weeks_graph_with_this_weeks_model(tmp_path, source, workdir):
-    hopstream.run(workdir=workdir, source=source, propagate={"temperature": 3, "hops": 2})
+    hopstream.run(workdir=workdir, source=source, propagate={"temperature": 3, "hops": 2}, train=SGC)
     later = write_graph(tmp_path / "later", nodes=150, seed=1)
     labels = np.load(later.pop("labels"))
     like = hopstream.run(workdir=tmp_path / "like", source=later, propagate={"like": workdir})
@@ -359,7 +360,7 @@ def test_too_little_disk_is_refused_before_any_work(source, workdir, monkeypatch
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"train": {"hops": 4}}, "train.hops is 4, but propagate.hops is 3"),
+        ({"train": SGC | {"hops": 4}}, "train.hops is 4, but propagate.hops is 3"),
         ({"train": {"model": "appnp"}, "propagate": {"keep": "splits"}}, "Set propagate.keep=all"),
         ({"train": {"model": "sign", "extra_stores": ["absent.zarr"]}}, "Check train.extra_stores"),
         ({"resources": {"device": "cuda:999"}}, "cuda:999 is not available"),

@@ -22,7 +22,7 @@ from support.command_line import cli, predictions
 from support.http_server import serving
 from support.jobs import arguments, file_identities, read_hops, save, write_graph
 
-QUICK = {"epochs": 8, "hidden": 8, "lr": 0.05}
+QUICK = {"model": "sgc", "epochs": 8, "hidden": 8, "lr": 0.05}
 LABELS = np.arange(120) % 3
 
 
@@ -320,11 +320,12 @@ def test_a_cut_tuning_record_is_searched_again(source, workdir, cut):
     assert tune(workdir, source, 2)[1] == trials
 
 
-def test_the_epochs_printed_are_those_that_were_run(source, workdir, monkeypatch):
+def test_the_epochs_printed_are_those_that_were_run(source, workdir, monkeypatch, caplog):
     monkeypatch.setattr("hopstream.execution.display.NOTABLE_SECONDS", 0)
-    messages = cli("run", *arguments(source, workdir=workdir), "train.patience=3", "train.lr=0.5")
+    train = ["train.model=sgc", "train.patience=3", "train.lr=0.5"]
+    cli("run", *arguments(source, workdir=workdir), *train, "--verbose")
     epochs = len(json.loads((workdir / "models/sgc/history.json").read_text())["runs"][0]["valid"])
-    assert epochs < 500 and f"Training sgc: {epochs} epochs" in messages
+    assert epochs < 500 and f"Training sgc: {epochs} epochs" in caplog.text
 
 
 def test_arrays_of_earlier_calls_and_partial_files_are_removed(tmp_path, source, workdir):

@@ -21,7 +21,7 @@ from hopstream.storage.workdir import Workdir
 
 NODES = 240
 NAMES = np.array(["<script>alert(1)</script>", r"$\nosuch{$ & co", "{{ 7*7 }} 猫"])
-TRAIN = {"epochs": 8, "lr": 0.1}
+TRAIN = {"model": "sgc", "epochs": 8, "lr": 0.1}
 
 
 class Page(HTMLParser):
@@ -240,12 +240,14 @@ def test_a_baseline_that_wins_is_the_first_finding(tmp_path):
 @pytest.mark.parametrize("winner", [*comparisons.NAMES, None])
 def test_auto_is_not_told_to_try_auto_and_a_tie_is_no_win(winner):
     baselines = {name: {"valid": 0.6 if name == winner else 0.5} for name in comparisons.NAMES}
-    metrics = {"metric": "f1", "valid": {"mean": 0.5}, "baselines": baselines, "candidates": []}
-    finding = comparisons.judge_baselines(models.Model("auto", "", {}, metrics, {}, None))
+    metrics = {"model": "sgc", "metric": "f1", "valid": {"mean": 0.5}, "baselines": baselines}
+    mixture = metrics | {"model": "auto", "candidates": []}
+    assert comparisons.judge_baselines(models.Model("auto", "", {}, mixture, {}, None)) is None
+    finding = comparisons.judge_baselines(models.Model("sgc", "", {}, metrics, {}, None))
     if winner is None:
         assert finding is None
     else:
-        assert f"{comparisons.NAMES[winner]} scores 60.00%" in finding.text and "Try" not in finding.text
+        assert f"{comparisons.NAMES[winner]} scores 60.0 and beats sgc, which scores 50.0." in finding.text
 
 
 def test_auto_shows_its_candidates_and_what_it_relies_on(tmp_path):

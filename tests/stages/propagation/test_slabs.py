@@ -47,7 +47,7 @@ def run(workdir, source, name, **settings):
 @pytest.mark.parametrize("name", list(STRATEGIES)[1:])
 @pytest.mark.parametrize("settings", [{}, {"keep": "splits"}, {"dtype": "float16", "r": 0, "keep": "splits"}])
 def test_slabs_give_the_bits_of_bands(tmp_path, source, name, settings, caplog):
-    caplog.set_level("INFO")
+    caplog.set_level("DEBUG", "hopstream")
     expected = run(tmp_path / "bands", source, "bands", **settings)
     assert "slabs of columns" not in caplog.text
     assert same_bits(run(tmp_path / "slabs", source, name, **settings), expected)

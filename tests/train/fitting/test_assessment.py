@@ -29,13 +29,16 @@ def test_every_model_has_baselines_and_the_metrics_of_its_best_run(settings, dat
         assert result["metrics"][split]["accuracy"] == result[split]["runs"][best]
         assert result["baselines"]["majority"][split] == np.mean(data.labels[data.splits[split]] == commonest)
         assert 0.55 < result["baselines"]["linear"][split] < 0.8  # the features alone give about 0.68
+        assert 0.55 < result["baselines"]["no_graph"][split] < 0.8
 
 
 def test_a_baseline_that_wins_is_named(data, tmp_path, train, caplog):
     train(data.write(tmp_path / "s"))
     assert "beats" not in caplog.text
     train(data.write(tmp_path / "t", hops=[data.hops[0], data.hops[1][::-1]]))
-    assert "a linear model without the graph scores" in caplog.text and "Try train.model=auto" in caplog.text
+    assert (
+        "the best model without the graph scores" in caplog.text and "Try `train.model=auto`" in caplog.text
+    )
 
 
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "multilabel"])
@@ -72,7 +75,7 @@ def test_rows_that_the_model_does_not_read_may_hold_nan(data, tmp_path, train, c
     hops[0] = np.nan
     result = train(data.write(tmp_path / "t", hops=hops, splits=splits), hops=1)
     assert list(result["baselines"]) == ["majority"]
-    assert "The linear baseline is left out" in caplog.text
+    assert "There is no score without the graph" in caplog.text
 
 
 def test_a_sample_of_the_validation_rows_can_be_ranked(data, tmp_path, train, monkeypatch):
@@ -87,10 +90,10 @@ def test_the_outputs_of_many_classes_are_never_held_whole(tmp_path):
     rows, classes = np.arange(4002), 5000
     splits = {"train": rows[:2], "valid": rows[2:]}
     store = write_store(tmp_path / "s", [np.ones((len(rows), 1), np.float32)], classes - 1 - rows, splits)
-    opened = problem.Problem(problem.ModelSources(store, TrainSettings()), None, on_test=False)
+    opened = problem.Problem(problem.ModelSources(store, TrainSettings(model="sgc")), None, on_test=False)
     predictor = Predictor(lambda rows: np.zeros((len(rows), classes), np.float32), None)
     tracemalloc.start()
-    scores, _ = assessment.assess(opened, predictor)
+    scores = assessment.assess(opened, predictor, "valid").metrics
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < len(rows) * classes and list(scores["valid"]) == ["accuracy", "f1", "f1_micro"]
+    assert peak < len(rows) * classes and list(scores) == ["accuracy", "f1", "f1_micro"]

@@ -5,6 +5,7 @@ import pytest
 import zarr
 
 from hopstream.storage.errors import InputError
+from hopstream.training.fitting.summary import summary_lines
 from hopstream.training.tasks import TASKS
 from support.stores import predicted
 
@@ -27,12 +28,11 @@ def test_the_metric_suits_the_balance_of_the_classes(task, shares, metric):
     assert TASKS[task].metric_for(np.array(shares)) == metric
 
 
-def test_it_says_which_metric_it_chose_unless_one_is_set(data, tmp_path, train, caplog):
+def test_it_chooses_the_metric_unless_one_is_set_and_says_which(data, tmp_path, train):
     store = data.write(tmp_path / "s", labels=(data.hops[0][:, -1] > 0.8).astype(int))
-    with caplog.at_level("INFO", "hopstream"):
-        assert train(store, **AUTO, metric="f1")["metric"] == "f1" and "Scoring by" not in caplog.text
-        result = train(store, **AUTO)
-    assert result["metric"] == "roc_auc" and "Scoring by roc_auc" in caplog.text
+    assert train(store, **AUTO, metric="f1")["metric"] == "f1"
+    result = train(store, **AUTO)
+    assert result["metric"] == "roc_auc" and summary_lines(result, tmp_path)[1].strip() == "test ROC-AUC"
     assert result["test"]["mean"] > 0.95
 
 

@@ -131,13 +131,16 @@ def test_a_rerun_loads_no_torch_and_a_change_is_noticed(data, tmp_path, workdir,
     train(store, epochs=2, hidden=None, lr=None)
     script = (
         "import sys, pathlib; from hopstream.training.fitting.trainer import *;"
-        "train_store(sys.argv[1], TrainSettings(epochs=2), Workdir(Path(sys.argv[2])), Runtime(1));"
+        "settings = TrainSettings(model='sgc', epochs=2);"
+        "train_store(sys.argv[1], settings, Workdir(Path(sys.argv[2])), Runtime(1));"
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, store, workdir.path], check=True)
-    assert is_trained(store, TrainSettings(epochs=2), workdir)
-    assert not is_trained(store, TrainSettings(epochs=3), workdir)
-    assert not is_trained(data.write(store, labels=data.labels[::-1]), TrainSettings(epochs=2), workdir)
+    assert is_trained(store, TrainSettings(model="sgc", epochs=2), workdir)
+    assert not is_trained(store, TrainSettings(model="sgc", epochs=3), workdir)
+    assert not is_trained(
+        data.write(store, labels=data.labels[::-1]), TrainSettings(model="sgc", epochs=2), workdir
+    )
 
 
 def test_held_out_labels_never_enter_training(data, tmp_path, workdir, runtime, train):
@@ -171,7 +174,7 @@ def test_gamlp_leaves_its_label_head_out_on_a_store_without_labels(data, tmp_pat
 
 def test_validation_only_matches_training_and_saves_nothing(data, tmp_path, workdir, runtime, train):
     store = data.write(tmp_path / "s")
-    result = evaluate_on_validation(store, TrainSettings(epochs=15, lr=0.03), workdir, runtime)
+    result = evaluate_on_validation(store, TrainSettings(model="sgc", epochs=15, lr=0.03), workdir, runtime)
     assert result["test"] is None and not workdir.models.exists()
     assert result["valid"] == train(store)["valid"]
 
@@ -223,10 +226,13 @@ def test_refusals_name_the_cause(data, tmp_path, workdir, runtime, train, monkey
         with pytest.raises(InputError, match=message):
             train(store, **settings)
     with pytest.raises(InputError, match=r"Set resources\.memory="):
-        evaluate_on_validation(store, TrainSettings(), workdir, replace(runtime, memory=1 << 28))
+        evaluate_on_validation(store, TrainSettings(model="sgc"), workdir, replace(runtime, memory=1 << 28))
     with pytest.raises(InputError, match="CUDA devices"):
         evaluate_on_validation(
-            store, TrainSettings(), workdir, replace(runtime, device=f"cuda:{torch.cuda.device_count()}")
+            store,
+            TrainSettings(model="sgc"),
+            workdir,
+            replace(runtime, device=f"cuda:{torch.cuda.device_count()}"),
         )
     monkeypatch.setattr(data.graph, "entries", 10**10)
     with pytest.raises(InputError, match="mlp_ppr"):

@@ -29,12 +29,18 @@ def reported(result):
     return [*baselines, result["valid"]["mean"], result["test"]["mean"]]
 
 
+def to_report(scores):
+    """The trees are reported only where they are the best without the graph."""
+    constant, linear, trees, model = zip(scores[::2], scores[1::2], strict=True)
+    return [*constant, *max(constant, linear, trees, key=lambda pair: pair[0]), *linear, *model]
+
+
 def test_ogb_evaluator_agrees_and_starts_nothing(data, tmp_path, train):
     own, loaded = train(data.write(tmp_path / "a"), epochs=2), "ogb" in sys.modules
     store = data.write(tmp_path / "b", dataset={"evaluator": "ogbn-arxiv", "metric": "acc"})
     with evaluator_scores() as scores:
         official = train(store, epochs=2)
-    assert scores == reported(official)
+    assert to_report(scores) == reported(official)
     assert (official["valid"], official["test"]) == (own["valid"], own["test"])
     assert ("ogb" in sys.modules) == loaded
 
@@ -48,6 +54,6 @@ def test_ogb_evaluator_agrees_on_roc_auc_with_unknown_labels(data, tmp_path, tra
     store = data.write(tmp_path / "b", labels=labels, dataset=about)
     with evaluator_scores() as scores:
         official = train(store, epochs=5)
-    assert scores == reported(official)
-    assert scores == pytest.approx(reported(own), abs=1e-9)
+    assert to_report(scores) == reported(official)
+    assert to_report(scores) == pytest.approx(reported(own), abs=1e-9)
     assert 0.55 < scores[-1] < 0.95
