@@ -88,7 +88,7 @@ def file_digest(file: Path) -> str:
 @lru_cache(4096)
 def _digest(file: Path, stamp: tuple[int, ...]) -> str:
     with file.open("rb") as opened:
-        return hashlib.file_digest(opened, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(opened, xxhash.xxh3_64).hexdigest()
 
 
 def _files_by_field(settings: SourceSettings, keep: Path | None) -> Iterator[tuple[str, list[Path]]]:

@@ -75,7 +75,7 @@ class TypeSource(FileSource):
 
     def require_own_ids(self, others: list[str]) -> None:
         """Refuse a table whose ids were taken, unasked, from a column that is called like another type."""
-        inputs, given = self.inputs, self.settings
+        inputs, given = self.inputs.without_faulty_targets(), self.settings
         tables = (
             (inputs.features, given.features),
             (inputs.labels, given.labels),

@@ -33,7 +33,7 @@ def require_one_kind_of_id(checks: Checks, edges: Edges, nodes: Nodes) -> None:
     listed, file = checks.inputs.edges, checks.inputs.settings.edges
     shared = file and file.shared_ids
     table = listed.table if isinstance(listed, ColumnSelection) else None
-    names = [table.title(i) for i in listed.ids] if table else ["", ""]
+    names = [listed.table.title(i) for i in listed.ids] if isinstance(listed, ColumnSelection) else ["", ""]
     different, sign = different_kinds(*names), "Their names suggest"
     if table and isinstance(table.first, TextPart) and BIPARTITE.match(table.first.first_line()):
         different, sign = "yes", "The line `% bip` declares"

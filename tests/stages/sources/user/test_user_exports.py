@@ -117,7 +117,10 @@ def test_a_partitioned_folder(graph, tmp_path, caplog):
 @pytest.mark.parametrize("spelling", ["-1", "-1.0", "-1.000000000000000000e+00"])
 def test_minus_one_is_unlabelled_however_it_is_written(graph, tmp_path, spelling):
     path = write(tmp_path / "y.csv", f"id,label\n10,0\n20,{spelling}\n30,1\n")
-    assert graph(labels=path).labels == graph(labels={"path": path, "unknown": [-1]}).labels == {10: 0, 30: 1}
+    with pytest.raises(InputError, match="-1 may be a class or mean unlabelled"):
+        graph(labels=path)
+    assert graph(labels={"path": path, "unknown": [-1]}).labels == {10: 0, 30: 1}
+    assert graph(labels=write(path, f"id,label\n10,0\n20,{spelling}\n30,2\n")).labels == {10: "0", 30: "2"}
 
 
 @pytest.mark.parametrize(
