@@ -1,6 +1,7 @@
 """A vector in each cell, such as an embedding. Its values are kept as they are."""
 
 import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,12 @@ class ListEncoder(ColumnEncoder):
     def accepts(self, sample: Sample) -> bool:
         cells = _first_cells(sample)
         tags = any(cell.startswith("[") and not words.is_number(_first_item(cell)) for cell in cells)
-        return are_vectors(cells) and not tags and not all(map(TELEPHONE.fullmatch, cells))
+        if tags or not are_vectors(cells) or all(map(TELEPHONE.fullmatch, cells)):
+            return False
+        # Whole numbers in lists of many lengths are tags. One list that is cut short is refused later.
+        [(length, count)] = Counter(map(vector_width, cells)).most_common(1)
+        whole = all(words.is_integer(item) for cell in cells for item in words.list_items(cell))
+        return not whole or (length > 0 and count >= min(len(cells) - 1, 0.8 * len(cells)))
 
     def fit(self, sample: Sample) -> State:
         length = max(map(vector_width, _first_cells(sample)), default=1)

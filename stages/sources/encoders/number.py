@@ -36,6 +36,10 @@ FEW_STEPS, MOST_STEPS = 12, 100
 
 
 class NumberEncoder(ColumnEncoder):
+    def prepared(self, cells: Any) -> Any:
+        """A time of day is read from its text, as a duration."""
+        return cells.cast(pa.string()) if pa.types.is_time(cells.type) else super().prepared(cells)
+
     def accepts(self, sample: Sample) -> bool:
         cells = sample.cells
         is_code = self.is_declared_category or CODE_NAME.search(self.name)
@@ -88,8 +92,10 @@ def _are_flags(cells: Any) -> bool:
 
 
 def _are_padded_codes(cells: Any) -> bool:
-    """Such as 02134. An amount with a fraction is no code, however it is padded."""
-    padded, fraction = (pc.any(pc.match_substring_regex(cells, each)) for each in (r"^0\d+$", r"\d[.,]\d"))
+    """Such as 02134 or +442079460000. An amount with a fraction is no code, however it is padded."""
+    padded, fraction = (
+        pc.any(pc.match_substring_regex(cells, each)) for each in (r"^0\d+$|^\+\d{9,}$", r"\d[.,]\d")
+    )
     return bool(padded.as_py() and not fraction.as_py())
 
 

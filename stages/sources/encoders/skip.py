@@ -21,6 +21,8 @@ class SkipEncoder(ColumnEncoder):
     def fit(self, sample: Sample) -> State:
         if not sample.filled:
             return {"reason": "every cell is empty"}
+        if not _is_readable(sample.cells):
+            return {"reason": "its cells are neither text nor numbers"}
         return {"reason": "nearly every cell is different" if _is_unique(sample) else None}
 
     def width(self, state: State) -> int:
@@ -33,9 +35,17 @@ class SkipEncoder(ColumnEncoder):
         return state["reason"] or "left out"
 
 
+def _is_readable(cells: Any) -> bool:
+    try:
+        cells.cast(pa.string())
+    except pa.ArrowException:
+        return False
+    return True
+
+
 def _is_unique(sample: Sample) -> bool:
     cells = sample.cells
-    if sample.filled < LEAST_CELLS or pa.types.is_nested(cells.type):
+    if sample.filled < LEAST_CELLS:
         return False
     # A cell's twin is in the sample only as often as any other cell is.
     return (1 - single_share(cells)) * sample.filled / len(cells) < MOST_REPEATED

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from hopstream.stages.sources.encoders.category import CategoryEncoder
@@ -31,7 +32,7 @@ class TagsEncoder(ColumnEncoder):
 
     def accepts(self, sample: Sample) -> bool:
         cells = sample.cells
-        if not (len(cells) and (is_text(cells) or are_word_lists(cells))):
+        if not (len(cells) and (is_text(cells) or _are_plain_lists(cells))):
             return False
         separator = _separator(cells)
         rows, tags = _tags(cells, separator or SEPARATORS, self.anywhere)
@@ -68,6 +69,10 @@ class TagsEncoder(ColumnEncoder):
 
     def summary(self, state: State) -> str:
         return self._category.summary(state).replace("values", "tags")
+
+
+def _are_plain_lists(cells: Any) -> bool:
+    return are_word_lists(cells) or pa.types.is_integer(getattr(cells.type, "value_type", pa.null()))
 
 
 def _are_lists(cells: Any) -> bool:

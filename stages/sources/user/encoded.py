@@ -108,9 +108,7 @@ class Encoding:
                 "source.features out."
             )
         listed = [column for column in columns if column not in skipped]
-        log.info(
-            "%s: %d columns become %d features.\n%s", name, len(listed), listed[-1].stop, _listed(listed)
-        )
+        log.info("%s is encoded, to a width of %d:\n%s", name, listed[-1].stop, _listed(listed))
 
     def packed(self, cache: Conversions, runtime: Runtime) -> tuple["Listing", int]:
         """The encoded rows in the file's order, and their packed width."""

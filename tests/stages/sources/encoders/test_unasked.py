@@ -1,8 +1,10 @@
 """A table is encoded without a setting if any of its cells is no number, and each column as what it is."""
 
 import logging
+import subprocess
+import sys
 import uuid
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -15,6 +17,8 @@ import hopstream
 from hopstream.stages.sources.formats import text
 from hopstream.storage.encoded_columns import original_columns
 from hopstream.storage.errors import InputError
+from hopstream.storage.node_types import TYPE_FEATURES
+from hopstream.storage.workdir_view import finished_store
 from support.label_files import saved
 from support.user_files import load
 
@@ -224,7 +228,7 @@ def test_a_declared_category_of_numbers_is_a_category(tmp_path, form):
 )
 def test_dates_as_programs_write_them(tmp_path, layout):
     times = [datetime(2023, 1, 3, tzinfo=UTC) + timedelta(seconds=400_003 * row) for row in range(30)]
-    values, kinds = read(tmp_path, as_csv(tmp_path, x=[time.strftime(layout) for time in times]))
+    values, kinds = read(tmp_path, as_csv(tmp_path, x=[each.strftime(layout) for each in times]))
     assert (
         kinds == {"x": "date"}
         and values.tolist() == read(tmp_path, as_parquet(tmp_path, x=times))[0].tolist()
@@ -319,3 +323,56 @@ def test_thousands_separators_are_read_unless_encoding_is_off(tmp_path, cells):
     assert kinds == {"a": "number"} and values[2] < values[0] <= values[1]
     with pytest.raises(InputError, match=r"line 2.*thousands separators"):
         read(tmp_path, {"path": table, "vectorize": False})
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        ([{"a": 1}, {"a": 2}], "skip"),
+        ([b"\xff", b"a"], "skip"),
+        ([[], []], "skip"),
+        ([[7, 9], [9], [], [7, 8, 9]], "tags"),
+        ([time(9, 30), time(17)], "number"),
+        (["+442079460000", "+442079460001"], "category"),
+    ],
+)
+def test_no_type_of_column_stops_a_run(tmp_path, cells, kind):
+    assert read(tmp_path, as_parquet(tmp_path, x=cells * 6, plan="basic"))[1]["x"] == kind
+
+
+def test_each_type_is_encoded_and_without_the_labels_column(tmp_path):
+    source = {
+        "edges": {
+            "path": pd.DataFrame({"customer": [0, 1, 2], "product": [1, 0, 1]}),
+            "source_type": "customer",
+            "target_type": "product",
+        },
+        "labelled_type": "customer",
+        "labels": {"path": frame(churned=[0, 1, 1]), "column": "churned"},
+        "features": frame(age=[20, None, 40]),
+        "nodes": {"product": {"features": frame(shelf=["a", "b"], churned=[1, 0])}},
+    }
+    hopstream.run(workdir=tmp_path, source=source, until="propagate", propagate={"hops": 1})
+    types = finished_store(tmp_path).schema.dataset[TYPE_FEATURES]
+    read = {name: [column.name for column in original_columns(about)] for name, about in types.items()}
+    assert read == {"customer": ["age"], "product": ["shelf"]}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_long_texts_are_refused_within_the_budget(tmp_path):
+    words = " ".join(f"word{n}" for n in RANDOM.integers(20_000, size=1500))
+    table = as_parquet(tmp_path, about=[f"{row} {words}" for row in range(3000)])
+    program = (
+        "import atexit; from hopstream.cli import main; from hopstream.storage import runtime; "
+        "atexit.register(lambda: print(runtime.peak_resident_bytes())); main()"
+    )
+    settings = [
+        f"source.edges={saved(tmp_path, EDGES)}",
+        f"source.features={table}",
+        "resources.memory=300MiB",
+    ]
+    done = subprocess.run(
+        [sys.executable, "-c", program, "run", *settings], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 2 and "resources.memory is 300 MiB" in done.stderr
+    assert int(done.stdout) < 300 << 20
