@@ -10,7 +10,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.default_split import drawn_roles, roles_by_id
+from hopstream.storage.default_split import ID_BATCH_ROWS, drawn_roles, drawn_splits, roles_by_id
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import NO_SPLIT, ONE_CLASS, kind_of, known
 from hopstream.storage.rows import RowArray
@@ -21,7 +21,6 @@ from hopstream.storage.workdir import Workdir
 log = logging.getLogger("hopstream")
 
 BATCH_VALUES = 1 << 19
-ID_BATCH_ROWS = 1 << 16
 TRAIN = SPLITS.index("train")
 
 
@@ -62,7 +61,7 @@ def read_targets(dataset: Dataset, seed: int, workdir: Workdir, runtime: Runtime
         return None
     runtime.working_memory("reading the labels and splits", targets_memory(dataset.nodes))
     labels = None if dataset.labels is None else _store_labels(dataset, dataset.labels, workdir)
-    recipe, drawn = targets_recipe(dataset, seed), _drawn_splits(workdir)
+    recipe, drawn = targets_recipe(dataset, seed), drawn_splits(workdir)
     roles = RowArray.create(workdir.artefact("roles", recipe).path, (dataset.nodes,), np.int8)
     if not roles.finished:
         if dataset.splits:
@@ -76,15 +75,6 @@ def read_targets(dataset: Dataset, seed: int, workdir: Workdir, runtime: Runtime
             roles.fill(_default_roles(dataset, labels, seed, fingerprint(recipe) in drawn))
         roles.seal()
     return NodeTargets(recipe, labels, roles)
-
-
-def _drawn_splits(workdir: Workdir) -> list[str]:
-    """The fingerprints of the splits that an earlier release left, noted before this one makes any."""
-    if (drawn := workdir.recall("source", "drawn splits")) is None:
-        drawn = [folder.name.rpartition("-")[2] for folder in workdir.artefact_folders("roles")]
-        drawn += [fingerprint(store.schema.inputs.targets)] if (store := workdir.store()) else []
-        workdir.remember("source", "drawn splits", drawn)
-    return drawn
 
 
 def _default_roles(dataset: Dataset, labels: RowArray, seed: int, drawn: bool) -> Iterator[np.ndarray]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -157,7 +158,8 @@ def class_indices(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarr
 
 def require_both_answers(batches: Iterable[np.ndarray], name: str, certain: bool = False) -> None:
     """Refuse tasks that are never 0, on which always saying yes is perfect. If `certain`, only if all are."""
-    zeros, ones = sum(np.stack([(batch == 0).sum(axis=0), (batch == 1).sum(axis=0)]) for batch in batches)
+    counts = (np.stack([batch == 0, batch == 1]).sum(axis=1) for batch in batches)
+    zeros, ones = reduce(np.add, counts)
     suspect = (zeros == 0) & (ones >= (1 if not zeros.any() else math.inf if certain else 20))
     if suspect.any():
         raise InputError(

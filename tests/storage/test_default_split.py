@@ -7,7 +7,11 @@ import zarr
 
 import hopstream
 from hopstream.storage import default_split
-from hopstream.storage.default_split import drawn_roles, roles_by_id
+from hopstream.storage.default_split import drawn_roles, draws_for_stores, roles_by_id
+from hopstream.storage.errors import InputError
+from hopstream.storage.workdir import Workdir
+from hopstream.training.data.opening import open_store
+from hopstream.training.data.targets import Labels, Targets, read_splits
 
 LABELS = np.random.default_rng(0).choice(3, 3000, p=[0.7, 0.25, 0.05]).astype(np.int32)
 IDS = 7 * np.arange(len(LABELS))
@@ -77,3 +81,34 @@ def test_a_split_that_an_earlier_release_stored_stays(tmp_path, monkeypatch, cle
         assert not folder.exists()
     assert stored_split(tmp_path, slice(None)) == before
     assert (zarr.open_array(folder)[:] == stored).all()
+
+
+def foreign_split(path, labels, **targets):
+    group = zarr.open_group(path, mode="w")
+    for name, values in {"hop_0": np.ones((len(IDS), 1)), "node_id": IDS, "labels": labels}.items():
+        group.create_array(name, data=values)
+    store = open_store(path)
+    return read_splits(store, Targets(**targets), Labels(store))
+
+
+def test_a_foreign_store_is_split_by_id_too(tmp_path):
+    after = foreign_split(tmp_path / "s.zarr", LABELS)
+    assert after["test"].tolist() == np.flatnonzero(roles(LABELS, IDS) == 2).tolist()
+    before = foreign_split(tmp_path / "s.zarr", np.where(np.arange(len(IDS)) % 10, LABELS, -1))
+    assert not set(before["train"]) & set(after["test"])
+    drawn = next(drawn_roles(lambda _: [LABELS], 3, 0))
+    assert (drawn[foreign_split(tmp_path / "s.zarr", LABELS, drawn=True)["test"]] == 2).all()
+
+
+def test_only_a_workdir_that_an_earlier_release_trained_in_draws_for_stores(tmp_path):
+    with Workdir.locked(tmp_path / "new") as new, Workdir.locked(tmp_path / "old") as old:
+        assert not draws_for_stores(new)
+        for workdir in (new, old):
+            (workdir.cache / "checkpoint-sgc-0123456789abcdef").mkdir(parents=True)
+        assert draws_for_stores(old) and not draws_for_stores(new)
+
+
+@pytest.mark.parametrize("labels", [LABELS - 1, np.stack([LABELS > 0, LABELS == 1], axis=1) * 2 - 1])
+def test_minus_one_in_a_foreign_store_is_asked_about(tmp_path, labels):
+    with pytest.raises(InputError, match=r"unknown=\[\].*the array itself as source\.labels"):
+        foreign_split(tmp_path / "s.zarr", labels)

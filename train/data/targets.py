@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from hopstream.storage.classes import MINUS_ONE, Classes, spellings_of
-from hopstream.storage.default_split import drawn_roles
+from hopstream.storage.default_split import ID_BATCH_ROWS, drawn_roles, roles_by_id
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import MANY_LABELS, ONE_CLASS, label_kind, require_both_answers
 from hopstream.storage.splits import is_numeric_mask, roles_of_words
@@ -32,7 +32,8 @@ class Targets:
     `labels` has a class index or name for each row of the store, or is (rows, tasks) of 0 and 1; -1 and NaN
     mean unknown. With `amounts`, it has one or several numbers for each row, and only NaN means unknown.
     `splits` maps train, valid and perhaps test to row positions or boolean masks.
-    `seed` is that of the stratified split that is used if neither this nor the store has any.
+    `seed` is that of the stratified split that is used if neither this nor the store has any. It follows
+    a hash of the ids, unless it is `drawn` as versions 0.1 and 0.2 drew it.
     """
 
     labels: np.ndarray | None = None
@@ -40,6 +41,7 @@ class Targets:
     class_names: list[str] | None = None
     seed: int = 0
     amounts: bool = False
+    drawn: bool = False
 
 
 def replaces_any(targets: Targets | None) -> bool:
@@ -195,11 +197,9 @@ def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[s
     else:
         if store.schema is None and not replaces_any(targets):
             labels.require_clear_minus_one()
-        log.info("%s has no splits: using a seeded, stratified 60/20/20.", store.location)
-        where, seed = labels.name, targets.seed if targets else 0
-        splits = _positions_by_role(
-            drawn_roles(lambda size: map(labels.take, spans(store.rows, size)), labels.classes, seed)
-        )
+        where, splits = labels.name, _positions_by_role(_default_roles(store, labels, targets or Targets()))
+        if unlabelled := store.rows - sum(map(len, splits.values())):
+            log.info("%s leaves %s of %s nodes unlabelled.", where, f"{unlabelled:,}", f"{store.rows:,}")
     for name in ("train", "valid"):
         if not len(splits[name]):
             raise InputError(f"The {name} split of {where} is missing or empty. Give it in source.splits.")
@@ -210,6 +210,18 @@ def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[s
                 f"{shared[0]:,}. Put each node in one split."
             )
     return splits
+
+
+def _default_roles(store: Store, labels: Labels, targets: Targets) -> Iterator[np.ndarray]:
+    if targets.drawn:
+        return drawn_roles(
+            lambda size: map(labels.take, spans(store.rows, size)), labels.classes, targets.seed
+        )
+
+    def with_ids() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return ((labels.take(rows), store.ids(rows)) for rows in spans(store.rows, ID_BATCH_ROWS))
+
+    return roles_by_id(with_ids, labels.classes, targets.seed)
 
 
 def _named_roles(column: Matrix, rows: int) -> Iterator[np.ndarray]:

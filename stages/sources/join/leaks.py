@@ -118,7 +118,7 @@ def _changes_along(numbers: np.ndarray, classes: np.ndarray) -> float:
     present = np.count_nonzero(np.bincount(classes))
     if np.isnan(numbers).all() or _are_like_ids(numbers) or present * LEAST_IN_CLASS > len(classes):
         return math.inf
-    return max(0, np.count_nonzero(np.diff(classes[np.argsort(numbers)])) - (present - 1))
+    return max(0, int(np.count_nonzero(np.diff(classes[np.argsort(numbers)])) - (present - 1)))
 
 
 def _is_filled_for_one(filled: np.ndarray, sizes: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from hopstream.stages.node_types import merged
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.join.blocks import NotConvertedError
-from hopstream.stages.sources.typed.layout import naming, relation_settings, type_settings
+from hopstream.stages.sources.typed.layout import naming, relation_settings, renamed, type_settings
 from hopstream.stages.sources.typed.node_type import TypeSource
 from hopstream.stages.sources.typed.relation_edges import RelationReader
 from hopstream.stages.sources.typed.relation_file import RelationFile
@@ -127,7 +127,7 @@ class TypedSource:
             defined = {name for name in nodes if nodes[name].origin != self.types[name].inputs.edges.name}
             relations, edges = self._relations(nodes, defined, workdir, runtime, faults)
             # After a faulty relation, a type whose nodes come from the relations may have the wrong ones.
-            for name in [name for name in nodes if name in defined or not faults.found]:
+            for name in filter(self._has_its_edges, [n for n in nodes if n in defined or not faults.found]):
                 self.types[name].inputs.stop_before_long_work(faults)
                 with faults.noting(), naming(**self.types[name].keys):
                     if (part := read(self._reduced[name])) is None:
@@ -153,11 +153,16 @@ class TypedSource:
             source.inputs.stop_before_long_work(faults)
             with faults.noting(), naming(**source.keys), Faults() as own:
                 source.require_own_ids([other for other in self.types if other != name])
-                if all(file.listed for file in self.files if name in file.types):
+                if self._has_its_edges(name):
                     nodes[name] = source.nodes(workdir, runtime)
-                else:
-                    source.check_without_edges(workdir, runtime, own)
+                elif listed := source.check_without_edges(workdir, runtime, own):
+                    nodes[name] = replace(
+                        listed, advice=renamed(listed.advice, features=source.keys["features"])
+                    )
         return nodes
+
+    def _has_its_edges(self, name: str) -> bool:
+        return all(file.listed for file in self.files if name in file.types)
 
     def _relations(
         self,
@@ -171,7 +176,7 @@ class TypedSource:
         relations: dict[str, Relation] = {}
         edges: dict[str, Edges] = {}
         seen: dict[tuple[object, ...], str] = {}
-        for file in (file for file in self.files if nodes.keys() >= {*file.types}):
+        for file in (file for file in self.files if file.listed and nodes.keys() >= {*file.types}):
             file.inputs.stop_before_long_work(faults)
             reader, found = RelationReader(file, nodes, defined, file.cache(workdir), runtime), {}
             with faults.noting(), naming(edges=file.key):

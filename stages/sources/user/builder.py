@@ -79,7 +79,7 @@ class DatasetBuilder:
             amounts=labels.amounts,
         )
 
-    def check_without_edges(self, faults: Faults) -> None:
+    def check_without_edges(self, faults: Faults) -> Nodes | None:
         """If the edges cannot be opened, the other files can still be checked against the features' ids."""
         inputs = self.inputs.without_edges()
         inputs.stop_before_long_work(faults)
@@ -89,6 +89,8 @@ class DatasetBuilder:
                 checks = self.checks and replace(self.checks, inputs=inputs)
                 nodes = find_nodes(inputs, edges, None, self.cache, self.runtime)
                 replace(self, inputs=inputs, checks=checks)._node_files(nodes, faults)
+                return nodes
+        return None
 
     def _node_files(
         self, nodes: Nodes, faults: Faults

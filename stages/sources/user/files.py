@@ -16,6 +16,7 @@ from hopstream.stages.sources.user.builder import DatasetBuilder
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.features import encoded_sizes
 from hopstream.stages.sources.user.inputs import UserFiles
+from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.stages.sources.user.reader_needs import reader_needs
 from hopstream.stages.sources.user.remarks import remark_on
 from hopstream.storage.errors import Faults, InputError
@@ -74,8 +75,8 @@ class FileSource:
             return None
         return self._known
 
-    def check_without_edges(self, workdir: WorkdirView, runtime: Runtime, faults: Faults) -> None:
-        self._builder(workdir, runtime).check_without_edges(faults)
+    def check_without_edges(self, workdir: WorkdirView, runtime: Runtime, faults: Faults) -> Nodes | None:
+        return self._builder(workdir, runtime).check_without_edges(faults)
 
     def opened_files(self) -> dict[str, Any]:
         """By their keys below `source`."""

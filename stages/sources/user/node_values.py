@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -72,8 +72,8 @@ class NodeValueReader:
 
         def found_share(column: int) -> float:
             listing = id_listing(ColumnSelection(table, [column], []), self.inputs.text_ids)
-            with suppress(InputError), closing(self.numbering().look_up(listing)) as batches:
-                return (next(batches)[1] >= 0).mean()
+            with suppress(InputError):
+                return (next(self.numbering().look_up(listing))[1] >= 0).mean()
             return 0
 
         if found_share(selection.ids[0]) > 0.5:

@@ -1,6 +1,7 @@
 """Label and split files for a store that is already propagated."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,7 @@ from hopstream.stages.targets import node_numbers
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import class_indices
 from hopstream.storage.runtime import Runtime
-from hopstream.storage.schema import StoreSchema
+from hopstream.storage.schema import StoreSchema, split_member
 from hopstream.storage.workdir import Workdir
 
 
@@ -72,6 +73,8 @@ def targets_for_store(
     nodes = Nodes(rows, None if ids.are_row_numbers() else ids, "the store", can_grow=False)
     cache = Conversions(workdir, settings, None)
     reader = LabelAndSplitReader(inputs, nodes, rows, cache, runtime, arrays_follow_nodes=True)
+    if any(split_member("train") in schema.members for schema in schemas[:1]):  # they show what -1 means
+        reader = replace(reader, ask=lambda _: None)
     labels = reader.labels()
     splits = reader.splits(labels)
     positions = {name: _positions(listed, rows) for name, listed in splits.items()} if splits else None

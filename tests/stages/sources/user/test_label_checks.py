@@ -152,3 +152,27 @@ def test_a_file_that_cannot_be_opened_hides_no_fault_of_another(tmp_path):
     shared = csv(tmp_path, id=range(NODES - 1), a=KIND[1:], b=np.where(LEFT, "1", "")[1:])
     found = faults_of(tmp_path, edges=source["edges"], features=shared, labels=shared)
     assert_faults(found, "unclear which column holds the labels", "'399'")
+
+
+def test_one_refusal_names_the_faults_of_every_type_and_relation(tmp_path):
+    def relation(other, **columns):
+        return {"path": csv(tmp_path, **columns), "source_type": "customer", "target_type": other}
+
+    found = faults_of(
+        tmp_path,
+        labelled_type="customer",
+        relations={
+            "bought": relation("product", source=["c0", "c1"], target=["p0", "p9"]),
+            "visited": relation("shop", source=["c0"], target=["s0"]) | {"weight": "minutes"},
+        },
+        nodes={
+            "customer": {"features": csv(tmp_path, id=["c0", "c1"], age=[1, 2])},
+            "product": {
+                "features": csv(
+                    tmp_path, id=["p0", "p1", "p1"], size=[1.5, 2.5, 3.5], mass=[0.5, 0.2, 0.1], age=[1, 2, 3]
+                )
+            },
+        },
+        labels=csv(tmp_path, id=["c0", "c1", "c7"], label=[0, 1, 0]),
+    )
+    assert_faults(found, "'p9'", "'minutes'", "'p1'", "'c7'")
