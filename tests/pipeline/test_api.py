@@ -8,7 +8,7 @@ from hopstream.storage.rows import RowArray
 from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from support import reference
-from support.jobs import file_identities, propagate, same_bits, write_graph
+from support.jobs import SGC, file_identities, propagate, same_bits, write_graph
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_the_masks_of_a_data_object_are_the_splits(tmp_path, arrays):
     masks = {
         f"{name}_mask": np.arange(120) // 40 == part for part, name in enumerate(["train", "val", "test"])
     }
-    result = hopstream.run(workdir=tmp_path / "run", source=pyg_data(arrays, **masks))
+    result = hopstream.run(workdir=tmp_path / "run", source=pyg_data(arrays, **masks), train=SGC)
     assert Workdir(result.workdir).store().array("split/valid").read_rows().tolist() == list(range(40, 80))
     assert result.metrics["test"]["mean"] > 0.7
 

@@ -14,8 +14,8 @@ from hopstream.training.data import table
 from hopstream.training.fitting.saved import load_model
 from hopstream.training.models import neural
 from support.command_line import cli
-from support.jobs import arguments, file_identities, save, write_graph
-from support.releases import RELEASE, unpack
+from support.jobs import SGC, arguments, file_identities, save, write_graph
+from support.releases import RELEASES, unpack
 from support.stores import learnt_bits
 
 NODES = 300
@@ -69,7 +69,7 @@ def by_hand(tmp_path_factory):
 def test_it_is_one_saved_model_that_predicts_as_it_scored(home):
     metrics = json.loads((home / "metrics.json").read_text())
     assert accuracy(home) == metrics["test"]["mean"] > metrics["baselines"]["linear"]["test"] + 0.05
-    assert set(metrics["baselines"]) == {"majority", "linear", "label_propagation"}
+    assert set(metrics["baselines"]) == {"majority", "no_graph", "linear", "label_propagation"}
     assert sum(each["weight"] for each in metrics["candidates"]) == pytest.approx(1)
     embedding = predicted(home, embeddings=True)["embedding"]
     assert np.array_equal(embedding[:, :6], zarr.open_array(home / "hops.zarr/hop_0", mode="r")[:])
@@ -145,7 +145,7 @@ def test_it_reads_no_more_than_it_is_told(chosen, home, tmp_path):
 
 
 def test_a_store_of_the_first_release(tmp_path):
-    unpack(RELEASE / "workdirs.tar.xz", tmp_path, "models")
+    unpack(RELEASES[0] / "workdirs.tar.xz", tmp_path, "models")
     before = file_identities(store := tmp_path / "models/hops.zarr")
     metrics = hopstream.train(store, workdir=tmp_path / "run", train=AUTO, progress=False).metrics
     assert metrics["valid"]["mean"] > metrics["baselines"]["majority"]["valid"]
@@ -191,7 +191,7 @@ def test_models_read_the_series_that_they_should(train, series, columns, by_hand
     ],
 )
 def test_series_that_cannot_be_read_are_refused_before_any_hop(words, message, tmp_path):
-    given = [*arguments(write_graph(tmp_path), workdir=tmp_path / "run"), *words]
+    given = [*arguments(write_graph(tmp_path), workdir=tmp_path / "run"), "train.model=sgc", *words]
     given += [
         f"propagate.series.{name}.{key}={value}" for name in SERIES for key, value in SERIES[name].items()
     ]
@@ -202,5 +202,7 @@ def test_series_that_cannot_be_read_are_refused_before_any_hop(words, message, t
 
 def test_smoothing_without_every_node_is_refused_by_the_plan_but_auto_skips_it(tmp_path):
     settings = {"source": write_graph(tmp_path), "propagate": {"keep": "splits"}, "workdir": tmp_path / "run"}
-    assert "train.smooth needs every node" in hopstream.plan(train={"smooth": True}, **settings)["refusal"]
+    assert (
+        "train.smooth needs every node" in hopstream.plan(train=SGC | {"smooth": True}, **settings)["refusal"]
+    )
     assert hopstream.plan(train=AUTO | {"smooth": True}, **settings)["refusal"] is None

@@ -9,7 +9,7 @@ import pytest
 import hopstream
 from hopstream.storage.errors import InputError
 from support.command_line import cli
-from support.jobs import file_identities, save, write_graph
+from support.jobs import SGC, file_identities, save, write_graph
 
 NODES = 600
 RANDOM = np.random.default_rng(0)
@@ -29,7 +29,7 @@ SOURCES = np.arange(NODES).repeat(3)
 TARGETS = (SOURCES + 2 * RANDOM.integers(1, 200, len(SOURCES))) % NODES
 CALLS = pd.DataFrame({"minutes": 1, "caller": IDS[SOURCES], "callee": IDS[TARGETS]})
 MODELS = {
-    "sgc": {},
+    "sgc": SGC,
     "auto": {"model": "auto", "effort": "quick", "epochs": 2},
     "gamlp": {"model": "gamlp", "epochs": 3, "hidden": 8},
     "smoothed": {"model": "mlp", "epochs": 3, "smooth": True},
@@ -135,7 +135,7 @@ def test_arrays_are_scaled_and_reduced_as_in_training(tmp_path):
     source = write_graph(tmp_path / "old")
     features = {"path": source["features"], "standardize": True, "reduce": 3}
     workdir = hopstream.run(
-        workdir=tmp_path / "run", source=source | {"features": features}, progress=False
+        workdir=tmp_path / "run", source=source | {"features": features}, train=SGC, progress=False
     ).workdir
     grown = np.vstack([np.load(source["features"]), np.full((40, 6), 9, np.float32)])
     found = scores(workdir, source=save(tmp_path / "new", features=grown))

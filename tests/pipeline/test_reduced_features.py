@@ -11,7 +11,7 @@ from hopstream.stages.sources.user import reduced
 from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.store import HopStore
 from support import ogb_archive
-from support.jobs import file_identities, propagate, same_bits, save, small_blocks, write_graph
+from support.jobs import SGC, file_identities, propagate, same_bits, save, small_blocks, write_graph
 
 NODES, WIDTH = 120, 40
 
@@ -109,7 +109,12 @@ def test_the_plan_has_the_reduced_width_and_the_fits_memory(tmp_path):
     source = write_graph(tmp_path)
     np.lib.format.open_memmap(source["features"], "w+", np.float16, (NODES, 200_000))
     source["features"] = {"path": source["features"], "reduce": 1000}
-    job = {"workdir": tmp_path / "run", "source": source, "resources": {"memory": "4GiB", "device": "cpu"}}
+    job = {
+        "workdir": tmp_path / "run",
+        "source": source,
+        "train": SGC,
+        "resources": {"memory": "4GiB", "device": "cpu"},
+    }
     plan = hopstream.plan(**job)
     assert plan["width"] == 1000
     assert plan["stages"][0]["least_memory"] > projection.projection_memory(200_000, 1000)
@@ -120,7 +125,7 @@ def test_the_plan_has_the_reduced_width_and_the_fits_memory(tmp_path):
 
 def test_a_model_scores_a_new_graph_only_through_its_own_projection(tmp_path):
     features, first = wide_features(), tmp_path / "first"
-    job = {"propagate": {"method": "plain", "hops": 0}, "train": {"epochs": 2}, "progress": False}
+    job = {"propagate": {"method": "plain", "hops": 0}, "train": SGC | {"epochs": 2}, "progress": False}
     hopstream.run(workdir=first, source=source_with(tmp_path, features, reduce=4), **job)
     trained_on = HopStore(first / "hops.zarr").array("hop_0").read_rows()
 

@@ -34,7 +34,7 @@ def source(tmp_path):
 
 
 def run(workdir, source, *words):
-    cli("run", *arguments(source, workdir=workdir), "propagate.hops=2", *words)
+    cli("run", *arguments(source, workdir=workdir), "propagate.hops=2", "train.model=sgc", *words)
     return workdir / "hops.zarr"
 
 
@@ -149,7 +149,7 @@ def test_a_copied_store_with_a_label_file_trains_as_a_run_does(tmp_path, source,
     copy = shutil.copytree(run(tmp_path / "home", graph, "propagate.sigma=2"), tmp_path / "copy.zarr")
     before = file_identities(copy)
     given = [f"source.labels={tmp_path}/labels.csv", f"source.seed={seed}", "train.lr=0.05"]
-    cli("train", copy, f"workdir={tmp_path}/apart", *given)
+    cli("train", copy, f"workdir={tmp_path}/apart", "train.model=sgc", *given)
     run(tmp_path / "home", graph, "propagate.sigma=2", *given)
     rows = predictions(tmp_path / "apart")
     assert rows == predictions(tmp_path / "home") and file_identities(copy) == before
@@ -159,7 +159,7 @@ def test_a_copied_store_with_a_label_file_trains_as_a_run_does(tmp_path, source,
 @pytest.mark.parametrize("ours", [True, False])
 def test_a_store_served_over_http(tmp_path, source, ours):
     store = run(tmp_path / "home", source, "train.epochs=10")
-    words = ["train.epochs=10"]
+    words = ["train.model=sgc", "train.epochs=10"]
     if not ours:
         own, store = zarr.open_group(store, mode="r"), tmp_path / "theirs.zarr"
         group = zarr.create_group(store, zarr_format=2)

@@ -15,7 +15,7 @@ from support.user_files import write
 
 
 def run(workdir, *settings):
-    cli("run", f"workdir={workdir}", "propagate.hops=1", *settings)
+    cli("run", f"workdir={workdir}", "propagate.hops=1", "train.model=sgc", *settings)
     return zarr.open_group(workdir / "hops.zarr", mode="r")
 
 
@@ -41,7 +41,7 @@ def test_twitch_runs_as_it_is_and_matches_arrays(tmp_path, real_data):
           labels: {{path: {folder}/ENGB_target.csv, id: new_id, column: mature}}
         """,
     )
-    done = command("run", config, "propagate.hops=1", "train.epochs=10", cwd=tmp_path)
+    done = command("run", config, "propagate.hops=1", "train.model=sgc", "train.epochs=10", cwd=tmp_path)
     assert done.returncode == 0 and "7,126 nodes, 35,324 edges" in done.stderr
     workdir = tmp_path / "runs/twitch"
     tables = zarr.open_group(workdir / "hops.zarr", mode="r")

@@ -19,7 +19,7 @@ def job(tmp_path):
         "source": community_source(tmp_path, 0.7),
         "workdir": tmp_path / "run",
         "propagate": {"hops": 1},
-        "train": {"epochs": 8},
+        "train": {"model": "sgc", "epochs": 8},
         "resources": {"threads": 1, "device": "cpu"},
         "progress": False,
     }
