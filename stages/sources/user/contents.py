@@ -1,18 +1,15 @@
 """What the user's files held when a run read them, so that a later command can tell if they were replaced."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
-
-import xxhash
 
 from hopstream.stages.dataset import file_identity
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.formats.table import find_parts
+from hopstream.stages.sources.join.revisions import file_digest, file_stamp
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
@@ -69,15 +66,10 @@ def identity_of(path: Path) -> str:
     return fingerprint(list(map(file_identity, _parts(path))))
 
 
-def file_digest(file: Path) -> str:
-    """Of every byte. A process reads a file for this only once, unless it changes."""
-    return _digest(file, _stamp(file))
-
-
 def _contents(path: Path, before: Contents) -> Contents:
     if not (files := _parts(path)):
         return {}
-    stamp = fingerprint(list(map(_stamp, files)))
+    stamp = fingerprint(list(map(file_stamp, files)))
     digest = before["digest"] if before.get("stamp") == stamp else fingerprint(list(map(file_digest, files)))
     return {"path": str(path), "identity": identity_of(path), "stamp": stamp, "digest": digest}
 
@@ -86,15 +78,3 @@ def _parts(path: Path) -> list[Path]:
     with suppress(InputError, PermissionError):
         return find_parts(path)
     return []
-
-
-def _stamp(file: Path) -> tuple[int, ...]:
-    """No copy or edit keeps all of these."""
-    status = file.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-@lru_cache(4096)
-def _digest(file: Path, stamp: tuple[int, ...]) -> str:
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
