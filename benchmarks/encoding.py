@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import hopstream
-from benchmarks.accuracy_table import marked
+from benchmarks.accuracy.table import marked
 from benchmarks.customers import customers
 from benchmarks.harness import MIB, launch, print_machine, print_table, scratch, state
 

@@ -21,7 +21,7 @@ from hopstream.stages.kernels.cpu.kernel import CpuKernel
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
 from hopstream.stages.propagation.engine.tiling import HopShape, choose_gpu_tiling
 from hopstream.storage.errors import HopstreamError
-from hopstream.storage.runtime import Runtime, show_bytes
+from hopstream.storage.machine.runtime import Runtime, show_bytes
 
 TOLERANCE = {"float32": 1e-5, "float16": 2e-3}
 REPEATS = 5

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from hopstream.storage.machine.runtime import MIB, Runtime, peak_resident_bytes, show_bytes
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import MIB, Runtime, peak_resident_bytes, show_bytes
 from hopstream.storage.schema import StoreSchema
 from hopstream.storage.store import publish
 from hopstream.storage.workdir import Workdir
@@ -62,7 +62,7 @@ def loading_rates(store: Path, folder: Path, zarr_batches: int) -> tuple[float, 
     import zarr
 
     from hopstream.training.device import Uploader
-    from hopstream.training.fitting.loader import Loader
+    from hopstream.training.learners.loader import Loader
     from hopstream.training.models.neural import WINDOW_BYTES
 
     hop = open_store(store).hops[0]

@@ -12,8 +12,8 @@ from torch.nn import functional
 from torch_geometric.nn import APPNP
 
 import hopstream
-from benchmarks.accuracy_graphs import GRAPHS, THREADS, Source, timed_run, warm_up
-from benchmarks.accuracy_table import marked
+from benchmarks.accuracy.graphs import GRAPHS, THREADS, Source, timed_run, warm_up
+from benchmarks.accuracy.table import marked
 from benchmarks.harness import print_table, scratch
 from hopstream.training.models import MODELS
 

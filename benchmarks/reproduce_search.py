@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from benchmarks.reproduce_scoring import Scorer, add_arguments, open_scorer
+from benchmarks.reproduce.scoring import Scorer, add_arguments, open_scorer
 
 CHOSEN = Path(__file__).with_name("reproduce_chosen.yaml")
 Settings = dict[str, Any]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numba import njit
 
-from hopstream.stages.sources.formats.npy import FileRows
+from hopstream.stages.sources.formats.arrays.npy import FileRows
 
 BATCH_EDGES = 1 << 23
 

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.accuracy_table import marked
+from benchmarks.accuracy.table import marked
 from benchmarks.graphs import generate
 from benchmarks.harness import (
     MIB,

@@ -50,7 +50,7 @@ def load(folder: Path, edges: int, nodes: int, memory: int, threads: int) -> tup
     """Seconds and peak resident bytes. Then checks a few late edges against the generator."""
     from hopstream.stages.source_settings import SourceSettings
     from hopstream.stages.sources.user.files import FileSource
-    from hopstream.storage.runtime import Runtime, peak_resident_bytes
+    from hopstream.storage.machine.runtime import Runtime, peak_resident_bytes
     from hopstream.storage.workdir import Workdir
 
     workdir, began = Workdir(folder / "work"), time.perf_counter()

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 import scipy.sparse
 
-from benchmarks.accuracy_table import marked
+from benchmarks.accuracy.table import marked
 from benchmarks.harness import launch, print_machine, print_scores, scratch, state
 from benchmarks.scale import report
 from hopstream.stages.propagation import masking

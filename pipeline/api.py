@@ -21,8 +21,8 @@ from hopstream.execution.display import print_summary, progress_bar, showing_mes
 from hopstream.execution.resources import make_runtime
 from hopstream.execution.runner import run_job
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime, no_progress
-from hopstream.storage.threads import restrained_pools
+from hopstream.storage.machine.runtime import Runtime, no_progress
+from hopstream.storage.machine.threads import restrained_pools
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.summary import summary_lines
 

@@ -15,7 +15,7 @@ from hopstream.storage.errors import HopstreamError, InputError
 
 if TYPE_CHECKING:
     from hopstream.config.settings import Settings
-    from hopstream.storage.runtime import Runtime
+    from hopstream.storage.machine.runtime import Runtime
 
 app = typer.Typer(
     help="Multi-hop node features for graphs larger than memory, and models trained on them.",
@@ -87,7 +87,7 @@ def _require_only(arguments: list[str] | None, command: str, *keys: str) -> None
 @app.callback()
 def _prepare(context: typer.Context, version: Version = False, verbose: Verbose = False) -> None:
     from hopstream.execution.display import showing_messages
-    from hopstream.storage.threads import restrained_pools
+    from hopstream.storage.machine.threads import restrained_pools
 
     context.with_resource(showing_messages())
     context.with_resource(restrained_pools())
@@ -148,7 +148,7 @@ def verify(path: Annotated[Path, typer.Argument(metavar="WORKDIR|STORE")]) -> No
 def clean(workdir: Path) -> None:
     """Remove scratch and cache, never results."""
     from hopstream.execution.inspection import clean_workdir
-    from hopstream.storage.runtime import show_bytes
+    from hopstream.storage.machine.runtime import show_bytes
     from hopstream.storage.workdir_view import WorkdirView
 
     print(f"Freed {show_bytes(clean_workdir(WorkdirView.existing(workdir)))}.")

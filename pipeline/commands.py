@@ -10,7 +10,7 @@ from hopstream.execution.resources import make_runtime
 from hopstream.stages.sources.user.contents import require_inputs_unchanged
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.opening import open_store

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import LabelKind, label_kind
-from hopstream.storage.libraries import Libraries
+from hopstream.storage.labels.coding import LabelKind, label_kind
+from hopstream.storage.machine.libraries import Libraries
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.node_types import TypeSchema
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 

@@ -8,10 +8,10 @@ import numpy as np
 from hopstream.stages.dataset import Rows
 from hopstream.stages.parallel import Committer, in_order
 from hopstream.stages.settings import HopSettings
-from hopstream.storage.durable import Commit
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.durable import Commit
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray, chunk_height
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
 log = logging.getLogger("hopstream")

@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from hopstream.storage.column_groups import HopRows
-from hopstream.storage.durable import Commit
+from hopstream.storage.machine.durable import Commit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

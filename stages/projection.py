@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from hopstream.storage.machine.runtime import MIB
 from hopstream.storage.outliers import Typical, sample_height
-from hopstream.storage.runtime import MIB
 from hopstream.storage.schema import NARROW_COLUMNS
 
 SAMPLE_ROWS = 1 << 15

@@ -10,11 +10,11 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.default_split import ID_BATCH_ROWS, drawn_roles, drawn_splits, roles_by_id
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import NO_SPLIT, ONE_CLASS, kind_of, known
+from hopstream.storage.labels.coding import NO_SPLIT, ONE_CLASS, kind_of, known
+from hopstream.storage.labels.default_split import ID_BATCH_ROWS, drawn_roles, drawn_splits, roles_by_id
+from hopstream.storage.machine.runtime import MIB, Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
 

@@ -17,9 +17,9 @@ from urllib.parse import quote
 import numpy as np
 import xxhash
 
-from hopstream.storage import durable
-from hopstream.storage.durable import Commit
 from hopstream.storage.errors import DamageError
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.durable import Commit
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.storage.durable import Commit
+from hopstream.storage.machine.durable import Commit
 from hopstream.storage.rows import RowArray, chunk_height
 
 KIND = "hop-group"

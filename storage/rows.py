@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from hopstream.storage.artefact import Artefact
-from hopstream.storage.durable import Commit
+from hopstream.storage.machine.durable import Commit
 
 CHUNK_BYTES = 16 << 20
 # Per-node scratch arrays grow with a chunk's height, so narrow arrays get no more rows than this.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from hopstream.storage import durable
 from hopstream.storage.artefact import require_checksum, with_checksum
 from hopstream.storage.errors import DamageError
+from hopstream.storage.machine import durable
 from hopstream.storage.node_types import TYPE_FEATURES, TYPES, TypeSchema
 
 # Format 2 adds named series, amounts and types. A store with none of them is still written as format 1.

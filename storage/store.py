@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hopstream.storage import durable
 from hopstream.storage.artefact import MANIFEST, Artefact
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.machine import durable
 from hopstream.storage.rows import METADATA, RowArray
 from hopstream.storage.schema import FEATURE_HOPS, StoreSchema
 

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from hopstream.storage import durable, locking
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.machine import durable, locking
 from hopstream.storage.rows import RowArray
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import LOCK, STATE, WorkdirView, is_model, not_ours

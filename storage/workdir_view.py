@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from hopstream.storage import durable, locking
 from hopstream.storage.artefact import MANIFEST, Artefact, fingerprint
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.machine import durable, locking
 from hopstream.storage.store import HopStore
 
 FORMAT = 1

@@ -34,12 +34,15 @@ LAYERS = {
         ["stages/sources/join"],
         ["stages/sources/columns"],
         ["stages/sources/encoders"],
+        ["stages/sources/formats/values"],
+        ["stages/sources/formats/arrays", "stages/sources/formats/tables"],
         ["stages/sources/formats"],
         ["stages", "stages/sources"],
     ],
     "train": [
-        ["train/predicting"],
+        ["train/predicting", "train/learners"],
         ["train/fitting"],
+        ["train/saved"],
         ["train/candidates", "train/models/layers"],
         ["train/models"],
         ["train/tasks"],
@@ -47,7 +50,7 @@ LAYERS = {
         ["train/data"],
         ["train"],
     ],
-    "storage": [["storage"]],
+    "storage": [["storage/labels"], ["storage"], ["storage/machine"], ["storage/errors.py"]],
 }
 MAY_USE = {
     "pipeline": {"stages", "train", "storage"},

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
-from hopstream.storage.torch_device import device_for, using_card
+from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.machine.torch_device import device_for, using_card
 from hopstream.training.data.scaling import Scaling
 
 

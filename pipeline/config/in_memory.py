@@ -15,8 +15,8 @@ import xxhash
 from hopstream.config.loading import as_overrides, load_settings
 from hopstream.config.pyg import source_of_data
 from hopstream.config.settings import Settings
-from hopstream.storage import durable
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine import durable
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 

@@ -11,12 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from hopstream.stages.dataset import Sizes
-from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError
-from hopstream.storage.file_system import nearest_existing
-from hopstream.storage.runtime import MIB, Runtime
-from hopstream.storage.speeds import Speeds
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.file_system import nearest_existing
+from hopstream.storage.machine.runtime import MIB, Runtime
+from hopstream.storage.machine.speeds import Speeds
 
 log = logging.getLogger("hopstream")
 

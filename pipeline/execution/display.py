@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskProgres
 from rich.table import Table
 from rich.text import Text
 
-from hopstream.storage.runtime import Advance, show_bytes
+from hopstream.storage.machine.runtime import Advance, show_bytes
 
 log = logging.getLogger("hopstream")
 

@@ -8,11 +8,11 @@ from typing import IO, Any
 import numpy as np
 
 from hopstream.stages.sources.user.contents import require_inputs_unchanged
-from hopstream.storage import durable
 from hopstream.storage.errors import InputError
-from hopstream.storage.libraries import TABLES
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.libraries import TABLES
+from hopstream.storage.machine.runtime import MIB, Runtime
 from hopstream.storage.rows import TEXT_CHUNK_ROWS, RowArray, rebatch
-from hopstream.storage.runtime import MIB, Runtime
 from hopstream.storage.schema import DEFAULT_SERIES, FEATURE_HOPS, NODE_IDS, named_series, split_member
 from hopstream.storage.store import SPLITS, HopStore
 from hopstream.storage.workdir_view import WorkdirView, finished_store

@@ -13,15 +13,15 @@ from hopstream.stages.graph.build import graph_pieces
 from hopstream.steps import steps_for
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import State, is_published
-from hopstream.storage import durable
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.storage.file_system import folder_bytes
-from hopstream.storage.runtime import Progress
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.file_system import folder_bytes
+from hopstream.storage.machine.runtime import Progress
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import STATE, WorkdirView
-from hopstream.training.fitting.saved import CHECKPOINT_FILE, check_checkpoint
+from hopstream.training.saved.model_folder import CHECKPOINT_FILE, check_checkpoint
 
 
 def workdir_status(workdir: WorkdirView) -> dict[str, Any]:

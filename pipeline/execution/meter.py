@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from hopstream.storage.file_system import folder_bytes
-from hopstream.storage.runtime import peak_resident_bytes, resident_bytes
+from hopstream.storage.machine.file_system import folder_bytes
+from hopstream.storage.machine.runtime import peak_resident_bytes, resident_bytes
 from hopstream.storage.workdir import Workdir
 
 MEMORY_INTERVAL_SECONDS = 0.05

@@ -28,11 +28,11 @@ from hopstream.stages.source_settings import LabelFile
 from hopstream.stages.sources.user.new_data import NewData, NoTrainingNodeError, TrainedLabels
 from hopstream.stages.sources.user.rereading import names_its_nodes, require_trained_ids
 from hopstream.steps.store_graph import graph_for
-from hopstream.storage import durable
 from hopstream.storage.errors import BudgetError, InputError
-from hopstream.storage.file_system import nearest_existing
-from hopstream.storage.libraries import PROPAGATING, TABLES
-from hopstream.storage.runtime import Runtime, too_little_memory
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.file_system import nearest_existing
+from hopstream.storage.machine.libraries import PROPAGATING, TABLES
+from hopstream.storage.machine.runtime import Runtime, too_little_memory
 from hopstream.storage.schema import DEFAULT_SERIES, LABELS, split_member
 from hopstream.storage.store import SPLITS, HopStore
 from hopstream.storage.workdir import Workdir
@@ -41,9 +41,9 @@ from hopstream.training.data.matrices import OwnMatrix
 from hopstream.training.data.store import require_outside
 from hopstream.training.fitting.problem import libraries_for
 from hopstream.training.fitting.provenance import reading_of
-from hopstream.training.fitting.saved import SavedModel, load_model
 from hopstream.training.predicting import exports
 from hopstream.training.predicting.prediction import open_stores, predict, scoring_bytes
+from hopstream.training.saved.model_folder import SavedModel, load_model
 
 log = logging.getLogger("hopstream")
 

@@ -22,9 +22,9 @@ from hopstream.steps.train import training_libraries
 from hopstream.storage import column_groups
 from hopstream.storage.artefact import MANIFEST
 from hopstream.storage.errors import BudgetError, InputError
-from hopstream.storage.file_system import abilities, folder_bytes, nearest_existing
-from hopstream.storage.libraries import Libraries
-from hopstream.storage.runtime import Runtime, show_bytes, too_little_memory
+from hopstream.storage.machine.file_system import abilities, folder_bytes, nearest_existing
+from hopstream.storage.machine.libraries import Libraries
+from hopstream.storage.machine.runtime import Runtime, show_bytes, too_little_memory
 from hopstream.storage.schema import PROJECTION
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.suitability import require_runs_on_types

@@ -20,11 +20,11 @@ from hopstream.stages.kernels.cpu.kernel import CpuKernel, aligned_empty
 from hopstream.stages.kernels.interface import GATE, MEASURES, RBF, Band, Entries, Panel, Rule
 from hopstream.stages.parallel import Committer, read_in_parallel
 from hopstream.stages.settings import GraphSettings, PropagateSettings
-from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
-from hopstream.storage import durable
+from hopstream.stages.sources.formats.arrays.views import MemoryRows, PairEdges
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import MIB, Runtime
+from hopstream.storage.machine.speeds import NARROW_ROW, WIDE_ROW, Speeds, kernel_name
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import MIB, Runtime
-from hopstream.storage.speeds import NARROW_ROW, WIDE_ROW, Speeds, kernel_name
 from hopstream.storage.workdir import Workdir
 
 MATRIX_BYTES = 384 * MIB  # far more than a processor's cache

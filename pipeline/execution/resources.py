@@ -9,7 +9,7 @@ import psutil
 
 from hopstream.config.settings import ResourceSettings
 from hopstream.execution.failures import address_space_limit
-from hopstream.storage.runtime import MIB, Progress, Runtime, no_progress, resident_bytes
+from hopstream.storage.machine.runtime import MIB, Progress, Runtime, no_progress, resident_bytes
 
 # The rest is left to the page cache, which reading ahead and writing need, and to other programs.
 AUTO_MEMORY_SHARE = 0.75

@@ -20,9 +20,9 @@ from hopstream.steps.job import Job
 from hopstream.steps.publish import PublishStep
 from hopstream.steps.recipes import Recipes, describe_change
 from hopstream.steps.step import stage_recipes
-from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
 log = logging.getLogger("hopstream")

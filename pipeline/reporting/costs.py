@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from hopstream.execution.display import show_seconds
-from hopstream.storage.runtime import show_bytes
+from hopstream.storage.machine.runtime import show_bytes
 
 # Each figure's name among the measurements, and in the plan.
 FIGURES = {"seconds": "seconds", "memory": "memory", "disk": "disk", "read": "reads"}

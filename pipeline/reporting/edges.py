@@ -10,7 +10,7 @@ from hopstream.stages.propagation import margin
 from hopstream.stages.propagation.engine.operator import rule_of
 from hopstream.stages.sampling import SEED, sample_edges
 from hopstream.storage.csr import Window
-from hopstream.storage.labels import ONE_CLASS, LabelKind, kind_of
+from hopstream.storage.labels.coding import ONE_CLASS, LabelKind, kind_of
 from hopstream.storage.rows import RowArray
 
 MOST_EDGES = 1 << 15

@@ -11,19 +11,19 @@ from hopstream.stages.sampling import SEED
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import HopstreamError
-from hopstream.storage.labels import ONE_CLASS, known
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.labels.coding import ONE_CLASS, known
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import is_url
 from hopstream.training.data.targets import Labels, read_splits
-from hopstream.training.fitting import saved
 from hopstream.training.fitting.problem import ModelSources
 from hopstream.training.fitting.provenance import keep_recorded_series
 from hopstream.training.fitting.summary import summary_lines
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.spec import Shape
 from hopstream.training.predicting.prediction import predicted_classes
+from hopstream.training.saved import model_folder
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import Task
 from hopstream.training.tasks.warp import Warp
@@ -78,12 +78,12 @@ def read_models(workdir: WorkdirView) -> tuple[list[Model], list[str]]:
     """The intact models, the latest first, and the names of the other folders."""
     models, damaged = [], []
     for path in workdir.model_folders():
-        if (folder := saved.intact_model(path)) is None:
+        if (folder := model_folder.intact_model(path)) is None:
             damaged.append(path.name)
             continue
-        description = saved.describe(folder)
+        description = model_folder.describe(folder)
         store = description["stores"][0]["location"] or str(workdir.store_path)
-        metrics, history = (saved.read_part(folder, name) for name in ("metrics.json", "history.json"))
+        metrics, history = (model_folder.read_part(folder, name) for name in ("metrics.json", "history.json"))
         models.append(Model(path.name, store, description, metrics, history, _doubt(store, description)))
     latest = latest_name(workdir)
     return sorted(models, key=lambda model: model.name != latest), damaged
@@ -91,7 +91,7 @@ def read_models(workdir: WorkdirView) -> tuple[list[Model], list[str]]:
 
 def latest_name(workdir: WorkdirView) -> str | None:
     try:
-        return saved.find_model(workdir, None).path.name
+        return model_folder.find_model(workdir, None).path.name
     except HopstreamError:
         return None
 

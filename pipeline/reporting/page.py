@@ -23,11 +23,11 @@ from hopstream.reporting.edges import study_edges
 from hopstream.reporting.hops import hop_statistics
 from hopstream.reporting.report_data import ReportData, UnavailableError, find_report_data
 from hopstream.reporting.series import series_in_words
-from hopstream.storage import durable
 from hopstream.storage.encoded_columns import OriginalColumn, original_columns
 from hopstream.storage.errors import HopstreamError
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import show_bytes
 from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
-from hopstream.storage.runtime import show_bytes
 from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView, not_ours

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes
-from hopstream.storage.labels import DEFAULT_SHARES, LabelKind
+from hopstream.storage.labels.coding import DEFAULT_SHARES, LabelKind
 from hopstream.training.models.appnp import SPARSE_BELOW
 
 BATCH_VALUES = 1 << 17

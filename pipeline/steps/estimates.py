@@ -10,10 +10,10 @@ import numpy as np
 from hopstream.config.settings import Settings
 from hopstream.stages.dataset import Dataset, Sizes
 from hopstream.stages.graph.layout import SortLayout
-from hopstream.storage.file_system import nearest_existing
-from hopstream.storage.labels import label_kind
-from hopstream.storage.libraries import Libraries
-from hopstream.storage.runtime import DRIFT_BYTES, Runtime, held_bytes, planned_resident_bytes
+from hopstream.storage.labels.coding import label_kind
+from hopstream.storage.machine.file_system import nearest_existing
+from hopstream.storage.machine.libraries import Libraries
+from hopstream.storage.machine.runtime import DRIFT_BYTES, Runtime, held_bytes, planned_resident_bytes
 from hopstream.storage.schema import SeriesInfo
 
 # What indexing a chunk of the graph's rows holds for each.

@@ -13,7 +13,7 @@ from hopstream.steps.hop_costs import series_costs
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Output, Step
-from hopstream.storage.libraries import PROPAGATING, SORTING
+from hopstream.storage.machine.libraries import PROPAGATING, SORTING
 from hopstream.storage.node_types import TypeSchema
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import FEATURE_HOPS

@@ -7,8 +7,8 @@ from hopstream.steps.estimates import INDEX_BYTES_PER_ROW, Estimate, Forecast
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Output, Step
-from hopstream.storage.labels import kind_of
-from hopstream.storage.libraries import SORTING
+from hopstream.storage.labels.coding import kind_of
+from hopstream.storage.machine.libraries import SORTING
 from hopstream.storage.rows import MAX_CHUNK_ROWS
 
 log = logging.getLogger("hopstream")

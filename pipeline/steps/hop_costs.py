@@ -15,9 +15,9 @@ from hopstream.stages.propagation.strategy import Strategy, Task, choose_strateg
 from hopstream.stages.settings import HopSettings
 from hopstream.steps.estimates import INDEX_BYTES_PER_ROW, Estimate, Forecast
 from hopstream.storage.column_groups import GROUP_BYTES
-from hopstream.storage.libraries import PROPAGATING
+from hopstream.storage.machine.libraries import PROPAGATING
+from hopstream.storage.machine.runtime import GPU_LIBRARY_BYTES
 from hopstream.storage.rows import MAX_CHUNK_ROWS
-from hopstream.storage.runtime import GPU_LIBRARY_BYTES
 
 # On disk: an operator's three float32 scales for each node.
 SCALE_BYTES_PER_NODE = 12

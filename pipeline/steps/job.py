@@ -10,8 +10,8 @@ from hopstream.stages.node_members import Members
 from hopstream.stages.selection import Selection
 from hopstream.stages.targets import NodeTargets
 from hopstream.steps.recipes import Recipes
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.schema import SeriesInfo
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir

@@ -15,8 +15,8 @@ from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Output, Step
 from hopstream.storage.schema import LABEL_HOPS
-from hopstream.training.fitting.saved import label_hops_read
 from hopstream.training.models import spec_of
+from hopstream.training.saved.model_folder import label_hops_read
 
 STAGE = "label hops"
 

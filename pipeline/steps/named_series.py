@@ -14,7 +14,7 @@ from hopstream.steps.one_series import OneSeries, origin_of
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.series_maker import SeriesMaker
 from hopstream.steps.step import Output, Step
-from hopstream.training.fitting.saved import series_read
+from hopstream.training.saved.model_folder import series_read
 
 log = logging.getLogger("hopstream")
 

@@ -14,7 +14,7 @@ from hopstream.steps.graph import graph_cost
 from hopstream.steps.hop_costs import SCALE_BYTES_PER_NODE, series_costs
 from hopstream.steps.one_series import stage_name
 from hopstream.steps.origins import Origin
-from hopstream.storage.libraries import PROPAGATING
+from hopstream.storage.machine.libraries import PROPAGATING
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
 
 

@@ -17,7 +17,7 @@ from hopstream.steps.estimates import Estimate, Forecast
 from hopstream.steps.graph import graph_cost
 from hopstream.steps.hop_costs import SCALE_BYTES_PER_NODE
 from hopstream.steps.path_series import PathSeries, dtype_of
-from hopstream.storage.libraries import PROPAGATING
+from hopstream.storage.machine.libraries import PROPAGATING
 from hopstream.storage.node_types import TypeSchema
 from hopstream.storage.rows import CHUNK_BYTES
 

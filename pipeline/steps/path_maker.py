@@ -14,8 +14,8 @@ from hopstream.stages.propagation.paths import Path
 from hopstream.stages.selection import filtered
 from hopstream.steps.job import Job
 from hopstream.steps.path_series import PathRecipes, PathSeries
+from hopstream.storage.machine.runtime import Advance
 from hopstream.storage.rows import RowArray, side_by_side
-from hopstream.storage.runtime import Advance
 
 BATCH_VALUES = 1 << 20
 

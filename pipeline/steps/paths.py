@@ -17,7 +17,7 @@ from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TypeSchema
 from hopstream.storage.rows import RowArray
-from hopstream.training.fitting.saved import series_read
+from hopstream.training.saved.model_folder import series_read
 
 
 class PathsStep(Step):

@@ -8,7 +8,7 @@ from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Step
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.file_system import abilities, folder_bytes
+from hopstream.storage.machine.file_system import abilities, folder_bytes
 from hopstream.storage.schema import FEATURE_KEYS, InputRecipes, StoreSchema
 from hopstream.storage.store import HopStore, publish
 from hopstream.storage.workdir_view import WorkdirView

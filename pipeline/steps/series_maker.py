@@ -17,8 +17,8 @@ from hopstream.stages.propagation.walk import Walk
 from hopstream.steps.job import Job
 from hopstream.steps.one_series import OneSeries, source_columns
 from hopstream.steps.origins import Slab
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray, side_by_side
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
 
 BATCH_VALUES = 1 << 20

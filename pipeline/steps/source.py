@@ -12,8 +12,8 @@ from hopstream.steps.estimates import Estimate, Forecast
 from hopstream.steps.job import Job
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Step
-from hopstream.storage.libraries import SORTING
-from hopstream.storage.runtime import MIB
+from hopstream.storage.machine.libraries import SORTING
+from hopstream.storage.machine.runtime import MIB
 from hopstream.storage.workdir_view import WorkdirView
 
 log = logging.getLogger("hopstream")

@@ -12,8 +12,8 @@ from hopstream.stages.propagation.engine.operator import Operator, build_operato
 from hopstream.stages.propagation.labels import LabelPropagation, scattered_seeds
 from hopstream.stages.selection import Selection
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView

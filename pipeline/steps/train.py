@@ -17,10 +17,10 @@ from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import FINISHED, State, Step
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
-from hopstream.storage.libraries import PROPAGATING, Libraries, torch_libraries
-from hopstream.storage.runtime import GPU_LIBRARY_BYTES
+from hopstream.storage.machine.libraries import PROPAGATING, Libraries, torch_libraries
+from hopstream.storage.machine.runtime import GPU_LIBRARY_BYTES
+from hopstream.storage.machine.threads import require_openmp
 from hopstream.storage.schema import DEFAULT_SERIES, LABELS, SeriesInfo, split_member
-from hopstream.storage.threads import require_openmp
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import OwnMatrix
 from hopstream.training.data.opening import open_store

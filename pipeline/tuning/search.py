@@ -19,10 +19,10 @@ from hopstream.steps.one_series import origin_of
 from hopstream.steps.publish import GRAPH_KEYS
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.train import training_libraries
-from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, DivergedError, InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.opening import open_store
 from hopstream.training.fitting.problem import RECIPE_VERSION

@@ -14,9 +14,9 @@ from hopstream.steps.named_series import NamedSeriesStep
 from hopstream.steps.recipes import Recipes
 from hopstream.steps.sigma import derived_sigma
 from hopstream.steps.store_graph import graph_for
-from hopstream.storage import durable
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.training.fitting.problem import ModelSources, Problem
 from hopstream.training.fitting.trainer import evaluate_on_validation

@@ -11,9 +11,9 @@ from hopstream.stages.graph.layout import SortLayout
 from hopstream.stages.settings import GraphSettings
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.csr import Csr
-from hopstream.storage.libraries import SORTING
+from hopstream.storage.machine.libraries import SORTING
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 

@@ -11,11 +11,11 @@ from hopstream.stages.graph.layout import SortLayout
 from hopstream.stages.graph.spill import Spill
 from hopstream.stages.parallel import Committer, in_order
 from hopstream.stages.settings import GraphSettings
-from hopstream.storage import durable
 from hopstream.storage.artefact import Artefact
-from hopstream.storage.durable import Commit
 from hopstream.storage.errors import DamageError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.durable import Commit
+from hopstream.storage.machine.runtime import Runtime
 
 log = logging.getLogger("hopstream")
 

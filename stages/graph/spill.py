@@ -5,10 +5,10 @@ import os
 import numpy as np
 import xxhash
 
-from hopstream.storage import durable
 from hopstream.storage.artefact import Artefact
-from hopstream.storage.durable import Commit
 from hopstream.storage.errors import DamageError
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.durable import Commit
 
 PAGE = np.dtype([("first_key", "u8"), ("keys_checksum", "u8"), ("weights_checksum", "u8")])
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES, Buffers
 from hopstream.stages.kernels.interface import Kernel, Rule
 from hopstream.storage.errors import HopstreamError, InputError
-from hopstream.storage.libraries import torch_has_cuda
-from hopstream.storage.runtime import GPU_LIBRARY_BYTES, MIB, Runtime, show_bytes
+from hopstream.storage.machine.libraries import torch_has_cuda
+from hopstream.storage.machine.runtime import GPU_LIBRARY_BYTES, MIB, Runtime, show_bytes
 
 if TYPE_CHECKING:
     from hopstream.stages.kernels.gpu.cuda import Device

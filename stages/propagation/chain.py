@@ -11,7 +11,7 @@ from hopstream.stages.propagation.engine.operator import rule_of
 from hopstream.stages.propagation.engine.tiling import HopShape, Machine
 from hopstream.stages.propagation.walk import ComputedHop, Route, Walk
 from hopstream.storage.column_groups import KIND
-from hopstream.storage.libraries import PROPAGATING
+from hopstream.storage.machine.libraries import PROPAGATING
 from hopstream.storage.rows import RowArray
 
 

@@ -12,9 +12,9 @@ from hopstream.stages.graph.build import graph_pieces
 from hopstream.stages.node_types import BATCH_VALUES, Placed, StackedEdges, in_own_columns, offsets
 from hopstream.stages.propagation.means import Gathering
 from hopstream.stages.settings import GraphSettings, HopSettings
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.node_types import TypeSchema
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
 

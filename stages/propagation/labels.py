@@ -14,9 +14,9 @@ from hopstream.stages.propagation.recipe import ChainRecipe
 from hopstream.stages.propagation.walk import Walk
 from hopstream.stages.selection import Selection
 from hopstream.stages.targets import TRAIN, NodeTargets
-from hopstream.storage.labels import kind_of
+from hopstream.storage.labels.coding import kind_of
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray, side_by_side
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
 SLAB_COLUMNS = 32

@@ -8,8 +8,8 @@ from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.engine.operator import build_operator
 from hopstream.stages.settings import GraphSettings
 from hopstream.storage.column_groups import ZeroRows
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
 

@@ -11,8 +11,8 @@ from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.engine.bands import Hop
 from hopstream.stages.propagation.engine.hop import compute_hop
 from hopstream.stages.propagation.engine.operator import Operator
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
 

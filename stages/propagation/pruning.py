@@ -8,12 +8,12 @@ import numpy as np
 
 from hopstream.stages.propagation.engine.operator import Operator
 from hopstream.stages.selection import Ranks, Selection, selected_batches
-from hopstream.storage import durable
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.column_groups import HopRows
 from hopstream.storage.csr import Csr
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import MIB
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import MIB
 from hopstream.storage.workdir import Workdir
 
 

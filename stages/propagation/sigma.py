@@ -13,9 +13,9 @@ from hopstream.stages.settings import HopSettings
 from hopstream.stages.targets import TRAIN, NodeTargets
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError
-from hopstream.storage.labels import ONE_CLASS, kind_of
+from hopstream.storage.labels.coding import ONE_CLASS, kind_of
+from hopstream.storage.machine.runtime import MIB
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import MIB
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 

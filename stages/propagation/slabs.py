@@ -16,7 +16,7 @@ from hopstream.stages.propagation.engine.statistics import summarise_chunk, summ
 from hopstream.stages.propagation.hop_files import HopFiles
 from hopstream.stages.propagation.walk import ComputedHop, Route, Walk
 from hopstream.storage.column_groups import KIND, ColumnRange, column_groups, group_height
-from hopstream.storage.durable import Commit
+from hopstream.storage.machine.durable import Commit
 from hopstream.storage.rows import RowArray
 
 log = logging.getLogger("hopstream")

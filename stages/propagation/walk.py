@@ -15,10 +15,10 @@ from hopstream.stages.propagation.engine.operator import build_operator, rule_of
 from hopstream.stages.propagation.hop_files import HopFiles
 from hopstream.stages.propagation.recipe import ChainRecipe
 from hopstream.stages.selection import Selection, selected_batches
-from hopstream.storage import durable
 from hopstream.storage.column_groups import HopRows
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import rebatch
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
 

@@ -4,8 +4,8 @@ import scipy.sparse
 
 import hopstream
 from hopstream.steps.store_graph import StoreGraph
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from support import reference
 from support.jobs import SGC, file_identities, propagate, same_bits, write_graph

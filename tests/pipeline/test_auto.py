@@ -11,8 +11,8 @@ import hopstream
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data import table
-from hopstream.training.fitting.saved import load_model
 from hopstream.training.models import neural
+from hopstream.training.saved.model_folder import load_model
 from support.command_line import cli
 from support.jobs import SGC, arguments, file_identities, save, write_graph
 from support.releases import RELEASES, unpack

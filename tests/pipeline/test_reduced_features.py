@@ -6,7 +6,7 @@ import zarr
 
 import hopstream
 from hopstream.stages import projection
-from hopstream.stages.sources.formats.arrays import MemoryRows
+from hopstream.stages.sources.formats.arrays.views import MemoryRows
 from hopstream.stages.sources.user import reduced
 from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.store import HopStore

@@ -177,7 +177,7 @@ def test_a_store_served_over_http(tmp_path, source, ours):
 KILLED_RUN = """
 import itertools, os, signal, torch
 from hopstream.cli import main
-from hopstream.training.fitting import checkpoint
+from hopstream.training.learners import checkpoint
 
 checkpoint.INTERVAL_SECONDS, checkpoint.TIME_SHARE = 0, float("inf")
 save, saves = torch.save, itertools.count(1)

@@ -295,7 +295,7 @@ def test_all_of_mag_is_read_from_its_archive(tmp_path):
 
 @pytest.mark.skipif(not ACM.exists(), reason="needs shared/data/heco-acm")
 def test_paths_help_on_acm(tmp_path):
-    from benchmarks.accuracy_typed import acm
+    from benchmarks.accuracy.typed import acm
 
     metrics = run(tmp_path, acm(ACM.parent), "auto").metrics
     assert metrics["valid"]["mean"] > 0.87 > 0.8 > metrics["baselines"]["linear"]["valid"]

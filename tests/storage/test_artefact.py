@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import zarr
 
-from hopstream.storage import durable
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.machine import durable
 from hopstream.storage.rows import TEXT, RowArray, chunk_height, rebatch
 from support.jobs import small_blocks
 

@@ -6,9 +6,9 @@ import pytest
 import zarr
 
 import hopstream
-from hopstream.storage import default_split
-from hopstream.storage.default_split import drawn_roles, draws_for_stores, roles_by_id
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels import default_split
+from hopstream.storage.labels.default_split import drawn_roles, draws_for_stores, roles_by_id
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.targets import Labels, Targets, read_splits

@@ -12,10 +12,10 @@ import pytest
 
 import hopstream
 from hopstream.stages.sources.datasets.download import download
-from hopstream.storage import durable, locking
-from hopstream.storage.file_system import folder_bytes
+from hopstream.storage.machine import durable, locking
+from hopstream.storage.machine.file_system import folder_bytes
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from support.http_server import serving
 from support.jobs import SGC, propagate, same_bits, write_graph
 

@@ -6,7 +6,7 @@ import sys
 
 START = """
 import ctypes, os, threadpoolctl
-from hopstream.storage.threads import restrained_pools
+from hopstream.storage.machine.threads import restrained_pools
 blas = lambda: [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
 """
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from hopstream.storage import durable
+from hopstream.storage.machine import durable
 
 
 @pytest.mark.parametrize("refuses", [False, True])

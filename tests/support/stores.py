@@ -11,8 +11,8 @@ import zarr
 from hopstream.storage.rows import TEXT, RowArray
 from hopstream.storage.schema import StoreSchema
 from hopstream.storage.store import publish
-from hopstream.training.fitting.saved import load_model
 from hopstream.training.predicting.prediction import predict
+from hopstream.training.saved.model_folder import load_model
 
 
 def sealed_array(path, values, dimensions=("node", "feature"), attributes=None):

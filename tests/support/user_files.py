@@ -7,7 +7,7 @@ import numpy as np
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.user.files import FileSource
 from hopstream.stages.targets import node_numbers
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 
 RUNTIME = Runtime(16 << 30, threads=2)

@@ -1,6 +1,6 @@
 import pytest
 
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.training.fitting.trainer import train_store
 from hopstream.training.settings import TrainSettings

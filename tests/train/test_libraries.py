@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.threads import require_openmp
+from hopstream.storage.machine.threads import require_openmp
 
 
 def printed(program):
@@ -50,7 +50,7 @@ def test_without_any_openmp_the_package_is_named(monkeypatch):
 def test_ogbs_evaluator_loads_what_is_budgeted_and_no_torch():
     program = """
 import sys
-from hopstream.storage.libraries import EVALUATOR, still_to_load
+from hopstream.storage.machine.libraries import EVALUATOR, still_to_load
 from hopstream.training.tasks.ogb_evaluator import ogb_scorer
 ogb_scorer("ogbn-arxiv", "accuracy")
 print("torch" in sys.modules, still_to_load(EVALUATOR))

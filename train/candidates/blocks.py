@@ -13,8 +13,8 @@ from hopstream.storage.schema import SAMPLED_NEIGHBOURS
 from hopstream.training.data.matrices import Matrix, finite_rows, piece_rows, sample_rows, spans
 from hopstream.training.data.scaling import standardising
 from hopstream.training.data.store import StoredSeries
-from hopstream.training.models.tree_sizes import TABLE_COLUMNS
 from hopstream.training.tasks import Task
+from hopstream.training.tree_sizes import TABLE_COLUMNS
 
 # Principal components are found among at most this many columns. More are hashed first.
 GRAM_COLUMNS = 1024

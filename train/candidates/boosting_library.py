@@ -2,8 +2,8 @@
 
 import sys
 
-from hopstream.storage.libraries import hiding
-from hopstream.storage.threads import require_openmp
+from hopstream.storage.machine.libraries import hiding
+from hopstream.storage.machine.threads import require_openmp
 
 __all__ = ["lightgbm"]
 

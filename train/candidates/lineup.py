@@ -9,7 +9,7 @@ from hopstream.training.candidates.method import Candidate
 from hopstream.training.data.store import StoredSeries
 from hopstream.training.models.auto import DEEP, RAW_COLUMNS, SPREAD, TREE_HOP_COLUMNS, Auto
 from hopstream.training.models.spec import AUTO_PREFIX, Shape
-from hopstream.training.models.tree_sizes import TABLE_COLUMNS, OwnTrees
+from hopstream.training.tree_sizes import TABLE_COLUMNS, OwnTrees
 
 LABEL_PROPAGATION = "label propagation"
 # With fewer training rows for each class, trees and networks only add noise to the choice.

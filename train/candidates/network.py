@@ -14,7 +14,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.adamw import adamw
 
 from hopstream.storage.errors import DivergedError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
 from hopstream.training.candidates.method import FitRows, Function, Method, State
 from hopstream.training.device import seed_torch, torch_session

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hopstream.storage import durable
+from hopstream.storage.machine import durable
 from hopstream.training.candidates.method import FitRows, Method, State
 
 log = logging.getLogger("hopstream")

@@ -13,7 +13,7 @@ import scipy.sparse
 from hopstream.training.candidates.boosting_library import lightgbm
 from hopstream.training.candidates.method import FitRows, Function, Method, State
 from hopstream.training.data.matrices import piece_rows
-from hopstream.training.models.tree_sizes import BINNED_VALUES, HISTOGRAM_BYTES
+from hopstream.training.tree_sizes import BINNED_VALUES, HISTOGRAM_BYTES
 
 ROUNDS_IN_POINT = 10
 FEWEST_BINNED_ROWS = 200

@@ -15,7 +15,7 @@ import zarr
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.codecs import require_plain_codecs, warn_of_absent_chunks
 from hopstream.storage.errors import HopstreamError, InputError
-from hopstream.storage.splits import SPLIT_WORDS
+from hopstream.storage.labels.splits import SPLIT_WORDS
 from hopstream.storage.store import SPLITS, require_intact
 from hopstream.training.data.matrices import Matrix
 from hopstream.training.data.remote import open_remote

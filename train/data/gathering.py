@@ -10,8 +10,8 @@ from typing import IO
 import numpy as np
 import xxhash
 
-from hopstream.storage import durable
 from hopstream.storage.errors import DamageError
+from hopstream.storage.machine import durable
 from hopstream.training.data.matrices import PIECE_BYTES, runs_of_equal, spans
 
 SAVE_SECONDS = 30.0

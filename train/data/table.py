@@ -16,7 +16,7 @@ import xxhash
 
 from hopstream.storage.artefact import PIECE_BYTES, Block
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.storage.runtime import Runtime, show_bytes
+from hopstream.storage.machine.runtime import Runtime, show_bytes
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.gathering import ScatteredWriter

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from hopstream.storage.classes import MINUS_ONE, Classes, spellings_of
-from hopstream.storage.default_split import ID_BATCH_ROWS, drawn_roles, roles_by_id
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import MANY_LABELS, ONE_CLASS, label_kind, require_both_answers
-from hopstream.storage.splits import is_numeric_mask, roles_of_words
+from hopstream.storage.labels.classes import MINUS_ONE, Classes, spellings_of
+from hopstream.storage.labels.coding import MANY_LABELS, ONE_CLASS, label_kind, require_both_answers
+from hopstream.storage.labels.default_split import ID_BATCH_ROWS, drawn_roles, roles_by_id
+from hopstream.storage.labels.splits import is_numeric_mask, roles_of_words
 from hopstream.storage.store import SPLITS
 from hopstream.training.data.matrices import Matrix, MemoryMatrix, spans
 from hopstream.training.data.store import SPLIT_COLUMN, Store

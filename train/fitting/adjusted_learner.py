@@ -11,18 +11,18 @@ import numpy as np
 
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime, settled_bytes
+from hopstream.storage.machine.runtime import Runtime, settled_bytes
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.matrices import Matrix, RowFunction
 from hopstream.training.data.store import Store
 from hopstream.training.data.targets import Labels
 from hopstream.training.fitting.learner import Fitted, Learner, Predictor, SeedBySeedLearner, learner_class
 from hopstream.training.fitting.problem import Problem
-from hopstream.training.fitting.saved import Arrays, SavedModel
 from hopstream.training.fitting.smoothing import BLENDS, Smoother
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.models import spec_of
 from hopstream.training.models.spec import Design
+from hopstream.training.saved.model_folder import Arrays, SavedModel
 from hopstream.training.tasks.task import Calibration
 
 log = logging.getLogger("hopstream")

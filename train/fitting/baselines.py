@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.schema import DEFAULT_SERIES
 from hopstream.storage.workdir import Workdir
 from hopstream.training.candidates.lineup import linear_on, own_trees
@@ -16,8 +16,8 @@ from hopstream.training.data.store import StoredSeries
 from hopstream.training.fitting.candidate_fitter import CandidateFitter
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.models.inputs import default_series
-from hopstream.training.models.tree_sizes import MOST_TREE_CLASSES
 from hopstream.training.tasks.metrics import METRICS
+from hopstream.training.tree_sizes import MOST_TREE_CLASSES
 
 log = logging.getLogger("hopstream")
 

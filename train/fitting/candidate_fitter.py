@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hopstream.storage.runtime import Runtime, no_progress
+from hopstream.storage.machine.runtime import Runtime, no_progress
 from hopstream.storage.workdir import Workdir
 from hopstream.training.candidates.blocks import Block, BlockMatrix, Terms, reader_of
 from hopstream.training.candidates.member import Member

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hopstream.storage import durable
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.matrices import Matrix, RowFunction, piece_rows, spans
 from hopstream.training.data.store import Store
 from hopstream.training.fitting.problem import Problem
-from hopstream.training.fitting.saved import Arrays, SavedModel
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.models.spec import Design
+from hopstream.training.saved.model_folder import Arrays, SavedModel
 
 
 class Fitted(NamedTuple):

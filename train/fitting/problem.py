@@ -10,9 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hopstream.storage.errors import BudgetError, InputError
-from hopstream.storage.labels import known
-from hopstream.storage.libraries import EVALUATOR, LIGHTGBM, OPTIMISER, PROPAGATING, Libraries, still_to_load
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.labels.coding import known
+from hopstream.storage.machine.libraries import (
+    EVALUATOR,
+    LIGHTGBM,
+    OPTIMISER,
+    PROPAGATING,
+    Libraries,
+    still_to_load,
+)
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.training.data.matrices import Matrix, RowFunction, piece_rows, sample_rows
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store
@@ -23,12 +30,12 @@ from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.neural import WINDOW_BYTES
 from hopstream.training.models.spec import Design, ModelSpec, Shape, judged_rows
-from hopstream.training.models.tree_sizes import MOST_TREE_CLASSES
 from hopstream.training.settings import LIGHTEST_MODEL, TrainSettings
 from hopstream.training.tasks.classification import Classification
 from hopstream.training.tasks.metrics import METRICS
 from hopstream.training.tasks.ogb_evaluator import OGB_METRICS, ogb_scorer
 from hopstream.training.tasks.warp import Warp
+from hopstream.training.tree_sizes import MOST_TREE_CLASSES
 
 log = logging.getLogger("hopstream")
 

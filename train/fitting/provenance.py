@@ -13,10 +13,10 @@ from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import Zeros
 from hopstream.training.data.store import Store, StoredSeries
 from hopstream.training.fitting.problem import propagation_of
-from hopstream.training.fitting.random_features import require_same_nodes
-from hopstream.training.fitting.saved import SavedModel
 from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import ModelInputs
+from hopstream.training.saved.model_folder import SavedModel
+from hopstream.training.saved.random_features import require_same_nodes
 
 log = logging.getLogger("hopstream")
 

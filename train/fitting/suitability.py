@@ -3,7 +3,7 @@
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import known
+from hopstream.storage.labels.coding import known
 from hopstream.training.data.store import Store
 from hopstream.training.data.targets import Labels
 from hopstream.training.models.spec import ModelSpec

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from hopstream.storage.labels import known
+from hopstream.storage.labels.coding import known
 from hopstream.storage.node_types import TypeSchema
 from hopstream.training.fitting.assessment import Assessment
 from hopstream.training.fitting.baselines import NO_GRAPH

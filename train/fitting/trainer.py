@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.storage import durable
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
-from hopstream.storage.runtime import Runtime, settled_bytes
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import Runtime, settled_bytes
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.targets import Labels, Targets
-from hopstream.training.fitting import saved
 from hopstream.training.fitting.adjusted_learner import make_learner
 from hopstream.training.fitting.assessment import assess
 from hopstream.training.fitting.baselines import baseline_scores, beaten_in_words, path_scores
@@ -22,6 +21,7 @@ from hopstream.training.fitting.problem import ModelSources, Problem
 from hopstream.training.fitting.provenance import series_record, store_record
 from hopstream.training.fitting.summary import summary_facts
 from hopstream.training.graph_access import GraphAccess
+from hopstream.training.saved import model_folder
 from hopstream.training.settings import TrainSettings
 
 log = logging.getLogger("hopstream")
@@ -101,7 +101,7 @@ def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: 
     stores = [store_record(store, workdir.store_path) for store in sources.stores]
     stores[0] |= series_record(sources.inputs)
     marks = {key: value if key == "settings" else fingerprint(value) for key, value in recipe.items()}
-    model = saved.SavedModel(problem.design, arrays, problem.labels.class_names, stores, marks)
+    model = model_folder.SavedModel(problem.design, arrays, problem.labels.class_names, stores, marks)
     settled_bytes()  # gives back the rows that fitting held
     with _learner(problem, workdir, runtime).restored(model, sources.store) as predictor:
         assessed = {split: assess(problem, predictor, split) for split in problem.scored}
@@ -111,7 +111,7 @@ def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: 
     result = _result(problem, runs) | {"summary": summary_facts(problem, last), "metrics": metrics}
     result |= notes | ({"paths": paths} if paths else {})
     result["baselines"] = baselines | notes.get("baselines", {})
-    saved.save_model(workdir, model, result, _history(problem, runs) | {"curves": last.curves})
+    model_folder.save_model(workdir, model, result, _history(problem, runs) | {"curves": last.curves})
     return result
 
 
@@ -143,10 +143,10 @@ def _saved_result(
 ) -> tuple[dict[str, Any] | None, str | None]:
     """The saved model's scores if it is current, or else what has changed."""
     path = workdir.models / sources.settings.model
-    folder = saved.intact_model(path)
+    folder = model_folder.intact_model(path)
     if folder is None:
         return None, f"{path} is damaged" if path.exists() else None
-    description = saved.describe(folder)
+    description = model_folder.describe(folder)
     before, now = description["recipe"], recipe["settings"]
     changed = [f"train.{k}" for k in before["settings"] | now if before["settings"].get(k) != now.get(k)]
     changed = changed or [
@@ -156,7 +156,7 @@ def _saved_result(
         changed = ["the classes"]
     if changed:
         return None, f"{' and '.join(changed)} changed"
-    return saved.read_part(folder, "metrics.json") | {"store": sources.store.location}, None
+    return model_folder.read_part(folder, "metrics.json") | {"store": sources.store.location}, None
 
 
 def _has_other_classes(sources: ModelSources, description: dict[str, Any]) -> bool:

@@ -15,7 +15,7 @@ OUT_OF_CORE = (
 
 
 class Appnp(NeuralSpec):
-    learner = "hopstream.training.fitting.whole_graph_learner:WholeGraphLearner"
+    learner = "hopstream.training.learners.whole_graph_learner:WholeGraphLearner"
     network = "hopstream.training.models.layers.ppnp:APPNP"
     defaults = {
         "hidden": 64,

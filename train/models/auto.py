@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from hopstream.storage.libraries import LIGHTGBM, OPTIMISER, Libraries, torch_libraries
+from hopstream.storage.machine.libraries import LIGHTGBM, OPTIMISER, Libraries, torch_libraries
 from hopstream.training.models.any_series import AnySeriesSpec
 from hopstream.training.models.neural import FIRST_STEP_BYTES, THREAD_BYTES, WINDOW_BYTES
 from hopstream.training.models.spec import AUTO_PREFIX, Design, Shape, judged_rows
-from hopstream.training.models.tree_sizes import OwnTrees, tree_bytes
+from hopstream.training.tree_sizes import OwnTrees, tree_bytes
 
 
 class Effort(NamedTuple):
@@ -37,7 +37,7 @@ DEEP, SPREAD = AUTO_PREFIX + "deep", AUTO_PREFIX + "spread"
 
 
 class Auto(AnySeriesSpec):
-    learner = "hopstream.training.fitting.ensemble_learner:EnsembleLearner"
+    learner = "hopstream.training.learners.ensemble_learner:EnsembleLearner"
     needs_features, labels_optional, always_calibrates = False, True, True
     reads_extra_stores, scores_without_graph, path_hops = False, True, SHALLOW_HOPS
     memory_advice = "A lower train.effort or train.hidden needs less."

@@ -13,7 +13,7 @@ LABEL_LAYERS = 4
 
 
 class Gamlp(NeuralSpec):
-    learner = "hopstream.training.fitting.label_learner:LabelLearner"
+    learner = "hopstream.training.learners.label_learner:LabelLearner"
     network = "hopstream.training.models.layers.gamlp:GAMLP"
     defaults = {"hop_layers": 2, "hidden": 128, "batch_norm": True}
     reads_paths = True

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from hopstream.storage.libraries import LIGHTGBM, Libraries
+from hopstream.storage.machine.libraries import LIGHTGBM, Libraries
 from hopstream.training.models.any_series import AnySeriesSpec
 from hopstream.training.models.spec import Design
-from hopstream.training.models.tree_sizes import tree_bytes
+from hopstream.training.tree_sizes import tree_bytes
 
 DEFAULTS = {"epochs": 500, "patience": 50, "lr": 0.1, "weight_decay": 1.0}
 
@@ -13,7 +13,7 @@ DEFAULTS = {"epochs": 500, "patience": 50, "lr": 0.1, "weight_decay": 1.0}
 class Lightgbm(AnySeriesSpec):
     """An epoch is a round of boosting, and the weight decay is the L2 penalty on the leaves."""
 
-    learner = "hopstream.training.fitting.trees_learner:TreesLearner"
+    learner = "hopstream.training.learners.trees_learner:TreesLearner"
     memory_advice = "Fewer hops or series, or source.features.reduce, need less."
 
     def hyperparameters(self, train_rows: int, columns: int) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from hopstream.training.models.neural import NeuralSpec
 
 
 class MlpPpr(NeuralSpec):
-    learner = "hopstream.training.fitting.pagerank_learner:PageRankLearner"
+    learner = "hopstream.training.learners.pagerank_learner:PageRankLearner"
     reads_hops, needs_graph, needs_all_nodes, also_tunable = False, True, True, ("alpha",)
 
     def class_weight(self) -> str | tuple[float, ...]:

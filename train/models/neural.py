@@ -3,8 +3,8 @@
 from itertools import pairwise
 from typing import Any
 
-from hopstream.storage.libraries import Libraries, torch_libraries
-from hopstream.storage.runtime import MIB
+from hopstream.storage.machine.libraries import Libraries, torch_libraries
+from hopstream.storage.machine.runtime import MIB
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES
 from hopstream.training.models.hyperparameters import Hyperparameters, sized_defaults
 from hopstream.training.models.spec import Design, ModelSpec, Shape
@@ -33,7 +33,7 @@ def perceptron_weights(inputs: int, outputs: int, layers: int, hidden: int) -> i
 class NeuralSpec(ModelSpec):
     """A perceptron over the combined hops, fitted in minibatches."""
 
-    learner = "hopstream.training.fitting.torch_learner:TorchLearner"
+    learner = "hopstream.training.learners.torch_learner:TorchLearner"
     network = "hopstream.training.models.layers.heads:perceptron"  # called with settings, sizes and shape
     defaults: dict[str, Any] = {}  # its own hyperparameters, where they differ from the common ones
     also_tunable: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ from hopstream.training.models.appnp import OUT_OF_CORE, Appnp
 
 
 class Ppnp(Appnp):
-    learner = "hopstream.training.fitting.whole_graph_learner:ExactPageRankLearner"
+    learner = "hopstream.training.learners.whole_graph_learner:ExactPageRankLearner"
     network = "hopstream.training.models.layers.ppnp:PPNP"
     memory_advice = (
         "ppnp holds the whole graph in memory, and with train.edge_dropout a dense matrix of all pairs of "

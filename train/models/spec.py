@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.libraries import Libraries
+from hopstream.storage.machine.libraries import Libraries
 from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES, Matrix, finite_rows
-from hopstream.training.models.tree_sizes import BASELINE_TREES, OwnTrees
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import TASKS, Task
 from hopstream.training.tasks.metrics import METRICS
 from hopstream.training.tasks.regression import Regression
 from hopstream.training.tasks.warp import Warp
+from hopstream.training.tree_sizes import BASELINE_TREES, OwnTrees
 
 # A row's place in the store and in a table, its label, and the sorting of these.
 ROW_BYTES = 64

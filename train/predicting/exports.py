@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.storage import durable
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import ONE_CLASS
+from hopstream.storage.labels.coding import ONE_CLASS
+from hopstream.storage.machine import durable
 from hopstream.training.tasks import Task
 
 FORMAT = 2

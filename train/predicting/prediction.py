@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.schema import DEFAULT_SERIES
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import piece_rows, spans
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store, locate, require_outside
-from hopstream.training.fitting import saved
 from hopstream.training.fitting.adjusted_learner import make_learner
 from hopstream.training.fitting.learner import Predictor
 from hopstream.training.fitting.problem import libraries_for, require_graph
@@ -28,6 +27,7 @@ from hopstream.training.fitting.provenance import (
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.models.neural import SCORING_ROWS
 from hopstream.training.predicting import exports
+from hopstream.training.saved import model_folder
 from hopstream.training.settings import TrainSettings
 
 # A batch of results on its way into a file, and the library that writes it.
@@ -36,7 +36,7 @@ WRITING_BYTES = 64 << 20
 
 def settings_and_store_of(workdir: WorkdirView, model: str | None = None) -> tuple[TrainSettings, str]:
     """A saved model's settings, and the first store that it was trained on."""
-    description = saved.describe(saved.find_model(workdir, model))
+    description = model_folder.describe(model_folder.find_model(workdir, model))
     return TrainSettings(**description["settings"]), _location(description["stores"][0], workdir)
 
 
@@ -55,7 +55,7 @@ def predict(
     graph: GraphAccess | None = None,
 ) -> None:
     """Write the predictions for every row of `stores`, by default those trained on."""
-    trained = saved.load_model(workdir, model)
+    trained = model_folder.load_model(workdir, model)
     exports.check_output(output, [workdir.state().get("settings"), trained.stores], trained.class_names or ())
     shape, spec, task = trained.design.shape, trained.design.spec, trained.design.shape.task
     if embeddings and not spec.reads_hops and spec.needs_graph:
@@ -84,7 +84,7 @@ def predicted_classes(
     workdir: Workdir, rows: np.ndarray, runtime: Runtime, *, graph: GraphAccess | None = None
 ) -> np.ndarray:
     """The latest model's decisions for `rows`, in their order, shaped as the labels are."""
-    trained = saved.load_model(workdir)
+    trained = model_folder.load_model(workdir)
     shape, (ascending, back) = trained.design.shape, np.unique(rows, return_inverse=True)
     found = [shape.task.decide(np.empty((0, shape.classes)))]
     with _predictor(trained, open_stores(workdir, trained, ()), workdir, runtime, graph) as predictor:
@@ -93,7 +93,9 @@ def predicted_classes(
     return np.concatenate(found)[back]
 
 
-def open_stores(workdir: WorkdirView, trained: saved.SavedModel, given: Sequence[str | Path]) -> list[Store]:
+def open_stores(
+    workdir: WorkdirView, trained: model_folder.SavedModel, given: Sequence[str | Path]
+) -> list[Store]:
     settings = trained.design.spec.settings
     locations = trained_on = [_location(record, workdir) for record in trained.stores]
     if given and list(map(locate, given)) != trained_on[:1]:
@@ -120,13 +122,13 @@ def open_stores(workdir: WorkdirView, trained: saved.SavedModel, given: Sequence
     return stores
 
 
-def scoring_bytes(trained: saved.SavedModel, runtime: Runtime) -> int:
+def scoring_bytes(trained: model_folder.SavedModel, runtime: Runtime) -> int:
     """The least memory for predicting, beside the libraries and the stores' readers."""
     return trained.design.spec.working_bytes(trained.design, SCORING_ROWS, runtime.threads) + WRITING_BYTES
 
 
 def _predictor(
-    trained: saved.SavedModel,
+    trained: model_folder.SavedModel,
     stores: list[Store],
     workdir: Workdir,
     runtime: Runtime,

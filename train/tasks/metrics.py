@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import AMOUNTS
+from hopstream.storage.labels.coding import AMOUNTS
 from hopstream.training.tasks.classification import Classification
 from hopstream.training.tasks.task import Task
 from hopstream.training.tasks.thresholds import ranked_counts

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.storage.labels import MANY_LABELS, LabelKind
+from hopstream.storage.labels.coding import MANY_LABELS, LabelKind
 from hopstream.training.tasks.classification import Classification
 from hopstream.training.tasks.task import Tally
 from hopstream.training.tasks.thresholds import TINY, best_thresholds

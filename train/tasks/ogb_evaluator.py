@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.libraries import hiding
+from hopstream.storage.machine.libraries import hiding
 
 OGB_METRICS = {"acc": "accuracy", "rocauc": "roc_auc"}
 

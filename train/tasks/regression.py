@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.storage.labels import AMOUNTS
+from hopstream.storage.labels.coding import AMOUNTS
 from hopstream.training.tasks.task import Adjustment, Calibration, Merit, Tally, Task
 from hopstream.training.tasks.warp import Warp
 

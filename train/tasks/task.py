@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from hopstream.storage.labels import LabelKind
+from hopstream.storage.labels.coding import LabelKind
 
 if TYPE_CHECKING:
     from torch import Tensor

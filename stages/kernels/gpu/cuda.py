@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import GPU_CONTEXT_BYTES
+from hopstream.storage.machine.runtime import GPU_CONTEXT_BYTES
 
 USABLE_SHARE_OF_FREE = 0.95
 

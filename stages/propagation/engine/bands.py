@@ -20,10 +20,10 @@ from hopstream.stages.propagation.engine.panels import MappedPanels, ResidentPan
 from hopstream.stages.propagation.engine.statistics import summarise_chunk
 from hopstream.stages.propagation.engine.tiling import Tiling
 from hopstream.storage.column_groups import HopRows, HopTarget
-from hopstream.storage.durable import Commit
 from hopstream.storage.errors import DivergedError
+from hopstream.storage.machine.durable import Commit
+from hopstream.storage.machine.runtime import Advance, Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Advance, Runtime
 
 
 @dataclass(frozen=True)

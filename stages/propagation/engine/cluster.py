@@ -28,11 +28,11 @@ from hopstream.stages.propagation.engine.tiling import (
     choose_gpu_tiling,
     choose_tiling,
 )
-from hopstream.storage import durable
 from hopstream.storage.errors import BudgetError, HopstreamError, InputError
-from hopstream.storage.libraries import PROPAGATING
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.libraries import PROPAGATING
+from hopstream.storage.machine.runtime import Runtime, enough_mib, no_progress, show_bytes
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime, enough_mib, no_progress, show_bytes
 
 log = logging.getLogger("hopstream")
 

@@ -12,8 +12,8 @@ from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.propagation.engine.bands import Hop, compute_bands
 from hopstream.stages.propagation.engine.statistics import summarise_hop
 from hopstream.stages.propagation.engine.tiling import HopShape, Machine, choose_gpu_tiling, chunk_loads, tile
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 
 log = logging.getLogger("hopstream")
 

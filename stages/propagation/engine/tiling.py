@@ -11,9 +11,9 @@ import psutil
 from hopstream.stages.kernels.gpu.memory import MOST_BAND_ROWS, PINNED_BYTES, Buffers
 from hopstream.stages.kernels.interface import HUB_ENTRIES
 from hopstream.storage.csr import Csr
+from hopstream.storage.machine.runtime import Runtime, resident_bytes
+from hopstream.storage.machine.speeds import Speeds
 from hopstream.storage.rows import chunk_height
-from hopstream.storage.runtime import Runtime, resident_bytes
-from hopstream.storage.speeds import Speeds
 
 # Offsets, cursors, scales, measures, hub slots, mass and the temporaries that cut a band into pieces.
 ROW_OVERHEAD_BYTES = 88

@@ -5,9 +5,10 @@ import re
 from contextlib import suppress
 
 from hopstream.stages.source_settings import EdgeFile
-from hopstream.stages.sources.formats import find_format, text, words
-from hopstream.stages.sources.formats.table import Table, find_parts
-from hopstream.stages.sources.formats.table_part import SAMPLE_ROWS
+from hopstream.stages.sources.formats import find_format, words
+from hopstream.stages.sources.formats.tables import text
+from hopstream.stages.sources.formats.tables.table import Table, find_parts
+from hopstream.stages.sources.formats.tables.table_part import SAMPLE_ROWS
 from hopstream.storage.errors import InputError
 
 log = logging.getLogger("hopstream")

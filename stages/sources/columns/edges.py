@@ -11,9 +11,9 @@ from hopstream.stages.sources.columns.edge_layouts import (
 )
 from hopstream.stages.sources.columns.selection import ColumnSelection, index_columns, require_data
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.table import Table
-from hopstream.stages.sources.formats.text import SPACES
-from hopstream.stages.sources.formats.text_header import UnclearHeaderError
+from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.formats.tables.text import SPACES
+from hopstream.stages.sources.formats.tables.text_header import UnclearHeaderError
 from hopstream.storage.errors import InputError
 
 log = logging.getLogger("hopstream")

@@ -11,11 +11,11 @@ from hopstream.stages.sources.columns.long_form import refuse_long_form
 from hopstream.stages.sources.columns.selection import ColumnSelection, id_column, index_columns, require_data
 from hopstream.stages.sources.columns.targets import DateSelection
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.table import Table
-from hopstream.stages.sources.formats.vectors import is_vector
+from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.formats.tables.vectors import is_vector
 from hopstream.stages.sources.formats.words import is_mask
 from hopstream.storage.errors import InputError
-from hopstream.storage.splits import split_of
+from hopstream.storage.labels.splits import split_of
 
 log = logging.getLogger("hopstream")
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from hopstream.stages.source_settings import LabelFile
-from hopstream.storage.classes import Classes
 from hopstream.storage.errors import InputError
-from hopstream.storage.label_text import LIST, visible
+from hopstream.storage.labels.classes import Classes
+from hopstream.storage.labels.label_text import LIST, visible
 
 # As Python, JSON, NumPy, Spark and Postgres write the items of a list.
 ITEM = re.compile(r"""(?:np\.\w+\()?(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)')\)?|([^,\s][^,]*)""")

@@ -3,7 +3,7 @@
 from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.columns.selection import index_columns
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.storage.errors import InputError
 
 NAMES = ("feature", "featurename", "featureid", "variable", "attribute", "property", "metric", "key", "col")

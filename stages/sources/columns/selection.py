@@ -7,8 +7,8 @@ from functools import cached_property
 
 from hopstream.stages.source_settings import Column
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.table import Table
-from hopstream.stages.sources.formats.vectors import are_vectors, is_vector, vector_width
+from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.formats.tables.vectors import are_vectors, is_vector, vector_width
 from hopstream.storage.errors import InputError
 
 log = logging.getLogger("hopstream")

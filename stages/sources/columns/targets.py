@@ -13,10 +13,10 @@ from hopstream.stages.sources.columns.selection import (
     require_data,
 )
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.storage.errors import Faults, InputError
-from hopstream.storage.label_text import WRITTEN_AMOUNT
-from hopstream.storage.splits import split_of
+from hopstream.storage.labels.label_text import WRITTEN_AMOUNT
+from hopstream.storage.labels.splits import split_of
 
 log = logging.getLogger("hopstream")
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from hopstream.storage import durable, locking
 from hopstream.storage.errors import HopstreamError, InputError
-from hopstream.storage.runtime import MIB, Runtime
+from hopstream.storage.machine import durable, locking
+from hopstream.storage.machine.runtime import MIB, Runtime
 
 if TYPE_CHECKING:
     import requests

@@ -19,10 +19,10 @@ from hopstream.stages.sources.datasets.ogb_layouts import CsvLayout, NpzLayout
 from hopstream.stages.sources.datasets.ogb_reads import BatchTest, CheckedRows
 from hopstream.stages.sources.datasets.ogb_sets import ORIGIN, PUBLISHED
 from hopstream.stages.sources.datasets.zipstream import STREAM_MEMORY
-from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
+from hopstream.stages.sources.formats.arrays.views import MemoryRows, PairEdges
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import rebatch
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView

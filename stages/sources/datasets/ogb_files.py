@@ -13,8 +13,8 @@ import xxhash
 from hopstream.stages.dataset import file_identity
 from hopstream.stages.sources.datasets import zipstream
 from hopstream.stages.sources.datasets.zipstream import ArchiveError
-from hopstream.stages.sources.formats.npy import read_npy_header
-from hopstream.storage.runtime import Runtime
+from hopstream.stages.sources.formats.arrays.npy import read_npy_header
+from hopstream.storage.machine.runtime import Runtime
 
 TAIL_BYTES = 1 << 16
 

@@ -13,7 +13,7 @@ from hopstream.stages.sources.datasets.ogb_npz import SPOOLED_ID, NpzArray
 from hopstream.stages.sources.datasets.ogb_reads import MemberReader, check_crc_on_error
 from hopstream.stages.sources.datasets.ogb_sets import OgbSet
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import MIB
+from hopstream.storage.machine.runtime import MIB
 from hopstream.storage.workdir_view import WorkdirView
 
 log = logging.getLogger("hopstream")

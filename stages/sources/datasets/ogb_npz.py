@@ -14,10 +14,10 @@ import numpy as np
 from hopstream.stages.dataset import file_identity
 from hopstream.stages.sources.datasets import zipstream
 from hopstream.stages.sources.datasets.ogb_files import ArrayHeader, OgbFiles
-from hopstream.stages.sources.formats.npy import FileRows, read_values
-from hopstream.storage import durable
+from hopstream.stages.sources.formats.arrays.npy import FileRows, read_values
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import MIB, show_bytes
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import MIB, show_bytes
 
 log = logging.getLogger("hopstream")
 

@@ -12,7 +12,7 @@ from hopstream.stages.sources.datasets.ogb import OgbSource, OpenedSet
 from hopstream.stages.sources.datasets.ogb_csv import REMEDY, CsvMember
 from hopstream.stages.sources.datasets.ogb_files import ArrayHeader, OgbFiles
 from hopstream.stages.sources.datasets.ogb_reads import CheckedRows, MemberReader
-from hopstream.stages.sources.formats.arrays import MappedRows, PairEdges
+from hopstream.stages.sources.formats.arrays.views import MappedRows, PairEdges
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import Relation, TypeSchema
 from hopstream.storage.workdir_view import WorkdirView

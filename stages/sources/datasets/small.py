@@ -15,9 +15,9 @@ import numpy as np
 from hopstream.stages.dataset import Dataset, Rows, Sizes
 from hopstream.stages.sources.datasets.download import DownloadError, download
 from hopstream.stages.sources.datasets.named import NamedSource
-from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
+from hopstream.stages.sources.formats.arrays.views import MemoryRows, PairEdges
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import MIB, Runtime
+from hopstream.storage.machine.runtime import MIB, Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 

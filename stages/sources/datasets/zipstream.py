@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import MIB
+from hopstream.storage.machine.runtime import MIB
 
 PIECE_BYTES = MIB // 2
 # Enough to inflate a whole chunk of the store while the stage is busy with the one before.

@@ -9,7 +9,7 @@ from typing import Any
 from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.encoders.interface import ColumnEncoder
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.storage.errors import InputError
 
 # Raise this when a saved state would be applied differently, and keep applying the earlier ones as before.

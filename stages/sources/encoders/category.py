@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from hopstream.stages.sources.encoders.hashing import cell_hashes
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, State
 from hopstream.stages.sources.encoders.values import EMPTY, emptied, folded_text, joined
-from hopstream.stages.sources.formats.cells import is_text
-from hopstream.stages.sources.formats.table_part import Place
+from hopstream.stages.sources.formats.tables.cells import is_text
+from hopstream.stages.sources.formats.tables.table_part import Place
 
 # Up to FEW_VALUES all get a column. Among more than MOST_VALUES, only those with LEAST_SHARE of the rows do.
 FEW_VALUES, MOST_VALUES, LEAST_SHARE = 32, 256, 0.001

@@ -9,10 +9,10 @@ import numpy as np
 from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.encoders.values import emptied, joined
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.table import Table
-from hopstream.stages.sources.formats.table_part import Place
-from hopstream.storage.libraries import Libraries
-from hopstream.storage.runtime import Runtime
+from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.formats.tables.table_part import Place
+from hopstream.storage.machine.libraries import Libraries
+from hopstream.storage.machine.runtime import Runtime
 
 # JSON. It is saved with the store, and `propagate.like` applies it to other files.
 State = dict[str, Any]

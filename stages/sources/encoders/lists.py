@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, State
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import (
+from hopstream.stages.sources.formats.tables.cells import (
     FLOAT32_MAX,
     NotNumberError,
     first_true,
     flat_numbers,
     is_text,
 )
-from hopstream.stages.sources.formats.table_part import Place
-from hopstream.stages.sources.formats.vectors import are_vectors, vector_width
+from hopstream.stages.sources.formats.tables.table_part import Place
+from hopstream.stages.sources.formats.tables.vectors import are_vectors, vector_width
 from hopstream.storage.errors import InputError
 
 TELEPHONE = re.compile(r"[+(]*\d+\)?( \d{2,4}){2,4}")

@@ -11,16 +11,16 @@ from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, S
 from hopstream.stages.sources.encoders.scaling import fit_scale, scaled, usual_values, with_marker
 from hopstream.stages.sources.encoders.values import mostly, single_share
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.amounts import (
+from hopstream.stages.sources.formats.tables.cells import is_text
+from hopstream.stages.sources.formats.tables.table_part import Place
+from hopstream.stages.sources.formats.values.amounts import (
     amount_clues,
     amount_style,
     are_amounts,
     measure_units,
     read_amounts,
 )
-from hopstream.stages.sources.formats.cells import is_text
-from hopstream.stages.sources.formats.shapes import are_empty
-from hopstream.stages.sources.formats.table_part import Place
+from hopstream.stages.sources.formats.values.shapes import are_empty
 
 # Names of columns whose digits are codes, with or without their leading zeros.
 CODE_NAME = re.compile(r"(?i:(^|[\W_])(zip|plz|(zip|post|postal)[\W_]?code)$|[\W_]id$)|[a-z]I[dD]$")

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from hopstream.stages.sources.encoders import pretrained_files as files
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, State
 from hopstream.stages.sources.encoders.pretrained_files import SETTING, ModelSize
-from hopstream.stages.sources.formats.cells import as_text
-from hopstream.stages.sources.formats.table_part import Place
+from hopstream.stages.sources.formats.tables.cells import as_text
+from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.storage.errors import InputError
-from hopstream.storage.libraries import MIB, Libraries, text_model_libraries
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.libraries import MIB, Libraries, text_model_libraries
+from hopstream.storage.machine.runtime import Runtime
 
 # These bound a batch's memory. They are fixed, because another batching would round differently.
 MAX_TOKENS, BATCH_TOKENS = 512, 2048

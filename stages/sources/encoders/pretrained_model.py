@@ -11,8 +11,8 @@ import transformers
 from sentence_transformers import SentenceTransformer
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
-from hopstream.storage.torch_device import device_for, using_card
+from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.machine.torch_device import device_for, using_card
 
 GPU_BATCH_FACTOR = 8
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, State
 from hopstream.stages.sources.encoders.values import single_share
-from hopstream.stages.sources.formats.table_part import Place
+from hopstream.stages.sources.formats.tables.table_part import Place
 
 # With fewer cells, those of a category may all differ by chance.
 LEAST_CELLS = 20

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from hopstream.stages.sources.encoders.category import CategoryEncoder
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, State
 from hopstream.stages.sources.encoders.values import are_word_lists, emptied, plain_cells, single_share
-from hopstream.stages.sources.formats.cells import as_text, is_text
-from hopstream.stages.sources.formats.table_part import Place
+from hopstream.stages.sources.formats.tables.cells import as_text, is_text
+from hopstream.stages.sources.formats.tables.table_part import Place
 
 SEPARATORS = "|;,"
 # A list as Python, JSON or PostgreSQL writes it.

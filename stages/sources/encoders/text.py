@@ -9,8 +9,8 @@ from hopstream.stages.compiling import compiled
 from hopstream.stages.sources.encoders.hashing import word_hashes
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, State
 from hopstream.stages.sources.encoders.values import folded_text, single_share
-from hopstream.stages.sources.formats.cells import is_text
-from hopstream.stages.sources.formats.table_part import Place
+from hopstream.stages.sources.formats.tables.cells import is_text
+from hopstream.stages.sources.formats.tables.table_part import Place
 
 MOST_WORDS, FEWEST_BUCKETS, MOST_BUCKETS = 256, 8, 256
 # For telling text from names, emails and codes: a word here ends only at a space or between items of a list.

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import is_text
-from hopstream.stages.sources.formats.shapes import is_spelled
-from hopstream.stages.sources.formats.table_part import Place
+from hopstream.stages.sources.formats.tables.cells import is_text
+from hopstream.stages.sources.formats.tables.table_part import Place
+from hopstream.stages.sources.formats.values.shapes import is_spelled
 from hopstream.storage.errors import InputError
 
 EMPTY = sorted({case(word) for word in words.MISSING for case in (str, str.upper, str.title)} | {"NaN"})

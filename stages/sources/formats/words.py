@@ -2,7 +2,7 @@
 
 import re
 
-from hopstream.storage.splits import SPLIT_WORDS
+from hopstream.storage.labels.splits import SPLIT_WORDS
 
 IDS = ("id", "nodeid", "node", "nodeidx", "vertex", "vertexid", "nid")
 ROW_INDEXES = ("unnamed0", "indexlevel0", "level0", "nulldaskindex", "index", "idx")

@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import as_text, numbers
-from hopstream.stages.sources.formats.table_part import Cells
+from hopstream.stages.sources.formats.tables.cells import as_text, numbers
+from hopstream.stages.sources.formats.tables.table_part import Cells
 from hopstream.stages.sources.join.id_keys import ABSENT
 from hopstream.stages.sources.join.listing import IdBatch, Listing, table_listing
 from hopstream.stages.sources.join.numbering import Numbering
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import NO_SPLIT
-from hopstream.storage.splits import role_of_word, split_of
+from hopstream.storage.labels.coding import NO_SPLIT
+from hopstream.storage.labels.splits import role_of_word, split_of
 from hopstream.storage.store import SPLITS
 
 ValuesOf = Callable[[IdBatch], Any]

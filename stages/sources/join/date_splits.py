@@ -6,15 +6,15 @@ import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.columns.targets import DateSelection
-from hopstream.stages.sources.formats.arrays import small_batches
-from hopstream.stages.sources.formats.dates import date_clues, date_order, read_dates
-from hopstream.stages.sources.formats.shapes import Clues
-from hopstream.stages.sources.formats.table_part import Cells
+from hopstream.stages.sources.formats.arrays.views import small_batches
+from hopstream.stages.sources.formats.tables.table_part import Cells
+from hopstream.stages.sources.formats.values.dates import date_clues, date_order, read_dates
+from hopstream.stages.sources.formats.values.shapes import Clues
 from hopstream.stages.sources.join.annotations import fill, per_node
 from hopstream.stages.sources.join.listing import IdBatch, table_listing
 from hopstream.stages.sources.join.numbering import Numbering
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import NO_SPLIT, label_kind
+from hopstream.storage.labels.coding import NO_SPLIT, label_kind
 from hopstream.storage.store import SPLITS
 
 log = logging.getLogger("hopstream")

@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 import xxhash
 
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import first_true
-from hopstream.stages.sources.formats.matrices import require_within_limits
+from hopstream.stages.sources.formats.arrays.matrices import require_within_limits
+from hopstream.stages.sources.formats.tables.cells import first_true
 from hopstream.stages.sources.join import id_keys
 from hopstream.stages.sources.join.listing import IdBatch, Listing
 from hopstream.stages.sources.join.numbering import join_memory
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import TEXT, RowArray
-from hopstream.storage.runtime import Runtime
 
 MERGE_ROWS = 1 << 13
 # Sorting a run holds its text twice, with offsets and an order.

@@ -15,17 +15,17 @@ from hopstream.stages.sources.encoders import ENCODERS, make_encoder
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample
 from hopstream.stages.sources.encoders.values import plain_cells
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays import row_place, small_batches
-from hopstream.stages.sources.formats.shapes import Clues
-from hopstream.stages.sources.formats.table import Table
-from hopstream.stages.sources.formats.table_part import Place
+from hopstream.stages.sources.formats.arrays.views import row_place, small_batches
+from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.formats.tables.table_part import Place
+from hopstream.stages.sources.formats.values.shapes import Clues
 from hopstream.stages.sources.join.features import in_column, in_slices
 from hopstream.stages.sources.join.listing import IdBatch, Listing, table_listing
 from hopstream.stages.sources.join.sampling import COLUMN_CELLS, draw_samples, sample_of, with_values
 from hopstream.storage.artefact import Artefact, fingerprint
 from hopstream.storage.errors import Faults, InputError
-from hopstream.storage.libraries import TABLES
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.libraries import TABLES
+from hopstream.storage.machine.runtime import Runtime
 
 # An entry of a description's `encoders.columns`: name, kind, width, summary, marks, state and spelling.
 Entry = dict[str, Any]

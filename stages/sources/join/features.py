@@ -14,9 +14,9 @@ from hopstream.stages.sources.columns import long_form
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.encoders.lists import list_values
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import FLOAT32_MAX, NotNumberError, numbers
-from hopstream.stages.sources.formats.table_part import Cells, Place
-from hopstream.stages.sources.formats.vectors import are_vectors
+from hopstream.stages.sources.formats.tables.cells import FLOAT32_MAX, NotNumberError, numbers
+from hopstream.stages.sources.formats.tables.table_part import Cells, Place
+from hopstream.stages.sources.formats.tables.vectors import are_vectors
 from hopstream.stages.sources.join.blocks import BlockWriter
 from hopstream.stages.sources.join.listing import IdBatch, Listing, table_listing
 from hopstream.stages.sources.join.numbering import Numbering

@@ -13,16 +13,16 @@ from hopstream.stages.sources.columns.label_sets import FLAG, LabelSets, flag_co
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.columns.targets import is_time
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.amounts import amount_clues, amount_style, read_amounts
-from hopstream.stages.sources.formats.shapes import Clues, is_spelled
-from hopstream.stages.sources.formats.table_part import Cells, Place
+from hopstream.stages.sources.formats.tables.table_part import Cells, Place
+from hopstream.stages.sources.formats.values.amounts import amount_clues, amount_style, read_amounts
+from hopstream.stages.sources.formats.values.shapes import Clues, is_spelled
 from hopstream.stages.sources.join.annotations import fill, flag_listing, per_node, with_nodes, word_listing
 from hopstream.stages.sources.join.id_keys import ABSENT
 from hopstream.stages.sources.join.listing import IdBatch, table_listing
 from hopstream.stages.sources.join.numbering import Numbering
-from hopstream.storage.classes import Classes, known_amounts
 from hopstream.storage.errors import Faults, InputError
-from hopstream.storage.label_text import WRITTEN_AMOUNT
+from hopstream.storage.labels.classes import Classes, known_amounts
+from hopstream.storage.labels.label_text import WRITTEN_AMOUNT
 
 TWO_LABELS = "already has another label. Keep one row for each node, or correct source.labels.id."
 LONG_FORM = " If a node has a row for each of its labels, set source.labels.kind=multilabel."

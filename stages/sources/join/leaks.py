@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.columns.selection import ColumnSelection
-from hopstream.stages.sources.formats.amounts import read_amounts
-from hopstream.stages.sources.formats.arrays import small_batches
-from hopstream.stages.sources.formats.shapes import are_empty
+from hopstream.stages.sources.formats.arrays.views import small_batches
+from hopstream.stages.sources.formats.values.amounts import read_amounts
+from hopstream.stages.sources.formats.values.shapes import are_empty
 from hopstream.stages.sources.join.annotations import with_nodes
 from hopstream.stages.sources.join.listing import table_listing
 from hopstream.stages.sources.join.numbering import Numbering
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import label_kind
+from hopstream.storage.labels.coding import label_kind
 
 # The bounds of the sample.
 MOST_CELLS, MOST_ROWS, ROWS_IF_WIDE, MOST_TARGETS, CELL_CHARACTERS = 1 << 19, 1 << 14, 128, 16, 40

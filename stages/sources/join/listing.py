@@ -15,14 +15,14 @@ from hopstream.stages.parallel import in_order
 from hopstream.stages.source_settings import FileSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays import row_place, small_batches
-from hopstream.stages.sources.formats.cells import FLOAT32_MAX, id_reader, is_text, numbers
-from hopstream.stages.sources.formats.json_lists import Entry, read_entries
-from hopstream.stages.sources.formats.table import Table
-from hopstream.stages.sources.formats.table_part import Cells, Place
+from hopstream.stages.sources.formats.arrays.views import row_place, small_batches
+from hopstream.stages.sources.formats.tables.cells import FLOAT32_MAX, id_reader, is_text, numbers
+from hopstream.stages.sources.formats.tables.json_lists import Entry, read_entries
+from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.formats.tables.table_part import Cells, Place
 from hopstream.storage.errors import InputError
-from hopstream.storage.libraries import TABLES
-from hopstream.storage.runtime import MIB, Runtime
+from hopstream.storage.machine.libraries import TABLES
+from hopstream.storage.machine.runtime import MIB, Runtime
 
 Result = TypeVar("Result")
 # The most that one reading thread holds: a block of short cells parsed line by line, with keys and numbers.

@@ -12,7 +12,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.cells import as_text
+from hopstream.stages.sources.formats.tables.cells import as_text
 from hopstream.stages.sources.join.id_keys import (
     ABSENT,
     NATURAL,
@@ -23,8 +23,8 @@ from hopstream.stages.sources.join.id_keys import (
 )
 from hopstream.stages.sources.join.listing import THREAD_BYTES, IdBatch, Listing, arrow_ids, reader_threads
 from hopstream.storage.errors import InputError, UnknownIdsError
-from hopstream.storage.libraries import TABLES
-from hopstream.storage.runtime import MIB, Runtime
+from hopstream.storage.machine.libraries import TABLES
+from hopstream.storage.machine.runtime import MIB, Runtime
 
 log = logging.getLogger("hopstream")
 

@@ -16,7 +16,7 @@ import xxhash
 
 from hopstream.stages.dataset import file_identity
 from hopstream.stages.source_settings import FileSettings, SourceSettings
-from hopstream.stages.sources.formats.table import find_parts
+from hopstream.stages.sources.formats.tables.table import find_parts
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from hopstream.stages.sources.encoders.interface import Sample
 from hopstream.stages.sources.encoders.values import emptied
-from hopstream.stages.sources.formats.cells import is_text
+from hopstream.stages.sources.formats.tables.cells import is_text
 from hopstream.stages.sources.join.id_keys import keys_of
 from hopstream.stages.sources.join.listing import IdBatch
 

@@ -10,9 +10,9 @@ from hopstream.stages.source_settings import SourceSettings, SplitFiles
 from hopstream.stages.sources.columns.edges import called_like_type
 from hopstream.stages.sources.columns.selection import ColumnSelection, called_like_ids
 from hopstream.stages.sources.formats import find_format, words
-from hopstream.stages.sources.formats.matrices import is_array
-from hopstream.stages.sources.formats.sparse import SparseRows
-from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.arrays.matrices import is_array
+from hopstream.stages.sources.formats.arrays.sparse import SparseRows
+from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.typed.layout import TypeSettings, renamed
 from hopstream.stages.sources.typed.relation_file import Ends, RelationFile
 from hopstream.stages.sources.user.builder import DatasetBuilder
@@ -20,7 +20,7 @@ from hopstream.stages.sources.user.files import FileSource
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir_view import WorkdirView
 
 

@@ -10,14 +10,14 @@ import numpy as np
 from hopstream.stages.dataset import EdgeBatch, Edges, Rows
 from hopstream.stages.node_types import BATCH_EDGES
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays import PairEdges
+from hopstream.stages.sources.formats.arrays.views import PairEdges
 from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions
 from hopstream.stages.sources.typed.relation_file import RelationFile, one_side
 from hopstream.stages.sources.user.nodes import Nodes
-from hopstream.storage import durable
 from hopstream.storage.errors import InputError, UnknownIdsError
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import rebatch
-from hopstream.storage.runtime import Runtime
 
 log = logging.getLogger("hopstream")
 
@@ -118,7 +118,7 @@ class RelationReader:
         return {"values": list(codes)}
 
     def _listing_with_kinds(self) -> Any:
-        from hopstream.stages.sources.formats.cells import as_text
+        from hopstream.stages.sources.formats.tables.cells import as_text
         from hopstream.stages.sources.join.listing import table_listing
 
         if (column := self.file.type_column) is None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hopstream.stages.dataset import Edges
 from hopstream.stages.source_settings import NodeFile, SourceSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
-from hopstream.stages.sources.formats.sparse import SparseRows
+from hopstream.stages.sources.formats.arrays.sparse import SparseRows
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.typed.layout import SHORT_FORM, RelationSettings, naming, type_settings
 from hopstream.stages.sources.user.edge_arrays import listed_edges

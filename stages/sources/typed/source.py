@@ -20,9 +20,9 @@ from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.stages.sources.user.reader_needs import reader_needs
 from hopstream.stages.sources.user.reduced import with_reduction
 from hopstream.storage.errors import Faults, InputError
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.node_types import TYPE_FEATURES, Relation, TypeSchema, type_projection_member
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 

@@ -11,14 +11,14 @@ from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettin
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.encoders import require_valid_settings
-from hopstream.stages.sources.formats.matrices import is_array, open_matrix
+from hopstream.stages.sources.formats.arrays.matrices import is_array, open_matrix
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions, NotConvertedError
 from hopstream.stages.sources.user.derived import prepare, select_columns
 from hopstream.stages.sources.user.encoded import Encoding, array_encoding
 from hopstream.stages.sources.user.inputs import open_members
 from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 

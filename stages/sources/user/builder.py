@@ -8,7 +8,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Description, Edges, Rows
 from hopstream.stages.sources.columns.selection import ColumnSelection
-from hopstream.stages.sources.formats.arrays import PairEdges
+from hopstream.stages.sources.formats.arrays.views import PairEdges
 from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.edge_arrays import listed_edges
@@ -28,7 +28,7 @@ from hopstream.stages.sources.user.nodes import Nodes, find_nodes, id_listing, r
 from hopstream.stages.sources.user.shared_ids import require_one_kind_of_id
 from hopstream.storage.earlier_work import earlier_work
 from hopstream.storage.errors import Faults
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.earlier_work import earlier_work
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 
 log = logging.getLogger("hopstream")
 

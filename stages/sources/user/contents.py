@@ -8,7 +8,7 @@ from typing import Any
 
 from hopstream.stages.dataset import file_identity
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.formats.table import find_parts
+from hopstream.stages.sources.formats.tables.table import find_parts
 from hopstream.stages.sources.join.revisions import file_digest, file_stamp
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError

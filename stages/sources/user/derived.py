@@ -6,12 +6,12 @@ import numpy as np
 
 from hopstream.stages.dataset import Description, Rows
 from hopstream.stages.source_settings import FeatureFile
-from hopstream.stages.sources.formats.arrays import MappedRows, small_batches
+from hopstream.stages.sources.formats.arrays.views import MappedRows, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.user.encoded import Encoding
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 
 BLOCK_VALUES = 1 << 18
 

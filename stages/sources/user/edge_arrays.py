@@ -8,9 +8,9 @@ import numpy as np
 
 from hopstream.stages.dataset import EdgeBatch, Edges, Rows
 from hopstream.stages.source_settings import EdgeFile, FileSettings
-from hopstream.stages.sources.formats.arrays import PairEdges
-from hopstream.stages.sources.formats.matrices import open_array, open_edges
-from hopstream.stages.sources.formats.sparse import SparseRows
+from hopstream.stages.sources.formats.arrays.matrices import open_array, open_edges
+from hopstream.stages.sources.formats.arrays.sparse import SparseRows
+from hopstream.stages.sources.formats.arrays.views import PairEdges
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch

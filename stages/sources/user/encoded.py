@@ -15,12 +15,12 @@ from hopstream.stages.sources.columns.features import EncodedSelection
 from hopstream.stages.sources.encoders import VERSION, make_encoder, needed_columns
 from hopstream.stages.sources.encoders.pretrained_files import setting_identity
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.matrices import require_within_limits
+from hopstream.stages.sources.formats.arrays.matrices import require_within_limits
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.encoded_columns import OriginalColumn, original_columns
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import MIB, Runtime
+from hopstream.storage.machine.runtime import MIB, Runtime
 
 if TYPE_CHECKING:
     from hopstream.stages.sources.join.encoding import RawColumns

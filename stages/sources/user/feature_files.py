@@ -9,9 +9,9 @@ from hopstream.stages.sources.columns.features import feature_columns, trained_c
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.encoders import needed_columns, require_valid_settings
 from hopstream.stages.sources.formats import find_format
-from hopstream.stages.sources.formats.json_lists import JsonLists
-from hopstream.stages.sources.formats.matrices import is_array, open_matrix, require_within_limits
-from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.arrays.matrices import is_array, open_matrix, require_within_limits
+from hopstream.stages.sources.formats.tables.json_lists import JsonLists
+from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.user.derived import select_columns
 from hopstream.storage.errors import InputError
 

@@ -11,8 +11,8 @@ import numpy as np
 from hopstream.stages.dataset import Description, Rows, Sizes
 from hopstream.stages.sources.columns.features import EncodedSelection
 from hopstream.stages.sources.columns.selection import ColumnSelection
-from hopstream.stages.sources.formats.json_lists import JsonLists, json_width
-from hopstream.stages.sources.formats.matrices import require_within_limits
+from hopstream.stages.sources.formats.arrays.matrices import require_within_limits
+from hopstream.stages.sources.formats.tables.json_lists import JsonLists, json_width
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.stages.sources.user import derived
 from hopstream.stages.sources.user.encoded import Encoding, array_encoding
@@ -20,7 +20,7 @@ from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 
 if TYPE_CHECKING:
     from hopstream.stages.sources.join.listing import Listing
@@ -66,7 +66,7 @@ class FeatureReader:
             try:
                 return convert()
             except InputError as error:
-                from hopstream.stages.sources.formats.cells import NotNumberError
+                from hopstream.stages.sources.formats.tables.cells import NotNumberError
 
                 if not isinstance(error, NotNumberError):
                     raise

@@ -9,8 +9,8 @@ import numpy as np
 from hopstream.stages.dataset import Dataset, Description, Edges, Sizes
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
-from hopstream.stages.sources.formats.json_lists import JsonLists
-from hopstream.stages.sources.formats.sparse import SparseRows
+from hopstream.stages.sources.formats.arrays.sparse import SparseRows
+from hopstream.stages.sources.formats.tables.json_lists import JsonLists
 from hopstream.stages.sources.join.blocks import Conversions, NotConvertedError
 from hopstream.stages.sources.user.builder import DatasetBuilder
 from hopstream.stages.sources.user.checks import Checks
@@ -20,7 +20,7 @@ from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.stages.sources.user.reader_needs import reader_needs
 from hopstream.stages.sources.user.remarks import remark_on
 from hopstream.storage.errors import Faults, InputError
-from hopstream.storage.runtime import MIB, Runtime
+from hopstream.storage.machine.runtime import MIB, Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from hopstream.stages.dataset import EdgeBatch, Edges
 from hopstream.stages.sources.columns.selection import ColumnSelection, index_columns
-from hopstream.stages.sources.formats.arrays import PairEdges, small_batches
-from hopstream.stages.sources.formats.sparse import SparseRows
+from hopstream.stages.sources.formats.arrays.sparse import SparseRows
+from hopstream.stages.sources.formats.arrays.views import PairEdges, small_batches
 from hopstream.stages.sources.join.revisions import revised_identity
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.nodes import Nodes, id_listing, row_advice

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.sources.columns.edges import EdgeSelection
-from hopstream.stages.sources.formats.arrays import MemoryRows
-from hopstream.stages.sources.formats.text_table import TextPart
+from hopstream.stages.sources.formats.arrays.views import MemoryRows
+from hopstream.stages.sources.formats.tables.text_table import TextPart
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.storage.errors import InputError

@@ -14,11 +14,11 @@ from hopstream.stages.sources.columns import targets as columns
 from hopstream.stages.sources.columns.edges import open_edge_table
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
-from hopstream.stages.sources.formats.json_lists import JsonLists
-from hopstream.stages.sources.formats.matrices import is_array, open_array
-from hopstream.stages.sources.formats.npz import SparseRows
-from hopstream.stages.sources.formats.table import Table, find_parts
+from hopstream.stages.sources.formats.arrays.matrices import is_array, open_array
+from hopstream.stages.sources.formats.arrays.npz import SparseRows
+from hopstream.stages.sources.formats.arrays.views import MemoryRows, PairEdges
+from hopstream.stages.sources.formats.tables.json_lists import JsonLists
+from hopstream.stages.sources.formats.tables.table import Table, find_parts
 from hopstream.stages.sources.user.edge_arrays import open_edge_array
 from hopstream.stages.sources.user.feature_files import open_features
 from hopstream.stages.sources.user.split_arrays import arrays_of_splits

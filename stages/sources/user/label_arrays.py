@@ -9,13 +9,13 @@ import numpy as np
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import LabelFile
 from hopstream.stages.sources.columns.label_sets import LabelSets
-from hopstream.stages.sources.formats.arrays import MappedRows, row_place, small_batches
-from hopstream.stages.sources.formats.table_part import Place
+from hopstream.stages.sources.formats.arrays.views import MappedRows, row_place, small_batches
+from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions, NotConvertedError
-from hopstream.storage.classes import Classes, are_indices, known_amounts, spellings_of
 from hopstream.storage.errors import InputError
-from hopstream.storage.label_text import look_like_amounts
-from hopstream.storage.labels import MAX_CLASSES
+from hopstream.storage.labels.classes import Classes, are_indices, known_amounts, spellings_of
+from hopstream.storage.labels.coding import MAX_CLASSES
+from hopstream.storage.labels.label_text import look_like_amounts
 
 # The labels, and the names of their classes, tasks or targets.
 NamedRows = tuple[Rows, list[str] | None]
@@ -138,7 +138,7 @@ def array_amounts(rows: Rows, file: LabelFile, cache: Conversions) -> NamedRows:
 def _spelled_amounts(values: np.ndarray, file: LabelFile, place: Place) -> np.ndarray:
     import pyarrow as pa
 
-    from hopstream.stages.sources.formats.amounts import read_amounts
+    from hopstream.stages.sources.formats.values.amounts import read_amounts
     from hopstream.stages.sources.join.label_tables import without_unknown
 
     return read_amounts(without_unknown(pa.array(values.astype("T").tolist()), file), file.decimal, place)

@@ -7,13 +7,13 @@ import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.columns.selection import ColumnSelection
-from hopstream.stages.sources.formats.arrays import small_batches
+from hopstream.stages.sources.formats.arrays.views import small_batches
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.labels import Labels
 from hopstream.stages.sources.user.labels_and_splits import LabelAndSplitReader
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.stages.targets import given_roles
-from hopstream.storage.labels import label_kind
+from hopstream.storage.labels.coding import label_kind
 
 
 def require_no_leak(checks: Checks, reader: LabelAndSplitReader, labels: Labels) -> None:

@@ -16,9 +16,9 @@ from hopstream.stages.sources.user.inputs import Opened
 from hopstream.stages.sources.user.label_arrays import NamedRows
 from hopstream.stages.sources.user.node_values import NodeValueReader
 from hopstream.stages.sources.user.one_hot import classes_or_tasks
-from hopstream.storage.classes import MINUS_ONE
 from hopstream.storage.errors import InputError
-from hopstream.storage.label_text import LIST
+from hopstream.storage.labels.classes import MINUS_ONE
+from hopstream.storage.labels.label_text import LIST
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _is_saved_as_text(opened: Opened) -> bool:
     entry = find_format(opened.table.first.path, "table")
     if len(opened.values) > 1 or entry is None or entry.is_text:
         return False
-    from hopstream.stages.sources.formats.shapes import decoded, is_spelled
+    from hopstream.stages.sources.formats.values.shapes import decoded, is_spelled
 
     is_list = LIST.fullmatch(opened.table.cells(opened.values[0])[0])
     return not is_list and is_spelled(decoded(next(opened.table.batches(opened.values))().columns[0]))

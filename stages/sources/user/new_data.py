@@ -15,9 +15,9 @@ from hopstream.stages.sources.join.blocks import BlockWriter, Conversions, NotCo
 from hopstream.stages.sources.user.split_arrays import mask_of
 from hopstream.stages.sources.user.store_targets import StoreIds
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import AMOUNTS, NO_SPLIT, kind_of
+from hopstream.storage.labels.coding import AMOUNTS, NO_SPLIT, kind_of
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.node_types import TYPES
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.schema import FEATURE_HOPS, NODE_IDS, PROJECTION
 from hopstream.storage.store import SPLITS, HopStore
 from hopstream.storage.workdir import Workdir

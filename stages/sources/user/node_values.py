@@ -13,7 +13,7 @@ from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 
 if TYPE_CHECKING:
     from hopstream.stages.sources.join.listing import Listing

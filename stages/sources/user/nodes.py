@@ -9,14 +9,14 @@ import numpy as np
 from hopstream.stages.dataset import Edges, Rows
 from hopstream.stages.sources.columns.selection import ColumnSelection, called_like_ids
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.json_lists import JsonLists
-from hopstream.stages.sources.formats.matrices import require_within_limits
-from hopstream.stages.sources.formats.sparse import SparseRows
+from hopstream.stages.sources.formats.arrays.matrices import require_within_limits
+from hopstream.stages.sources.formats.arrays.sparse import SparseRows
+from hopstream.stages.sources.formats.tables.json_lists import JsonLists
 from hopstream.stages.sources.join.blocks import Conversions, StoredIds
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
-from hopstream.storage.runtime import Runtime
 
 if TYPE_CHECKING:
     from hopstream.stages.sources.join.listing import Listing

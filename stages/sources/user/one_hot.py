@@ -4,12 +4,12 @@ import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import LabelFile
-from hopstream.stages.sources.formats.arrays import MappedRows, small_batches
+from hopstream.stages.sources.formats.arrays.views import MappedRows, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.user.label_arrays import NamedRows, placed_batches, surveyed
-from hopstream.storage.classes import are_indices
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import require_both_answers
+from hopstream.storage.labels.classes import are_indices
+from hopstream.storage.labels.coding import require_both_answers
 
 
 def classes_or_tasks(flags: Rows, names: list[str] | None, file: LabelFile, cache: Conversions) -> NamedRows:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.user.inputs import UserFiles
-from hopstream.storage.runtime import show_bytes
+from hopstream.storage.machine.runtime import show_bytes
 
 
 class ReaderNeeds(NamedTuple):

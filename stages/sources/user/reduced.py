@@ -20,8 +20,8 @@ from hopstream.stages.projection import (
 )
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import CHUNK_BYTES, RowArray, rebatch
-from hopstream.storage.runtime import Runtime
 from hopstream.storage.schema import PROJECTION
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView

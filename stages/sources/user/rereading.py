@@ -16,9 +16,9 @@ from hopstream.stages.source_settings import (
 )
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import FORMATS, words
-from hopstream.stages.sources.formats.json_lists import JsonLists
-from hopstream.stages.sources.formats.matrices import is_array
-from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.arrays.matrices import is_array
+from hopstream.stages.sources.formats.tables.json_lists import JsonLists
+from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.user.reduced import ReducedSource
 from hopstream.storage.errors import InputError
 

@@ -10,11 +10,11 @@ from hopstream.stages.dataset import Edges
 from hopstream.stages.sources.columns.node_kinds import different_kinds
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.text_table import TextPart
+from hopstream.stages.sources.formats.tables.text_table import TextPart
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 
 BATCH_EDGES = 1 << 17
 # Two kinds seldom have as many nodes, whereas one kind fills both columns about alike.

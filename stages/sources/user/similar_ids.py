@@ -8,7 +8,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays import MappedRows
+from hopstream.stages.sources.formats.arrays.views import MappedRows
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.storage.errors import InputError

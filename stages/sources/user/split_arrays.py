@@ -5,10 +5,10 @@ import numpy as np
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import NodeFile
 from hopstream.stages.sources.formats import find_format
-from hopstream.stages.sources.formats.arrays import MappedRows, MemoryRows, small_batches
-from hopstream.stages.sources.formats.matrices import open_array
+from hopstream.stages.sources.formats.arrays.matrices import open_array
+from hopstream.stages.sources.formats.arrays.views import MappedRows, MemoryRows, small_batches
 from hopstream.storage.errors import InputError
-from hopstream.storage.splits import is_numeric_mask, roles_of_words, split_of
+from hopstream.storage.labels.splits import is_numeric_mask, roles_of_words, split_of
 from hopstream.storage.store import SPLITS
 
 

@@ -12,15 +12,15 @@ from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.columns.targets import DateSelection
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays import content_identity, small_batches
+from hopstream.stages.sources.formats.arrays.views import content_identity, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.stages.sources.user.labels_and_splits import LabelAndSplitReader
 from hopstream.stages.sources.user.nodes import Nodes
 from hopstream.stages.targets import node_numbers
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import class_indices
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.labels.coding import class_indices
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.schema import StoreSchema, split_member
 from hopstream.storage.workdir import Workdir
 

@@ -6,7 +6,7 @@ from typing import Any
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays import small_batches
+from hopstream.stages.sources.formats.arrays.views import small_batches
 from hopstream.stages.sources.user.checks import Checks
 from hopstream.stages.sources.user.nodes import Nodes, id_listing
 from hopstream.storage.errors import InputError

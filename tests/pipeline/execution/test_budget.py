@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import hopstream
-from hopstream.storage import libraries
-from hopstream.storage.runtime import MIB
+from hopstream.storage.machine import libraries
+from hopstream.storage.machine.runtime import MIB
 from support.jobs import SGC, arguments, save, write_graph
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -19,7 +19,7 @@ needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 CHILD = """
 import json, os, sys
 import hopstream
-from hopstream.storage.runtime import peak_resident_bytes
+from hopstream.storage.machine.runtime import peak_resident_bytes
 
 until, last_stage, held, settings = json.loads(sys.argv[1])
 held = b"1" * held
@@ -35,8 +35,8 @@ SHORT_OF_MEMORY = """
 import atexit, os
 from hopstream.cli import main
 from hopstream.stages.propagation.engine.tiling import Machine
-from hopstream.storage.runtime import peak_resident_bytes
-from hopstream.storage.speeds import Speeds
+from hopstream.storage.machine.runtime import peak_resident_bytes
+from hopstream.storage.machine.speeds import Speeds
 
 os.fsync = lambda descriptor: None
 Machine.here = lambda runtime, memory: Machine(memory, runtime.threads, 0, Speeds(disk_read_byte=1e-7))

@@ -11,7 +11,7 @@ import pytest
 
 import hopstream
 from hopstream.stages.propagation.engine import cluster
-from hopstream.storage.runtime import peak_resident_bytes
+from hopstream.storage.machine.runtime import peak_resident_bytes
 from support import typed
 from support.jobs import propagate, same_bits, small_blocks, write_graph
 from support.series import differing, read_series

@@ -9,7 +9,7 @@ import pytest
 from hopstream.config.settings import ResourceSettings
 from hopstream.execution import failures, resources
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import MIB
+from hopstream.storage.machine.runtime import MIB
 from support.jobs import arguments, command, write_graph
 
 

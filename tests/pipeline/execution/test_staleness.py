@@ -13,10 +13,10 @@ import hopstream
 from hopstream import DamageError, InputError
 from hopstream.stages.sources.join import blocks
 from hopstream.stages.sources.join import features as table_features
-from hopstream.storage.runtime import too_little_memory
+from hopstream.storage.machine.runtime import too_little_memory
 from hopstream.training import HopDataset, Targets
-from hopstream.training.fitting import checkpoint
-from hopstream.training.fitting import epochs as fitting
+from hopstream.training.learners import checkpoint
+from hopstream.training.learners import epochs as fitting
 from hopstream.tuning import trials as tuning_trials
 from support.command_line import cli, predictions
 from support.http_server import serving

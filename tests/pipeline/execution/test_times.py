@@ -7,8 +7,8 @@ from hopstream.execution import calibration
 from hopstream.execution.outlook import Outlook
 from hopstream.stages.dataset import Sizes
 from hopstream.steps.estimates import Estimate
-from hopstream.storage.runtime import Runtime
-from hopstream.storage.speeds import Speeds
+from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.machine.speeds import Speeds
 
 
 def test_a_large_job_measures_the_machine_once(tmp_path, monkeypatch):

@@ -10,8 +10,9 @@ import yaml
 
 sys.path.append(str(Path(__file__).parents[3]))  # the benchmarks are not installed
 
-from benchmarks import experiments, reproduce
-from benchmarks.reproduce_scoring import Scorer
+from benchmarks.experiments import __main__ as experiments
+from benchmarks.reproduce import __main__ as reproduce
+from benchmarks.reproduce.scoring import Scorer
 from benchmarks.reproduce_search import CHOSEN
 from hopstream.config.loading import load_settings
 

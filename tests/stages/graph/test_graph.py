@@ -6,8 +6,8 @@ from hopstream.stages.graph.build import build_graph
 from hopstream.stages.graph.radix import sort_keys
 from hopstream.stages.sampling import sample_edges
 from hopstream.stages.settings import GraphSettings
-from hopstream.stages.sources.formats.arrays import MemoryRows, PairEdges
-from hopstream.storage.runtime import Runtime
+from hopstream.stages.sources.formats.arrays.views import MemoryRows, PairEdges
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from support import reference
 from support.jobs import small_blocks

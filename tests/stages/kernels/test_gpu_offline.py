@@ -17,7 +17,7 @@ from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.engine.tiling import FEWEST_ENTRIES, HopShape, choose_gpu_tiling
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from support.jobs import propagate, write_graph
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="triton is not installed")

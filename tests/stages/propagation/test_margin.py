@@ -5,7 +5,7 @@ import hopstream
 from hopstream.reporting import report_data
 from hopstream.reporting.edges import study_edges
 from hopstream.stages.propagation import margin
-from hopstream.storage.labels import MANY_LABELS
+from hopstream.storage.labels.coding import MANY_LABELS
 from hopstream.storage.workdir import Workdir
 from support import reference
 

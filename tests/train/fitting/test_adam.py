@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from hopstream.training.fitting.adam import Adam
+from hopstream.training.learners.adam import Adam
 
 
 def test_it_takes_the_steps_of_torchs_class_and_goes_on_from_its_state():
@@ -28,7 +28,7 @@ def test_it_takes_the_steps_of_torchs_class_and_goes_on_from_its_state():
 
 def test_a_step_does_not_load_torchs_compiler():
     program = (
-        "import sys, torch; from hopstream.training.fitting.adam import Adam; model = torch.nn.Linear(1, 1);"
+        "import sys, torch; from hopstream.training.learners.adam import Adam; model = torch.nn.Linear(1, 1);"
         "own, scaler = Adam(model, 0.1, 0), torch.amp.GradScaler('cpu');"
         "scaler.scale(model(torch.ones(1))).backward(); scaler.step(own);"
         "sys.exit('torch._dynamo' in sys.modules)"

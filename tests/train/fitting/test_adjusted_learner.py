@@ -7,9 +7,9 @@ from sklearn.metrics import f1_score, log_loss
 from hopstream.storage.errors import InputError
 from hopstream.training.data.targets import Targets
 from hopstream.training.fitting import adjusted_learner
-from hopstream.training.fitting.saved import load_model
 from hopstream.training.models import spec_of
 from hopstream.training.models.spec import Design, Shape
+from hopstream.training.saved.model_folder import load_model
 from hopstream.training.settings import TrainSettings
 from support.stores import predicted
 

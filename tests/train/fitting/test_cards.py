@@ -9,10 +9,10 @@ import torch
 
 import hopstream
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import MIB, Runtime
-from hopstream.storage.torch_device import device_for
+from hopstream.storage.machine.runtime import MIB, Runtime
+from hopstream.storage.machine.torch_device import device_for
 from hopstream.training.device import Uploader, seed_torch, torch_session
-from hopstream.training.fitting import torch_learner
+from hopstream.training.learners import torch_learner
 from support.command_line import predictions
 from support.jobs import write_graph
 

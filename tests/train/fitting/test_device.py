@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hopstream.storage.errors import InputError
-from hopstream.storage.torch_device import choose_device
+from hopstream.storage.machine.torch_device import choose_device
 
 
 @pytest.fixture

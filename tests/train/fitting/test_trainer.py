@@ -8,16 +8,16 @@ import pytest
 import torch
 import zarr
 
-from hopstream.storage import durable
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.machine import durable
 from hopstream.training.data import gathering, matrices, table
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.targets import Targets
-from hopstream.training.fitting import checkpoint
-from hopstream.training.fitting.saved import load_model
 from hopstream.training.fitting.trainer import evaluate_on_validation, is_trained
+from hopstream.training.learners import checkpoint
 from hopstream.training.models import neural
 from hopstream.training.predicting.prediction import predict, predicted_classes
+from hopstream.training.saved.model_folder import load_model
 from hopstream.training.settings import TrainSettings
 
 RLU = {

@@ -2,12 +2,12 @@ import lightgbm
 import numpy as np
 import pytest
 
-from hopstream.storage import durable
+from hopstream.storage.machine import durable
 from hopstream.training.candidates import path
 from hopstream.training.data import table
-from hopstream.training.fitting.saved import load_model
 from hopstream.training.models import neural
 from hopstream.training.predicting.prediction import predicted_classes
+from hopstream.training.saved.model_folder import load_model
 from support.stores import learnt_bits
 
 TREES = {"model": "lightgbm", "epochs": 40, "lr": 0.1}

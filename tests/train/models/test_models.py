@@ -7,7 +7,7 @@ import torch
 from scipy.special import softmax
 
 from hopstream.training.data.opening import open_store
-from hopstream.training.fitting.epochs import Stopping
+from hopstream.training.learners.epochs import Stopping
 from hopstream.training.models import spec_of
 from hopstream.training.models.hyperparameters import Hyperparameters
 from hopstream.training.models.inputs import ModelInputs

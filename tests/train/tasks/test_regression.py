@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import minimize
 from sklearn import metrics
 
-from hopstream.storage.labels import AMOUNTS
+from hopstream.storage.labels.coding import AMOUNTS
 from hopstream.training.tasks.metrics import METRICS
 from hopstream.training.tasks.regression import MIXTURE_PENALTY, Regression
 from hopstream.training.tasks.warp import Warp

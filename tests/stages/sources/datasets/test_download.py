@@ -9,7 +9,7 @@ from hopstream.stages.sources.datasets import download as downloads
 from hopstream.stages.sources.datasets import ogb_sets, small
 from hopstream.stages.sources.datasets.download import DownloadError, bytes_fetched, download, remote_length
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from support.http_server import serving
 
 BODY = random.Random(0).randbytes(200_000)

@@ -13,9 +13,9 @@ from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.datasets import download, ogb_layouts, zipstream
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.datasets.ogb_sets import PUBLISHED
-from hopstream.stages.sources.formats.arrays import MemoryRows
+from hopstream.stages.sources.formats.arrays.views import MemoryRows
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from support.http_server import serving
 from support.ogb_archive import (

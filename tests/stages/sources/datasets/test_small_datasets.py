@@ -13,7 +13,7 @@ from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.datasets.pickles import load_pickle
 from hopstream.stages.sources.datasets.ppnp import draw_splits
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from support.http_server import serving
 
 RUNTIME = Runtime(1 << 30)

@@ -14,7 +14,7 @@ from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.encoders import make_encoder, pretrained
 from hopstream.stages.sources.encoders.pretrained_files import fetch
 from hopstream.storage.errors import InputError
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 from support.user_files import RUNTIME, load, write
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

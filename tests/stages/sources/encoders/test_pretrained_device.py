@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from hopstream.storage.runtime import Runtime
+from hopstream.storage.machine.runtime import Runtime
 
 
 def test_a_card_without_kernels_leaves_the_text_model_on_the_cpu(monkeypatch):

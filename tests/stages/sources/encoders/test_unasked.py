@@ -14,7 +14,7 @@ import pyarrow.feather
 import pytest
 
 import hopstream
-from hopstream.stages.sources.formats import text
+from hopstream.stages.sources.formats.tables import text
 from hopstream.storage.encoded_columns import original_columns
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TYPE_FEATURES
@@ -97,7 +97,7 @@ def test_one_cell_far_down_decides(tmp_path, monkeypatch, ids, last, kind):
 def test_a_finished_run_is_known_to_be_encoded_without_reading_again(tmp_path, monkeypatch):
     table = as_csv(tmp_path, a=[*range(400), None])
     first = hop_zero(tmp_path / "work", table)
-    monkeypatch.delattr("hopstream.stages.sources.formats.table.Table.batches")
+    monkeypatch.delattr("hopstream.stages.sources.formats.tables.table.Table.batches")
     assert first.shape == (401, 2) and (hop_zero(tmp_path / "work", table) == first).all()
 
 

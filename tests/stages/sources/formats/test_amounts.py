@@ -10,9 +10,14 @@ import pyarrow as pa
 import pytest
 
 from hopstream.stages.source_settings import FeatureFile
-from hopstream.stages.sources.formats.amounts import amount_clues, amount_style, are_amounts, read_amounts
-from hopstream.stages.sources.formats.shapes import are_empty
-from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.formats.values.amounts import (
+    amount_clues,
+    amount_style,
+    are_amounts,
+    read_amounts,
+)
+from hopstream.stages.sources.formats.values.shapes import are_empty
 from hopstream.storage.errors import InputError
 
 NAN = float("nan")

@@ -7,8 +7,8 @@ import random
 import pytest
 
 from hopstream.stages.source_settings import FileSettings
-from hopstream.stages.sources.formats import text
-from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.tables import text
+from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.storage.errors import InputError
 from support.user_files import write
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from hopstream.stages.sources.formats.dates import are_dates, date_clues, date_order, read_dates
+from hopstream.stages.sources.formats.values.dates import are_dates, date_clues, date_order, read_dates
 from hopstream.storage.errors import InputError
 
 NAN = float("nan")

@@ -5,8 +5,8 @@ import pyarrow.feather
 import pytest
 
 from hopstream.stages.source_settings import FileSettings
-from hopstream.stages.sources.formats import arrow_table, feather
-from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.tables import arrow_table, feather
+from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.storage.errors import InputError
 from support.user_files import load, write
 

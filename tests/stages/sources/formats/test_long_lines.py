@@ -1,6 +1,6 @@
 import pytest
 
-from hopstream.stages.sources.formats import text
+from hopstream.stages.sources.formats.tables import text
 from hopstream.storage.errors import InputError
 from support.user_files import load, write
 

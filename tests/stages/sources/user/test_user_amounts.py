@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.user.store_targets import StoreIds, targets_for_store
 from hopstream.storage.errors import InputError
-from hopstream.storage.label_text import look_like_amounts
+from hopstream.storage.labels.label_text import look_like_amounts
 from hopstream.storage.workdir import Workdir
 from support.label_files import column, labels_of, saved
 from support.user_files import RUNTIME, load, read_whole

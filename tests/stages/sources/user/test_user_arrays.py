@@ -7,8 +7,8 @@ import scipy.sparse
 import zarr
 
 from hopstream.stages.source_settings import FileSettings, SourceSettings
-from hopstream.stages.sources.formats import npz as archives
-from hopstream.stages.sources.formats.matrices import open_matrix
+from hopstream.stages.sources.formats.arrays import npz as archives
+from hopstream.stages.sources.formats.arrays.matrices import open_matrix
 from hopstream.stages.sources.user.store_targets import StoreIds, targets_for_store
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir

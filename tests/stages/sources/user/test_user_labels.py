@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.formats import json_table
+from hopstream.stages.sources.formats.tables import json_table
 from hopstream.stages.sources.user.files import FileSource
 from hopstream.storage.errors import InputError
 from support.label_files import column, labels_of, saved

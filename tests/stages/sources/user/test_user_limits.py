@@ -16,11 +16,11 @@ import zarr
 from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH
 from hopstream.stages.source_settings import FileSettings, SourceSettings
 from hopstream.stages.sources.datasets.catalogue import named_source
-from hopstream.stages.sources.formats import text
-from hopstream.stages.sources.formats.matrices import open_matrix
-from hopstream.stages.sources.formats.table import Table
+from hopstream.stages.sources.formats.arrays.matrices import open_matrix
+from hopstream.stages.sources.formats.tables import text
+from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels import MAX_CLASSES, class_indices
+from hopstream.storage.labels.coding import MAX_CLASSES, class_indices
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.opening import open_store
 from support.ogb_archive import generated_graph, members, write_archive

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hopstream.stages.sources.formats import text
+from hopstream.stages.sources.formats.tables import text
 from hopstream.stages.sources.join import distinct, numbering
 from hopstream.storage.errors import InputError
 from support.user_files import load, write

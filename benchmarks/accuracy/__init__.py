@@ -1,0 +1,1 @@
+"""Scores on public graphs. Run `python -m benchmarks.accuracy`."""

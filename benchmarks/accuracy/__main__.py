@@ -1,0 +1,57 @@
+"""The automatic model: its scores on public graphs, its time beside a GCN's, and its cost at scale."""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.accuracy import amounts, scale, table, typed
+from benchmarks.accuracy.graphs import GRAPHS, warm_up
+from benchmarks.harness import scratch
+
+SECTIONS = ("table", "fraud", "amounts", "typed", "gcn", "scale")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    add("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS), help="the table's rows")
+    variants = list(table.VARIANTS)
+    add("--variants", nargs="*", choices=variants, default=variants, help="the table's further columns")
+    add("--data", type=Path, default=Path("../shared/data"), help="where the public graphs are")
+    add("--folder", type=Path, default=Path("runs"), help="for temporary files")
+    add("--validation", action="store_true", help="show validation scores, and no test score")
+    add("--gcn-seconds", type=float, default=float("inf"), help="stop the GCN after this long")
+    add("--nodes", type=int, default=10_000_000, help="of the generated graph")
+    add("--edges", type=int, help="of the generated graph; by default 14.5 a node")
+    options = parser.parse_args()
+    if {*options.only} - {"scale"} and not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder. Give --data the folder of the public graphs.")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    data, part = options.data.absolute(), "valid" if options.validation else "test"
+    with scratch(options.folder) as folder:
+        if {*options.only} - {"scale"}:
+            warm_up(folder)
+        if "table" in options.only:
+            table.run(options.graphs, options.variants, data, folder, part)
+        if "fraud" in options.only:
+            from benchmarks.accuracy import fraud  # only this section needs scikit-learn
+
+            fraud.run(data, folder, part)
+        if "amounts" in options.only:
+            amounts.run(data, folder, part)
+        if "typed" in options.only:
+            typed.run(data, folder, part)
+        if "gcn" in options.only:
+            from benchmarks.accuracy import gcn  # only this section needs PyG
+
+            gcn.run(data, folder, part, options.gcn_seconds)
+        if "scale" in options.only:
+            scale.run(folder, options.nodes, options.edges or int(14.5 * options.nodes), part)
+
+
+if __name__ == "__main__":
+    main()

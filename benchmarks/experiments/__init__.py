@@ -1,0 +1,1 @@
+"""The NPA paper's studies. Run `python -m benchmarks.experiments`."""

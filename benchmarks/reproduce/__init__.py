@@ -1,0 +1,1 @@
+"""Published accuracies beside ours. Run `python -m benchmarks.reproduce`."""

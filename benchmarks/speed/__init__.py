@@ -1,0 +1,1 @@
+"""The hop and the CSR build beside their peers. Run `python -m benchmarks.speed`."""

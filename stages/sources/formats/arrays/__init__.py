@@ -1,0 +1,1 @@
+"""The readers of arrays and sparse matrices."""

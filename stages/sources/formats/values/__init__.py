@@ -1,0 +1,1 @@
+"""Amounts and dates, from the text of a table's cells."""

@@ -1,0 +1,181 @@
+"""Fits `auto`: every candidate of the lineup, and then a mixture of them, on validation data alone."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from hopstream.storage.errors import InputError
+from hopstream.storage.schema import DEFAULT_SERIES
+from hopstream.training.candidates.lineup import LABEL_PROPAGATION, lineup, trees_without_graph
+from hopstream.training.candidates.member import Member
+from hopstream.training.candidates.method import Candidate
+from hopstream.training.candidates.mixture import Mixture, Voter, is_from_graph
+from hopstream.training.data.store import Store, StoredSeries
+from hopstream.training.fitting.adjusted_learner import calibrated_scores
+from hopstream.training.fitting.baselines import NO_GRAPH
+from hopstream.training.fitting.candidate_fitter import CandidateFitter
+from hopstream.training.fitting.learner import Fitted, Predictor, SeedBySeedLearner
+from hopstream.training.fitting.problem import Problem
+from hopstream.training.models.auto import Auto
+from hopstream.training.models.inputs import ModelInputs
+from hopstream.training.saved.model_folder import SavedModel
+from hopstream.training.tasks.task import Calibration, Task
+
+log = logging.getLogger("hopstream")
+
+# A lighter member is not worth its time in predicting.
+LEAST_WEIGHT = 0.02
+
+
+class Result(NamedTuple):
+    """How a candidate did on the judged rows."""
+
+    voter: Voter
+    fits: np.ndarray
+    score: float
+
+
+class EnsembleLearner(SeedBySeedLearner):
+    @property
+    def held(self) -> Mapping[str, StoredSeries]:
+        return cast(ModelInputs, self.inputs).series
+
+    def fit_seed(self, problem: Problem, seed: int, checkpoints: Path | None) -> Fitted:
+        spec, sizes = cast(Auto, self.design.spec), self.design.hyperparameters
+        candidates = lineup(spec, self.held, sizes, len(problem.splits["train"]), self.shape)
+        if not candidates:
+            raise InputError(f"auto has no candidate that reads {', '.join(self.held)}. Unset train.series.")
+        # With few rows the lineup has no trees, but the score without the graph still tries them.
+        trees = [
+            each
+            for each in trees_without_graph(spec, self.held, self.shape.classes)
+            if each not in candidates
+        ]
+        fitted = self._results(problem, candidates + trees, seed, checkpoints)
+        results = fitted[: len(candidates)]
+        voters = [result.voter for result in results]
+        weights = self._weights(problem, results)
+        # For a graph that has no labels of its own.
+        unaided = np.array([not self._reads_labels(voter.member) for voter in voters])
+        without_labels = np.zeros(len(voters))
+        if unaided.any():
+            without_labels[unaided] = _pruned_weights(problem.task, list(compress(results, unaided)))
+        kept = np.flatnonzero(weights + without_labels)
+        arrays: dict[str, Any] = {
+            "mixture": {"weights": weights[kept], "without_labels": without_labels[kept]}
+        }
+        for number, (member, calibration) in enumerate(voters[index] for index in kept):
+            arrays[f"member-{number}"] = member.arrays() | calibration._asdict()
+        # auto is always calibrated, and the splits are scored in full only after that.
+        notes = self._notes(problem, results, weights)
+        own = [each for each in fitted if not self._uses_graph(each.voter.member)]
+        if own and DEFAULT_SERIES in self.held:
+            mixture = self._mixture([each.voter for each in own], self._weights(problem, own))
+            notes["baselines"][NO_GRAPH] = calibrated_scores(problem, mixture)
+        return Fitted([{"seed": seed, "scores": {"valid": notes["mixture"]}}], arrays, notes)
+
+    def _results(
+        self, problem: Problem, candidates: list[Candidate], seed: int, checkpoints: Path | None
+    ) -> list[Result]:
+        task, labels, results = problem.task, problem.judged.labels, []
+        fitter = CandidateFitter(problem, self.held, self.workdir, self.runtime)
+
+        def loss(outputs: np.ndarray) -> float:
+            return task.mean_loss(task.calibration(outputs, labels)(outputs), labels)
+
+        with self.runtime.progress("Training auto", len(candidates), "candidates") as advance:
+            for number, candidate in enumerate(candidates):
+                checkpoint = checkpoints and checkpoints / f"candidate-{number}.npz"
+                member, outputs = fitter.fit(candidate, loss, seed * len(candidates) + number, checkpoint)
+                calibration = task.calibration(outputs, labels)
+                outputs = calibration(outputs)
+                fits, score = task.fits(outputs, labels), problem.judged_score(outputs)
+                results.append(Result(Voter(member, calibration), fits, score))
+                advance(1)
+        return results
+
+    def _weights(self, problem: Problem, results: list[Result]) -> np.ndarray:
+        """The most likely mixture, unless one candidate beats it by the metric, and by more than chance."""
+        weights = _pruned_weights(problem.task, results)
+        if problem.metric.of_amounts:  # these follow the loss, but for what the last calibration mends
+            return weights
+        merits = [problem.metric.merit(result.score) for result in results]
+        mixture = self._mixture([result.voter for result in results], weights)
+        mixed = problem.judged_merit(mixture(problem.judged.rows))
+        # The largest standard error of a share. A ranking rests on the rows of the rare class.
+        rows = len(problem.judged.rows) * (
+            problem.shares[problem.shares > 0].min() if problem.metric.ranks else 1
+        )
+        chance = 0.5 / math.sqrt(rows)
+        return np.eye(len(results))[np.argmax(merits)] if max(merits) > mixed + chance else weights
+
+    def _notes(self, problem: Problem, results: list[Result], weights: np.ndarray) -> dict[str, Any]:
+        voters, rows = [result.voter for result in results], problem.judged.rows
+        mixed = problem.judged_score(self._mixture(voters, weights)(rows))
+        notes: dict[str, Any] = {
+            "judged_rows": len(rows),
+            "mixture": mixed,
+            "candidates": [],
+            "baselines": {},
+        }
+        for (voter, _, score), weight in zip(results, weights, strict=True):
+            name, uses_graph = voter.member.candidate.name, self._uses_graph(voter.member)
+            about = {"series": sorted(voter.member.series), "uses_graph": uses_graph}
+            notes["candidates"].append({"name": name, "valid": score, "weight": float(weight), **about})
+            if name == LABEL_PROPAGATION:
+                notes["baselines"]["label_propagation"] = problem.scores(self._mixture([voter], np.ones(1)))
+        shuffled = _shuffled_scores(problem, self._mixture(voters, weights))
+        notes["contributions"] = {name: mixed - shuffled.get(name, mixed) for name in self.held}
+        return notes
+
+    @contextmanager
+    def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
+        mixture = model.arrays["mixture"]
+        saved = (model.arrays[f"member-{number}"] for number in range(len(mixture["weights"])))
+        voters = [Voter(Member.from_arrays(each), Calibration(each["scale"], each["bias"])) for each in saved]
+        weights = mixture["weights"]
+        if set(self._mixture(voters, weights).series) - self.held.keys():
+            if not (weights := mixture["without_labels"]).any():
+                raise InputError(
+                    f"The model reads propagated labels, which {store.location} lacks. Give it labels."
+                )
+            log.warning(
+                "%s has no labels to propagate, so only the candidates that need none are used.",
+                store.location,
+            )
+        yield Predictor(self._mixture(voters, weights), self.input_rows)
+
+    def _mixture(self, voters: list[Voter], weights: np.ndarray) -> Mixture:
+        parts = [(float(weight), voter) for weight, voter in zip(weights, voters, strict=True) if weight]
+        return Mixture(parts, self.held, self.shape, self.runtime.threads)
+
+    def _reads_labels(self, member: Member) -> bool:
+        return any(self.held[name].info.of == "labels" for name in member.series)
+
+    def _uses_graph(self, member: Member) -> bool:
+        return any(is_from_graph(block, self.held) for block in member.candidate.blocks)
+
+
+def _shuffled_scores(problem: Problem, mixture: Mixture) -> dict[str, float]:
+    """By series, the score on the judged rows when that series is shuffled."""
+    labels, reduced = [], defaultdict(list)
+    for place, outputs in mixture.shuffled(problem.judged.rows):
+        labels.append(problem.judged.labels[place])
+        for name, each in outputs.items():
+            reduced[name].append(problem.metric.reduce(problem.task, each))
+    score = partial(problem.metric.score, problem.task, np.concatenate(labels))
+    return {name: score(np.concatenate(pieces)) for name, pieces in reduced.items()}
+
+
+def _pruned_weights(task: Task, results: list[Result]) -> np.ndarray:
+    weights = task.mixture_weights(np.stack([result.fits for result in results]))
+    weights[weights < min(LEAST_WEIGHT, weights.max())] = 0
+    return weights / weights.sum()
