@@ -34,28 +34,27 @@ class Format(NamedTuple):
         return pkgutil.resolve_name(self.key_lister)(path) if self.key_lister else []
 
 
+ARRAYS, TABLES = f"{__name__}.arrays", f"{__name__}.tables"
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 # An array that matches no entry is read as "npy" (headerless), and such a table as "text".
 FORMATS = {
-    "zarr": Format("array", (".zarr",), f"{__name__}.zarr_array:open_zarr", marker_files=ZARR_METADATA),
-    "npy": Format("array", (".npy",), f"{__name__}.npy:open_npy"),
-    "npz": Format("array", (".npz",), f"{__name__}.npz:open_npz", f"{__name__}.npz:array_names"),
+    "zarr": Format("array", (".zarr",), f"{ARRAYS}.zarr_array:open_zarr", marker_files=ZARR_METADATA),
+    "npy": Format("array", (".npy",), f"{ARRAYS}.npy:open_npy"),
+    "npz": Format("array", (".npz",), f"{ARRAYS}.npz:open_npz", f"{ARRAYS}.npz:array_names"),
     "safetensors": Format(
-        "array", (".safetensors",), f"{__name__}.tensors:open_safetensors", f"{__name__}.tensors:tensor_names"
+        "array", (".safetensors",), f"{ARRAYS}.tensors:open_safetensors", f"{ARRAYS}.tensors:tensor_names"
     ),
-    "matlab": Format(
-        "array", (".mat",), f"{__name__}.matlab:open_matlab", f"{__name__}.matlab:variable_names"
-    ),
-    "matrix market": Format("array", (".mtx",), f"{__name__}.matrix_market:open_matrix_market", is_text=True),
+    "matlab": Format("array", (".mat",), f"{ARRAYS}.matlab:open_matlab", f"{ARRAYS}.matlab:variable_names"),
+    "matrix market": Format("array", (".mtx",), f"{ARRAYS}.matrix_market:open_matrix_market", is_text=True),
     "parquet": Format(
-        "table", (".parquet", ".pq", ".parq", ".parquet.gzip"), f"{__name__}.parquet:open_parquet"
+        "table", (".parquet", ".pq", ".parq", ".parquet.gzip"), f"{TABLES}.parquet:open_parquet"
     ),
     "feather": Format(
-        "table", (".feather", ".ftr", ".arrow", ".arrows", ".ipc"), f"{__name__}.feather:open_feather"
+        "table", (".feather", ".ftr", ".arrow", ".arrows", ".ipc"), f"{TABLES}.feather:open_feather"
     ),
-    "json table": Format("table", (".json",), f"{__name__}.json_table:open_json_table", is_text=True),
-    "text": Format("table", (), f"{__name__}.text_table:open_text_table", is_text=True),
-    "json": Format("index lists", (".json",), f"{__name__}.json_lists:JsonLists", is_text=True),
+    "json table": Format("table", (".json",), f"{TABLES}.json_table:open_json_table", is_text=True),
+    "text": Format("table", (), f"{TABLES}.text_table:open_text_table", is_text=True),
+    "json": Format("index lists", (".json",), f"{TABLES}.json_lists:JsonLists", is_text=True),
 }
 
 
