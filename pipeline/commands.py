@@ -11,6 +11,7 @@ from hopstream.stages.sources.user.contents import require_inputs_unchanged
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.migration import earlier_work
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.opening import open_store
@@ -39,8 +40,9 @@ def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str
 
 
 def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Runtime) -> Targets:
+    seed, drawn = settings.source.seed, earlier_work(workdir).trained
     if settings.source.labels is None and settings.source.splits is None:
-        return Targets(seed=settings.source.seed)
+        return Targets(seed=seed, drawn=drawn)
     from hopstream.stages.sources.user.store_targets import StoreIds, targets_for_store
 
     train = settings.train
@@ -48,7 +50,7 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
     ids, ours = StoreIds(stores[0].rows, stores[0].ids), [each.schema for each in stores if each.schema]
     labels, splits, names = targets_for_store(settings.source, ids, ours, workdir, runtime)
     amounts = labels is not None and labels.dtype.kind == "f"
-    return Targets(labels, splits, names, seed=settings.source.seed, amounts=amounts)
+    return Targets(labels, splits, names, seed, amounts, drawn)
 
 
 def write_predictions(

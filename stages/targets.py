@@ -12,8 +12,9 @@ from hopstream.stages.dataset import Dataset, Rows
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import NO_SPLIT, ONE_CLASS, kind_of, known
-from hopstream.storage.labels.default_split import ID_BATCH_ROWS, drawn_roles, drawn_splits, roles_by_id
+from hopstream.storage.labels.default_split import ID_BATCH_ROWS, drawn_roles, roles_by_id
 from hopstream.storage.machine.runtime import MIB, Runtime
+from hopstream.storage.migration import earlier_work
 from hopstream.storage.rows import RowArray
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
@@ -61,7 +62,7 @@ def read_targets(dataset: Dataset, seed: int, workdir: Workdir, runtime: Runtime
         return None
     runtime.working_memory("reading the labels and splits", targets_memory(dataset.nodes))
     labels = None if dataset.labels is None else _store_labels(dataset, dataset.labels, workdir)
-    recipe, drawn = targets_recipe(dataset, seed), drawn_splits(workdir)
+    recipe, drawn = targets_recipe(dataset, seed), earlier_work(workdir).splits
     roles = RowArray.create(workdir.artefact("roles", recipe).path, (dataset.nodes,), np.int8)
     if not roles.finished:
         if dataset.splits:

@@ -134,6 +134,9 @@ class Artefact:
         """A fingerprint of the blocks' contents."""
         return fingerprint({name: block.checksum for name, block in self.blocks.items()})
 
+    def digest_with_info(self) -> str:
+        return fingerprint([self.info, {name: block.checksum for name, block in self.blocks.items()}])
+
     def read_into(self, name: str, out: np.ndarray, offset: int = 0) -> None:
         """Fill the contiguous `out` from byte `offset` of a block. Its first read checks the whole block."""
         target = _bytes_of(out)

@@ -14,6 +14,7 @@ import numpy as np
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine import durable, locking
+from hopstream.storage.migration import migrate
 from hopstream.storage.rows import RowArray
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import LOCK, STATE, WorkdirView, is_model, not_ours
@@ -45,8 +46,7 @@ class Workdir(WorkdirView):
         durable.make_folder(workdir.path)
         with locking.exclusive(workdir.path / LOCK):
             workdir._tidy()
-            if not (workdir.path / STATE).exists():
-                workdir.update_state()
+            migrate(workdir)
             yield workdir
 
     def _require_usable(self) -> None:

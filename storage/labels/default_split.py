@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import xxhash
 
-from hopstream.storage.artefact import fingerprint
 from hopstream.storage.labels.coding import DEFAULT_SHARES, MAX_CLASSES, NO_SPLIT, kind_of
 from hopstream.storage.store import SPLITS
-from hopstream.storage.workdir_view import WorkdirView
 
 ID_BATCH_ROWS, DRAWN_BATCH_ROWS = 1 << 16, 1 << 19
 # A node's key is its class, and below that a hash of its id.
@@ -73,23 +71,6 @@ def _split_sizes(sizes: np.ndarray) -> np.ndarray:
     """(classes, splits)."""
     train, valid = (np.rint(sizes * share).astype(np.int64) for share in DEFAULT_SHARES)
     return np.stack([train, valid, sizes - train - valid], axis=1)
-
-
-def drawn_splits(workdir: WorkdirView) -> list[str]:
-    """The fingerprints of the splits that an earlier release left, noted before this one makes any."""
-    if (drawn := workdir.recall("source", "drawn splits")) is None:
-        drawn = [folder.name.rpartition("-")[2] for folder in workdir.artefact_folders("roles")]
-        drawn += [fingerprint(store.schema.inputs.targets)] if (store := workdir.store()) else []
-        workdir.remember("source", "drawn splits", drawn)
-    return drawn
-
-
-def draws_for_stores(workdir: WorkdirView) -> bool:
-    """Whether an earlier release trained here. Its models do not hold the split that it drew for a store."""
-    if (draws := workdir.recall("source", "draws splits")) is None:
-        begun = workdir.model_folders() or list(workdir.cache.glob("checkpoint-*"))
-        workdir.remember("source", "draws splits", draws := bool(begun))
-    return draws
 
 
 def drawn_roles(

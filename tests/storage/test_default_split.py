@@ -8,8 +8,7 @@ import zarr
 import hopstream
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels import default_split
-from hopstream.storage.labels.default_split import drawn_roles, draws_for_stores, roles_by_id
-from hopstream.storage.workdir import Workdir
+from hopstream.storage.labels.default_split import drawn_roles, roles_by_id
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.targets import Labels, Targets, read_splits
 
@@ -74,7 +73,7 @@ def test_a_split_that_an_earlier_release_stored_stays(tmp_path, monkeypatch, cle
     [folder] = tmp_path.glob("cache/roles-*")
     stored = zarr.open_array(folder)[:]
     state = json.loads((tmp_path / "workdir.json").read_text())
-    del state["source"]["drawn splits"]
+    del state["source"]["earlier"]["splits"]
     (tmp_path / "workdir.json").write_text(json.dumps(state))
     if cleaned:
         hopstream.clean(tmp_path)
@@ -98,14 +97,6 @@ def test_a_foreign_store_is_split_by_id_too(tmp_path):
     assert not set(before["train"]) & set(after["test"])
     drawn = next(drawn_roles(lambda _: [LABELS], 3, 0))
     assert (drawn[foreign_split(tmp_path / "s.zarr", LABELS, drawn=True)["test"]] == 2).all()
-
-
-def test_only_a_workdir_that_an_earlier_release_trained_in_draws_for_stores(tmp_path):
-    with Workdir.locked(tmp_path / "new") as new, Workdir.locked(tmp_path / "old") as old:
-        assert not draws_for_stores(new)
-        for workdir in (new, old):
-            (workdir.cache / "checkpoint-sgc-0123456789abcdef").mkdir(parents=True)
-        assert draws_for_stores(old) and not draws_for_stores(new)
 
 
 @pytest.mark.parametrize("labels", [LABELS - 1, np.stack([LABELS > 0, LABELS == 1], axis=1) * 2 - 1])

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.earlier_work import earlier_work
 from hopstream.storage.errors import InputError
+from hopstream.storage.migration import earlier_work
 from hopstream.storage.random_features import BY_POSITION, random_features_of
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import Store

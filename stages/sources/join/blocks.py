@@ -1,6 +1,5 @@
 """Converted input in the workdir's cache: arrays whose length is known only once they have been written."""
 
-import json
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,7 +9,8 @@ import numpy as np
 
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.join import revisions
-from hopstream.storage.artefact import Artefact, fingerprint
+from hopstream.storage.artefact import Artefact
+from hopstream.storage.migration import unrecorded_contents
 from hopstream.storage.rows import RowArray, rebatch
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
@@ -127,25 +127,16 @@ class Conversions:
     def rows(self, kind: str, recipe: dict[str, Any], convert: Convert, array: str, name: str) -> BlockRows:
         """One array of `converted`. Its identity changes if the same files now convert to something else."""
         artefact = self.converted(kind, recipe, convert)
-        digest = _digest(artefact)
+        digest = artefact.digest_with_info()
         first = revisions.first_contents(
-            self.workdir, [kind, recipe], lambda: self._unrecorded_contents(kind, recipe) or digest
+            self.workdir,
+            [kind, recipe],
+            lambda: unrecorded_contents(self.workdir, kind, recipe, CONVERSION) or digest,
         )
         identity = recipe if digest == first else revisions.revised_identity(recipe, contents=digest)
         return BlockRows(artefact, array, name, identity)
-
-    def _unrecorded_contents(self, kind: str, recipe: dict[str, Any]) -> str | None:
-        """What version 0.1.0, which recorded no contents, converted these files to, if it did."""
-        if earlier := self.workdir.find(kind, recipe | {"conversion": 1}):
-            return _digest(earlier)
-        results = json.dumps(self.workdir.state().get("recipes"), sort_keys=True)
-        return "unknown" if CONVERSION > 1 and json.dumps(recipe, sort_keys=True) in results else None
 
     def revised(self, field: str, stream: Any) -> Any:
         """One field of a `Dataset`, under another identity if its files were replaced."""
         sample = self._replaced.get(field)
         return revisions.RevisedStream(stream, sample) if stream and sample else stream
-
-
-def _digest(artefact: Artefact) -> str:
-    return fingerprint([artefact.info, {name: block.checksum for name, block in artefact.blocks.items()}])

@@ -26,9 +26,9 @@ from hopstream.stages.sources.user.labels_and_splits import LabelAndSplitReader
 from hopstream.stages.sources.user.node_checks import check_nodes
 from hopstream.stages.sources.user.nodes import Nodes, find_nodes, id_listing, rows_without_features
 from hopstream.stages.sources.user.shared_ids import require_one_kind_of_id
-from hopstream.storage.earlier_work import earlier_work
 from hopstream.storage.errors import Faults
 from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.migration import earlier_work
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.user.inputs import UserFiles
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.earlier_work import earlier_work
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.migration import earlier_work
 
 log = logging.getLogger("hopstream")
 

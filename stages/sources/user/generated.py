@@ -8,7 +8,7 @@ import xxhash
 from hopstream.stages.dataset import Description, Rows
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.user.nodes import CountedIds, Nodes
-from hopstream.storage.earlier_work import EarlierWork
+from hopstream.storage.migration import EarlierWork
 from hopstream.storage.random_features import BY_ID, BY_POSITION
 from hopstream.storage.rows import rebatch
 
