@@ -16,7 +16,7 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
-from hopstream.training.fitting.provenance import reading_of
+from hopstream.training.saved.provenance import reading_of
 
 log = logging.getLogger("hopstream")
 

@@ -40,10 +40,10 @@ from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import OwnMatrix
 from hopstream.training.data.store import require_outside
 from hopstream.training.fitting.problem import libraries_for
-from hopstream.training.fitting.provenance import reading_of
 from hopstream.training.predicting import exports
 from hopstream.training.predicting.prediction import open_stores, predict, scoring_bytes
 from hopstream.training.saved.model_folder import SavedModel, load_model
+from hopstream.training.saved.provenance import reading_of
 
 log = logging.getLogger("hopstream")
 

@@ -18,12 +18,12 @@ from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import is_url
 from hopstream.training.data.targets import Labels, read_splits
 from hopstream.training.fitting.problem import ModelSources
-from hopstream.training.fitting.provenance import keep_recorded_series
 from hopstream.training.fitting.summary import summary_lines
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.spec import Shape
 from hopstream.training.predicting.prediction import predicted_classes
 from hopstream.training.saved import model_folder
+from hopstream.training.saved.provenance import keep_recorded_series
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import Task
 from hopstream.training.tasks.warp import Warp

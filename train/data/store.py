@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,11 @@ class Store:
     @property
     def width(self) -> int:
         return self.hops[0].shape[1]
+
+    @property
+    def propagation(self) -> dict[str, Any] | None:
+        """The settings that decide a hop's values; None for a store made elsewhere."""
+        return self.schema.propagation if self.schema else None
 
     def ids(self, rows: np.ndarray) -> np.ndarray:
         """Text as text, and numbers in this machine's byte order."""

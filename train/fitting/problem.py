@@ -96,14 +96,9 @@ class ModelSources:
             "labels or splits": targets_identity(self.store, self.targets),
             "label hops": stored.identity if stored else self.label_hops,
             "graph": self.store.schema.inputs._asdict() if uses_graph and self.store.schema else None,
-            "propagation": [propagation_of(store) for store in self.stores],
+            "propagation": [store.propagation for store in self.stores],
             "metric": [self.dataset.get("metric"), self.dataset.get("evaluator")],
         }
-
-
-def propagation_of(store: Store) -> dict[str, Any] | None:
-    """The settings that decide a hop's values; None for a store made elsewhere."""
-    return store.schema.propagation if store.schema else None
 
 
 def libraries_for(spec: ModelSpec, evaluator: bool = False) -> Libraries:

@@ -18,10 +18,10 @@ from hopstream.training.fitting.assessment import assess
 from hopstream.training.fitting.baselines import baseline_scores, beaten_in_words, path_scores
 from hopstream.training.fitting.learner import Learner
 from hopstream.training.fitting.problem import ModelSources, Problem
-from hopstream.training.fitting.provenance import series_record, store_record
 from hopstream.training.fitting.summary import summary_facts
 from hopstream.training.graph_access import GraphAccess
 from hopstream.training.saved import model_folder
+from hopstream.training.saved.provenance import series_record, store_record
 from hopstream.training.settings import TrainSettings
 
 log = logging.getLogger("hopstream")

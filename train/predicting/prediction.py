@@ -18,16 +18,16 @@ from hopstream.training.data.store import Store, locate, require_outside
 from hopstream.training.fitting.adjusted_learner import make_learner
 from hopstream.training.fitting.learner import Predictor
 from hopstream.training.fitting.problem import libraries_for, require_graph
-from hopstream.training.fitting.provenance import (
+from hopstream.training.graph_access import GraphAccess
+from hopstream.training.models.neural import SCORING_ROWS
+from hopstream.training.predicting import exports
+from hopstream.training.saved import model_folder
+from hopstream.training.saved.provenance import (
     inputs_of,
     keep_recorded_series,
     require_current,
     require_made_alike,
 )
-from hopstream.training.graph_access import GraphAccess
-from hopstream.training.models.neural import SCORING_ROWS
-from hopstream.training.predicting import exports
-from hopstream.training.saved import model_folder
 from hopstream.training.settings import TrainSettings
 
 # A batch of results on its way into a file, and the library that writes it.

@@ -12,7 +12,6 @@ from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import Zeros
 from hopstream.training.data.store import Store, StoredSeries
-from hopstream.training.fitting.problem import propagation_of
 from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.saved.model_folder import SavedModel
@@ -38,7 +37,7 @@ def store_record(store: Store, own_location: Path) -> dict[str, Any]:
         "location": None if store.location == str(own_location) else store.location,
         "hops": len(store.hops) - 1,
         "width": store.width,
-        "propagation": propagation_of(store),
+        "propagation": store.propagation,
         "weighted": store.schema and store.schema.weighted,
         "inputs": _input_marks(store),
     } | _preparation(store)
@@ -102,7 +101,7 @@ def _input_marks(store: Store) -> dict[str, str]:
 
 def require_made_alike(store: Store, record: dict[str, Any], trained_on: str) -> None:
     """`record` describes the store at `trained_on` as it was in training."""
-    now, before = propagation_of(store), record["propagation"]
+    now, before = store.propagation, record["propagation"]
     differences = [f"{store.width} columns, not {record['width']}"] * (store.width != record["width"])
     if now is not None and before is not None:
         changed = [key for key in before | now if before.get(key) != now.get(key)]
