@@ -169,8 +169,6 @@ class Classes:
         """`otherwise` is the setting that keeps each cell whole."""
         names = [spelling for spelling in self.spellings if _kind(spelling) != "ambiguous"]
         if "name" in self.places and look_like_lists(names):
-            if self.unknown == set():  # which version 0.1.0 asked for, to keep lists whole
-                return
             raise InputError(
                 f"{self.places['name']}, a list. Set source.labels.kind=multilabel for several labels a "
                 f"node, or {otherwise} if each list is one label."

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from hopstream.stages.source_settings import EdgeFile
 from hopstream.stages.sources.columns.edge_layouts import (
+    refuse_lists_in_cells,
     refuse_matrix,
-    require_edge_columns,
-    require_edge_lines,
+    refuse_trivial_graph_format,
 )
 from hopstream.stages.sources.columns.selection import ColumnSelection, index_columns, require_data
 from hopstream.stages.sources.formats import words
@@ -26,7 +26,7 @@ class EdgeSelection(ColumnSelection):
 
 def open_edge_table(file: EdgeFile, nodes_are_listed: bool = False) -> EdgeSelection:
     """If another file lists the nodes, that will show whether a doubtful first row is an edge."""
-    require_edge_lines(file)
+    refuse_trivial_graph_format(file)
     try:
         return edge_columns(Table(file, "source.edges"), file)
     except UnclearHeaderError as question:
@@ -63,13 +63,14 @@ def edge_columns(table: Table, file: EdgeFile) -> EdgeSelection:
     if not named and file.target is None:
         refuse_matrix(table)
     if len(set(ids)) == 2:
-        require_edge_columns(table, ids, [] if named or len(by_type) == 2 else unread, file)
+        refuse_lists_in_cells(table, *ids)
     if None in ends and spare and (file.weight is None or numbered or given):
         raise InputError(
-            f"{table.name} has the columns {table.listed()}, and it is unclear what they hold. Set "
-            "source.edges.weight to the column of weights or to none; set source.edges.source and "
-            "source.edges.target too unless those come first and neither is called id. Each row must be "
-            "one edge: an adjacency matrix, or a row of all a node's neighbours, has to be saved so first."
+            f"{table.name} has the columns {table.listed()}, and it is unclear what they hold. Each row must "
+            "be one edge: a row of several neighbours has to be saved as a row for each first. Set "
+            "source.edges.source and source.edges.target to the columns of the two ends, which in triples "
+            "are the first and the last. If a column holds weights, name it in source.edges.weight; if "
+            "none does, and the ends come first and neither is called id, source.edges.weight=none is enough."
         )
     if len(set(ids)) < 2:
         raise InputError(

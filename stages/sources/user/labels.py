@@ -89,7 +89,7 @@ def _from_table(selection: ColumnSelection, file: LabelFile, reader: NodeValueRe
         form, recipe = "amounts", {"amounts": True}
     elif len(selection.values) > 1:
         form = "flags"
-    elif file.unknown != () and flag_count(selection.table.cells(selection.values[0])):
+    elif flag_count(selection.table.cells(selection.values[0])):
         form, recipe = "flag lists", {"flag lists": True}
     elif file.kind == "multilabel":
         form, recipe = "sets", {"separator": file.separator}

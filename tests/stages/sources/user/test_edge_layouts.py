@@ -15,7 +15,7 @@ NEIGHBOURS = [[node, *row] for node, row in enumerate(NEAREST.tolist())]
 PAIRS = [(node, other) for node, *row in NEIGHBOURS for other in row]
 LISTS = [row[: 1 + (node + 1) % 4] for node, row in enumerate(NEIGHBOURS)]
 TRIPLES = [(head, number % 3, tail) for number, (head, tail) in enumerate(PAIRS)]
-OLD_ADVICE = [{}, {"weight": "none"}, {"weight": "none", "header": True}, {"weight": "none", "header": False}]
+UNWEIGHTED = [{"weight": "none"}, {"weight": "none", "header": True}, {"weight": "none", "header": False}]
 
 
 def named(rows):
@@ -28,43 +28,47 @@ def edges_of(tmp_path, contents, name="edges.txt", **settings):
     ).edges
 
 
-LAYOUTS = {
-    "neighbours": ("nearest neighbours", csv_text(NEIGHBOURS, ["node", "nn1", "nn2", "nn3"])),
-    "neighbours, no header": ("nearest neighbours", csv_text(NEIGHBOURS, separator=" ")),
-    "neighbours, no nodes": ("nearest neighbours", csv_text([[*row[1:], row[0]] for row in NEIGHBOURS])),
-    "neighbours by name": (
-        "nearest neighbours",
-        csv_text(named(NEIGHBOURS), ["id", "first", "second", "third"]),
+WIDE = {
+    "neighbours": csv_text(NEIGHBOURS, ["node", "nn1", "nn2", "nn3"]),
+    "neighbours, no header": csv_text(NEIGHBOURS, separator=" "),
+    "neighbours, no nodes": csv_text([[*row[1:], row[0]] for row in NEIGHBOURS]),
+    "neighbours by name": csv_text(named(NEIGHBOURS), ["id", "first", "second", "third"]),
+    "neighbours with distances": csv_text(
+        [(a, b, 0.5, c, 0.7) for a, b, c, _ in NEIGHBOURS], ["id", "nn_1", "d_1", "nn_2", "d_2"]
     ),
-    "neighbours with distances": (
-        "nearest neighbours",
-        csv_text([(a, b, 0.5, c, 0.7) for a, b, c, _ in NEIGHBOURS], ["id", "nn_1", "d_1", "nn_2", "d_2"]),
-    ),
-    "lists": ("adjacency list", "# by NetworkX\n" + csv_text(LISTS, separator=" ")),
-    "lists with colons": (
-        "adjacency list",
-        csv_text([[f"{a}:", *rest] for a, *rest in LISTS], separator=" "),
-    ),
-    "lists of names": ("adjacency list", csv_text(named(LISTS))),
-    "padded lists": ("adjacency list", csv_text([[*row, "", "", ""][:4] for row in LISTS])),
-    "lists in cells": (
-        "adjacency list",
-        csv_text([(a, f'"{rest}"') for a, *rest in LISTS], ["id", "friends"]),
-    ),
-    "names in cells": (
-        "adjacency list",
-        csv_text([(a, " ".join(rest)) for a, *rest in named(NEIGHBOURS)], ["id", "friends"]),
-    ),
-    "pajek": ("Pajek", '*Vertices 2\n1 "a"\n2 "b"\n*Edges\n1 2\n'),
+    "padded lists": csv_text([[*row, "", "", ""][:4] for row in LISTS]),
+}
+RAGGED = {
+    "lists": "# by NetworkX\n" + csv_text(LISTS, separator=" "),
+    "lists with colons": csv_text([[f"{a}:", *rest] for a, *rest in LISTS], separator=" "),
+    "lists of names": csv_text(named(LISTS)),
+    "pajek": '*Vertices 2\n1 "a"\n2 "b"\n*Edges\n1 2\n',
+}
+IN_CELLS = {
+    "lists": csv_text([(a, f'"{rest}"') for a, *rest in LISTS], ["id", "friends"]),
+    "names": csv_text([(a, " ".join(rest)) for a, *rest in named(NEIGHBOURS)], ["id", "friends"]),
 }
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_layout_is_named_whatever_was_set_before(tmp_path, layout):
-    looks_like, contents = LAYOUTS[layout]
-    for settings in OLD_ADVICE[:3]:
-        with pytest.raises(InputError, match=f"looks like .*{looks_like}.* Save "):
-            edges_of(tmp_path, contents, **settings)
+@pytest.mark.parametrize("layout", WIDE)
+def test_rows_of_several_neighbours_are_warned_of_before_any_setting_is_offered(tmp_path, layout):
+    with pytest.raises(InputError, match="several neighbours has to be saved") as refusal:
+        edges_of(tmp_path, WIDE[layout])
+    assert "source.edges" not in str(refusal.value).partition("several neighbours")[0]
+
+
+@pytest.mark.parametrize("layout", RAGGED)
+def test_lines_of_unequal_length_are_never_read(tmp_path, layout):
+    for settings in ({}, *UNWEIGHTED):
+        with pytest.raises(InputError):
+            edges_of(tmp_path, RAGGED[layout], **settings)
+
+
+@pytest.mark.parametrize("layout", IN_CELLS)
+def test_lists_in_cells_are_named(tmp_path, layout):
+    for settings in ({}, *UNWEIGHTED[:2]):
+        with pytest.raises(InputError, match=r"looks like an adjacency list.* Save "):
+            edges_of(tmp_path, IN_CELLS[layout], **settings)
 
 
 def test_the_advice_for_an_array_of_neighbours_gives_its_edges(tmp_path, caplog):
@@ -89,19 +93,17 @@ def test_the_advice_for_an_array_of_neighbours_gives_its_edges(tmp_path, caplog)
 )
 def test_the_advice_for_triples_gives_their_ends(tmp_path, rows, header):
     contents = csv_text(rows, header, "\t")
-    for settings in OLD_ADVICE[:2]:
-        with pytest.raises(InputError, match="looks like triples") as refusal:
-            edges_of(tmp_path, contents, **settings)
-        advised = re.findall(r"source\.edges\.(\w+)=(\w+)", str(refusal.value))
-        settings = settings | {key: int(value) if value.isdigit() else value for key, value in advised}
-        assert edges_of(tmp_path, contents, **settings) == [(row[0], row[2]) for row in rows]
+    if header != ["head", "relation", "tail"]:
+        with pytest.raises(InputError, match="two ends, which in triples are the first and the last"):
+            edges_of(tmp_path, contents)
+    assert edges_of(tmp_path, contents, source=0, target=2) == [(row[0], row[2]) for row in rows]
 
 
 @pytest.mark.parametrize("name", ["graph.tgf", "graph.txt"])
 @pytest.mark.parametrize("title", ["", " shop", " The shop"])
 def test_the_advice_for_trivial_graph_format_gives_its_edges(tmp_path, name, title):
     contents = "".join(f"{node}{title}\n" for node in range(NODES)) + "#\n" + csv_text(PAIRS, separator=" ")
-    for settings in OLD_ADVICE:
+    for settings in ({}, *UNWEIGHTED):
         with pytest.raises(InputError, match=r"Trivial Graph Format.*source.edges.skip=31"):
             edges_of(tmp_path, contents, name, **settings)
     assert edges_of(tmp_path, contents, name, skip=31) == PAIRS
