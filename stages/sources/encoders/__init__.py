@@ -4,13 +4,15 @@ A new one is a module here with a `ColumnEncoder`, and an entry in `ENCODERS`.
 """
 
 import pkgutil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hopstream.stages.source_settings import FeatureFile
-from hopstream.stages.sources.encoders.interface import ColumnEncoder
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.storage.errors import InputError
+
+if TYPE_CHECKING:
+    from hopstream.stages.sources.encoders.interface import ColumnEncoder
 
 # Raise this when a saved state would be applied differently, and keep applying the earlier ones as before.
 VERSION = 1
@@ -27,7 +29,7 @@ ENCODERS = {
 }
 
 
-def make_encoder(kind: str, name: str, file: FeatureFile, table: Table | None) -> ColumnEncoder:
+def make_encoder(kind: str, name: str, file: FeatureFile, table: Table | None) -> "ColumnEncoder":
     return pkgutil.resolve_name(ENCODERS[kind])(name, file, table)
 
 
