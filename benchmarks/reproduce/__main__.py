@@ -77,7 +77,9 @@ def cells(graph: str) -> Iterator[Cell]:
     for model, (plain, npa) in WITH_AND_WITHOUT_NPA.get(graph, {}).items():
         for variant in ("no graph", "plain", "plain at NPA's depth", "npa"):
             published = {"plain": plain, "npa": npa}.get(variant)
-            yield Cell(graph, model, variant, chosen[graph][model][variant], published)
+            yield Cell(
+                graph, model, variant, {"train.model": model} | chosen[graph][model][variant], published
+            )
 
 
 def verdict(difference: float, aim: float) -> str:

@@ -64,7 +64,7 @@ def test_the_summary_gives_what_the_predictions_score(fraud, tmp_path):
 def test_random_edges_add_no_more_than_noise_to_trees(fraud):
     metrics = fraud[1].metrics
     without, linear = (metrics["baselines"][name]["test"] for name in ("no_graph", "linear"))
-    assert without > 0.6 and linear < 0.4
+    assert without > 0.6 and without > linear + 0.3
     assert abs(metrics["test"]["mean"] - without) < metrics["summary"]["standard_error"]
 
 
@@ -95,7 +95,7 @@ def test_a_class_too_rare_for_the_test_split_is_not_ranked(tmp_path):
 
 
 def test_the_standard_error_of_an_accuracy_is_that_of_a_share(tmp_path):
-    source = write_graph(tmp_path, nodes=3000, edges=3000)
+    source = write_graph(tmp_path, nodes=3000, edges=9000)
     metrics = hopstream.run(
         workdir=tmp_path / "run", source=source, train={"model": "sgc", "epochs": 5}
     ).metrics

@@ -73,11 +73,14 @@ def test_gamlp_predicts_from_the_labels_it_was_given_not_the_stores(tmp_path, so
     store = run(tmp_path / "home", source, "propagate.label_hops=2", "--until=propagate")
     np.save(tmp_path / "other.npy", (LABELS + 1) % 3)
     cli("train", store, f"workdir={tmp_path}/given", f"source.labels={tmp_path}/other.npy", *RLU)
-    np.save(source["labels"], (LABELS + 1) % 3)
     splits = {name: tmp_path / f"{name}.npy" for name in ("train", "valid", "test")}
     for name, path in splits.items():
         np.save(path, zarr.open_array(store / "split" / name, mode="r")[:])
-    same = source | {f"splits.{name}": path for name, path in splits.items()}
+    same = (
+        source
+        | {"labels": tmp_path / "other.npy"}
+        | {f"splits.{name}": path for name, path in splits.items()}
+    )
     run(tmp_path / "stored", same, f"propagate.like={tmp_path}/home", *RLU)
     assert predictions(tmp_path / "given") == predictions(tmp_path / "stored")
     later = write_graph(tmp_path / "later", nodes=90, seed=1)

@@ -96,7 +96,7 @@ def test_features_hops_and_training_keep_their_least_budgets(tmp_path, least_kep
 @pytest.mark.parametrize(("spare", "detail"), [(130, "slabs"), (1100, "in memory")])
 def test_slabs_and_held_hops_keep_the_budget(tmp_path, spare, detail):
     random, nodes = np.random.default_rng(0), 400_000
-    features, labels = random.random((nodes, 256), np.float32), random.integers(-40, 2, size=nodes).clip(-1)
+    features, labels = random.random((nodes, 256), np.float32), random.integers(-60, 3, size=nodes).clip(-1)
     source = save(tmp_path, edges=random.integers(nodes, size=(nodes, 2)), features=features, labels=labels)
     words = [*arguments(source, workdir=tmp_path / "run"), "propagate.method=plain", "resources.device=cpu"]
     words += ["propagate.keep=splits", "propagate.hops=5", f"resources.memory={300 + spare}MiB"]

@@ -284,11 +284,12 @@ def test_like_scores_next_weeks_graph_with_this_weeks_model(tmp_path, source, wo
     ],
     ids=lambda train: train["model"],
 )
-def test_models_that_need_the_graph_are_lent_it(tmp_path, source, workdir, train):
+def test_models_that_need_the_graph_are_lent_it(tmp_path, workdir, train):
     keep = "splits" if train["model"] == "gamlp" else "all"
+    source = write_graph(tmp_path / "larger", nodes=480, edges=2000)
     settings = {"workdir": workdir, "source": source, "propagate": {"hops": 1, "keep": keep}}
     assert hopstream.run(**settings, train={"epochs": 60, **train}).metrics["test"]["mean"] > 0.7
-    assert len(hopstream.predict(workdir, tmp_path / "out.csv").read_text().splitlines()) == 121
+    assert len(hopstream.predict(workdir, tmp_path / "out.csv").read_text().splitlines()) == 481
     shutil.copytree(workdir / "hops.zarr", tmp_path / "copy.zarr")
     with pytest.raises(hopstream.InputError, match="graph"):
         hopstream.train(tmp_path / "copy.zarr", workdir=tmp_path / "bare", train=train)

@@ -246,12 +246,12 @@ def test_a_store_that_is_replaced_while_it_is_read_is_noticed(source, workdir):
     [
         ([" cat", "cat ", "dog", ""], ["cat", "dog"], [0, 0, 1, -1]),
         (["10", "2", "NA", "2.0"], ["2", "10"], [1, 0, -1, 0]),
-        (["0", "1", "nan", "-1"], None, [0, 1, -1, -1]),
+        (["0", "1", "2", "nan", "-1"], None, [0, 1, 2, -1, -1]),
         (["true", "FALSE", "True", "?"], ["False", "True"], [1, 0, 1, -1]),
     ],
 )
 def test_labels_are_coded_alike_wherever_they_come_from(tmp_path, source, workdir, spellings, names, codes):
-    words = np.tile(spellings, 30)
+    words = np.resize(spellings, 120)
     store = run(workdir, source | save(tmp_path, labels=words), until="propagate").store
     foreign = zarr.create_group(tmp_path / "foreign.zarr")
     foreign.create_array("x", data=np.load(source["features"]))
@@ -261,7 +261,7 @@ def test_labels_are_coded_alike_wherever_they_come_from(tmp_path, source, workdi
         HopDataset(tmp_path / "foreign.zarr"),
         HopDataset(store, targets=Targets(words.astype(object))),
     ):
-        assert (dataset.class_names, dataset.labels.tolist()) == (names, codes * 30)
+        assert (dataset.class_names, dataset.labels.tolist()) == (names, np.resize(codes, 120).tolist())
 
 
 def test_na_among_a_foreign_stores_class_names_is_refused_with_advice_that_works(tmp_path, source):

@@ -85,8 +85,9 @@ def test_hops_match_the_dense_reference(graph, rule, dtype, r, shape, tiles):
     edges, weights, features = graph
     with tempfile.TemporaryDirectory() as name, small_blocks(chunk_bytes=32 * features.shape[1], tiles=tiles):
         source = save(Path(name), edges=edges, features=features)
+        source["edges"] = {"path": source["edges"], "first_id": 0}
         if weights is not None:
-            source["edges"] = {"path": source["edges"], **save(Path(name), weight_file=weights)}
+            source["edges"] |= save(Path(name), weight_file=weights)
         found = propagate(Path(name) / "run", source, shape, hops=2, dtype=dtype, r=r, **rule)
     operator = reference.normalised(reference.adjacency(len(features), edges, weights, **shape), r)
     assert_matches(found, reference.hops(operator, features, 2, **rule), dtype)
