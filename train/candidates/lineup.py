@@ -1,9 +1,10 @@
 """The candidates that `auto` fits, given the series that a store holds."""
 
 from collections.abc import Iterator, Mapping
+from enum import Enum, auto
 from typing import Any
 
-from hopstream.storage.schema import DEFAULT_SERIES, NARROW_COLUMNS
+from hopstream.storage.schema import DEFAULT_SERIES, NARROW_COLUMNS, SeriesInfo
 from hopstream.training.candidates.blocks import GRAM_COLUMNS, Block
 from hopstream.training.candidates.method import Candidate
 from hopstream.training.data.store import StoredSeries
@@ -27,6 +28,29 @@ FULL_TREES = {"num_leaves": 31, "feature_fraction": 0.15, "lambda_l2": 1, "min_d
 Held = Mapping[str, StoredSeries]
 
 
+class Role(Enum):
+    DEFAULT = auto()
+    DEEP = auto()  # the many hops of the features
+    SPREAD = auto()  # the labels for label propagation
+    ONE_WAY = auto()  # along one direction of the edges
+    USERS_FEATURES = auto()  # features that the user, or a path, propagates
+    OTHER = auto()
+
+
+def role_of(name: str, info: SeriesInfo) -> Role:
+    """The name counts, because a user may replace one of `auto`'s series by giving another its name."""
+    if role := {DEFAULT_SERIES: Role.DEFAULT, DEEP: Role.DEEP, SPREAD: Role.SPREAD}.get(name):
+        return role
+    if name.startswith(AUTO_PREFIX):
+        direction = name.removeprefix(AUTO_PREFIX).partition("-")[0]
+        return Role.ONE_WAY if direction in ("in", "out") else Role.OTHER
+    return Role.USERS_FEATURES if info.of == "features" and not info.sampled else Role.OTHER
+
+
+def _with_role(held: Held, *roles: Role) -> Held:
+    return {name: each for name, each in held.items() if role_of(name, each.info) in roles}
+
+
 def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape: Shape) -> list[Candidate]:
     """`sizes` are the spec's hyperparameters. The cheap candidates come first."""
     classes = shape.classes
@@ -36,9 +60,9 @@ def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape
     # For classes this adds nothing to the ridges on single hops.
     if shape.amounts and (blocks := list(_own_blocks(held, NARROW_COLUMNS // 2, shape))):
         linear.append(Candidate("linear on every series", "ridge", blocks, most_rows=RIDGE_ROWS))
-    if linear and train_rows < FEWEST_ROWS_PER_CLASS * classes and DEEP in held:
+    if linear and train_rows < FEWEST_ROWS_PER_CLASS * classes and _with_role(held, Role.DEEP):
         return linear
-    both_ways = {name: each for name, each in held.items() if not _is_one_way(name)}
+    both_ways = _with_role(held, *set(Role) - {Role.ONE_WAY})
     flexible = list(_flexible(spec, both_ways, sizes, shape, "")) if both_ways else []
     if _directions_differ(held):
         flexible += _flexible(spec, held, sizes, shape, " with directions")
@@ -57,7 +81,7 @@ def trees_without_graph(spec: Auto, held: Held, classes: int) -> list[Candidate]
 
 
 def own_trees(sizes: OwnTrees, width: int, classes: int) -> list[Candidate]:
-    """On hop 0 as it was read. A table also gets random splits, which suit smooth effects better."""
+    """The trees read hop 0 unscaled. A table also gets random splits, which suit smooth effects better."""
     blocks = [Block(DEFAULT_SERIES, (0,), "as is", "none", sizes.columns, "hash")]
     kinds = {"trees on hop 0": FULL_TREES}
     if width <= TABLE_COLUMNS:
@@ -79,7 +103,7 @@ def linear_on(series: str, hop: int, classes: int) -> Candidate:
 
 
 def _linear_on_paths(paths: list[str], held: Held, classes: int) -> Candidate:
-    """Beside the nodes' own features. Rows of length 1 make up for the shrinking of a mean of many."""
+    """It reads the nodes' own features too. Rows of length 1 make up for the shrinking of a mean of many."""
     read = [(name, min(held[name].hops)) for name in (DEFAULT_SERIES, *paths) if name in held]
     columns = max(16, min(GRAM_COLUMNS, (1 << 19) // classes) // len(read))
     blocks = [Block(name, (hop,), "unit rows", "whole", columns) for name, hop in read]
@@ -87,19 +111,20 @@ def _linear_on_paths(paths: list[str], held: Held, classes: int) -> Candidate:
 
 
 def _label_propagation(held: Held) -> Iterator[Candidate]:
-    if SPREAD in held:
-        blocks = [Block(SPREAD, (hop,), scale="none") for hop in held[SPREAD].hops]
+    for name, series in _with_role(held, Role.SPREAD).items():
+        blocks = [Block(name, (hop,), scale="none") for hop in series.hops]
         yield Candidate(LABEL_PROPAGATION, "label propagation", blocks, most_rows=1)
 
 
 def _ridges(held: Held, classes: int) -> Iterator[Candidate]:
-    for name, series in held.items():
-        if name == DEEP:
+    deep = _with_role(held, Role.DEEP)
+    for name, series in _with_role(held, Role.DEEP, Role.DEFAULT, Role.USERS_FEATURES).items():
+        if name in deep:
             for hop in series.hops:
                 block = Block(name, (hop,), "unit rows" if hop else "as is")
                 yield linear_on(name, hop, classes)._replace(blocks=[block])
-        elif series.info.of == "features" and not series.info.sampled and not name.startswith(AUTO_PREFIX):
-            ends = {max(series.hops)} | (set() if DEEP in held else {min(series.hops)})
+        else:
+            ends = {max(series.hops)} | (set() if deep else {min(series.hops)})
             yield from (linear_on(name, hop, classes) for hop in sorted(ends))
 
 
@@ -136,16 +161,21 @@ def _boosting(trees: int, classes: int, lightgbm: dict[str, Any]) -> dict[str, A
 
 def _own_blocks(held: Held, components: int, shape: Shape) -> Iterator[Block]:
     """A node's own rows of every series, with wide features as their first `components`."""
+    has_deep = bool(_with_role(held, Role.DEEP))
     for name, series in held.items():
         info, hops = series.info, list(series.hops)
-        if info.sampled or info.settings.get("folds") == 1 or (name == DEFAULT_SERIES and DEEP in held):
+        if (
+            info.sampled
+            or info.settings.get("folds") == 1
+            or (has_deep and role_of(name, info) is Role.DEFAULT)
+        ):
             continue
         if info.of == "labels":
             yield from _label_blocks(name, hops, shape)
         elif info.of == "degrees":
             yield from (Block(name, (hop,), scale="columns") for hop in hops)
         else:
-            yield from _feature_blocks(name, series, held, components)
+            yield from _feature_blocks(name, series, has_deep, components)
 
 
 def _label_blocks(name: str, hops: list[int], shape: Shape) -> Iterator[Block]:
@@ -157,15 +187,17 @@ def _label_blocks(name: str, hops: list[int], shape: Shape) -> Iterator[Block]:
             yield Block(name, group, "as is" if group == (1,) else "shares", columns=LABEL_COLUMNS)
 
 
-def _feature_blocks(name: str, series: StoredSeries, held: Held, components: int) -> Iterator[Block]:
+def _feature_blocks(name: str, series: StoredSeries, has_deep: bool, components: int) -> Iterator[Block]:
     hops, prepared = list(series.hops), series.info.settings.get("components")
-    if name == DEEP or len(hops) > 4:
-        hops = sorted({hops[0], hops[-1]} | (set() if name == DEEP else {*hops[1:3]}))
-    elif name != DEFAULT_SERIES and (DEEP in held or not prepared):
+    if (role := role_of(name, series.info)) is Role.DEEP:
+        hops = sorted({hops[0], hops[-1]})
+    elif len(hops) > 4:
+        hops = [*hops[:3], hops[-1]]
+    elif role is not Role.DEFAULT and (has_deep or not prepared):
         hops = [hop for hop in hops if hop] or hops  # hop 0 is there already
     columns = components if series.info.width > NARROW_COLUMNS else None
     for hop in hops:
-        form = "unit rows" if name == DEEP and hop else "as is"
+        form = "unit rows" if role is Role.DEEP and hop else "as is"
         yield Block(
             name, (hop,), form, "whole" if prepared else "columns", columns, "cut" if prepared else "project"
         )
@@ -189,11 +221,7 @@ def _sampled_blocks(held: Held, shape: Shape) -> Iterator[Block]:
     yield Block(marker, (min(sampled[marker].hops),), "present", "none")
 
 
-def _is_one_way(name: str) -> bool:
-    return name.removeprefix(AUTO_PREFIX).partition("-")[0] in ("in", "out") and name.startswith(AUTO_PREFIX)
-
-
 def _directions_differ(held: Held) -> bool:
     """False for a graph that lists every edge both ways."""
-    one_way = [each for name, each in held.items() if _is_one_way(name)]
+    one_way = _with_role(held, Role.ONE_WAY).values()
     return 2 * len({each.hops[max(each.hops)].identity for each in one_way}) > len(one_way)
