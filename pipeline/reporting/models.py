@@ -51,7 +51,7 @@ class Model:
 
     @property
     def amounts(self) -> list[Warp]:
-        return [Warp(**warp) for warp in self.description["shape"].get("amounts", ())]
+        return [Warp(**warp) for warp in self.description["shape"].get("amounts") or ()]
 
 
 class GroupScore(NamedTuple):

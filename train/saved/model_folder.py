@@ -18,7 +18,7 @@ from hopstream.training.models import spec_of
 from hopstream.training.models.spec import Design, Shape
 from hopstream.training.settings import TrainSettings
 
-# Format 2 adds amounts, and blocks of several widths. A model with neither is still written as format 1.
+# Format 2 adds amounts, and blocks of several widths.
 FORMAT = 2
 CHECKPOINT_FILE = "state.pt"
 # Named arrays, by the .npz file that holds them.
@@ -41,10 +41,10 @@ def save_model(workdir: Workdir, model: SavedModel, metrics: dict[str, Any], his
         raise InputError(f"{final} was not written by hopstream. Move it, or choose another workdir.")
     folder = Artefact(durable.temporary_name(final))
     description = {
-        "format": FORMAT if design.shape.amounts or design.shape.widths else 1,
+        "format": FORMAT,
         "settings": design.spec.settings.model_dump(mode="json"),
         "tuning": design.hyperparameters,
-        "shape": {key: value for key, value in asdict(design.shape).items() if value is not None},
+        "shape": asdict(design.shape),
         "label_hops": design.label_hops,
         "stages": design.spec.rounds,
         "class_names": model.class_names,
