@@ -80,7 +80,7 @@ def prepared_width(width: int, components: int) -> int:
 
 
 def table_columns(width: int, components: int) -> int:
-    """Of the `table` of what `prepared_components` gives."""
+    """The width of the `table` of what `prepared_components` gives."""
     return SCALING_TERMS + (0 if width <= NARROW_COLUMNS else min(width, components))
 
 
@@ -114,7 +114,7 @@ def prepared_components(read: Read, width: int, components: int) -> Projection:
 
 
 def _with_basis(scaling: Projection, read: Read, components: int) -> Projection:
-    """By subspace iteration from a seeded start."""
+    """Finds the components by subspace iteration from a seeded start."""
     scaling = replace(scaling, mean=_mean(map(scaling.centred, read())).astype(np.float32))
 
     def centred() -> Iterator[np.ndarray]:
@@ -152,6 +152,6 @@ def _mean(batches: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _unit(values: np.ndarray) -> np.ndarray:
-    """In place."""
+    """Changes `values` in place."""
     values /= np.maximum(np.sqrt(np.einsum("ij,ij->i", values, values)), 1e-20)[:, None]
     return values

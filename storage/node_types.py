@@ -29,7 +29,7 @@ class TypeSchema(NamedTuple):
         return next(iter(self.nodes))
 
     def to_json(self) -> dict[str, Any]:
-        """In lists, since JSON objects are saved with sorted keys."""
+        """Uses lists, since JSON objects are saved with sorted keys."""
         return {
             "nodes": [[name, count, self.widths[name]] for name, count in self.nodes.items()],
             "relations": [[name, *relation] for name, relation in self.relations.items()],

@@ -25,7 +25,7 @@ class Typical(NamedTuple):
         return cls(median, distances[middle, np.arange(sample.shape[1])])
 
     def tamed(self, values: np.ndarray) -> np.ndarray:
-        """With wild cells moved in to the limit."""
+        """Moves wild cells in to the limit."""
         reach = np.where(self.distance > 0, WILD_DISTANCES * self.distance, np.inf)
         return values.clip(self.median - reach, self.median + reach)
 

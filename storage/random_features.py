@@ -14,7 +14,7 @@ def random_features_of(schema: StoreSchema) -> dict[str, int] | None:
 
 
 def random_features_in(recipe: Any) -> dict[str, int] | None:
-    """The same, from the recipe of hop 0."""
+    """`recipe` is that of hop 0."""
     identity = (recipe or {}).get("source.features")
     if not isinstance(identity, dict) or "random" not in identity:
         return None

@@ -86,7 +86,7 @@ class Uploader:
         return values
 
     def finish(self, values: torch.Tensor, scaled: bool) -> torch.Tensor:
-        """On the model's thread. May change `values` in place."""
+        """Call it on the model's thread. It may change `values` in place."""
         if self.stream is not None:
             values.record_stream(torch.cuda.current_stream(self.device))
         values = values.float()

@@ -71,7 +71,6 @@ class Settings(Section):
         return self.model_copy(update={"train": self.train.model_copy(update={"model": model})})
 
     def light_by_default(self) -> Self:
-        """With the lightest model, unless one is named."""
         return self if "model" in self.train.model_fields_set else self.with_model(LIGHTEST_MODEL)
 
     def for_run(self, until: str) -> Self:

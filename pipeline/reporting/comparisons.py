@@ -43,7 +43,7 @@ def judge_baselines(model: Model) -> Finding | None:
 
 
 def reliances(model: Model, featureless: bool) -> list[Reliance]:
-    """The largest fall first. The series are described as they were in training."""
+    """The largest fall comes first. The series are described as they were in training."""
     metrics, store = model.metrics, model.description["stores"][0]
     named = {name: info["settings"] for name, info in store.get("series", {}).items()}
     words = series_in_words(store["propagation"], named, store["width"], featureless)

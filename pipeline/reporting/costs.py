@@ -18,7 +18,7 @@ class StageCost(NamedTuple):
 
 
 def stage_costs(state: dict[str, Any]) -> list[StageCost]:
-    """Only the stages of the latest plan: the record also holds those of earlier, deeper runs."""
+    """Lists only the stages of the latest plan: the record also holds those of earlier, deeper runs."""
     plan, records = state.get("plan", {"stages": []}), state.get("measured", {})
     longest = max((records.get(stage["name"], {}).get("seconds", 0) for stage in plan["stages"]), default=0)
     costs = []

@@ -126,7 +126,7 @@ def _too_small(name: str, schema: StoreSchema, hops: list[int], faint: np.ndarra
 
 
 def _span(hops: list[int], holds: np.ndarray) -> str:
-    """In words, the leading `hops` for which `holds` is true."""
+    """Names the leading `hops` for which `holds` is true."""
     if holds.all() and len(hops) > 1:
         return "every hop"
     last = hops[int(np.cumprod(holds).sum()) - 1]
@@ -159,7 +159,7 @@ def _against(margin: float) -> str:
 
 
 def _ignores_neighbours(attention: Attention | None) -> bool:
-    """If so, rows keep their direction from hop to hop, and their cosines say nothing about T or depth."""
+    """Rows then keep their direction from hop to hop, and their cosines say nothing about T or depth."""
     return attention is not None and attention.factors[0, 2] < IGNORED_BELOW
 
 

@@ -46,7 +46,6 @@ class Model:
         return TrainSettings(**self.description["settings"])
 
     def summary(self, workdir: Path) -> str:
-        """As the console gave it."""
         return "\n".join(summary_lines(self.metrics, workdir))
 
     @property
@@ -148,7 +147,7 @@ def by_class(scored: Scored) -> list[GroupScore]:
 
 
 def by_degree(scored: Scored, model: Model, data: ReportData) -> list[GroupScore]:
-    """The same for each power of two of neighbours."""
+    """The task's `measure` for each power of two of neighbours."""
     if data.store is None or str(data.store.path) != model.store:
         raise UnavailableError("The model was trained on a store whose edges are not at hand.")
     nodes = data.kept().nodes_of(scored.rows)

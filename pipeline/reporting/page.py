@@ -117,7 +117,6 @@ class PageVariables:
         }
 
     def _series(self) -> dict[str, Any]:
-        """Every series, if the store has named ones."""
         schema, hops = self.data.schema, self.data.hops
         if not schema.series:
             return {"series": {}}

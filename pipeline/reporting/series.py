@@ -17,7 +17,7 @@ ORIGINS = {
 def series_in_words(
     default: dict[str, Any] | None, named: Mapping[str, dict[str, Any]], width: int, featureless: bool
 ) -> dict[str, str]:
-    """By name, from their settings. `width` is the features'. A store made elsewhere has no `default`."""
+    """`default` and `named` are settings, and `width` the features'. A foreign store has no `default`."""
     features = "a column of ones" if featureless else "the features"
     prepared = (
         "principal components of the features" if width > NARROW_COLUMNS else f"{features}, standardised"
@@ -39,7 +39,7 @@ def path_in_words(settings: dict[str, Any]) -> str:
 
 
 def _in_effect(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without those that its rule ignores, as the default series' settings are recorded."""
+    """Leaves out those that its rule ignores, as the record of the default series does."""
     rule = rule_recipe(SeriesSettings(**settings), settings["sigma"])
     return rule | {key: settings[key] for key in ("method", "r", "self_loops", "direction")}
 

@@ -78,7 +78,7 @@ class BlockReader:
         return values @ terms["basis"] if "basis" in terms else values
 
     def columns(self, terms: Terms) -> int:
-        """Of what `read` gives. It reads no row, since one outside the splits may hold NaN."""
+        """The width of what `read` gives. It reads no row, since one outside the splits may hold NaN."""
         last = terms.get("basis", self._hashing)
         return self._width if last is None else last.shape[1]
 

@@ -49,7 +49,7 @@ class FitRows:
         return np.concatenate([function(values) for _, values in self.pieces("train")])
 
     def validation_outputs(self, function: Function) -> np.ndarray:
-        """In the order of the store's rows."""
+        """They come in the order of the store's rows."""
         outputs = np.concatenate([function(values) for _, values in self.pieces("valid")])
         return outputs[np.argsort(self.order.rows[slice(*self.order.parts["valid"])])]
 

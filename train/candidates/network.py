@@ -138,5 +138,5 @@ class Network(Method):
         return sum(self.widths) - sum(sampled) - SAMPLED_NEIGHBOURS * bool(sampled), sampled
 
     def _session(self) -> AbstractContextManager[Any]:
-        """On the CPU, because networks this small gain little from a GPU."""
+        """It runs on the CPU, because networks this small gain little from a GPU."""
         return torch_session(Runtime(0, self.threads))

@@ -35,7 +35,7 @@ class Matrix(ABC):
         """A fresh array of `rows`, which are ascending."""
 
     def require_unchanged(self) -> None:  # noqa: B027
-        """For a matrix that has no checksums: refuse contents that no longer match `identity`."""
+        """A matrix that has no checksums refuses contents that no longer match `identity`."""
 
 
 class OwnMatrix(Matrix):
@@ -74,8 +74,6 @@ class OwnMatrix(Matrix):
 
 
 class MemoryMatrix(Matrix):
-    """An array that the caller gave."""
-
     def __init__(self, name: str, values: Any) -> None:
         self.name, self._values = name, np.asarray(values)
         self.shape, self.dtype = self._values.shape, self._values.dtype

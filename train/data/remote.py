@@ -31,7 +31,7 @@ def open_remote(location: str, attributes: Any) -> Store:
 
 
 class RemoteArray(RowArray):
-    """Only for reading. It keeps the last block, since rows are asked for in ascending order."""
+    """It is only read, and keeps the last block, since rows are asked for in ascending order."""
 
     def __init__(self, system: Any, folder: str, url: str) -> None:
         self._system, self._folder, self.url = system, folder, url

@@ -145,7 +145,7 @@ class Labels:
         return self._matrix.shape[1] if self.multilabel else largest + 1
 
     def require_clear_minus_one(self) -> None:
-        """For a foreign store's own labels, if no split shows that -1 means unlabelled."""
+        """In a foreign store with no split, -1 may be a class or mean unlabelled."""
         if self.kind is ONE_CLASS and self.classes == 2 and self._matrix.attributes.get("_FillValue") != -1:
             spelled = self._spellings and self._spellings.has_doubtful_minus_one
             is_signed = self._matrix.dtype.kind in "if" and not self.class_names

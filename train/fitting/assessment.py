@@ -20,8 +20,6 @@ HIGHEST_SCORES = 20
 
 
 class Assessment(NamedTuple):
-    """Of one split."""
-
     metrics: dict[str, float]
     standard_error: float  # of the chosen metric, from the choice of nodes
     highest: list[bool]  # whether each of the most probable answers is right; empty for amounts
@@ -70,7 +68,7 @@ class _Highest:
 
 
 def _standard_error(problem: Problem, labels: np.ndarray, reduced: np.ndarray) -> float:
-    """By the bootstrap. Of a large split, a sample is resampled, and the spread scaled to the whole."""
+    """A bootstrap. Of a large split, a sample is resampled, and the spread scaled to the whole."""
     known = np.flatnonzero(problem.labels.kind.known(labels))
     rows = sample_rows(known, max(1000, RESAMPLED_VALUES // reduced[0].size))
     random, scores = np.random.default_rng(0), []

@@ -66,7 +66,7 @@ class ModelSources:
 
     @property
     def label_columns(self) -> list[str]:
-        """Their names in the user's table, if the labels are the store's and it knows them."""
+        """The names in the user's table, if the labels are the store's and it knows them."""
         return (
             [] if self.targets and self.targets.labels is not None else self.dataset.get("label_columns", [])
         )
@@ -217,7 +217,7 @@ class Problem:
         return runtime.working_memory(f"training {spec.name}", least, libraries, spec.memory_advice) - least
 
     def spare_memory(self, runtime: Runtime) -> int:
-        """The same once work has begun, when a part of that least is in use already."""
+        """Once work has begun, a part of the least memory is in use already, so this refuses no budget."""
         try:
             return self.require_memory(runtime)
         except BudgetError:
@@ -252,7 +252,7 @@ class Problem:
         return -self.judged_merit(outputs)
 
     def decision_merit(self, decisions: np.ndarray) -> float:
-        """On the judged rows. A metric that ranks leaves decisions to macro F1."""
+        """A metric that ranks leaves the judged rows' decisions to macro F1."""
         metric = METRICS["f1"] if self.metric.ranks else self.metric
         return metric.merit(metric.score(self.task, self.judged.labels, decisions))
 
@@ -269,7 +269,6 @@ class Problem:
         return scores
 
     def class_weights(self, given: str | tuple[float, ...] | None) -> np.ndarray | None:
-        """One for each class, from a value of `train.class_weight`."""
         if given is None or not isinstance(self.task, Classification):
             return None
         labels, classes = self.labels.take(self.splits["train"]), self.design.shape.classes

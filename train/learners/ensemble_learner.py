@@ -165,7 +165,6 @@ class EnsembleLearner(SeedBySeedLearner):
 
 
 def _shuffled_scores(problem: Problem, mixture: Mixture) -> dict[str, float]:
-    """By series, the score on the judged rows when that series is shuffled."""
     labels, reduced = [], defaultdict(list)
     for place, outputs in mixture.shuffled(problem.judged.rows):
         labels.append(problem.judged.labels[place])

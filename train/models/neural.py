@@ -24,7 +24,7 @@ def fits_in_memory(size: int, spare: int) -> bool:
 
 
 def perceptron_weights(inputs: int, outputs: int, layers: int, hidden: int) -> int:
-    """An upper bound, with biases and batch norm."""
+    """An upper bound that counts biases and batch norm."""
     return sum(
         (before + 4) * after for before, after in pairwise([inputs, *[hidden] * (layers - 1), outputs])
     )
@@ -90,7 +90,7 @@ class NeuralSpec(ModelSpec):
         return rows * (shape.columns * itemsize + 4 * (shape.label_width + shape.classes * (self.rounds > 1)))
 
     def window_rows(self, batch_size: int, shape: Shape) -> int:
-        """A whole number of batches."""
+        """A window holds a whole number of batches."""
         return batch_size * max(1, WINDOW_BYTES // self.table_bytes(shape, batch_size, 4))
 
     def cache_bytes(self, shape: Shape, rows: int, itemsize: int, spare: int) -> int:

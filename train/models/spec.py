@@ -112,7 +112,7 @@ class ModelSpec:
         return series.of == "features" and is_whole and series.width == width
 
     def series_read(self, held: Mapping[str, SeriesInfo]) -> list[str]:
-        """Out of those that a store holds, which begin with the default series."""
+        """`held` are the store's series, which begin with the default one."""
         readable = [name for name, each in held.items() if self.can_read(each, held[DEFAULT_SERIES].width)]
         if not (named := list(dict.fromkeys(self.settings.series))):
             paths = [name for name in readable if held[name].along]
@@ -146,7 +146,7 @@ class ModelSpec:
         return self.blocks(counts), widths[0]
 
     def uneven_widths(self, counts: list[int], widths: list[int]) -> list[int] | None:
-        """The `widths` of its `Shape`, from the same."""
+        """The `widths` of its `Shape`. The arguments are those of `layout`."""
         each = [width for count, width in zip(counts, widths, strict=True) for _ in range(count)]
         return each if len(set(each)) > 1 else None
 
@@ -168,7 +168,7 @@ class ModelSpec:
         return {}
 
     def tunable(self, hyperparameters: dict[str, Any]) -> list[str]:
-        """Those that `tune` searches."""
+        """The hyperparameters that `tune` searches."""
         return []
 
     def libraries(self) -> Libraries:

@@ -36,6 +36,6 @@ def require_same_nodes(store: Store, record: dict[str, Any], trained_on: str) ->
 
 
 def _nodes_of(graph: dict[str, Any]) -> Any:
-    """From a graph's recipe: a digest of its ids, or their count if they are the numbers from 0."""
+    """A digest of the ids in a graph's recipe, or their count if they are the numbers from 0."""
     edges = graph["source.edges"]
     return (edges[0] if isinstance(edges, list) else edges).get("nodes", graph["nodes"])

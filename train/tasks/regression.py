@@ -151,7 +151,7 @@ class Regression(Task):
 
 
 def _means(values: np.ndarray) -> np.ndarray:
-    """Of each column's known values; 0 if it has none."""
+    """The mean of each column's known values, or 0 if it has none."""
     return np.nansum(values, axis=0, dtype=np.float64) / np.maximum(1, (~np.isnan(values)).sum(axis=0))
 
 

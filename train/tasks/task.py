@@ -48,7 +48,7 @@ class Task(Protocol):
 
     @property
     def heavy_tailed(self) -> bool:
-        """If so, a few rows decide the metric. Fitting then stops by the loss, and is always calibrated."""
+        """Whether a few rows decide the metric. Fitting then stops by the loss, and is calibrated."""
 
     # Predicting
 
@@ -60,7 +60,7 @@ class Task(Protocol):
     def table_columns(
         self, predictions: dict[str, np.ndarray], names: list[str] | None
     ) -> dict[str, np.ndarray]:
-        """The same as one-dimensional columns. `names` are those of the classes, if they have any."""
+        """The predictions as one-dimensional columns. `names` are the classes', if they have any."""
 
     # Fitting
 
@@ -74,7 +74,7 @@ class Task(Protocol):
         """The inverse of `expected`."""
 
     def bounded(self, expected: np.ndarray) -> np.ndarray:
-        """Cut to the range that targets have."""
+        """Cuts the values to the range that targets have."""
 
     def shares(self, labels: np.ndarray, classes: int) -> np.ndarray:
         """The mean of the known targets: how often each class is true."""
@@ -89,7 +89,7 @@ class Task(Protocol):
         """The labels as `loss` takes them."""
 
     def loss(self, outputs: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
-        """Summed over the rows whose label is known. `weights` has one for each class."""
+        """The sum over the rows whose label is known. `weights` has one for each class."""
 
     def derivatives(
         self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
@@ -114,7 +114,7 @@ class Task(Protocol):
     def mean_loss(self, outputs: np.ndarray, labels: np.ndarray) -> float: ...
 
     def calibration(self, outputs: np.ndarray, labels: np.ndarray) -> Calibration:
-        """The one with the least loss."""
+        """The calibration with the least loss."""
 
     def fits(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """How the outputs fit each known label, in one dimension, for `mixture_weights`."""

@@ -26,7 +26,7 @@ class Warp(NamedTuple):
 
     @classmethod
     def fitted(cls, amounts: np.ndarray) -> Self:
-        """To known amounts. Of several ways to tame them, it takes the one closest to a normal curve."""
+        """`amounts` are all known. Of several ways to tame them, it takes the nearest to a normal curve."""
         sample, ends = amounts[:: -(-len(amounts) // FITTED_VALUES)], np.array([amounts.min(), amounts.max()])
         warp, lowest, highest = cls(), -np.inf, np.inf
         if _abnormality(amounts) > HEAVY_TAIL and (choices := list(cls._tamings(sample))):

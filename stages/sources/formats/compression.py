@@ -68,7 +68,7 @@ def name_of_contents(path: Path) -> str:
 
 
 def size_of_contents(path: Path) -> int:
-    """In bytes. For a compressed file, a low estimate."""
+    """The bytes of a plain file, or a low estimate for a compressed one."""
     return path.stat().st_size * (RATIO if is_compressed(path) else 1)
 
 

@@ -32,7 +32,7 @@ class SparseArrays(NamedTuple):
     values: Tensor
 
     def times(self, dense: Tensor) -> Tensor:
-        """As weighted bags of rows, which on a CPU is faster than torch's sparse product."""
+        """On a CPU, weighted bags of rows are faster than torch's sparse product."""
         return embedding_bag(
             self.columns, dense, self.offsets[:-1], mode="sum", per_sample_weights=self.values
         )

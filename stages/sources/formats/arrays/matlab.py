@@ -92,7 +92,7 @@ def _variables(file: Any) -> dict[str, Variable]:
 
 
 def _sparse_entries(file: Any) -> Iterator[int | None]:
-    """From each variable's header. `whosmat` gives no count, nor says whether a logical matrix is sparse."""
+    """Reads each header, since `whosmat` gives no count, nor says whether a logical matrix is sparse."""
     file.seek(HEADER_BYTES - 2)
     order = "<" if file.read(2) == b"IM" else ">"
     while tag := file.read(8):

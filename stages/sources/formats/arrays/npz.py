@@ -109,7 +109,6 @@ class MemberRows:
 
 
 def _open_sparse(path: Path) -> SparseRows:
-    """A matrix written by `scipy.sparse.save_npz`."""
     stored = MemberRows(path, "format").metadata_value()
     layout = stored.decode(errors="replace") if isinstance(stored, bytes) else str(stored)
     shape = tuple(np.ravel(MemberRows(path, "shape").metadata_value()).tolist())

@@ -53,7 +53,7 @@ class MappedRows:
 
 
 def chosen_key(file: FileSettings, names: list[str]) -> str:
-    """Of the names of a file's arrays, the one that `key` gives, or else the only one."""
+    """The name that `key` gives, or else that of the file's only array."""
     if file.key in names or (file.key is None and len(names) == 1):
         return file.key or names[0]
     problem = f"holds {len(names)} arrays" if file.key is None else f"has no array {file.key!r}"

@@ -87,7 +87,7 @@ def _spelled(column: Any) -> list[str]:
 
 
 def _decoded(column: Any) -> Any:
-    """Without the layouts that most of Arrow's functions lack: dictionaries, views and extension types."""
+    """Undoes the layouts that most of Arrow's functions lack: dictionaries, views and extension types."""
     if isinstance(column.type, pa.UuidType):
         return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
     if isinstance(column.type, pa.BaseExtensionType):

@@ -84,7 +84,7 @@ class Table:
 
     @property
     def header_advice(self) -> str:
-        """Advice to add to an error whose cause may be a header that was read as data."""
+        """Ends the message of an error whose cause may be a header that was read as data."""
         if self.has_header or self.file.header is not None or not self.sample:
             return ""
         first = words.show(",".join(self.sample[0]))
@@ -117,7 +117,6 @@ class Table:
         return self.names[column] or str(column)
 
     def listed(self, columns: Sequence[int] | None = None) -> str:
-        """The columns' names, for a message."""
         columns = self.columns if columns is None else columns
         return ", ".join(words.show(self.title(i)) for i in columns[:12]) + (", ..." if columns[12:] else "")
 

@@ -20,8 +20,6 @@ class TableHints(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """A batch of rows."""
-
     columns: list[Any]  # Arrow arrays of equal length
     place: Place
 

@@ -39,7 +39,7 @@ class TextPart(TablePart):
     skip: int = 0  # lines above the first row of data
 
     def first_line(self) -> str:
-        """Of the file, even if it is skipped."""
+        """The file's first line, even if it is skipped."""
         with text.opened(self.path, self.encoding) as file:
             return file.readline(text.BLOCK_CHARACTERS)
 

@@ -13,7 +13,7 @@ def is_vector(cell: str) -> bool:
 
 
 def are_vectors(cells: list[str]) -> bool:
-    """Not `1,5` or `1 234 567`, which may be single numbers."""
+    """`1,5` and `1 234 567` do not count, since they may be single numbers."""
     cells = [cell for cell in cells[:20] if cell]
     ungrouped = (cell for cell in cells if not re.fullmatch(words.GROUPED_NUMBER, cell))
     plainly = any(cell.startswith(("[", "(")) or len(words.list_items(cell)) > 2 for cell in ungrouped)
