@@ -3,10 +3,9 @@
 import json
 import logging
 import sys
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -30,6 +29,7 @@ Arguments = Annotated[
     typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file or a preset, then dotted settings."),
 ]
 Resources = Annotated[list[str] | None, typer.Argument(metavar="[resources.KEY=VALUE]...")]
+Until = Literal["graph", "features", "propagate", "train"]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -54,13 +54,6 @@ Verbose = Annotated[
 Version = Annotated[
     bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
 ]
-
-
-class Until(StrEnum):
-    graph = "graph"
-    features = "features"
-    propagate = "propagate"
-    train = "train"
 
 
 def _settings(arguments: list[str] | None, name: str | None = None) -> "Settings":
@@ -96,7 +89,7 @@ def _prepare(context: typer.Context, version: Version = False, verbose: Verbose 
 @app.command()
 def run(
     arguments: Arguments = None,
-    until: Annotated[Until, typer.Option(help="Stop after this stage.")] = Until.train,
+    until: Annotated[Until, typer.Option(help="Stop after this stage.")] = "train",
     verbose: Verbose = False,
 ) -> None:
     """Do what is out of date, resuming an interrupted run."""
@@ -104,7 +97,7 @@ def run(
     from hopstream.execution.runner import run_job
 
     settings = _settings(arguments)
-    if metrics := run_job(settings, _runtime(settings), until.value):
+    if metrics := run_job(settings, _runtime(settings), until):
         print_summary(metrics, settings.workdir)
 
 

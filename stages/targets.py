@@ -66,10 +66,8 @@ def read_targets(dataset: Dataset, seed: int, workdir: Workdir, runtime: Runtime
     roles = RowArray.create(workdir.artefact("roles", recipe).path, (dataset.nodes,), np.int8)
     if not roles.finished:
         if dataset.splits:
-            name, batches = (
-                dataset.labels and dataset.labels.name,
-                None if labels is None else labels.batches(),
-            )
+            name = dataset.labels and dataset.labels.name
+            batches = None if labels is None else labels.batches()
             given = given_roles(dataset.splits, dataset.labelled_nodes, dataset.node_ids, name, batches)
             roles.fill([given, np.full(dataset.nodes - len(given), NO_SPLIT, np.int8)])
         elif labels is not None:

@@ -75,8 +75,8 @@ class RowArray(Artefact):
         """The JSON note that was written with each chunk."""
         return [self.blocks[self.chunk_name(chunk)].note for chunk in range(self.chunks)]
 
-    def write_chunk(self, chunk: int, values: np.ndarray, note: Any = None) -> None:
-        self.begin_write_chunk(chunk, values, note)()
+    def write_chunk(self, chunk: int, values: np.ndarray) -> None:
+        self.begin_write_chunk(chunk, values)()
 
     def begin_write_chunk(
         self, chunk: int, values: np.ndarray, note: Any = None, uncached: bool = False
@@ -185,10 +185,8 @@ def _metadata(
         data_type, height = "string", max(1, min(shape[0], TEXT_CHUNK_ROWS))
         codec = {"name": "vlen-utf8", "configuration": {}}
     else:
-        data_type, height = (
-            dtype.name,
-            height or chunk_height(shape[0], math.prod(shape[1:]) * dtype.itemsize),
-        )
+        data_type = dtype.name
+        height = height or chunk_height(shape[0], math.prod(shape[1:]) * dtype.itemsize)
         codec = {"name": "bytes", "configuration": {"endian": "little"}}
     return {
         "zarr_format": 3,

@@ -12,6 +12,9 @@ from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.machine.torch_device import device_for, using_card
 from hopstream.training.data.scaling import Scaling
 
+# What torch's Adam classes pass to its functions by default, with the fused kernel.
+ADAM_RULE: dict[str, Any] = dict(beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False, fused=True)
+
 
 @contextmanager
 def torch_session(runtime: Runtime) -> Iterator[torch.device]:

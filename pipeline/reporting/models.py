@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hopstream.reporting.report_data import ReportData, UnavailableError
-from hopstream.stages.sampling import SEED
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import HopstreamError
@@ -15,6 +14,7 @@ from hopstream.storage.labels.coding import ONE_CLASS, known
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.data.matrices import sample_rows
 from hopstream.training.data.store import is_url
 from hopstream.training.data.targets import Labels, read_splits
 from hopstream.training.fitting.problem import ModelSources
@@ -125,9 +125,7 @@ def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
     rows = read_splits(store, None, labels)[split]
     total, task = len(rows), Shape(**model.description["shape"]).task
     most = min(MOST_SCORED_ROWS, MOST_SCORED_VALUES // (1 if labels.kind is ONE_CLASS else labels.classes))
-    if total > most:
-        rows = np.sort(np.random.default_rng(SEED).choice(rows, most, replace=False))
-    values = labels.take(rows)
+    values = labels.take(rows := sample_rows(rows, most))
     rows, values = rows[known(values)], values[known(values)]
     graph = graph_for(model.settings, model.store, workdir, runtime)
     predicted = predicted_classes(workdir, rows, runtime, graph=graph)

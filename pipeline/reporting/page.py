@@ -145,9 +145,7 @@ class PageVariables:
         listed: dict[str, dict[str, str]] = {}
         if given := self.state.get("settings"):
             listed["given"] = dict(_flattened(given))
-            if (
-                "source.dataset" not in listed["given"]
-            ):  # `source.root` is always set, but only data sets use it
+            if "source.dataset" not in listed["given"]:  # only data sets use `source.root`
                 listed["given"].pop("source.root", None)
             with self._part("settings"):
                 every = dict(_flattened(load_settings(overrides=[given]).model_dump(mode="json")))

@@ -102,10 +102,8 @@ class BlockReader:
         if self.block.scale == "whole":
             sums, squares = np.zeros((2, self._width))
             for values in map(self.raw, self.pieces(rows)):
-                sums, squares = (
-                    sums + values.sum(0, np.float64),
-                    squares + np.square(values).sum(0, np.float64),
-                )
+                sums += values.sum(0, np.float64)
+                squares += np.square(values).sum(0, np.float64)
             mean = sums / len(rows)
             spread = np.sqrt(max(np.mean(squares / len(rows) - mean**2), 1e-6 * np.mean(mean**2))) or 1
             return {"shift": mean.astype(np.float32), "factor": np.array(1 / spread, np.float32)}
@@ -120,10 +118,8 @@ class BlockReader:
     def _table_scaling(self, rows: np.ndarray) -> Terms:
         """Neither a wild cell nor another column's unit flattens a column."""
         typical = Typical.of(self.raw(sample_rows(rows, sample_height(self._width))))
-        units = np.where(
-            typical.out_of_scale & (typical.distance > 0), typical.distance, typical.usual_distance
-        )
-        units /= typical.usual_distance
+        has_own_unit = typical.out_of_scale & (typical.distance > 0)
+        units = np.where(has_own_unit, typical.distance / typical.usual_distance, 1)
         scaling = standardising(
             lambda: (typical.tamed(self.raw(piece)) / units for piece in self.pieces(rows)), 1
         )
@@ -164,9 +160,8 @@ class BlockMatrix(Matrix):
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         out = np.empty((len(rows), self.shape[1]), np.float32)
-        for (reader, terms), part in zip(
-            self._blocks, np.hsplit(out, np.cumsum(self.widths[:-1], dtype=int)), strict=True
-        ):
+        parts = np.hsplit(out, np.cumsum(self.widths[:-1], dtype=int))
+        for (reader, terms), part in zip(self._blocks, parts, strict=True):
             done = 0
             for piece in reader.pieces(rows):
                 part[done : done + len(piece)] = reader.read(piece, terms)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hopstream.training.candidates.blocks import Block, BlockMatrix, Terms, reader_of
-from hopstream.training.candidates.method import Candidate, Function, State, method_of
+from hopstream.training.candidates.method import Candidate, Function, State, joined, method_of, part_of
 from hopstream.training.data.matrices import RowFunction, piece_rows, spans
 from hopstream.training.data.store import StoredSeries
 from hopstream.training.models.spec import Shape
@@ -26,9 +26,8 @@ class Member(NamedTuple):
         self, held: Mapping[str, StoredSeries], shape: Shape, threads: int
     ) -> tuple[BlockMatrix, Function]:
         """Its inputs in a store, and its function of them."""
-        matrix = BlockMatrix(
-            [reader_of(block, held, shape.task) for block in self.candidate.blocks], self.terms
-        )
+        readers = [reader_of(block, held, shape.task) for block in self.candidate.blocks]
+        matrix = BlockMatrix(readers, self.terms)
         method = method_of(self.candidate, matrix.widths, shape.task, shape.classes, threads)
         return matrix, method.function(self.state)
 
@@ -42,20 +41,12 @@ class Member(NamedTuple):
         return outputs
 
     def arrays(self) -> dict[str, np.ndarray]:
-        arrays = {"candidate": np.array(json.dumps(self.candidate._asdict()))}
-        for part, values in [("state", self.state), *enumerate(self.terms)]:
-            arrays |= {f"{part}:{name}": value for name, value in values.items()}
-        return arrays
+        fitted = joined({"state": self.state} | dict(enumerate(self.terms)))
+        return {"candidate": np.array(json.dumps(self.candidate._asdict())), **fitted}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        def part(name: object) -> State:
-            return {
-                key.partition(":")[2]: value for key, value in arrays.items() if key.startswith(f"{name}:")
-            }
-
         fields = json.loads(arrays["candidate"].item())
         blocks = [Block(series, tuple(hops), *rest) for series, hops, *rest in fields["blocks"]]
-        return cls(
-            Candidate(**fields | {"blocks": blocks}), list(map(part, range(len(blocks)))), part("state")
-        )
+        terms = [part_of(arrays, number) for number in range(len(blocks))]
+        return cls(Candidate(**fields | {"blocks": blocks}), terms, part_of(arrays, "state"))

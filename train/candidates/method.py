@@ -2,7 +2,7 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +16,15 @@ from hopstream.training.tasks import Task
 
 State = dict[str, np.ndarray]
 Function = Callable[[np.ndarray], np.ndarray]  # from (rows, columns) inputs to (rows, classes) outputs
+
+
+def joined(parts: Mapping[Any, State]) -> State:
+    """Several states as the arrays of one .npz file."""
+    return {f"{part}:{name}": values for part, state in parts.items() for name, values in state.items()}
+
+
+def part_of(arrays: Mapping[str, np.ndarray], part: object) -> State:
+    return {name.partition(":")[2]: values for name, values in arrays.items() if name.startswith(f"{part}:")}
 
 
 class Candidate(NamedTuple):

@@ -55,16 +55,12 @@ class Mixture:
 
         def variants(number: int, piece: np.ndarray, order: np.ndarray) -> np.ndarray:
             (matrix, function), blocks = bound[number], self.parts[number][1].member.candidate.blocks
-            owners = np.repeat(
-                [block.series * is_from_graph(block, self.held) for block in blocks], matrix.widths
-            )
-            plain, others = function(inputs := matrix.take(piece)), inputs[order]
-            return np.concatenate(
-                [
-                    function(np.where(owners == name, others, inputs)) if name in owners else plain
-                    for name in names
-                ]
-            )
+            series = [block.series * is_from_graph(block, self.held) for block in blocks]
+            owners, inputs = np.repeat(series, matrix.widths), matrix.take(piece)
+            plain, others = function(inputs), inputs[order]
+            masks = (owners == name for name in names)
+            outputs = [function(np.where(mask, others, inputs)) if mask.any() else plain for mask in masks]
+            return np.concatenate(outputs)
 
         # Each piece spans all the rows, since neighbouring rows may be of one class.
         for place in (slice(first, None, count) for first in range(count)):

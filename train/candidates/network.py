@@ -17,7 +17,7 @@ from hopstream.storage.errors import DivergedError
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
 from hopstream.training.candidates.method import FitRows, Function, Method, State
-from hopstream.training.device import seed_torch, torch_session
+from hopstream.training.device import ADAM_RULE, seed_torch, torch_session
 
 NEIGHBOUR_WIDTH = 64
 # The share of the weights' moving average that each step replaces.
@@ -76,28 +76,11 @@ class Network(Method):
         )
         vector_to_parameters(weights, network.parameters())  # which are now views of `weights`
         class_weights = None if rows.class_weights is None else torch.tensor(rows.class_weights).float()
-        rule: dict[str, Any] = {
-            "lr": settings["lr"],
-            "weight_decay": settings["weight_decay"],
-            "beta1": 0.9,
-            "beta2": 0.999,
-        }
+        rule = ADAM_RULE | {"lr": settings["lr"], "weight_decay": settings["weight_decay"]}
         for inputs, labels in self._batches(rows, random):
             loss = self.task.loss(network(inputs), labels, class_weights) / len(labels)
             gradient = parameters_to_vector(torch.autograd.grad(loss, list(network.parameters())))
-            adamw(
-                [weights],
-                [gradient],
-                [first],
-                [second],
-                [],
-                [steps],
-                fused=True,
-                amsgrad=False,
-                maximize=False,
-                eps=1e-8,
-                **rule,
-            )
+            adamw([weights], [gradient], [first], [second], [], [steps], **rule)
             average.lerp_(weights, max(AVERAGING, 1 / steps.item()))
         return {name: vector.numpy() for name, vector in zip(VECTORS, vectors, strict=True)}
 

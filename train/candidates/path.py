@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from hopstream.storage.machine import durable
-from hopstream.training.candidates.method import FitRows, Method, State
+from hopstream.training.candidates.method import FitRows, Method, State, joined, part_of
 
 log = logging.getLogger("hopstream")
 
@@ -27,11 +27,9 @@ class Progress:
     outputs: np.ndarray = field(default_factory=lambda: np.empty(0))  # the best point's, on validation rows
 
     def save(self, path: Path) -> None:
-        arrays: dict[str, Any] = {"losses": np.array(self.losses), "outputs": self.outputs}
-        for part in ("latest", "best"):
-            arrays |= {f"{part}:{name}": values for name, values in getattr(self, part).items()}
+        states: dict[str, Any] = joined({"latest": self.latest, "best": self.best})
         with durable.replacing(path) as file:
-            np.savez(file, **arrays)
+            np.savez(file, losses=self.losses, outputs=self.outputs, **states)
 
     @classmethod
     def load(cls, path: Path | None) -> Self:
@@ -40,10 +38,7 @@ class Progress:
         try:
             with np.load(path) as packed:
                 arrays = dict(packed)
-            latest, best = (
-                {name.removeprefix(part): values for name, values in arrays.items() if name.startswith(part)}
-                for part in ("latest:", "best:")
-            )
+            latest, best = part_of(arrays, "latest"), part_of(arrays, "best")
             return cls(arrays["losses"].tolist(), latest, best, arrays["outputs"])
         except Exception:  # zipfile trusts its headers, so a damaged one can raise nearly anything
             log.warning("%s is damaged; fitting that part again.", path)

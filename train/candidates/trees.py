@@ -63,10 +63,8 @@ class Trees(Method):
         data = lightgbm.Dataset(_TrainingRows(rows), np.zeros(len(rows.labels)), bins, params=parameters)
         data.construct()
         state = state or {"prior": self.task.outputs_of(self.task.shares(rows.labels, self.classes))}
-        train, valid = (
-            rows.training_outputs(self.function(state)),
-            rows.validation_outputs(self.function(state)),
-        )
+        so_far = self.function(state)
+        train, valid = rows.training_outputs(so_far), rows.validation_outputs(so_far)
         if not any(data.feature_num_bin(column) > 1 for column in range(rows.table.columns)):
             yield state, valid
             return

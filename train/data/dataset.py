@@ -54,11 +54,8 @@ class HopDataset(Dataset[Item]):
         if split or opened.labels or (targets and targets.labels is not None):
             labels = Labels(opened, targets)
             self.rows = read_splits(opened, targets, labels)[split] if split else np.arange(opened.rows)
-            self.labels, self.classes, self.class_names = (
-                labels.take(self.rows),
-                labels.classes,
-                labels.class_names,
-            )
+            self.labels = labels.take(self.rows)
+            self.classes, self.class_names = labels.classes, labels.class_names
         else:
             self.rows, self.labels = np.arange(opened.rows), np.full(opened.rows, -1, np.int32)
         self._hops, self._places = [opened.hops[hop] for hop in hops], self.rows
@@ -84,9 +81,8 @@ class HopDataset(Dataset[Item]):
         values = torch.empty((len(back), len(self._hops), self.width))
         for position, hop in enumerate(self._hops):
             values[:, position] = torch.from_numpy(finite_rows(hop, places, hop.dtype)[back])
-        labels = torch.tensor(
-            np.asarray(self.labels[items], np.float32 if self.labels.dtype.kind == "f" else np.int64)
-        )
+        dtype = torch.float32 if self.labels.dtype.kind == "f" else torch.int64
+        labels = torch.tensor(self.labels[items], dtype=dtype)
         return values.reshape(*items.shape, *values.shape[1:]), labels
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:

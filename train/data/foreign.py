@@ -118,12 +118,8 @@ def _open_group(root: Any, location: str, arrays: list[str], hop_axis: int | Non
         if not isinstance(array := root.get(name), zarr.Array):
             raise InputError(f"{location} has no array named {name}. Correct train.arrays.")
         hops += _hops_of(array, f"{location}/{name}", hop_axis)
-    splits = {
-        split: first(
-            *(form.format(w) for form in SPLIT_FORMS for w in SPLIT_WORDS if SPLIT_WORDS[w] == split)
-        )
-        for split in SPLITS
-    }
+    spellings = [(form.format(word), split) for form in SPLIT_FORMS for word, split in SPLIT_WORDS.items()]
+    splits = {split: first(*(name for name, means in spellings if means == split)) for split in SPLITS}
     if not any(splits.values()):
         splits = {SPLIT_COLUMN: first("split", "splits")}
     store = Store(

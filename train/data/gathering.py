@@ -35,11 +35,8 @@ class ScatteredWriter:
 
     def _resume(self) -> None:
         with durable.parsing_json(self.record) as record:
-            done, checksum, digest = (
-                min(record["rows"], len(self.positions)),
-                record["checksum"],
-                xxhash.xxh3_64(),
-            )
+            done, checksum = min(record["rows"], len(self.positions)), record["checksum"]
+        digest = xxhash.xxh3_64()
         with self.path.open("rb", buffering=0) as file:
             for piece in spans(done, max(1, PIECE_BYTES // self.row_bytes)):
                 values = np.empty((len(piece), self.row_bytes), np.uint8)

@@ -23,9 +23,8 @@ def open_remote(location: str, attributes: Any) -> Store:
         return RemoteMatrix(RemoteArray(system, f"{folder}/{name}", f"{location}/{name}"))
 
     try:
-        return from_members(
-            location, StoreSchema.from_attributes(attributes, f"{location}/{METADATA}"), member
-        )
+        schema = StoreSchema.from_attributes(attributes, f"{location}/{METADATA}")
+        return from_members(location, schema, member)
     except DamageError as error:
         raise unfinished(location, f"{error.path} {error.problem}") from None
 

@@ -101,6 +101,11 @@ def unfinished(location: str, cause: str) -> InputError:
 def from_members(location: str, schema: StoreSchema, open_member: Callable[[str], Matrix]) -> Store:
     """A store in hopstream's own layout."""
     found = {name: open_member(name) for name in schema.members}
+    own = schema.has_own_columns
+    series = {
+        name: StoredSeries(info, {hop: found[named_series(name).member(hop)] for hop in info.hops}, own)
+        for name, info in schema.series.items()
+    }
     return Store(
         location,
         hops=[found[name] for name in FEATURE_HOPS.among(found).values()],
@@ -109,14 +114,7 @@ def from_members(location: str, schema: StoreSchema, open_member: Callable[[str]
         node_ids=found.get(NODE_IDS),
         label_hops={depth: found[name] for depth, name in LABEL_HOPS.among(found).items()},
         schema=schema,
-        series={
-            name: StoredSeries(
-                info,
-                {hop: found[named_series(name).member(hop)] for hop in info.hops},
-                schema.has_own_columns,
-            )
-            for name, info in schema.series.items()
-        },
+        series=series,
     )
 
 

@@ -4,6 +4,7 @@ Each split's rows are assigned at random to blocks. An epoch shuffles the blocks
 within each window. That order depends on sizes and seeds alone, so the budget never changes a result.
 """
 
+import hashlib
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from typing import Protocol
 import numpy as np
 import xxhash
 
-from hopstream.storage.artefact import PIECE_BYTES, Block
+from hopstream.storage.artefact import Block
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine.runtime import Runtime, show_bytes
 from hopstream.storage.store import SPLITS
@@ -104,10 +105,8 @@ class DiskTable:
                 f"but {show_bytes(free)} is free. Free some disk, move workdir, or raise resources.memory."
             )
         draft.fill(values for _, values in _placed(matrix, order, runtime, spare, draft.done))
-        digest = xxhash.xxh3_64()
         with draft.path.open("rb") as written:
-            while piece := written.read(PIECE_BYTES):
-                digest.update(piece)
+            digest = hashlib.file_digest(written, xxhash.xxh3_64)
         self.artefact.blocks[CACHE_FILE] = Block(draft.path.stat().st_size, digest.hexdigest())
         draft.path.rename(folder / CACHE_FILE)
         draft.record.unlink()

@@ -67,9 +67,8 @@ class ModelSources:
     @property
     def label_columns(self) -> list[str]:
         """The names in the user's table, if the labels are the store's and it knows them."""
-        return (
-            [] if self.targets and self.targets.labels is not None else self.dataset.get("label_columns", [])
-        )
+        is_given = self.targets and self.targets.labels is not None
+        return [] if is_given else self.dataset.get("label_columns", [])
 
     @property
     def split_kind(self) -> str:
@@ -84,14 +83,14 @@ class ModelSources:
         """What a trained model depends on. Moving a store of ours changes none of it."""
         stored = self.stored_label_hop
         uses_graph = self.spec.uses_graph or (self.label_hops and stored is None)
-        given = self.settings.model_dump(mode="json", exclude={"extra_stores"}, exclude_defaults=True)
+        given = self.settings.model_dump(
+            mode="json", exclude={"extra_stores", "model"}, exclude_defaults=True
+        )
         # Stored recipes name every model but the lightest.
-        given = {"model": self.settings.model} | given
+        model = {} if self.settings.model == LIGHTEST_MODEL else {"model": self.settings.model}
         return {
             "version": RECIPE_VERSION,
-            "settings": {
-                key: value for key, value in given.items() if (key, value) != ("model", LIGHTEST_MODEL)
-            },
+            "settings": model | given,
             "hops": self.inputs.identity,
             "labels or splits": targets_identity(self.store, self.targets),
             "label hops": stored.identity if stored else self.label_hops,
@@ -103,12 +102,8 @@ class ModelSources:
 
 def libraries_for(spec: ModelSpec, evaluator: bool = False) -> Libraries:
     """What the process loads to fit or run a model."""
-    optional = (EVALUATOR, evaluator), (PROPAGATING, spec.uses_graph), (OPTIMISER, spec.calibrates)
-    return (
-        spec.libraries()
-        | LIGHTGBM
-        | {name: size for each, needed in optional if needed for name, size in each.items()}
-    )
+    libraries = spec.libraries() | LIGHTGBM | (EVALUATOR if evaluator else {})
+    return libraries | (PROPAGATING if spec.uses_graph else {}) | (OPTIMISER if spec.calibrates else {})
 
 
 def training_bytes(design: Design, width: int, rows: int, threads: int) -> int:
@@ -128,11 +123,8 @@ def require_graph(spec: ModelSpec, store: Store, graph: GraphAccess | None) -> N
             "Use `hopstream run` with the edges and propagate.keep=all, or unset it."
         )
     if spec.needs_graph and graph is None:
-        other = (
-            "unset train.rlu_epochs"
-            if spec.rounds > 1
-            else "choose a model that reads hops alone, such as sgc"
-        )
+        on_hops = "choose a model that reads hops alone, such as sgc"
+        other = "unset train.rlu_epochs" if spec.rounds > 1 else on_hops
         raise InputError(
             f"{spec.name} needs the graph, which {store.location} does not hold. "
             f"Use `hopstream run` with the edges, or {other}."

@@ -53,11 +53,8 @@ def has_both_answers(labels: np.ndarray) -> bool:
 
 def require_runs_on_types(spec: ModelSpec) -> None:
     if spec.needs_every_row:
-        what, remedy = (
-            (spec.name, "Choose auto, sign, gamlp or another model")
-            if spec.needs_all_nodes
-            else ("train.smooth", "Unset it")
-        )
+        what = spec.name if spec.needs_all_nodes else "train.smooth"
+        remedy = "Choose auto, sign, gamlp or another model" if spec.needs_all_nodes else "Unset it"
         raise InputError(
             f"{what} needs a row for every node, but the store of a graph with types has only those of the "
             f"labelled type. {remedy}."

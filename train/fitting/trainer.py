@@ -57,12 +57,10 @@ def train_store(
     return result
 
 
-def is_trained(
-    store: str | Path, settings: TrainSettings, workdir: WorkdirView, *, targets: Targets | None = None
-) -> bool:
+def is_trained(store: str | Path, settings: TrainSettings, workdir: WorkdirView) -> bool:
     """Whether `train_store` would have nothing to do."""
     try:
-        sources = ModelSources(store, settings, targets)
+        sources = ModelSources(store, settings)
     except (InputError, DamageError):
         return False
     result, _ = _saved_result(sources, sources.recipe(), workdir)
@@ -78,10 +76,9 @@ def evaluate_on_validation(
     *,
     graph: GraphAccess | None = None,
     on_test: bool = False,
-    targets: Targets | None = None,
 ) -> dict[str, Any]:
     """The scores that `train_store` would give, saving nothing. `test` is None unless `on_test`."""
-    problem = Problem(ModelSources(store, settings, targets), graph, on_test)
+    problem = Problem(ModelSources(store, settings), graph, on_test)
     problem.require_memory(runtime)
     runs = _learner(problem, workdir, runtime).fit(problem, None).runs
     workdir.discard(*workdir.artefact_folders("shuffled"))

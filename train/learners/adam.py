@@ -6,7 +6,8 @@ import torch
 from torch import nn
 from torch.optim.adam import adam
 
-RULE: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+from hopstream.training.device import ADAM_RULE
+
 TERMS = ("exp_avg", "exp_avg_sq", "step")
 
 
@@ -27,8 +28,8 @@ class Adam:
         for group in self.param_groups:
             weights = [weight for weight in group["params"] if weight.grad is not None]
             first, second, steps = ([self.state[weight][term] for weight in weights] for term in TERMS)
-            rule = RULE | {"lr": self.lr, "weight_decay": group["weight_decay"]}
-            adam(weights, [weight.grad for weight in weights], first, second, [], steps, fused=True, **rule)
+            rule = ADAM_RULE | {"lr": self.lr, "weight_decay": group["weight_decay"]}
+            adam(weights, [weight.grad for weight in weights], first, second, [], steps, **rule)
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": dict(enumerate(self.state.values()))}

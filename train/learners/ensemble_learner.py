@@ -54,12 +54,9 @@ class EnsembleLearner(SeedBySeedLearner):
         if not candidates:
             raise InputError(f"auto has no candidate that reads {', '.join(self.held)}. Unset train.series.")
         # With few rows the lineup has no trees, but the score without the graph still tries them.
-        trees = [
-            each
-            for each in trees_without_graph(spec, self.held, self.shape.classes)
-            if each not in candidates
-        ]
-        fitted = self._results(problem, candidates + trees, seed, checkpoints)
+        trees = trees_without_graph(spec, self.held, self.shape.classes)
+        lacking = [each for each in trees if each not in candidates]
+        fitted = self._results(problem, candidates + lacking, seed, checkpoints)
         results = fitted[: len(candidates)]
         voters = [result.voter for result in results]
         weights = self._weights(problem, results)
@@ -111,10 +108,8 @@ class EnsembleLearner(SeedBySeedLearner):
         mixture = self._mixture([result.voter for result in results], weights)
         mixed = problem.judged_merit(mixture(problem.judged.rows))
         # The largest standard error of a share. A ranking rests on the rows of the rare class.
-        rows = len(problem.judged.rows) * (
-            problem.shares[problem.shares > 0].min() if problem.metric.ranks else 1
-        )
-        chance = 0.5 / math.sqrt(rows)
+        share = problem.shares[problem.shares > 0].min() if problem.metric.ranks else 1
+        chance = 0.5 / math.sqrt(len(problem.judged.rows) * share)
         return np.eye(len(results))[np.argmax(merits)] if max(merits) > mixed + chance else weights
 
     def _notes(self, problem: Problem, results: list[Result], weights: np.ndarray) -> dict[str, Any]:

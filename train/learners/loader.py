@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -29,23 +30,19 @@ class Feed(Protocol):
         """The rows of a split, in the table's order."""
 
 
+@dataclass
 class Loader:
     """`tables` are the model's arguments; the first is scaled.
 
     With a `teacher`, training also covers the rows outside the training split that it has an opinion on.
     """
 
-    def __init__(
-        self,
-        order: TableOrder,
-        tables: Sequence[RowTable],
-        batch_size: int,
-        uploader: Uploader,
-        teacher: RowTable | None = None,
-    ) -> None:
-        self.order, self.tables, self.teacher = order, list(tables), teacher
-        self.batch_size, self.uploader = batch_size, uploader
-        self._held: dict[str, list[Minibatch]] = {}
+    order: TableOrder
+    tables: list[RowTable]
+    batch_size: int
+    uploader: Uploader
+    teacher: RowTable | None = None
+    _held: dict[str, list[Minibatch]] = field(default_factory=dict, init=False)
 
     def training(self, seed: Sequence[int]) -> Iterator[Minibatch]:
         if self.teacher is None and self._size("train") <= self.batch_size:
@@ -79,9 +76,8 @@ class Loader:
             for index in range(count):
                 cut = slice(index * rows // count, (index + 1) * rows // count)
                 inputs = tuple(table[cut] for table in values[: len(self.tables)])
-                yield Minibatch(
-                    inputs, positions[cut], values[-1][cut] if len(values) > len(inputs) else None
-                )
+                taught = values[-1][cut] if len(values) > len(inputs) else None
+                yield Minibatch(inputs, positions[cut], taught)
 
     def _load(self, blocks: list[Span], rng: np.random.Generator | None) -> tuple[torch.Tensor, list[Any]]:
         tables = self.tables

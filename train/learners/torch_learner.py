@@ -45,10 +45,8 @@ class TorchLearner(Learner):
         return Hyperparameters(**self.design.hyperparameters)
 
     def fit(self, problem: Problem, checkpoints: Path | None) -> Fitted:
-        self.problem, self.epochs = (
-            problem,
-            [self.sizes.epochs, *self.settings.rlu_epochs][: self.spec.rounds],
-        )
+        self.problem = problem
+        self.epochs = [self.sizes.epochs, *self.settings.rlu_epochs][: self.spec.rounds]
         with torch_session(self.runtime) as self.device:
             self._prepare()
             for store in problem.sources.stores:
@@ -86,13 +84,11 @@ class TorchLearner(Learner):
     def _first_label_hop(self) -> Matrix | None:
         return None
 
-    def _label_inputs(self, label_hop: Matrix) -> Matrix:
-        return MappedMatrix(label_hop, self.shape.task.label_inputs)
+    def _label_inputs(self, label_hop: Matrix | None) -> list[Matrix]:
+        return [MappedMatrix(label_hop, self.shape.task.label_inputs)] if label_hop else []
 
     def _loader(self, label_hop: Matrix | None, teacher: Matrix | None = None) -> Loader:
-        tables = (
-            [self.table, self.gatherer.table(self._label_inputs(label_hop))] if label_hop else [self.table]
-        )
+        tables = [self.table, *map(self.gatherer.table, self._label_inputs(label_hop))]
         taught = self.gatherer.table(teacher) if teacher else None
         return Loader(self.order, tables, self.sizes.batch_size, Uploader(self.device, self.scaling), taught)
 
@@ -100,9 +96,8 @@ class TorchLearner(Learner):
         settings, checkpoint, merit = self.settings, self.checkpoint, self.problem.metric.merit
         total = settings.runs * sum(self.epochs)
         with self.runtime.progress(f"Training {settings.model}", total, "epochs") as self.advance:
-            self.advance(
-                skipped=len(checkpoint.runs) * sum(self.epochs) + sum(self.epochs[: len(checkpoint.rounds)])
-            )
+            done = len(checkpoint.runs) * sum(self.epochs) + sum(self.epochs[: len(checkpoint.rounds)])
+            self.advance(skipped=done)
             for seed in range(settings.seed + len(checkpoint.runs), settings.seed + settings.runs):
                 scores = self._run(seed)
                 rounds, checkpoint.rounds = checkpoint.rounds, []
@@ -121,9 +116,8 @@ class TorchLearner(Learner):
         half = half_type(self.device, self.settings.mixed_precision and self.may_use_half_precision)
         stopping = Stopping(sizes.patience, self.lenient_stopping)
         loop = EpochLoop(self._network(), feed, self.objective, sizes, stopping, self.settings.select, half)
-        self.checkpoint.rounds.append(
-            loop.run(self.epochs[number], (seed, number), self.checkpoint, self.advance)
-        )
+        fitted = loop.run(self.epochs[number], (seed, number), self.checkpoint, self.advance)
+        self.checkpoint.rounds.append(fitted)
         return self._scores(loop) if number == len(self.epochs) - 1 else {}
 
     def _scores(self, loop: EpochLoop) -> Scores:
@@ -138,17 +132,16 @@ class TorchLearner(Learner):
     @contextmanager
     def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
         self.scaling = Scaling(**model.arrays["scaling"]) if "scaling" in model.arrays else None
+        rounds = [model.arrays[f"weights-{i}"] for i in range(self.spec.rounds)]
         with torch_session(self.runtime) as self.device:
-            yield self._predictor(
-                [model.arrays[f"weights-{i}"] for i in range(self.spec.rounds)], model, store
-            )
+            yield self._predictor(rounds, model, store)
 
     def _predictor(self, rounds: list[Any], model: SavedModel, store: Store) -> Predictor:
         scorer = self._scorer(rounds[-1])
         return Predictor(scorer.logits, scorer.embeddings)
 
     def _scorer(self, weights: Weights, label_hop: Matrix | None = None) -> Scorer:
-        arguments = [self.inputs, self._label_inputs(label_hop)] if label_hop else [self.inputs]
+        arguments = [self.inputs, *self._label_inputs(label_hop)]
         return Scorer(self._network(weights).eval(), arguments, Uploader(self.device, self.scaling))
 
     def _network(self, weights: Weights | None = None) -> nn.Module:

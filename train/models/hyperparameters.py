@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 # Under a stronger decay, three layers without batch norm shrink to zero before they learn.
@@ -55,3 +56,7 @@ def sized_defaults(
     if not standardized:  # the inputs' scale is unknown, so that prior would be a guess
         by_size |= {"lr": 0.01, "weight_decay": 0.0}
     return by_size | values
+
+
+def layer_sizes(inputs: int, hidden: int, outputs: int, layers: int) -> list[tuple[int, int]]:
+    return list(pairwise([inputs, *[hidden] * (layers - 1), outputs]))

@@ -1,12 +1,11 @@
 """What the models that are fitted by torch share: their defaults and their memory."""
 
-from itertools import pairwise
 from typing import Any
 
 from hopstream.storage.machine.libraries import Libraries, torch_libraries
 from hopstream.storage.machine.runtime import MIB
 from hopstream.training.data.matrices import PIECE_BYTES, PIECE_COPIES
-from hopstream.training.models.hyperparameters import Hyperparameters, sized_defaults
+from hopstream.training.models.hyperparameters import Hyperparameters, layer_sizes, sized_defaults
 from hopstream.training.models.spec import Design, ModelSpec, Shape
 
 # What torch's first step sets up, and the stack and matrix buffers of each of its threads.
@@ -25,9 +24,7 @@ def fits_in_memory(size: int, spare: int) -> bool:
 
 def perceptron_weights(inputs: int, outputs: int, layers: int, hidden: int) -> int:
     """An upper bound that counts biases and batch norm."""
-    return sum(
-        (before + 4) * after for before, after in pairwise([inputs, *[hidden] * (layers - 1), outputs])
-    )
+    return sum((before + 4) * after for before, after in layer_sizes(inputs, hidden, outputs, layers))
 
 
 class NeuralSpec(ModelSpec):

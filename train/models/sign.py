@@ -1,5 +1,7 @@
 """SIGN (Frasca et al. 2020): an encoder for each hop, and a perceptron over their joined outputs."""
 
+from functools import partial
+
 from hopstream.training.models.hyperparameters import Hyperparameters
 from hopstream.training.models.neural import NeuralSpec, perceptron_weights
 from hopstream.training.models.spec import Hops, Shape
@@ -18,13 +20,9 @@ class Sign(NeuralSpec):
     def parameter_count(self, sizes: Hyperparameters, shape: Shape) -> int:
         if not sizes.hop_layers:
             return super().parameter_count(sizes, shape)
-        encoders = sum(
-            perceptron_weights(width, sizes.hidden, sizes.hop_layers, sizes.hidden)
-            for width in shape.block_widths
-        )
-        return encoders + perceptron_weights(
-            shape.blocks * sizes.hidden, shape.classes, sizes.layers, sizes.hidden
-        )
+        hidden, weights = sizes.hidden, partial(perceptron_weights, hidden=sizes.hidden)
+        encoders = sum(weights(width, hidden, sizes.hop_layers) for width in shape.block_widths)
+        return encoders + weights(shape.blocks * hidden, shape.classes, sizes.layers)
 
     def hidden_layers(self, sizes: Hyperparameters, shape: Shape) -> int:
         return sizes.layers - 1 + shape.blocks * sizes.hop_layers

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -171,8 +172,7 @@ def _parquet(predictions: Predictions, output: Path) -> None:
     )
     first = next(tables)
     with durable.replacing(output) as file, pq.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
+        for table in chain([first], tables):
             writer.write_table(table)
 
 
@@ -185,16 +185,14 @@ def _zarr(predictions: Predictions, output: Path) -> None:
         group, arrays = zarr.create_group(staged, attributes=attributes), {}
         for batch in predictions.batches:
             for name, values in batch.items():
-                text = values.dtype.kind == "T"
                 if name not in arrays:
+                    dimensions = ("node", "feature" if name == "embedding" else "class")
                     arrays[name] = group.create_array(
                         name,
                         shape=(predictions.rows, *values.shape[1:]),
                         chunks=values.shape,
-                        dtype=str if text else values.dtype,
-                        dimension_names=("node", "feature" if name == "embedding" else "class")[
-                            : values.ndim
-                        ],
+                        dtype=str if values.dtype.kind == "T" else values.dtype,
+                        dimension_names=dimensions[: values.ndim],
                         config={"write_empty_chunks": True},
                     )
                 arrays[name][start : start + len(values)] = values

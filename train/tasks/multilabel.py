@@ -35,9 +35,6 @@ class Multilabel(Classification):
     def label_weights(self, labels: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
         return np.where(labels == 1, class_weights, 1)
 
-    def free_outputs(self, classes: int) -> int:
-        return classes
-
     def metric_for(self, shares: np.ndarray) -> str:
         return "average_precision" if shares.mean() < 0.1 else "f1_micro"
 

@@ -58,9 +58,6 @@ class Regression(Task):
     def constant(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return self.targets(_means(labels)[None])[0]
 
-    def free_outputs(self, classes: int) -> int:
-        return classes
-
     def loss_labels(self, labels: np.ndarray) -> np.ndarray:
         return self.targets(labels)
 
@@ -159,9 +156,8 @@ def _squares(labels: np.ndarray, decisions: np.ndarray) -> tuple[np.ndarray, np.
     """Each label's squared distance from the mean, over the variance: the part explained, and all of it."""
     total = np.square(labels - _means(labels))
     variances = np.where(_means(total) > 0, _means(total), np.inf)
-    return np.nan_to_num((total - np.square(labels - decisions)) / variances), np.nan_to_num(
-        total / variances
-    )
+    explained = total - np.square(labels - decisions)
+    return np.nan_to_num(explained / variances), np.nan_to_num(total / variances)
 
 
 def _offset_to_mean(warp: Warp, outputs: np.ndarray, amounts: np.ndarray) -> float:

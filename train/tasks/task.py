@@ -84,6 +84,7 @@ class Task(Protocol):
 
     def free_outputs(self, classes: int) -> int:
         """How many of the last outputs a model must learn. The others may stay 0."""
+        return classes
 
     def loss_labels(self, labels: np.ndarray) -> np.ndarray:
         """The labels as `loss` takes them."""

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from hopstream.training.models.gamlp import LABEL_LAYERS
-from hopstream.training.models.hyperparameters import Hyperparameters
+from hopstream.training.models.hyperparameters import Hyperparameters, layer_sizes
 from hopstream.training.models.layers.dropout import Dropout
-from hopstream.training.models.layers.heads import MLP, layer_sizes, norm
+from hopstream.training.models.layers.heads import MLP, norm
 from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
 

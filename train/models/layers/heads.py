@@ -1,18 +1,12 @@
 """Perceptrons over combined hops, and SIGN."""
 
-from itertools import pairwise
-
 import torch
 from torch import Tensor, nn
 
-from hopstream.training.models.hyperparameters import Hyperparameters
+from hopstream.training.models.hyperparameters import Hyperparameters, layer_sizes
 from hopstream.training.models.layers.dropout import Dropout
 from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
-
-
-def layer_sizes(inputs: int, hidden: int, outputs: int, layers: int) -> list[tuple[int, int]]:
-    return list(pairwise([inputs, *[hidden] * (layers - 1), outputs]))
 
 
 def norm(width: int, wanted: bool) -> nn.Module:

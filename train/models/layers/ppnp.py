@@ -14,9 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
-from hopstream.training.models.hyperparameters import Hyperparameters
+from hopstream.training.models.hyperparameters import Hyperparameters, layer_sizes
 from hopstream.training.models.layers.dropout import kept_mask
-from hopstream.training.models.layers.heads import layer_sizes
 from hopstream.training.models.spec import Shape
 from hopstream.training.settings import TrainSettings
 

@@ -67,10 +67,8 @@ class ZarrRows:
         self.shape: tuple[int, ...] = self.array.shape
         self.dtype, self.marks = np.dtype(self.array.dtype), _marks_of_missing(self.array)
         if self.marks and may_lack:
-            self.dtype, self.identity = (
-                np.result_type(self.dtype, np.float32),
-                self._files | {"missing": self.marks},
-            )
+            self.dtype = np.result_type(self.dtype, np.float32)
+            self.identity = self._files | {"missing": self.marks}
         self.chunk_rows: int = self.array.chunks[0] if self.shape else 1
         # Bytes for one row of chunks three times: as the result, while decoded, and compressed.
         self.reader_memory = 3 * self.chunk_rows * math.prod(self.shape[1:]) * self.dtype.itemsize

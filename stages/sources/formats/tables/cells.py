@@ -1,6 +1,7 @@
 """Converts Arrow columns to ids or numbers. A bad cell is reported with its place in the file."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
 
@@ -110,12 +111,10 @@ def flat_numbers(cells: Any, decimal: str, place: Place) -> np.ndarray:
         spelled = pc.if_else(pc.is_in(spelled, pa.array(spellings)), meaning, spelled)
     if (values := _floats(spelled)) is not None:
         return values
-    low, high = 0, len(cells)  # bisect for the first bad cell, which Arrow does not report
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if _floats(spelled[low:middle]) is None else (middle, high)
+    # Arrow does not say which cell is the first bad one.
+    bad = bisect_left(range(len(cells)), True, key=lambda row: _floats(spelled[: row + 1]) is None)
     raise NotNumberError(
-        f"{place(low)}: {words.show(cells[low])} is not a number with the decimal mark {decimal!r}. Write it "
+        f"{place(bad)}: {words.show(cells[bad])} is not a number with the decimal mark {decimal!r}. Write it "
         "without units or thousands separators, set the file's `decimal`, or leave the column out."
     )
 

@@ -71,6 +71,12 @@ def test_streams_laid_end_to_end_are_all_read(tmp_path, suffix):
     assert load(tmp_path, edges=write(tmp_path / f"e.{suffix}", pieces), random_features=1).edges == EDGES
 
 
+@pytest.mark.parametrize(("name", "suffix"), [("a::b.csv.gz", "gz"), ("e.csv.zstd", "zst")])
+def test_a_name_is_no_url_and_zstd_has_two_suffixes(tmp_path, name, suffix):
+    edges = pack(tmp_path, "e", suffix, TABLES["edges"]).rename(tmp_path / name)
+    assert load(tmp_path, edges=edges, random_features=1).edges == EDGES
+
+
 def test_a_zip_is_read_as_the_one_file_in_it(tmp_path):
     extras = {"export/": "", "export/.DS_Store": "\0", "__MACOSX/export/._e.csv": "\0"}
     edges = write(tmp_path / "Archive.zip", zipped(extras | {"export/e.csv": "0,1\n"}))

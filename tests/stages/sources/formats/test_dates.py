@@ -62,6 +62,9 @@ def test_every_way_of_writing_agrees_with_strptime(pattern, padded):
     ("cells", "seconds"),
     [
         (["2024-01-31 09:00:00+01", "1st Sept. 24"], [utc(2024, 1, 31, 8), utc(2024, 9, 1)]),
+        (["2024-01-31 9:00+1", "Tues 2 Jan 2024"], [utc(2024, 1, 31, 8), utc(2024, 1, 2)]),
+        (["1/1/2024 0:30 AM", "1/1/2024 10:00 p.m."], [utc(2024, 1, 1, 0, 30), utc(2024, 1, 1, 22)]),
+        (["9999-12-31 00:00:00.0000000", "2016-12-31 23:59:60"], [utc(9999, 12, 31), utc(2017, 1, 1)]),
         (["1/31/49", "1/31/50"], [utc(2049, 1, 31), utc(1950, 1, 31)]),
         (["1/1/2024 12:00 AM", "1/1/2024 12:30 pm"], [utc(2024, 1, 1), utc(2024, 1, 1, 12, 30)]),
         (["0000-00-00", "-", "#DIV/0!", "9999-12-31"], [NAN, NAN, NAN, utc(9999, 12, 31)]),
@@ -105,6 +108,7 @@ def test_the_order_follows_the_setting_then_the_column_then_training(batch):
         (["1 Feb 2024", "30 February 2024"], None, "line 3: '30 February 2024' is an impossible date"),
         (["2024-13-01"], None, "impossible"),
         (["2024-01-01 25:00"], None, "impossible"),
+        (["2024-01-01 09:00:61"], None, "impossible"),
         (["2024-01-01 13:00 PM"], None, "impossible"),
         (["2024-01-01", "soon"], None, "line 3: 'soon' is not a date"),
         (["2024-01-01 09:00 EST"], None, "is not a date"),
