@@ -49,7 +49,7 @@ def generate(path: Path, edges: int, nodes: int) -> None:
 def load(folder: Path, edges: int, nodes: int, memory: int, threads: int) -> tuple[float, int]:
     """Seconds and peak resident bytes. Then checks a few late edges against the generator."""
     from hopstream.stages.source_settings import SourceSettings
-    from hopstream.stages.sources.user.files import FileSource
+    from hopstream.stages.sources.source import FileSource
     from hopstream.storage.machine.runtime import Runtime, peak_resident_bytes
     from hopstream.storage.workdir import Workdir
 

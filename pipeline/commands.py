@@ -7,7 +7,7 @@ from typing import Any
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.resources import make_runtime
-from hopstream.stages.sources.user.contents import require_inputs_unchanged
+from hopstream.stages.sources.contents import require_inputs_unchanged
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
@@ -43,7 +43,7 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
     seed, drawn = settings.source.seed, earlier_work(workdir).trained
     if settings.source.labels is None and settings.source.splits is None:
         return Targets(seed=seed, drawn=drawn)
-    from hopstream.stages.sources.user.store_targets import StoreIds, targets_for_store
+    from hopstream.stages.sources.store_targets import StoreIds, targets_for_store
 
     train = settings.train
     stores = [open_store(each, train.arrays, train.hop_axis) for each in (store, *train.extra_stores)]

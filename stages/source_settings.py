@@ -1,6 +1,8 @@
 """The `source` settings."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -47,7 +49,24 @@ class FileSettings(TextFormat):
     dtype: str | None = _optional("Type of a headerless array, such as float16.")
 
 
-class EdgeFile(FileSettings):
+class GraphFile(FileSettings):
+    """A file of edges or features, which knows its dotted key, since a typed graph has several."""
+
+    _setting: str
+
+    @property
+    def setting(self) -> str:
+        return self._setting
+
+    def given_as(self, setting: str) -> Self:
+        file = self.model_copy()
+        file._setting = setting
+        return file
+
+
+class EdgeFile(GraphFile):
+    _setting = "source.edges"
+
     source: Column | None = _optional("Column of the edges' sources, by name or position.")
     target: Column | None = _optional("Column of the edges' targets.")
     weight: Column | None = _optional("Column of the weights, or `none` to ignore them.")
@@ -63,7 +82,9 @@ class EdgeFile(FileSettings):
     type: Column | None = _optional("A column whose values split the file into relations.")
 
 
-class FeatureFile(FileSettings):
+class FeatureFile(GraphFile):
+    _setting = "source.features"
+
     id: Column | None = _optional("Column of the node ids, or `row` if row i is node i.")
     id_file: Path | None = _optional("A list of the node id of each row of an array.")
     column: Column | None = _optional("A column that holds each node's features as a list.")
@@ -170,6 +191,9 @@ class NodeType(Section):
             raise ValueError("the features already list the nodes, so leave `ids` out")
         return self
 
+    def with_features(self, change: Callable[[FeatureFile], GraphFile]) -> Self:
+        return self.model_copy(update={"features": change(self.features)}) if self.features else self
+
 
 class SourceSettings(Section):
     dataset: str | None = _optional("A named data set, such as cora or ogbn-papers100M.")
@@ -213,6 +237,33 @@ class SourceSettings(Section):
     def _without_nulls(cls, named: Any) -> Any:
         return {name: given for name, given in (named or {}).items() if given is not None}
 
+    @field_validator("relations")
+    @classmethod
+    def _keyed_relations(cls, relations: dict[str, EdgeFile]) -> dict[str, EdgeFile]:
+        return {name: file.given_as(f"source.relations.{name}") for name, file in relations.items()}
+
+    @field_validator("nodes")
+    @classmethod
+    def _keyed_features(cls, nodes: dict[str, NodeType]) -> dict[str, NodeType]:
+        return {
+            name: own.with_features(partial(FeatureFile.given_as, setting=f"source.nodes.{name}.features"))
+            for name, own in nodes.items()
+        }
+
+    def with_files(self, change: Callable[[Any], GraphFile]) -> Self:
+        """With `change` applied to every file of edges and of features."""
+        changed = {
+            "edges": self.edges and change(self.edges),
+            "features": self.features and change(self.features),
+            "relations": {name: change(file) for name, file in self.relations.items()},
+            "nodes": {name: own.with_features(change) for name, own in self.nodes.items()},
+        }
+        return self.model_copy(update={key: value for key, value in changed.items() if value})
+
+    @property
+    def text_ids(self) -> bool:
+        return self.ids == "text"
+
     @property
     def is_typed(self) -> bool:
         """Whether the user's files name types."""
@@ -221,8 +272,12 @@ class SourceSettings(Section):
         return bool(has_types or self.nodes or self.relations or self.labelled_type)
 
     @property
+    def feature_files(self) -> list[FeatureFile]:
+        return list(filter(None, (self.features, *(each.features for each in self.nodes.values()))))
+
+    @property
     def has_features(self) -> bool:
-        return bool(self.features or any(each.features for each in self.nodes.values()))
+        return bool(self.feature_files)
 
     @property
     def labelled(self) -> bool:

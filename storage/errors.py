@@ -41,14 +41,6 @@ class DamageError(HopstreamError):
         )
 
 
-class UnknownIdsError(InputError):
-    """A file names nodes that the graph lacks."""
-
-    def __init__(self, problem: str, remedy: str) -> None:
-        super().__init__(f"{problem} {remedy}")
-        self.problem, self.remedy = problem, remedy
-
-
 class SeveralFaultsError(InputError):
     """A heading, and then each fault after a `BULLET`."""
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from hopstream.stages.sources.user.contents import identity_of, input_paths
+from hopstream.stages.sources.contents import identity_of, input_paths
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir_view import WorkdirView
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from hopstream.config.in_memory import PLACEHOLDER_FOLDER, GivenArrays
 from hopstream.config.loading import load_settings
+from hopstream.config.reuse import preparation_of
 from hopstream.config.settings import Settings
-from hopstream.stages.source_settings import EdgeFile, FeatureFile, FileSettings, SourceSettings
-from hopstream.stages.sources.user import rereading
-from hopstream.stages.sources.user.contents import PATH_KEYS, holds, input_paths, places
+from hopstream.stages.source_settings import EdgeFile, FeatureFile, GraphFile, SourceSettings
+from hopstream.stages.sources import rereading
+from hopstream.stages.sources.contents import PATH_KEYS, holds, input_paths, places
 from hopstream.storage.errors import InputError
-from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
-from hopstream.storage.store import HopStore
+from hopstream.storage.preparation import Preparation
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.saved.provenance import reading_of
 
@@ -33,7 +33,7 @@ def new_data_settings(
     settings = arrays.saved(
         load_settings(overrides=[{"workdir": workdir, "source": source, "propagate": propagate}])
     )
-    with_columns = _with_columns(settings.source, new, reading["columns"], HopStore(home.store_path))
+    with_columns = _with_columns(settings.source, new, reading["columns"], Preparation.of(home.path))
     return settings.model_copy(update={"source": with_columns})
 
 
@@ -143,20 +143,13 @@ def _located(path: Path, setting: str, home: WorkdirView) -> Path:
 
 
 def _with_columns(
-    source: SourceSettings, new: dict[str, Any], read: dict[str, Any], trained: HopStore
+    source: SourceSettings, new: dict[str, Any], read: dict[str, Any], like: Preparation
 ) -> SourceSettings:
-    values, about = source.model_dump(exclude_unset=True), trained.schema.dataset
-    labelled = types.labelled if (types := TypeSchema.of(about)) else None
-    for key, file in files_of(values).items():
+    def alike(file: EdgeFile | FeatureFile) -> GraphFile:
+        key = file.setting.removeprefix("source.")
         given, columns = files_of(new).get(key, ()), read.get(key, {})
-        if key.startswith("nodes.") and key.endswith(".ids"):
-            continue
-        if key == "features" or key.startswith("nodes."):
-            own = about.get(TYPE_FEATURES, {}).get(
-                labelled if key == "features" else key.split(".")[1], about
-            )
-            found: FileSettings = rereading.with_feature_columns(FeatureFile(**file), given, columns, own)
-        else:
-            found = rereading.with_edge_columns(EdgeFile(**file), given, columns)
-        _put(values, key, found.model_dump(exclude_unset=True))
-    return SourceSettings(**values)
+        if isinstance(file, EdgeFile):
+            return rereading.with_edge_columns(file, given, columns)
+        return rereading.with_feature_columns(file, given, columns, preparation_of(file, source, like))
+
+    return source.with_files(alike)

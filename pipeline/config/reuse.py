@@ -1,27 +1,22 @@
 """`propagate.like`: make this graph's hops the way another workdir's were made."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hopstream.config.settings import Settings
-from hopstream.stages.dataset import Description
 from hopstream.stages.settings import GraphSettings, PropagateSettings
-from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.source_settings import FeatureFile, GraphFile, SourceSettings
 from hopstream.storage.errors import InputError
-from hopstream.storage.random_features import random_features_of
-from hopstream.storage.rows import RowArray
-from hopstream.storage.schema import FEATURE_HOPS, PROJECTION
-from hopstream.storage.store import HopStore
-from hopstream.storage.workdir_view import WorkdirView
+from hopstream.storage.preparation import FeaturePreparation, Preparation
 
 
-def apply_like_settings(settings: Settings) -> tuple[Settings, Description]:
-    """The settings with the other workdir's filled in, and the description of its data set."""
-    if (like := settings.propagate.like) is None:
-        return settings, {}
-    store = WorkdirView.existing(like).store()
-    if store is None:
-        raise InputError(f"propagate.like: {like} has no finished hops. Finish that run first.")
+def apply_like_settings(settings: Settings) -> tuple[Settings, Preparation | None]:
+    """The settings with the other workdir's filled in, and what that did to its data."""
+    if (path := settings.propagate.like) is None:
+        return settings, None
+    like = Preparation.of(path)
+    store = like.store
     theirs = store.schema.propagation
     sections: dict[str, Any] = {}
     for section, model in (("graph", GraphSettings), ("propagate", PropagateSettings)):
@@ -29,7 +24,7 @@ def apply_like_settings(settings: Settings) -> tuple[Settings, Description]:
         adopted = {key: value for key, value in theirs.items() if key in model.model_fields}
         for key, value in adopted.items():
             if given.get(key, value) not in (value, "auto"):
-                raise _conflict(f"{section}.{key}", given[key], like, value)
+                raise _conflict(f"{section}.{key}", given[key], path, value)
         defaults: dict[str, Any] = {"hops": store.schema.hops} if section == "propagate" else {}
         if section == "propagate" and (held := store.schema.series):
             paths = [tuple(info.along) for info in held.values() if info.along]
@@ -37,23 +32,18 @@ def apply_like_settings(settings: Settings) -> tuple[Settings, Description]:
             adopted["series"] = {name: info.settings for name, info in held.items() if not info.along}
             adopted["series"] |= given.get("series", {})
         sections[section] = model(**defaults | given | adopted)
-    scaling = store.schema.dataset.get("scaling")
-    if not settings.source.is_typed:  # each type's reader finds its own in the description
-        sections["source"] = _reduced_alike(_scaled_alike(settings.source, scaling, like), store, like)
+    source = settings.source.with_files(partial(_prepared_alike, settings.source, like))
     if "ones" in (store.schema.inputs.features or {}).get("source.features", ()):
-        sections["source"] = without_features(settings.source)
-    description = store.schema.dataset
-    if generated := random_features_of(store.schema):
-        sections["source"] = _generated_alike(settings.source, generated)
-        description = description | {"random_features": generated}
-    sections["source"] = _encoded_alike(sections.get("source", settings.source))
-    return settings.model_copy(update=sections), description
+        source = without_features(source)
+    if generated := like.features().random_features:
+        source = _generated_alike(source, generated)
+    return settings.model_copy(update=sections | {"source": source}), like
 
 
-def member_of_like(settings: Settings, member: str) -> RowArray | None:
-    """That array of the store of `propagate.like`, if there is one."""
-    store = WorkdirView(like).store() if (like := settings.propagate.like) else None
-    return store.array(member) if store and member in store.members else None
+def preparation_of(file: FeatureFile, source: SourceSettings, like: Preparation) -> FeaturePreparation:
+    """That of the other workdir's features of the same type."""
+    owners = (name for name, own in source.nodes.items() if own.features is file)
+    return like.features(next(owners, like.types.labelled if source.is_typed and like.types else None))
 
 
 def without_features(source: SourceSettings) -> SourceSettings:
@@ -70,38 +60,27 @@ def _generated_alike(source: SourceSettings, generated: dict[str, int]) -> Sourc
     return source.model_copy(update=adopted)
 
 
-def _encoded_alike(source: SourceSettings) -> SourceSettings:
-    """The other workdir's encoders are applied if it has any. New cells never decide to fit others."""
-
-    def decided(owner: Any) -> Any:
-        if owner.features is None or owner.features.encodes is not None:
-            return owner
-        return owner.model_copy(update={"features": owner.features.model_copy(update={"vectorize": False})})
-
-    nodes = {name: decided(each) for name, each in source.nodes.items()}
-    return decided(source).model_copy(update={"nodes": nodes} if nodes else {})
-
-
-def _scaled_alike(source: SourceSettings, scaling: dict[str, Any] | None, like: Path) -> SourceSettings:
-    file, standardize = source.features, bool(scaling and scaling["standardize"])
-    if file is None:
-        return source
+def _prepared_alike(source: SourceSettings, like: Preparation, file: GraphFile) -> GraphFile:
+    if not isinstance(file, FeatureFile):
+        return file
+    theirs, path = preparation_of(file, source, like), like.workdir.path
+    standardize = bool(theirs.scaling and theirs.scaling["standardize"])
     if "standardize" in file.model_fields_set and file.standardize != standardize:
-        raise _conflict("source.features.standardize", file.standardize, like, standardize)
+        raise _conflict(f"{file.setting}.standardize", file.standardize, path, standardize)
     adopted: dict[str, Any] = {"standardize": standardize}
-    if scaling and not standardize and "empty" not in file.model_fields_set:
+    if theirs.scaling and not standardize and "empty" not in file.model_fields_set:
         adopted["empty"] = "mean"  # without `standardize`, a scaling is stored only for `empty: mean`
-    return source.model_copy(update={"features": file.model_copy(update=adopted)})
-
-
-def _reduced_alike(source: SourceSettings, store: HopStore, like: Path) -> SourceSettings:
-    """The other workdir's projection, or its lack of one, takes the place of `reduce`."""
-    if source.features is None or (asked := source.features.reduce) is None:
-        return source
-    width, is_reduced = store.array(FEATURE_HOPS.member(0)).shape[1], PROJECTION in store.members
-    if asked < width or (is_reduced and asked > width):
-        raise _conflict("source.features.reduce", asked, like, width if is_reduced else "none")
-    return source.model_copy(update={"features": source.features.model_copy(update={"reduce": None})})
+    if asked := file.reduce:  # their projection, or their lack of one, takes its place
+        if asked < theirs.width or (theirs.projection and asked > theirs.width):
+            raise _conflict(
+                f"{file.setting}.reduce", asked, path, theirs.width if theirs.projection else "none"
+            )
+        adopted["reduce"] = None
+    if (
+        file.encodes is None
+    ):  # their encoders are applied if they have any, and new cells never ask for others
+        adopted["vectorize"] = False
+    return file.model_copy(update=adopted)
 
 
 def _conflict(key: str, ours: Any, like: Path, theirs: Any) -> InputError:

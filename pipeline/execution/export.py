@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from hopstream.stages.sources.user.contents import require_inputs_unchanged
+from hopstream.stages.sources.contents import require_inputs_unchanged
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.machine.libraries import TABLES

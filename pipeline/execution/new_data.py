@@ -25,8 +25,8 @@ from hopstream.execution.planner import Plan, make_plan, source_of
 from hopstream.execution.runner import run_source
 from hopstream.stages.dataset import Source
 from hopstream.stages.source_settings import LabelFile
-from hopstream.stages.sources.user.new_data import NewData, NoTrainingNodeError, TrainedLabels
-from hopstream.stages.sources.user.rereading import names_its_nodes, require_trained_ids
+from hopstream.stages.sources.new_data import NewData, NoTrainingNodeError, TrainedLabels
+from hopstream.stages.sources.rereading import names_its_nodes, require_trained_ids
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.machine import durable
@@ -71,8 +71,7 @@ def predict_new_data(
     _, source = trained.source_of(settings)
     require_trained_ids(source, reading["columns"], files_of(given["source"]))
     if wanted and not (
-        names_its_nodes(source, settings.source)
-        or rows_are_trained_nodes(given, settings.source, trained.home)
+        names_its_nodes(source) or rows_are_trained_nodes(given, settings.source, trained.home)
     ):
         log.warning(
             "The new graph has no ids, so the training labels are not used. If its rows begin with the "

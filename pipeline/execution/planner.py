@@ -2,17 +2,16 @@
 
 import shutil
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hopstream.config.reuse import apply_like_settings, member_of_like, without_features
+from hopstream.config.reuse import apply_like_settings, without_features
 from hopstream.config.settings import Settings
 from hopstream.execution.calibration import with_measured_speeds
 from hopstream.stages.dataset import Dataset, Sizes, Source
 from hopstream.stages.kernels.devices import require_device
-from hopstream.stages.sources.user.choose import choose_source
-from hopstream.stages.sources.user.reduced import with_reduction
+from hopstream.stages.sources.choose import choose_source
 from hopstream.steps import Step, steps_for
 from hopstream.steps.counts import counted
 from hopstream.steps.estimates import Estimate, Forecast
@@ -25,7 +24,6 @@ from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.machine.file_system import abilities, folder_bytes, nearest_existing
 from hopstream.storage.machine.libraries import Libraries
 from hopstream.storage.machine.runtime import Runtime, show_bytes, too_little_memory
-from hopstream.storage.schema import PROJECTION
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.suitability import require_runs_on_types
 from hopstream.training.models import spec_of
@@ -42,14 +40,7 @@ def source_of(settings: Settings, until: str = "train") -> tuple[Settings, Sourc
     if not spec_of(settings.train).needs_features:
         settings = settings.model_copy(update={"source": without_features(settings.source)})
     keep = settings.propagate.keep if isinstance(settings.propagate.keep, Path) else None
-    source: Source
-    if settings.source.is_typed:
-        from hopstream.stages.sources.typed.source import TypedSource
-
-        source = TypedSource(settings.source, keep, like, partial(member_of_like, settings))
-    else:
-        source = choose_source(settings.source, keep, like)
-        source = with_reduction(source, settings.source, member_of_like(settings, PROJECTION))
+    source = choose_source(settings.source, keep, like)
     if getattr(source, "is_typed", False) and settings.source.labelled:
         require_runs_on_types(spec_of(settings.train))
     return settings, source

@@ -13,8 +13,8 @@ from hopstream.execution.meter import Meter
 from hopstream.execution.outlook import Outlook
 from hopstream.execution.planner import make_plan, require_room_to_read, source_of
 from hopstream.stages.dataset import Dataset, Source
-from hopstream.stages.sources.user.contents import record_contents
-from hopstream.stages.sources.user.rereading import columns_read
+from hopstream.stages.sources.contents import record_contents
+from hopstream.stages.sources.rereading import columns_read
 from hopstream.steps import steps_for
 from hopstream.steps.job import Job
 from hopstream.steps.publish import PublishStep

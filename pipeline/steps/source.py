@@ -6,7 +6,7 @@ import math
 from hopstream.stages import feature_sample
 from hopstream.stages.dataset import Rows
 from hopstream.stages.node_members import kept_rows
-from hopstream.stages.sources.user.reduced import ProjectedRows
+from hopstream.stages.sources.features.reduced import ProjectedRows
 from hopstream.stages.targets import read_targets, targets_memory
 from hopstream.steps.estimates import Estimate, Forecast
 from hopstream.steps.job import Job

@@ -6,8 +6,8 @@ import zarr
 
 import hopstream
 from hopstream.stages import projection
+from hopstream.stages.sources.features import reduced
 from hopstream.stages.sources.formats.arrays.views import MemoryRows
-from hopstream.stages.sources.user import reduced
 from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.store import HopStore
 from support import ogb_archive
@@ -51,7 +51,7 @@ def test_hop_0_is_what_numpys_svd_of_evenly_spaced_rows_gives(tmp_path, small_ba
     with small_blocks():
         assert same_bits(propagate(tmp_path / "small", source, hops=0), hops)
     rows = reduced.ProjectedRows(
-        MemoryRows("x", features), HopStore(tmp_path / "run/hops.zarr").array("projection")
+        MemoryRows("x", features), HopStore(tmp_path / "run/hops.zarr").array("projection"), "source.features"
     )
     for start, size in ((0, 1), (5, 11), (14, 200), (NODES - 1, 3)):
         assert same_bits(np.concatenate(list(rows.batches(start, size))), hops[0, start:])

@@ -221,14 +221,15 @@ def with_types(source, relation, source_type, target_type):
 
 
 def test_ids_that_match_another_type_get_a_message(tmp_path, arrays, caplog):
-    with pytest.raises(InputError, match=r"swap source.relations.writes.source_type and target_type"):
+    advice = r"check that it leads from paper to {} \(source.relations.{}.source_type.*missing_nodes"
+    with pytest.raises(InputError, match=advice.format("author", "writes")):
         paths_of(tmp_path / "swapped", with_types(arrays, "writes", "paper", "author"))
-    with pytest.raises(InputError, match=r"100% match the type \w+.*source.relations.cites.target_type="):
+    with pytest.raises(InputError, match=advice.format("venue", "cites")):
         paths_of(tmp_path / "wrong", with_types(arrays, "cites", "paper", "venue"))
     paths_of(
         tmp_path / "dropped", with_types(arrays, "writes", "paper", "author") | {"missing_nodes": "drop"}
     )
-    assert "the wrong way round" in caplog.text
+    assert "They are dropped" in caplog.text
     paths_of(tmp_path / "alike", with_types(arrays, "at", "journal", "venue"))
     assert "read as the type journal, but their ids match the type paper" in caplog.text
 

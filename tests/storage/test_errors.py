@@ -1,6 +1,6 @@
 import pytest
 
-from hopstream.storage.errors import BudgetError, Faults, InputError, UnknownIdsError
+from hopstream.storage.errors import BudgetError, DivergedError, Faults, InputError
 
 
 def refuse(*errors):
@@ -11,8 +11,8 @@ def refuse(*errors):
 
 
 def test_one_fault_is_raised_as_it_is():
-    error = UnknownIdsError("No such node.", "Correct it.")
-    with pytest.raises(UnknownIdsError) as raised:
+    error = DivergedError("The values grow. Lower the rate.")
+    with pytest.raises(DivergedError) as raised:
         refuse(error, InputError(str(error)))
     assert raised.value is error
 

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.user.files import FileSource
+from hopstream.stages.sources.source import FileSource
 from hopstream.stages.targets import node_numbers
 from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.preparation import FeaturePreparation
 from hopstream.storage.workdir import Workdir
 
 RUNTIME = Runtime(16 << 30, threads=2)
@@ -24,10 +25,8 @@ def write(path, contents):
 
 def load(folder, keep=None, scaling=None, **settings):
     """Edges, labels and splits by the user's ids."""
-    source, workdir = (
-        FileSource(SourceSettings(**settings), keep, {"scaling": scaling}),
-        Workdir(folder / "work"),
-    )
+    like = scaling and SimpleNamespace(features=lambda _: FeaturePreparation(scaling=scaling))
+    source, workdir = FileSource(SourceSettings(**settings), keep, like), Workdir(folder / "work")
     source.sizes()
     with Workdir.locked(workdir.path):
         data = source.open(workdir, RUNTIME)

@@ -37,12 +37,12 @@ def require_valid_settings(file: FeatureFile) -> None:
     for name, kind in file.kinds.items():
         if kind not in ENCODERS:
             raise InputError(
-                f"source.features.kinds gives column {words.show(name)} the kind {words.show(kind)}. "
+                f"{file.setting}.kinds gives column {words.show(name)} the kind {words.show(kind)}. "
                 f"Choose one of {', '.join(ENCODERS)}."
             )
     if (file.kinds or file.text_model) and not file.encodes:
         setting = "kinds" if file.kinds else "text_model"
-        raise InputError(f"source.features.{setting} has no effect with source.features.vectorize=false.")
+        raise InputError(f"{file.setting}.{setting} has no effect with {file.setting}.vectorize=false.")
 
 
 def needed_columns(encoders: dict[str, Any]) -> list[dict[str, Any]]:

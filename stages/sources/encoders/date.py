@@ -27,7 +27,7 @@ class DateEncoder(ColumnEncoder):
         return date_clues(cells, place)
 
     def settle(self, clues: dict[str, str], saved: Any) -> Any:
-        return date_order(clues, self.file.dates, "source.features.dates", saved)
+        return date_order(clues, self.file.dates, f"{self.file.setting}.dates", saved)
 
     def fit(self, sample: Sample) -> State:
         """The reference date is `centre`, in seconds since 1970."""

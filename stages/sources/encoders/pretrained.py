@@ -109,6 +109,6 @@ def _batch_bytes(state: State) -> int:
 def _require_extra() -> None:
     if not find_spec("sentence_transformers"):
         raise InputError(
-            f"{SETTING} needs sentence-transformers. Install hopstream with its `text` extra "
+            "`text_model` needs sentence-transformers. Install hopstream with its `text` extra "
             "(pip install 'hopstream[text]'), or leave the setting out to encode text as hashed words."
         )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from hopstream.stages.dataset import file_identity
 from hopstream.storage.errors import InputError
 
-SETTING = "source.features.text_model"
+SETTING = "the features' `text_model`"
 # Settings, vocabularies, chat templates and weights: no Python and no pickles.
 SUFFIXES = (".json", ".txt", ".model", ".codes", ".jinja", ".safetensors")
 OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]

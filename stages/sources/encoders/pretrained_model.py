@@ -83,7 +83,7 @@ def _load(folder: Path) -> SentenceTransformer:
     except (OSError, ValueError, TypeError, RuntimeError, ImportError) as error:
         raise InputError(
             f"sentence-transformers cannot load {folder}: {' '.join(str(error).split())[:300]} "
-            "Set source.features.text_model to another model."
+            "Set the features' `text_model` to another model."
         ) from None
     finally:
         if shows_bars:

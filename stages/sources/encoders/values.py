@@ -57,7 +57,7 @@ def folded_text(cells: Any, place: Place) -> Any:
     except pa.ArrowException:
         raise InputError(
             f"{place(0)} holds {cells.type} values, which cannot be encoded. Save them as text or numbers, "
-            "or list the column in source.features.exclude."
+            "or list the column in the features' `exclude`."
         ) from None
     if pc.all(pc.string_is_ascii(text)).as_py():
         return pc.ascii_lower(text)

@@ -1,15 +1,16 @@
 """Converted input in the workdir's cache: arrays whose length is known only once they have been written."""
 
 import math
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.sources.join import revisions
 from hopstream.storage.artefact import Artefact
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.migration import unrecorded_contents
 from hopstream.storage.rows import RowArray, rebatch
 from hopstream.storage.workdir import Workdir
@@ -24,6 +25,30 @@ REVISIONS = {"source-labels": 1, "source-classes": 1}
 
 class NotConvertedError(Exception):
     """A conversion is needed, but the workdir is open for reading only."""
+
+
+class ConvertingSource(ABC):
+    """A `Source` whose `peek` is its `open`, stopped at the first conversion that is missing."""
+
+    @abstractmethod
+    def read(self, workdir: WorkdirView, runtime: Runtime) -> Dataset: ...
+
+    def open(self, workdir: Workdir, runtime: Runtime) -> Dataset:
+        return self.read(workdir, runtime)
+
+    def peek(self, workdir: WorkdirView) -> Dataset | None:
+        try:
+            return self.read(WorkdirView(workdir.path), Runtime(0))
+        except NotConvertedError:
+            return None
+
+
+def dataset_of(source: Source, workdir: WorkdirView, runtime: Runtime) -> Dataset:
+    """For a `ConvertingSource` that builds on another source."""
+    dataset = source.open(workdir, runtime) if isinstance(workdir, Workdir) else source.peek(workdir)
+    if dataset is None:
+        raise NotConvertedError
+    return dataset
 
 
 class BlockWriter:
@@ -103,8 +128,11 @@ class StoredIds:
 class Conversions:
     """Conversions of the user's files. Without the workdir's lock, only the finished ones."""
 
-    def __init__(self, workdir: WorkdirView, settings: SourceSettings, keep: Path | None) -> None:
-        self.workdir, self._replaced = workdir, revisions.replaced_inputs(settings, keep, workdir)
+    def __init__(
+        self, workdir: WorkdirView, runtime: Runtime, inputs: Iterable[revisions.Input] = ()
+    ) -> None:
+        self.workdir, self.runtime, self.is_writable = workdir, runtime, isinstance(workdir, Workdir)
+        self._replaced = revisions.replaced_inputs(inputs, workdir)
 
     def artefact(self, kind: str, recipe: dict[str, Any]) -> Artefact:
         recipe = recipe | {"conversion": CONVERSION} | ({"samples": self._replaced} if self._replaced else {})
@@ -136,7 +164,7 @@ class Conversions:
         identity = recipe if digest == first else revisions.revised_identity(recipe, contents=digest)
         return BlockRows(artefact, array, name, identity)
 
-    def revised(self, field: str, stream: Any) -> Any:
-        """One field of a `Dataset`, under another identity if its files were replaced."""
-        sample = self._replaced.get(field)
+    def revised(self, key: str, stream: Any) -> Any:
+        """What was read from the `Input` with that key, under another identity if its files were replaced."""
+        sample = self._replaced.get(key.removeprefix("source."))
         return revisions.RevisedStream(stream, sample) if stream and sample else stream

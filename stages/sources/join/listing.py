@@ -13,10 +13,9 @@ import pyarrow.compute as pc
 from hopstream.stages.dataset import Edges, Rows
 from hopstream.stages.parallel import in_order
 from hopstream.stages.source_settings import FileSettings
-from hopstream.stages.sources.columns.selection import ColumnSelection
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.views import row_place, small_batches
-from hopstream.stages.sources.formats.tables.cells import FLOAT32_MAX, id_reader, is_text, numbers
+from hopstream.stages.sources.formats.tables.cells import id_reader, is_text
 from hopstream.stages.sources.formats.tables.json_lists import Entry, read_entries
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.tables.table_part import Cells, Place
@@ -58,6 +57,7 @@ class Listing:
     estimated_rows: int
     table: Table | None = None
     id_columns: tuple[int, ...] = ()
+    setting: str = ""  # the key of a table or a file of edges
 
     def map(self, work: Callable[[IdBatch], Result], runtime: Runtime) -> Iterator[tuple[IdBatch, Result]]:
         """Every batch in order, with the result of `work` on it."""
@@ -75,6 +75,18 @@ class Listing:
     def batches(self, runtime: Runtime) -> Iterator[IdBatch]:
         return (batch for batch, _ in self.map(lambda batch: None, runtime))
 
+    def changed(self, change: Callable[[IdBatch], IdBatch]) -> "Listing":
+        """With `change` applied to each batch, on the thread that parses it."""
+        return replace(self, tasks=lambda: (partial(lambda t: change(t()), task) for task in self.tasks()))
+
+    def one_side(self, side: int) -> "Listing":
+        """Only the sources (0) or the targets (1). Rows that lack an end are reported with the sources."""
+
+        def of_side(both: IdBatch) -> IdBatch:
+            return both._replace(ids=[both.ids[side]], loose_ends=None if side else both.loose_ends)
+
+        return replace(self.changed(of_side), id_columns=())
+
 
 def reader_threads(runtime: Runtime) -> int:
     fitting = runtime.working_memory("reading tables", 0, TABLES) // THREAD_BYTES - 1
@@ -82,42 +94,37 @@ def reader_threads(runtime: Runtime) -> int:
 
 
 def table_listing(
-    selection: ColumnSelection, convert: Callable[[Cells], Any] | None, text_ids: bool
+    table: Table, ids: list[int], columns: list[int], convert: Callable[[Cells], Any] | None
 ) -> Listing:
-    """The table's ids, with what `convert` makes of each batch of its columns of values."""
-    table, ids = selection.table, selection.ids
-    blanks = dict.fromkeys(ids, _blank_spellings(table, ids, text_ids)) if len(ids) == 2 else {}
-    readers = [id_reader(_with_blanks_emptied(table, blanks), column, text_ids) for column in ids]
+    blanks = dict.fromkeys(ids, _blank_spellings(table, ids)) if len(ids) == 2 else {}
+    emptied = _with_blanks_emptied(table, blanks) if blanks else table
+    readers = [id_reader(emptied, column, table.text_ids) for column in ids]
 
     def batch(parse: Callable[[], Cells]) -> IdBatch:
         (cells, place), loose = _without_loose_ends(parse(), blanks, table) if blanks else (parse(), None)
         named = [read(column, place) for read, column in zip(readers, cells, strict=False)]
-        values = convert(Cells(cells[len(ids) :], place)) if convert and selection.values else None
+        values = convert(Cells(cells[len(ids) :], place)) if convert and columns else None
         return IdBatch(named, values, place, loose)
 
     def tasks() -> Iterator[Callable[[], IdBatch]]:
-        return (partial(batch, parse) for parse in table.batches(ids + selection.values))
+        return (partial(batch, parse) for parse in table.batches(ids + columns))
 
-    return Listing(table.name, tasks, table.estimated_rows, table, tuple(ids))
+    return Listing(table.name, tasks, table.estimated_rows, table, tuple(ids), table.setting)
 
 
-def _blank_spellings(table: Table, ends: list[int], text_ids: bool) -> tuple[str, ...]:
+def _blank_spellings(table: Table, ends: list[int]) -> tuple[str, ...]:
     """What stands for no id in an edge. Among text ids, NA or NULL may be a node that the features list."""
     numeric = all(words.is_whole(cell) or words.is_missing(cell) for i in ends for cell in table.cells(i))
-    return words.MISSING if numeric and not text_ids else ("",)
+    return words.MISSING if numeric and not table.text_ids else ("",)
 
 
 def _with_blanks_emptied(table: Table, blanks: dict[int, tuple[str, ...]]) -> Table:
     """The table with a sample in which an NA does not make a column of `3.0` look like text."""
     emptied = copy.copy(table)
-    emptied.sample = (
-        [
-            ["" if cell.lower() in blanks.get(column, ()) else cell for column, cell in enumerate(row)]
-            for row in table.sample
-        ]
-        if blanks
-        else table.sample
-    )
+    emptied.sample = [
+        ["" if cell.lower() in blanks.get(column, ()) else cell for column, cell in enumerate(row)]
+        for row in table.sample
+    ]
     return emptied
 
 
@@ -141,24 +148,19 @@ def _without_loose_ends(
     return Cells([column.take(kept) for column in cells.columns], lambda i: cells.place(kept[i])), loose
 
 
-def without_placeholders(edges: Listing) -> Listing:
+def without_placeholders(edges: IdBatch) -> IdBatch:
     """The ends that can be nodes though no other file lists them. NA can, among codes such as FR and DE."""
-
-    def batch(parse: Callable[[], IdBatch]) -> IdBatch:
-        whole = parse()
-        if not all(map(is_text, whole.ids)):
-            return whole
-        ids = pa.concat_arrays(whole.ids)
-        lacking = pc.is_in(ids, pa.array(words.PLACEHOLDERS))
-        if not pc.any(lacking).as_py():
-            return whole
-        are_codes = pc.match_substring_regex(ids, "^[A-Z]{2}$")
-        if pc.all(pc.or_(lacking, are_codes)).as_py():
-            lacking = pc.and_not(lacking, are_codes)
-        kept = pc.indices_nonzero(pc.invert(lacking)).to_numpy()
-        return IdBatch([ids.take(kept)], None, lambda i: whole.place(int(kept[i]) % whole.rows))
-
-    return replace(edges, tasks=lambda: (partial(batch, task) for task in edges.tasks()))
+    if not all(map(is_text, edges.ids)):
+        return edges
+    ids = pa.concat_arrays(edges.ids)
+    lacking = pc.is_in(ids, pa.array(words.PLACEHOLDERS))
+    if not pc.any(lacking).as_py():
+        return edges
+    are_codes = pc.match_substring_regex(ids, "^[A-Z]{2}$")
+    if pc.all(pc.or_(lacking, are_codes)).as_py():
+        lacking = pc.and_not(lacking, are_codes)
+    kept = pc.indices_nonzero(pc.invert(lacking)).to_numpy()
+    return IdBatch([ids.take(kept)], None, lambda i: edges.place(int(kept[i]) % edges.rows))
 
 
 def arrow_ids(ids: np.ndarray, name: str) -> Any:
@@ -196,19 +198,6 @@ def range_listing(name: str, nodes: int, first_id: int = 0) -> Listing:
 def edge_listing(edges: Edges) -> Listing:
     batches = partial(edges.batches, 0, BATCH_ROWS)
     return _numpy_listing(edges.name, edges.count, lambda: ((ends, weights) for *ends, weights in batches()))
-
-
-def edge_table_listing(selection: ColumnSelection, text_ids: bool) -> Listing:
-    def weights(cells: Cells) -> np.ndarray:
-        values = numbers(cells.columns, selection.table.decimal, selection.titles, cells.place)[:, 0]
-        if (bad := np.flatnonzero(~((values >= 0) & (values <= FLOAT32_MAX)))).size:
-            raise InputError(
-                f"{cells.place(bad[0])} has the weight {words.show(cells.columns[0][bad[0]])}. Weights may "
-                "not be negative, empty, NaN or infinite: correct it, or set source.edges.weight=none."
-            )
-        return values
-
-    return table_listing(selection, weights, text_ids)
 
 
 def json_listing(file: FileSettings, width: int | None) -> Listing:

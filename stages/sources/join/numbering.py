@@ -22,7 +22,7 @@ from hopstream.stages.sources.join.id_keys import (
     table_capacity,
 )
 from hopstream.stages.sources.join.listing import THREAD_BYTES, IdBatch, Listing, arrow_ids, reader_threads
-from hopstream.storage.errors import InputError, UnknownIdsError
+from hopstream.storage.errors import InputError
 from hopstream.storage.machine.libraries import TABLES
 from hopstream.storage.machine.runtime import MIB, Runtime
 
@@ -33,7 +33,7 @@ EXAMPLES = 5
 EMPTY_END_REMEDY = "Set source.missing_nodes=drop to leave out such rows, or fill in or remove them."
 TWO_KINDS = (
     "All are in one column: if that holds another kind of node, name the two kinds in "
-    "source.edges.source_type and target_type, and the one to predict in source.labelled_type."
+    "{}.source_type and target_type, and the one to predict in source.labelled_type."
 )
 
 
@@ -47,15 +47,15 @@ def join_memory(runtime: Runtime) -> int:
 class Numbering:
     """Node i has id `ids[i]`, or `first_id` + i without `ids`. `origin` names their source in messages."""
 
-    nodes: int
+    count: int
     ids: Rows | None
     origin: str
+    advice: str  # added to the error about ids that are not nodes
+    can_grow: bool  # whether that error may suggest source.missing_nodes=zeros
+    first_id: int
     drop_missing: bool
     scratch: Path
     runtime: Runtime
-    advice: str = ""  # added to the error about ids that are not nodes
-    can_grow: bool = True  # whether that error may suggest source.missing_nodes=zeros
-    first_id: int = 0
 
     def number(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
         """Each batch with its (id columns, rows) node numbers: `ABSENT` for ids to be dropped."""
@@ -92,9 +92,9 @@ class Numbering:
             )
             remedy = EMPTY_END_REMEDY + " If it is a node, list it in the features or set source.ids=text."
         elif sides_lacking.sum() == 1 < len(sides_lacking) and lacking > rows / 10:
-            remedy = f"{TWO_KINDS} Otherwise: {remedy}"
+            remedy = f"{TWO_KINDS.format(listing.setting)} Otherwise: {remedy}"
         if not self.drop_missing or lacking == rows:
-            raise UnknownIdsError(problem, hint or remedy)
+            raise InputError(f"{problem} {hint or remedy}")
         log.warning("%s They are dropped. %s", problem, hint)
 
     def _reporting_loose_ends(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
@@ -109,15 +109,15 @@ class Numbering:
                     )
             yield batch, numbers
         if dropped and not whole:
-            raise InputError(f"{first}, and no row has both. Check source.edges.source and target.")
+            raise InputError(f"{first}, and no row has both. Check {listing.setting}.source and target.")
         if dropped:
             message = "%s: %s of %s rows lack a source or a target, and are dropped (%s)."
             log.warning(message, listing.name, f"{dropped:,}", f"{dropped + whole:,}", first)
 
     def look_up(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
         """As `number`, but an id that is not a node causes no error or warning."""
-        per_pass = table_capacity(join_memory(self.runtime)) if self.ids else self.nodes
-        starts = range(0, self.nodes, per_pass)
+        per_pass = table_capacity(join_memory(self.runtime)) if self.ids else self.count
+        starts = range(0, self.count, per_pass)
         if len(starts) == 1:
             yield from listing.map(partial(self._find, self._table(0, per_pass)), self.runtime)
             return
@@ -141,7 +141,7 @@ class Numbering:
     def _table(self, start: int, per_pass: int) -> np.ndarray | None:
         if self.ids is None:
             return None
-        stop = min(self.nodes, start + per_pass)
+        stop = min(self.count, start + per_pass)
         table = new_table(stop - start)
         for ids in self.ids.batches(start, 1 << 16):
             keys = matching_keys(arrow_ids(ids[: stop - start], self.ids.name))
@@ -156,7 +156,7 @@ class Numbering:
             keys = matching_keys(ids)
             if table is None:
                 rows = keys[:, 0] - np.uint64(self.first_id)  # a smaller id wraps round to a huge row
-                np.copyto(out, rows, "unsafe", where=(keys[:, 1] == NATURAL) & (rows < self.nodes))
+                np.copyto(out, rows, "unsafe", where=(keys[:, 1] == NATURAL) & (rows < self.count))
             else:
                 probe(table, keys, out, ABSENT)
         return numbers

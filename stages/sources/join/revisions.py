@@ -6,10 +6,10 @@ other contents add their digest to it, so that whatever is made from them gets a
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -49,15 +49,37 @@ class RevisedStream:
         return getattr(self._stream, name)
 
 
-def replaced_inputs(settings: SourceSettings, keep: Path | None, workdir: WorkdirView) -> dict[str, str]:
+class Input(NamedTuple):
+    key: str  # of its setting
+    field: str  # of the `Dataset` that it goes into
+    files: list[FileSettings | Path | None]
+
+
+def graph_inputs(settings: SourceSettings) -> Iterator[Input]:
+    for edges in filter(None, (settings.edges, *settings.relations.values())):
+        yield Input(edges.setting, "edges", [edges, edges.weight_file])
+    for features in settings.feature_files:
+        yield Input(features.setting, "features", [features, features.id_file])
+    yield Input("ids", "ids", [each.ids for each in settings.nodes.values()])
+
+
+def target_inputs(settings: SourceSettings, keep: Path | None) -> Iterator[Input]:
+    yield Input("labels", "labels", [settings.labels])
+    if splits := settings.splits:
+        yield Input("splits", "splits", [splits.combined(), *splits.separate().values()])
+    yield Input("kept", "kept", [keep])
+
+
+def replaced_inputs(inputs: Iterable[Input], workdir: WorkdirView) -> dict[str, str]:
     """A digest of each input whose files only share their name, size and time with those first seen."""
     replaced = {}
-    for field, files in _files_by_field(settings, keep):
+    for key, field, given in inputs:
+        if not (files := [part for file in given if file for part in find_parts(_location(file))]):
+            continue
         identity, sample = [field, [file_identity(file) for file in files]], _sample(files)
-        if first_contents(workdir, identity, partial(str, sample)) != sample:
-            replaced[field] = sample
-        if whole := _edit_outside_sample(workdir, [identity, sample], files):
-            replaced[field] = whole
+        is_replaced = first_contents(workdir, identity, partial(str, sample)) != sample
+        if (whole := _edit_outside_sample(workdir, [identity, sample], files)) or is_replaced:
+            replaced[key.removeprefix("source.")] = whole or sample
     return replaced
 
 
@@ -89,27 +111,6 @@ def file_digest(file: Path) -> str:
 def _digest(file: Path, stamp: tuple[int, ...]) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, xxhash.xxh3_64).hexdigest()
-
-
-def _files_by_field(settings: SourceSettings, keep: Path | None) -> Iterator[tuple[str, list[Path]]]:
-    """Every file that is read, under the name of the field of a `Dataset` that it goes into."""
-    edges, features, splits = settings.edges, settings.features, settings.splits
-    given: dict[str, list[FileSettings | Path | None]] = {
-        "edges": [
-            each
-            for file in (edges, *settings.relations.values())
-            if file
-            for each in (file, file.weight_file)
-        ],
-        "features": [features, features and features.id_file],
-        "ids": [each.ids for each in settings.nodes.values()],
-        "labels": [settings.labels],
-        "splits": [splits.combined(), *splits.separate().values()] if splits else [],
-        "kept": [keep],
-    }
-    for field, files in given.items():
-        if paths := [_location(file) for file in files if file]:
-            yield field, [found for path in paths for found in find_parts(path)]
 
 
 def _location(file: FileSettings | Path) -> Path:

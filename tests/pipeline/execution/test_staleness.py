@@ -11,8 +11,8 @@ import zarr
 
 import hopstream
 from hopstream import DamageError, InputError
+from hopstream.stages.sources.features import rows as table_features
 from hopstream.stages.sources.join import blocks
-from hopstream.stages.sources.join import features as table_features
 from hopstream.storage.machine.runtime import too_little_memory
 from hopstream.training import HopDataset, Targets
 from hopstream.training.learners import checkpoint

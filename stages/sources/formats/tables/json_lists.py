@@ -69,5 +69,5 @@ def json_width(file: FileSettings) -> int:
             "are 1. Write those, or save the values as a table or an .npy."
         )
     if file.shape and file.shape[-1] < width:
-        raise InputError(f"{file.path} has the index {width - 1:,}. Raise source.features.shape.")
+        raise InputError(f"{file.path} has the index {width - 1:,}. Raise its `shape`.")
     return file.shape[-1] if file.shape else width

@@ -51,9 +51,9 @@ def _files_under(folder: Path) -> Iterator[Path]:
 class Table:
     reader_advice = "Save it as Parquet, which is read in pieces."
 
-    def __init__(self, file: FileSettings, setting: str) -> None:
-        """`setting` is the file's dotted key, for messages."""
-        self.file, self.setting, self.name = file, setting, str(file.path)
+    def __init__(self, file: FileSettings, setting: str, text_ids: bool = False) -> None:
+        """`setting` is the file's dotted key, for messages. With `text_ids`, no id is read as a number."""
+        self.file, self.setting, self.name, self.text_ids = file, setting, str(file.path), text_ids
         self.paths = find_parts(file.path)
         given = file.model_dump(include=NAMING_SETTINGS)
         chosen = [

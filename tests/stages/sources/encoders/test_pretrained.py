@@ -141,7 +141,7 @@ def test_new_data_gets_the_same_weights_or_a_refusal(tiny, tmp_path, monkeypatch
     monkeypatch.chdir(tiny)
     first = embed(["some words"], state)
     moved = tiny.rename(tmp_path / "moved")
-    with pytest.raises(InputError, match=r"is not a folder\. Set source\.features\.text_model"):
+    with pytest.raises(InputError, match=r"is not a folder\. Set the features' `text_model`"):
         embed(["some words"], state)
     np.testing.assert_array_equal(embed(["some words"], state, moved), first)
     save_tiny(tiny, seed=1)

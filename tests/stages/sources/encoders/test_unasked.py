@@ -82,7 +82,7 @@ def test_a_table_of_numbers_is_used_as_it_is_and_under_the_same_recipe(tmp_path,
 @pytest.mark.parametrize("ids", ["id", "row"])
 @pytest.mark.parametrize(("last", "kind"), [("5+", "category"), ("", "number"), ("$4", "number")])
 def test_one_cell_far_down_decides(tmp_path, monkeypatch, ids, last, kind):
-    monkeypatch.setattr("hopstream.stages.sources.join.sampling.COLUMN_CELLS", 50)
+    monkeypatch.setattr("hopstream.stages.sources.features.sampling.COLUMN_CELLS", 50)
     monkeypatch.setattr(text, "BLOCK_CHARACTERS", 4000)
     table = frame(rooms=[1, 2, 3, 4] * 300 + [last], size=7)
     contents = table.to_csv(index=False, columns=table.columns[int(ids == "row") :])

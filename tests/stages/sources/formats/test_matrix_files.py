@@ -11,7 +11,7 @@ import scipy.sparse
 import hopstream
 from hopstream.stages.source_settings import FileSettings, SourceSettings
 from hopstream.stages.sources.formats.arrays.matrices import open_matrix
-from hopstream.stages.sources.user.files import FileSource
+from hopstream.stages.sources.source import FileSource
 from hopstream.storage.errors import BudgetError, InputError
 from support.user_files import load, write
 

@@ -1,0 +1,1 @@
+"""Files of edges, from their columns to pairs of node numbers."""

@@ -1,0 +1,1 @@
+"""Files of features, from their columns to rows in the order of the nodes."""

@@ -1,0 +1,88 @@
+"""One type's files, each opened as far as its header: what it is, and which of its columns hold what."""
+
+from pathlib import Path
+from typing import Any
+
+from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
+from hopstream.stages.sources.features.files import open_feature_array, open_features
+from hopstream.stages.sources.features.reader import FeatureReader
+from hopstream.stages.sources.features.reduced import Reduction
+from hopstream.stages.sources.join.opened import ColumnSelection, Opened, OpenedArray, tables_among
+from hopstream.stages.sources.layout import NodeInput
+from hopstream.stages.sources.nodes.id_columns import with_id_column
+from hopstream.stages.sources.targets.columns import DateSelection
+from hopstream.stages.sources.targets.files import TargetFiles, open_members
+from hopstream.storage.errors import Faults, InputError
+from hopstream.storage.preparation import FeaturePreparation
+
+
+class NodeFiles:
+    """A file that is not given is None, and so is one that could not be opened."""
+
+    features: FeatureReader | None = None
+    listed: Opened | None = None  # the ids of a type without features
+    shape: tuple[int, ...] | None = None  # of the features before any reduction, once they are read
+
+    def __init__(self, given: NodeInput, settings: SourceSettings, like: FeaturePreparation) -> None:
+        self.name, self.given, self.settings, self.like = given.name, given, settings, like
+        self.feature_file: FeatureFile | None = self._with_id_column(given.features)
+        self.targets, self.reduction = TargetFiles(settings), Reduction(given.features, like.projection)
+
+    @property
+    def opened(self) -> list[Opened]:
+        own = [self.features.opened, self.features.row_ids] if self.features else [self.listed]
+        return [each for each in (*own, *self.targets.labels_and_splits, self.targets.kept) if each]
+
+    def tables_by_id(self, of_features: Opened | None) -> list[ColumnSelection]:
+        """Those with a column of ids, among the given file and the tables of labels and splits."""
+        files = of_features, self.targets.labels, self.targets.split_table
+        return [each for each in tables_among(*files) if each.ids]
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its features or its list of ids, if it has either, could be opened."""
+        return bool(self.features or self.listed or not (self.given.features or self.given.ids))
+
+    @property
+    def lists_its_nodes(self) -> bool:
+        """Whether its features say which nodes there are, whatever the edges name."""
+        return self.feature_file is not None and self.settings.missing_nodes != "zeros"
+
+    def open_targets(self, keep: Path | None) -> None:
+        """Only the labelled type has any."""
+        labels, splits = map(self._with_id_column, (self.settings.labels, self.settings.splits))
+        self.targets.open(labels, splits, keep, self.feature_file)
+
+    def open(self, labelled: TargetFiles) -> None:
+        """The columns of the labels and splits are features of no type."""
+        text_ids = self.settings.text_ids
+        if ids := self.given.ids:
+            self.listed = open_members(ids, f"source.nodes.{self.name}.ids", [], text_ids)
+        if (file := self.feature_file) is None:
+            return
+        targets = tables_among(*labelled.labels_and_splits)
+        if labelled is not self.targets:  # whose ids and dates say nothing of this type
+            foreign = [t for t in targets if not (isinstance(t, DateSelection) or t.table.partition_columns)]
+            targets = [ColumnSelection(each.table, [], each.values) for each in foreign]
+        with Faults() as faults:
+            opened = faults.attempt(open_features, file, targets, self.like.encoders, text_ids)
+            row_ids = _open_row_ids(file, text_ids)
+        self.features = FeatureReader(file, opened, row_ids, self.like) if opened else None
+
+    def unpack_in(self, scratch: Path) -> None:
+        """Reopen the arrays that may need unpacking, now that there is a place for it."""
+        self.targets.unpack_in(scratch)
+        if self.features and self.features.opened.in_place:
+            self.features.opened = OpenedArray(open_feature_array(self.features.file, scratch))
+
+    def _with_id_column(self, file: Any) -> Any:
+        return with_id_column(file, self.name) if self.settings.is_typed else file
+
+
+def _open_row_ids(file: FeatureFile, text_ids: bool) -> Opened | None:
+    if file.id_file is None:
+        return None
+    opened = open_members(NodeFile(path=file.id_file), f"{file.setting}.id_file", [], text_ids)
+    if opened.as_table and opened.as_table.values:
+        raise InputError(f"{file.id_file} holds only 0 and 1. Give the id of each row of the features.")
+    return opened

@@ -1,0 +1,216 @@
+"""A graph in the user's own files. One that names no types has one type and one relation.
+
+Numbered arrays are read in place, and the rest is converted once. After a fault the reading goes on as far
+as the other files allow, so that one refusal names all faults.
+"""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from hopstream.stages.dataset import Dataset, Edges, Sizes, TypedGraph
+from hopstream.stages.node_types import StackedEdges, merged
+from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.sources.checks.alike_types import warn_of_alike_types
+from hopstream.stages.sources.checks.remarks import remark_on_folds, remark_on_pairs
+from hopstream.stages.sources.checks.shared_ids import require_one_kind_of_id
+from hopstream.stages.sources.edges.files import RelationFile
+from hopstream.stages.sources.edges.numbered import EdgeReader
+from hopstream.stages.sources.formats.tables.table import find_parts
+from hopstream.stages.sources.join.blocks import Conversions, ConvertingSource
+from hopstream.stages.sources.join.opened import ColumnSelection, tables_among
+from hopstream.stages.sources.join.revisions import graph_inputs, target_inputs
+from hopstream.stages.sources.layout import layout
+from hopstream.stages.sources.nodes.ends import Ends
+from hopstream.stages.sources.nodes.files import NodeFiles
+from hopstream.stages.sources.nodes.id_columns import require_own_ids
+from hopstream.stages.sources.sizes import graph_sizes
+from hopstream.stages.sources.type_reader import TypeReader
+from hopstream.storage.errors import Faults, InputError
+from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.node_types import Relation, TypeSchema, type_projection_member
+from hopstream.storage.preparation import FeaturePreparation, Preparation
+from hopstream.storage.workdir_view import WorkdirView
+
+log = logging.getLogger("hopstream")
+
+# Once a fault is found, files of up to this size are still read to find the others.
+QUICK_BYTES = 128 << 20
+
+# The edges by node number, and digests of them and of their reverses.
+Numbered = dict[str, tuple[Edges, list[int]]]
+
+
+class FileSource(ConvertingSource):
+    """`keep` is the file of `propagate.keep`."""
+
+    def __init__(
+        self, settings: SourceSettings, keep: Path | None = None, like: Preparation | None = None
+    ) -> None:
+        self.settings, self.keep, self.like, self.is_typed = settings, keep, like, settings.is_typed
+        nodes, edges = layout(settings)
+        self.relations = [RelationFile(each, settings.text_ids) for each in edges]
+        self.types = [NodeFiles(each, settings, self._features_like(each.name)) for each in nodes]
+        self.labelled = self.types[0]
+        self._known: Dataset | None = None
+
+    def sizes(self) -> Sizes:
+        """Exact once `open` or `peek` has given the data set."""
+        self._open_files.stop_if_any()
+        return graph_sizes(self.types, self.relations, self._known)
+
+    def tables(self) -> dict[str, ColumnSelection]:
+        """Those of edges and features, by their keys below `source`."""
+        self._open_files.stop_if_any()
+        features = (own.features.opened for own in self.types if own.features)
+        found = tables_among(*(file.table for file in self.relations), *features)
+        return {each.table.setting.removeprefix("source."): each for each in found}
+
+    def names_its_nodes(self) -> bool:
+        """Whether the files give the ids of the labelled nodes, which are otherwise known by their rows."""
+        self._open_files.stop_if_any()
+        if features := self.labelled.features:
+            return bool(features.row_ids or features.opened.has_ids)
+        tables = (file.table for file in self.relations if self.labelled.name in file.types)
+        return bool(self.labelled.listed or any(tables))
+
+    def read(self, workdir: WorkdirView, runtime: Runtime) -> Dataset:
+        cache = self._cache(workdir, runtime)
+        with Faults() as faults:
+            faults.found |= self._open_files.found
+            stop = partial(self._stop_before_long_work, faults)
+            for file in self.relations:
+                if file.opened:
+                    file.prepare(cache)
+            readers: dict[str, TypeReader] = {}
+            for own in self.types:
+                stop()
+                if reader := faults.attempt(self._reader, own, cache):
+                    readers[own.name] = reader
+            # After a relation that names the wrong types, a type without features has the wrong nodes.
+            doubtful = [each for each in readers.values() if self.is_typed and not each.files.features]
+            for reader in readers.values():
+                if reader not in doubtful:
+                    reader.read_values(faults, stop)
+            numbered = []
+            for file in self.relations:
+                stop()
+                if file.opened and readers.keys() >= {*file.types}:
+                    numbered.append(faults.attempt(self._numbered, file, readers, cache))
+            if len(numbered) == len(self.relations) and all(numbered):
+                for reader in doubtful:
+                    self._warn_if_alike(reader, readers)
+                    reader.read_values(faults, stop)
+        self._known = self._dataset(readers, list(filter(None, numbered)))
+        if cache.is_writable:
+            self._remark_on(self._known)
+        return self._known
+
+    def _features_like(self, name: str) -> FeaturePreparation:
+        return self.like.features(name if self.is_typed else None) if self.like else FeaturePreparation()
+
+    @cached_property
+    def _open_files(self) -> Faults:
+        """Opens each file as far as its header, the first time that it is asked for."""
+        faults, of_targets = Faults(), Faults()
+        listed = {own.name for own in self.types if own.lists_its_nodes}
+        for file in self.relations:
+            faults.attempt(file.open, bool(listed & {*file.types}))
+        of_targets.attempt(self.labelled.open_targets, self.keep)
+        for own in self.types:
+            faults.attempt(own.open, self.labelled.targets)
+        faults.found |= of_targets.found
+        return faults
+
+    def _cache(self, workdir: WorkdirView, runtime: Runtime) -> Conversions:
+        inputs = [*graph_inputs(self.settings), *target_inputs(self.settings, self.keep)]
+        try:
+            return Conversions(workdir, runtime, inputs)
+        except InputError:  # a file is missing, and the others may have faults too
+            self._open_files.stop_if_any()
+            raise
+
+    def _stop_before_long_work(self, faults: Faults) -> None:
+        files = [*(each.file for each in self.relations), *self.settings.feature_files]
+        if faults.found and any(_bytes_of(file.path) > QUICK_BYTES for file in files):
+            faults.stop_if_any()
+
+    def _reader(self, own: NodeFiles, cache: Conversions) -> TypeReader | None:
+        """None if a file that would give the type's nodes could not be opened."""
+        if cache.is_writable:
+            own.unpack_in(cache.workdir.scratch)
+        ends, features = Ends(own.name, self.relations, own.listed, self.is_typed), own.features
+        has_own_ids = own.lists_its_nodes and features and features.opened.has_ids
+        if not (own.is_open and (ends.is_complete or has_own_ids)):
+            return None
+        others = [each.name for each in self.types if each is not own]
+        for table in own.tables_by_id(features.opened if features else None):
+            require_own_ids(table, own.name, others)
+        return TypeReader(own, ends, cache)
+
+    def _numbered(self, file: RelationFile, readers: dict[str, TypeReader], cache: Conversions) -> Numbered:
+        reader = EdgeReader(file, {name: each.nodes for name, each in readers.items()}, self.settings, cache)
+        if self.is_typed:
+            return reader.relations(
+                [name for name in self._trained if name.startswith(file.relation_name(""))]
+            )
+        edges, only = cache.revised(file.file.setting, reader.edges()), readers[self.labelled.name]
+        if cache.is_writable:
+            require_one_kind_of_id(only.checks, file, edges, only.nodes)
+        return {file.name: (edges, [])}
+
+    @property
+    def _trained(self) -> list[str]:
+        """The relations of `propagate.like`."""
+        return list(self.like.types.relations) if self.like and self.like.types else []
+
+    def _warn_if_alike(self, reader: TypeReader, readers: dict[str, TypeReader]) -> None:
+        if reader.cache.is_writable:
+            featured = {name: each.nodes for name, each in readers.items() if each.files.features}
+            warn_of_alike_types(reader.checks, reader.nodes, featured)
+
+    def _dataset(self, readers: dict[str, TypeReader], numbered: list[Numbered]) -> Dataset:
+        edges = {name: listed for each in numbered for name, (listed, _) in each.items()}
+        if not self.is_typed:
+            return readers[self.labelled.name].dataset(*edges.values())
+        parts = {name: each.dataset(StackedEdges("no edges", [])) for name, each in readers.items()}
+        featured = [own.name for own in self.types if own.features] or [self.labelled.name]
+        features = {name: parts[name].features for name in featured}
+        schema = TypeSchema(
+            nodes={name: part.nodes for name, part in parts.items()},
+            widths={name: features[name].shape[1] if name in features else 0 for name in parts},
+            relations=self._described(numbered),
+        )
+        members = {
+            type_projection_member(name): each for name in parts for each in parts[name].members.values()
+        }
+        labelled = replace(parts[self.labelled.name], members=members)
+        descriptions = {name: parts[name].description for name in featured}
+        return merged(labelled, TypedGraph(schema, features, edges), descriptions)
+
+    def _described(self, numbered: list[Numbered]) -> dict[str, Relation]:
+        relations: dict[str, Relation] = {}
+        seen: dict[tuple[object, ...], str] = {}
+        for file, found in zip(self.relations, numbered, strict=True):
+            for name, (edges, (forward, backward)) in found.items():
+                if name in relations:
+                    raise InputError(f"Two relations are called {name}. Rename one in source.relations.")
+                mirrors = seen.get((*file.types[::-1], backward)) if edges.count else None
+                seen.setdefault((*file.types, forward), name)
+                relations[name] = Relation(*file.types, edges.count, edges.weighted, mirrors)
+        return relations
+
+    def _remark_on(self, dataset: Dataset) -> None:
+        if dataset.typed is None:
+            remark_on_pairs(self.relations[0], dataset.nodes)
+        elif self._trained and (new := sorted(dataset.typed.edges.keys() - self._trained)):
+            log.warning("No path reads the relation(s) %s, which were absent in training.", ", ".join(new))
+        remark_on_folds(self.labelled.targets)
+
+
+def _bytes_of(path: Path) -> int:
+    with suppress(InputError):
+        return sum(part.stat().st_size for part in find_parts(path))
+    return 0

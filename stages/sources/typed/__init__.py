@@ -1,1 +1,0 @@
-"""A source made of the user's files, with several types of node or edge."""

@@ -1,1 +1,0 @@
-"""A graph, or additions to one, in the user's own files."""

@@ -1,0 +1,63 @@
+"""What a finished workdir did to its data, so that other data can be made into the same inputs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from hopstream.storage.errors import InputError
+from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema, type_projection_member
+from hopstream.storage.random_features import random_features_of
+from hopstream.storage.rows import RowArray
+from hopstream.storage.schema import FEATURE_HOPS, PROJECTION
+from hopstream.storage.store import HopStore
+from hopstream.storage.workdir_view import WorkdirView
+
+
+class FeaturePreparation(NamedTuple):
+    """The steps from one file to its features, in order. None is a step that was not taken."""
+
+    columns: list[str] | None = None  # the names of those that were read as they are
+    encoders: dict[str, Any] | None = None
+    scaling: dict[str, Any] | None = None  # each column's `mean` and `scale`
+    projection: RowArray | None = None
+    width: int = 0  # after all of these
+    random_features: dict[str, int] | None = None  # instead of a file: their `generator`, `seed` and `width`
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """That of `propagate.like`, or of the workdir that a model was trained on."""
+
+    workdir: WorkdirView
+    store: HopStore
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        workdir = WorkdirView.existing(path)
+        if (store := workdir.store()) is None:
+            raise InputError(f"propagate.like: {path} has no finished hops. Finish that run first.")
+        return cls(workdir, store)
+
+    @property
+    def types(self) -> TypeSchema | None:
+        return TypeSchema.of(self.store.schema.dataset)
+
+    def features(self, node_type: str | None = None) -> FeaturePreparation:
+        """Of one type of a typed graph, or else of the only one."""
+        about, member = self.store.schema.dataset, PROJECTION
+        if node_type is None:
+            width = self.store.array(FEATURE_HOPS.member(0)).shape[1]
+        else:
+            width = self.types.widths.get(node_type, 0) if self.types else 0
+            about, member = about.get(TYPE_FEATURES, {}).get(node_type, {}), type_projection_member(node_type)
+        return FeaturePreparation(
+            columns=about.get("columns"),
+            encoders=about.get("encoders"),
+            scaling=about.get("scaling"),
+            projection=self.projection(member),
+            width=width,
+            random_features=about.get("random_features") or random_features_of(self.store.schema),
+        )
+
+    def projection(self, member: str) -> RowArray | None:
+        return self.store.array(member) if member in self.store.members else None
