@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+import hopstream
 from hopstream.execution.failures import check_address_space, explained
 from hopstream.storage.errors import HopstreamError, InputError
 
@@ -42,9 +43,7 @@ def _show_details(context: typer.Context, verbose: bool) -> None:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"hopstream {version('hopstream')}")
+        print(f"hopstream {hopstream.__version__}")
         raise typer.Exit
 
 
@@ -115,10 +114,8 @@ def plan(arguments: Arguments = None, as_json: AsJson = False) -> None:
 def status(workdir: Path, as_json: AsJson = False) -> None:
     """Show what is finished, running or out of date."""
     from hopstream.execution.display import print_status
-    from hopstream.execution.inspection import workdir_status
-    from hopstream.storage.workdir_view import WorkdirView
 
-    found = workdir_status(WorkdirView.existing(workdir))
+    found = hopstream.status(workdir)
     print(json.dumps(found, indent=2)) if as_json else print_status(found)
 
 
@@ -140,11 +137,9 @@ def verify(path: Annotated[Path, typer.Argument(metavar="WORKDIR|STORE")]) -> No
 @app.command()
 def clean(workdir: Path) -> None:
     """Remove scratch and cache, never results."""
-    from hopstream.execution.inspection import clean_workdir
     from hopstream.storage.machine.runtime import show_bytes
-    from hopstream.storage.workdir_view import WorkdirView
 
-    print(f"Freed {show_bytes(clean_workdir(WorkdirView.existing(workdir)))}.")
+    print(f"Freed {show_bytes(hopstream.clean(workdir))}.")
 
 
 @app.command()
@@ -186,9 +181,8 @@ def predict(
     new_data = typed_settings(split_arguments(settings or [])[1])
     new_data.pop("resources", None)
     runtime = _runtime(_settings([word for word in settings or () if word.startswith("resources")]))
-    write_predictions(
-        WorkdirView.existing(workdir), output, store or [], model, embeddings, runtime, new_data
-    )
+    view = WorkdirView.existing(workdir)
+    write_predictions(view, output, store or [], model, embeddings, runtime, new_data)
 
 
 @app.command()
@@ -224,10 +218,7 @@ def tune(arguments: Arguments = None, verbose: Verbose = False) -> None:
 @app.command()
 def report(workdir: Path) -> None:
     """Write one self-contained HTML page about a run."""
-    from hopstream.reporting.page import write_report
-    from hopstream.storage.workdir_view import WorkdirView
-
-    print(write_report(WorkdirView.existing(workdir)))
+    print(hopstream.report(workdir))
 
 
 def main() -> None:

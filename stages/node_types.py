@@ -21,7 +21,7 @@ BATCH_EDGES, BATCH_VALUES = 1 << 17, 1 << 19
 
 
 def offsets(names: Iterable[str], sizes: Mapping[str, int]) -> dict[str, int]:
-    """Where each begins if they are laid end to end."""
+    """Gives where each begins if they are laid end to end."""
     listed = list(names)
     return dict(zip(listed, accumulate((sizes[name] for name in listed), initial=0), strict=False))
 

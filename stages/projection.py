@@ -75,7 +75,6 @@ def projection_memory(width: int, components: int) -> int:
 
 
 def prepared_width(width: int, components: int) -> int:
-    """The columns that `prepared_components` gives."""
     return width if width <= NARROW_COLUMNS else min(width, components)
 
 

@@ -39,7 +39,6 @@ class Selection:
         return self.flags.info["count"]
 
     def mask(self) -> np.ndarray:
-        """(nodes,) booleans: whether each node is in the set."""
         return self.flags.read_rows().view(np.bool_)
 
 

@@ -43,7 +43,6 @@ class NodeTargets:
 
 
 def targets_memory(nodes: int) -> int:
-    """Bytes that `read_targets` needs."""
     return 3 * nodes + min(48 * MIB, 100 * nodes)
 
 

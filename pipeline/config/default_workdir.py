@@ -87,7 +87,7 @@ def _is_of(source: Mapping[str, Any], named_by_edges: bool, workdir: WorkdirView
 
 
 def _latest_settings(workdir: WorkdirView) -> dict[str, Any] | None:
-    """Those of its latest run, or else of its search."""
+    """The settings of its latest run, or else of its search."""
     with suppress(OSError, InputError, yaml.YAMLError):
         settings = workdir.state().get("settings") or yaml.safe_load(workdir.tuned_config.read_bytes())
         return settings if isinstance(settings, dict) and "source" in settings else None

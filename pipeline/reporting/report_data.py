@@ -1,6 +1,5 @@
 """Finds the graph and hops that a report is about, in whatever state the workdir is."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.graph.build import Graph, open_graph
-from hopstream.stages.selection import Selection
+from hopstream.stages.selection import Ranks, Selection
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import FEATURE_HOPS, LABELS, NODE_IDS, InputRecipes, StoreSchema
@@ -30,27 +29,18 @@ class KeptRows:
     mask: np.ndarray | None  # None: every node is kept
 
     def rows_of(self, nodes: np.ndarray) -> np.ndarray:
-        rows = nodes.astype(np.int64)
-        for first_row, kept in self._blocks():
-            here = (nodes >= kept[0]) & (nodes <= kept[-1])
-            rows[here] = first_row + np.searchsorted(kept, nodes[here])
-        return rows
+        return (nodes if self.mask is None else Ranks(self.mask).of(nodes)).astype(np.int64)
 
     def nodes_of(self, rows: np.ndarray) -> np.ndarray:
-        nodes = rows.astype(np.int64)
-        for first_row, kept in self._blocks():
+        nodes, first_row = rows.astype(np.int64), 0
+        if self.mask is None:
+            return nodes
+        for start in range(0, len(self.mask), BLOCK_NODES):
+            kept = start + np.flatnonzero(self.mask[start : start + BLOCK_NODES])
             here = (rows >= first_row) & (rows < first_row + len(kept))
             nodes[here] = kept[rows[here] - first_row]
+            first_row += len(kept)
         return nodes
-
-    def _blocks(self) -> Iterator[tuple[int, np.ndarray]]:
-        if self.mask is None:
-            return
-        first_row = 0
-        for start in range(0, len(self.mask), BLOCK_NODES):
-            if len(kept := start + np.flatnonzero(self.mask[start : start + BLOCK_NODES])):
-                yield first_row, kept
-                first_row += len(kept)
 
 
 @dataclass(frozen=True)

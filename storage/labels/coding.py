@@ -113,7 +113,7 @@ class Amounts(ManyLabels):
         )
 
     def agree(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """In half or more of the targets known for both."""
+        """Rows agree if half or more of the targets known for both do."""
         both = ~np.isnan(left + right)
         middle = np.ma.median(np.ma.masked_invalid(np.concatenate([left, right])), axis=0).filled(0)
         return 2 * (both & ((left > middle) == (right > middle))).sum(axis=1) >= both.sum(axis=1)

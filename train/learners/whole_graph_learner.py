@@ -91,7 +91,7 @@ class ExactPageRankLearner(WholeGraphLearner):
 
 
 class WholeGraphFeed:
-    """Each split as one batch."""
+    """Gives each split as one batch."""
 
     def __init__(self, whole: WholeGraph, order: TableOrder, device: torch.device) -> None:
         rows = torch.from_numpy(order.rows).to(device)

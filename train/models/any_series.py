@@ -19,7 +19,7 @@ class AnySeriesSpec(ModelSpec):
         return None
 
     def table_columns(self, shape: Shape, rows: int) -> int:
-        """The width of the widest table of gathered rows."""
+        """The columns of the widest table of gathered rows."""
         return shape.columns
 
     def cache_bytes(self, shape: Shape, rows: int, itemsize: int, spare: int) -> int:

@@ -45,7 +45,6 @@ class Classification(Task, ABC):
         """Unless `named`, the classes' `names` are only their numbers."""
 
     def ranked_classes(self, classes: int) -> slice:
-        """The classes that `rankings` has a column for."""
         return slice(None)
 
     def claims(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -76,7 +76,7 @@ def plain_names(name: str) -> set[str]:
 
 
 def is_called_id(name: str) -> bool:
-    """Such as user_id or userId."""
+    """Whether it is a name such as user_id or userId."""
     return re.search(r"[\W_](?i:id)$|[a-z]I[dD]$", untyped(name)) is not None
 
 

@@ -17,7 +17,7 @@ Entry = tuple[int, str, list[int]]
 
 
 class JsonLists:
-    """A file of this format. Opening it reads nothing."""
+    """Opening one reads nothing."""
 
     def __init__(self, file: FileSettings) -> None:
         self.file, self.name = file, str(file.path)
