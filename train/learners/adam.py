@@ -28,7 +28,7 @@ class Adam:
         for group in self.param_groups:
             weights = [weight for weight in group["params"] if weight.grad is not None]
             first, second, steps = ([self.state[weight][term] for weight in weights] for term in TERMS)
-            rule = ADAM_RULE | {"lr": self.lr, "weight_decay": group["weight_decay"]}
+            rule: dict[str, Any] = ADAM_RULE | {"lr": self.lr, "weight_decay": group["weight_decay"]}
             adam(weights, [weight.grad for weight in weights], first, second, [], steps, **rule)
 
     def state_dict(self) -> dict[str, Any]:
