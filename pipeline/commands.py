@@ -7,6 +7,7 @@ from typing import Any
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.resources import make_runtime
+from hopstream.jobs.job import Goal
 from hopstream.stages.sources.contents import require_inputs_unchanged
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
@@ -24,7 +25,7 @@ from hopstream.training.predicting.prediction import predict, settings_and_store
 def plan_job(settings: Settings) -> dict[str, Any]:
     settings, source = source_of(settings)
     dataset = source.peek(WorkdirView(settings.workdir))
-    return make_plan(settings, source, dataset, make_runtime(settings.resources)).as_dict()
+    return make_plan(settings, source, dataset, make_runtime(settings.resources), Goal()).as_dict()
 
 
 def train_on_store(store: str, settings: Settings, runtime: Runtime) -> dict[str, Any]:

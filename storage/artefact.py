@@ -41,6 +41,11 @@ def fingerprint(recipe: Any) -> str:
     return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def fingerprint_of(folder: Path) -> str:
+    """That of the recipe of an artefact in a workdir's cache."""
+    return folder.name.rpartition("-")[2]
+
+
 def with_checksum(record: dict[str, Any]) -> dict[str, Any]:
     return record | {"checksum": fingerprint(record)}
 

@@ -22,8 +22,8 @@ SAMPLED_NEIGHBOURS = 8
 NARROW_COLUMNS = 64
 
 
-class Series(NamedTuple):
-    """The hops of one matrix. Hop k is the member `prefix` + k."""
+class Prefix(NamedTuple):
+    """Names the hops of one series. Hop k is the member `prefix` + k."""
 
     prefix: str
 
@@ -36,11 +36,11 @@ class Series(NamedTuple):
         return {hop: self.member(hop) for hop in sorted(map(int, hops))}
 
 
-FEATURE_HOPS, LABEL_HOPS = Series("hop_"), Series("label_hop_")
+FEATURE_HOPS, LABEL_HOPS = Prefix("hop_"), Prefix("label_hop_")
 
 
-def named_series(name: str) -> Series:
-    return Series(f"series/{name}/hop_")
+def named_series(name: str) -> Prefix:
+    return Prefix(f"series/{name}/hop_")
 
 
 def projection_member(series: str) -> str:
@@ -66,6 +66,11 @@ class SeriesInfo(NamedTuple):
     def along(self) -> list[str] | None:
         """The relations of a series along a path."""
         return self.settings.get("along")
+
+    @property
+    def is_from_settings(self) -> bool:
+        """Whether `settings` are those of an entry of `propagate.series`."""
+        return "method" in self.settings
 
     @property
     def sampled(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hopstream.storage.artefact import Artefact
+from hopstream.storage.artefact import Artefact, fingerprint_of
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine import durable, locking
 from hopstream.storage.migration import migrate
@@ -35,7 +35,6 @@ class Workdir(WorkdirView):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.used: set[Path] = set()
-        self.pinned: set[Path] = set()  # shared by several stages, so that none of them may delete it
 
     @classmethod
     @contextmanager
@@ -153,9 +152,9 @@ class Workdir(WorkdirView):
             self._without_damage(folder, folder)
 
     def discard(self, *paths: Path) -> None:
-        """Delete artefacts, except pinned ones and members of the published store."""
+        """Delete artefacts, except members of the published store."""
         for path in paths:
-            if path.parent in (self.cache, self.graphs) and path not in self.pinned:
+            if path.parent in (self.cache, self.graphs):
                 durable.remove_folder(path)
 
     def retain(self, kind: str, recipe: Any) -> bool:
@@ -184,7 +183,7 @@ class Workdir(WorkdirView):
         """Delete the cache's copies of the store's members."""
         store = self.store()
         published = set(store.members.values()) if store else set()
-        self.discard(*(path for path in self.artefact_folders() if path.name.rpartition("-")[2] in published))
+        self.discard(*(path for path in self.artefact_folders() if fingerprint_of(path) in published))
 
 
 def _recheck(artefact: Artefact, name: str) -> dict[Path, str]:

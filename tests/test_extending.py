@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 import hopstream
-from hopstream import steps
+from hopstream.series import wanted
 from hopstream.stages.sources.formats import FORMATS
 from hopstream.training.models import MODELS
 from hopstream.training.tasks.metrics import METRICS
@@ -21,7 +21,7 @@ from support.pages import ROOT, blocks
 @pytest.fixture
 def examples(monkeypatch):
     """Each block is loaded as the module that its first line names."""
-    monkeypatch.setattr(steps, "STEPS", steps.STEPS.copy())
+    monkeypatch.setattr(wanted, "KINDS", wanted.KINDS.copy())
     for registry, name in ((MODELS, "centroid"), (METRICS, "error_rate"), (FORMATS, "literal")):
         monkeypatch.setitem(registry, name, None)
     for block in blocks(ROOT / "docs/extending.md"):
@@ -39,18 +39,16 @@ def job(tmp_path):
     return {"workdir": tmp_path / "work", "source": source | {"features": literal}, "train": train}
 
 
-def test_a_toy_model_metric_format_and_step_go_through_every_command(examples, job, tmp_path):
+def test_a_toy_model_metric_format_and_op_go_through_every_command(examples, job, tmp_path):
     workdir, stages = job["workdir"], hopstream.plan(**job)["stages"]
-    assert [(stage["name"], stage["finished"]) for stage in stages[-2:]] == [
-        ("degrees", False),
-        ("train", False),
-    ]
+    assert {stage["name"]: stage["finished"] for stage in stages}["series squares"] is False
 
     result = hopstream.run(**job)
     store, hops = zarr.open_group(result.store, mode="r"), np.hstack(read_hops(workdir))
     assert np.array_equal(store["hop_0"][:], np.load(tmp_path / "features.npy"))
-    links = reference.adjacency(120, np.load(tmp_path / "edges.npy"))
-    assert np.array_equal(store["degree"][:], links.sum(axis=1) - links.diagonal())
+    operator = reference.normalised(reference.adjacency(120, np.load(tmp_path / "edges.npy")), r=0.5)
+    squares = operator @ operator @ store["hop_0"][:] ** 2
+    np.testing.assert_allclose(store["series/squares/hop_2"][:], squares, rtol=1e-5)
 
     labels, train, test = (store[name][:] for name in ("labels", "split/train", "split/test"))
     centroids = np.array([hops[train][labels[train] == label].mean(axis=0) for label in range(3)])
@@ -59,11 +57,12 @@ def test_a_toy_model_metric_format_and_step_go_through_every_command(examples, j
     assert result.metrics["test"]["mean"] == np.mean(nearest[test] != labels[test])
 
     states = {stage["name"]: stage["state"] for stage in hopstream.status(workdir)["stages"]}
-    assert states["degrees"] == states["train"] == "finished"
+    assert states["series squares"] == states["train"] == "finished"
     before = file_identities(result.store), file_identities(workdir / "models")
     hopstream.run(**job)
     assert (file_identities(result.store), file_identities(workdir / "models")) == before
-    assert "centroid" in hopstream.report(workdir).read_text(encoding="utf-8")
+    report = hopstream.report(workdir).read_text(encoding="utf-8")
+    assert "centroid" in report and "squared features" in report
 
 
 def test_a_metric_that_should_fall_selects_the_same_epoch_as_its_opposite(examples, job):

@@ -19,6 +19,9 @@ LAYERS = {
         ["pipeline/tuning", "pipeline/reporting"],
         ["pipeline/execution"],
         ["pipeline/steps"],
+        ["pipeline/series"],
+        ["pipeline/series/ops"],
+        ["pipeline/jobs"],
         ["pipeline/config"],
     ],
     "stages": [

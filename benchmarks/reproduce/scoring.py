@@ -12,10 +12,10 @@ from typing import Any
 from hopstream.config.loading import load_settings
 from hopstream.execution.planner import source_of
 from hopstream.execution.resources import make_runtime
+from hopstream.jobs.job import Goal, Job
+from hopstream.jobs.recipes import Recipes
 from hopstream.stages.sources.datasets.catalogue import READERS
 from hopstream.steps import steps_for
-from hopstream.steps.job import Job
-from hopstream.steps.recipes import Recipes
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.workdir import Workdir
 from hopstream.training.fitting.trainer import evaluate_on_validation
@@ -69,8 +69,8 @@ class Scorer:
         with Workdir.locked(settings.workdir) as workdir:
             recipes = Recipes(settings, source.open(workdir, runtime), workdir)
             # Published in scratch, so that the cache keeps the hops for the next job.
-            work = Job(recipes, workdir, runtime, "propagate", workdir.scratch / "hops.zarr")
-            for step in steps_for(settings, "propagate"):
+            work = Job(recipes, workdir, runtime, workdir.scratch / "hops.zarr")
+            for step in steps_for(settings, Goal("propagate")):
                 step.run(work)
             workdir.discard_unused()
             store, graph = work.store, graph_for(settings.train, work.store_path, workdir, runtime, workdir)

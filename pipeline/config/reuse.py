@@ -29,7 +29,7 @@ def apply_like_settings(settings: Settings) -> tuple[Settings, Preparation | Non
         if section == "propagate" and (held := store.schema.series):
             paths = [tuple(info.along) for info in held.values() if info.along]
             defaults |= {"paths": tuple(dict.fromkeys(paths))} if paths else {}
-            adopted["series"] = {name: info.settings for name, info in held.items() if not info.along}
+            adopted["series"] = {name: info.settings for name, info in held.items() if info.is_from_settings}
             adopted["series"] |= given.get("series", {})
         sections[section] = model(**defaults | given | adopted)
     source = settings.source.with_files(partial(_prepared_alike, settings.source, like))

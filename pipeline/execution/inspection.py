@@ -8,11 +8,13 @@ from typing import Any
 
 from hopstream.config.loading import load_settings
 from hopstream.execution.planner import source_of
+from hopstream.jobs.job import Goal
+from hopstream.jobs.recipes import Recipes
+from hopstream.series.schedule import Schedule
 from hopstream.stages import feature_sample
 from hopstream.stages.graph.build import graph_pieces
 from hopstream.steps import steps_for
-from hopstream.steps.recipes import Recipes
-from hopstream.steps.step import State, is_published
+from hopstream.steps.step import State
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine import durable
@@ -60,8 +62,8 @@ def _stage_states(workdir: WorkdirView, given: dict[str, Any]) -> dict[str, Stat
             "the input has changed or moved, or is still to be read, as tables are after `hopstream clean`"
         )
         return {"source": State("out of date", reason)}
-    recipes, steps = Recipes(settings, dataset, workdir), steps_for(settings)
-    published = is_published(steps, recipes)
+    recipes, steps = Recipes(settings, dataset, workdir), steps_for(settings, Goal())
+    published = Schedule.of(recipes, Goal()).is_published(recipes)
     return {name: state for step in steps for name, state in step.states(recipes, published).items()}
 
 

@@ -23,8 +23,8 @@ from hopstream.config.settings import Settings
 from hopstream.execution.drift import warn_of_drift
 from hopstream.execution.planner import Plan, make_plan, source_of
 from hopstream.execution.runner import run_source
+from hopstream.jobs.job import Goal, Subset
 from hopstream.stages.dataset import Source
-from hopstream.stages.source_settings import LabelFile
 from hopstream.stages.sources.new_data import NewData, NoTrainingNodeError, TrainedLabels
 from hopstream.stages.sources.rereading import names_its_nodes, require_trained_ids
 from hopstream.steps.store_graph import graph_for
@@ -163,23 +163,11 @@ class _Trained:
         self, settings: Settings, labels: TrainedLabels | None, workdir: Workdir, runtime: Runtime
     ) -> None:
         """Make the hops that the model reads, and no others."""
-        design = self.model.design
         settings, source = self.source_of(settings)
-        made = settings.propagate.series.items()
-        read = {name: each for name, each in made if name in self.series and (labels or each.of != "labels")}
-        propagate = {"hops": self._last_hop(), "label_hops": design.label_hops, "series": read}
-        along = [each["settings"] for each in self.series.values() if "along" in each["settings"]]
-        propagate["paths"] = tuple(tuple(each["along"]) for each in along)
-        propagate["label_paths"] = any(each["of"] == "labels" for each in along)
-        # The steps tell by this setting whether there are labels.
-        labelled = {"labels": labels and LabelFile(path=self.store.path / LABELS)}
-        sections = {
-            "propagate": settings.propagate.model_copy(update=propagate),
-            "source": settings.source.model_copy(update=labelled),
-        }
-        settings, new = settings.model_copy(update=sections), NewData(source, self.store, labels)
-        self._require_memory(make_plan(settings, new, None, runtime, "propagate"))
-        run_source(settings, new, workdir, runtime, "propagate")
+        goal = Goal("propagate", Subset(self._last_hop(), self.model.design.label_hops, self.series))
+        new = NewData(source, self.store, labels)
+        self._require_memory(make_plan(settings, new, None, runtime, goal))
+        run_source(settings, new, workdir, runtime, goal)
 
     def _require_memory(self, plan: Plan) -> None:
         """Before the hops, refuse a budget that is too small to score them, with a figure for both."""

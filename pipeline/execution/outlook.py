@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hopstream.steps.estimates import Estimate
+from hopstream.jobs.estimates import Estimate
 
 
 class Outlook:

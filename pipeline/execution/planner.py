@@ -9,14 +9,15 @@ from typing import Any
 from hopstream.config.reuse import apply_like_settings, without_features
 from hopstream.config.settings import Settings
 from hopstream.execution.calibration import with_measured_speeds
+from hopstream.jobs.estimates import Estimate, Forecast
+from hopstream.jobs.job import Goal
+from hopstream.jobs.recipes import Recipes
+from hopstream.series.schedule import Schedule
 from hopstream.stages.dataset import Dataset, Sizes, Source
 from hopstream.stages.kernels.devices import require_device
 from hopstream.stages.sources.choose import choose_source
 from hopstream.steps import Step, steps_for
 from hopstream.steps.counts import counted
-from hopstream.steps.estimates import Estimate, Forecast
-from hopstream.steps.recipes import Recipes
-from hopstream.steps.step import is_published
 from hopstream.steps.train import training_libraries
 from hopstream.storage import column_groups
 from hopstream.storage.artefact import MANIFEST
@@ -51,7 +52,7 @@ def make_plan(
     source: Source,
     dataset: Dataset | None,
     runtime: Runtime,
-    until: str = "train",
+    goal: Goal,
     searching: bool = False,
     other_libraries: Libraries | None = None,
 ) -> "Plan":
@@ -62,18 +63,17 @@ def make_plan(
     sizes = source.sizes()
     runtime = with_measured_speeds(runtime, sizes, settings.workdir)
     held = (training_libraries(settings) if searching else {}) | (other_libraries or {})
-    return Plan(
-        settings, counted(sizes, dataset) if dataset else sizes, dataset, runtime, until, searching, held
-    )
+    sizes = counted(sizes, dataset) if dataset else sizes
+    return Plan(settings, sizes, dataset, runtime, goal, searching, held)
 
 
-def require_room_to_read(settings: Settings, source: Source, runtime: Runtime, until: str) -> None:
+def require_room_to_read(settings: Settings, source: Source, runtime: Runtime, goal: Goal) -> None:
     """Before a source is downloaded or converted, refuses what is already sure to fail."""
-    plan = make_plan(settings, source, None, runtime, until)
+    plan = make_plan(settings, source, None, runtime, goal)
     # Neither earlier work nor an unknown number of labelled rows can be counted yet.
     fewest = replace(plan.sizes, split_rows=plan.sizes.split_rows or 1)
     refusal = replace(
-        plan, sizes=fewest, until="graph" if plan.workdir.artefact_folders() else until
+        plan, sizes=fewest, goal=Goal("graph") if plan.workdir.artefact_folders() else goal
     ).refusal()
     if isinstance(refusal, BudgetError):
         reading = plan.forecast.stages[0]
@@ -90,7 +90,7 @@ class Plan:
     sizes: Sizes
     dataset: Dataset | None
     runtime: Runtime
-    until: str
+    goal: Goal
     searching: bool
     held_libraries: Libraries
 
@@ -100,19 +100,20 @@ class Plan:
 
     @cached_property
     def steps(self) -> list[Step]:
-        return steps_for(self.settings, self.until)
+        return steps_for(self.settings, self.goal)
 
     @cached_property
     def forecast(self) -> Forecast:
         settings, forecast = self.settings, Forecast(self.settings, self.sizes, self.dataset, self.runtime)
         if self.dataset:
             recipes = Recipes(settings, self.dataset, self.workdir)
-            published = is_published(steps_for(settings), recipes)
-            reused = steps_for(settings, "graph") if self.searching else self.steps
+            published = Schedule.of(recipes, self.goal).is_published(recipes)
+            reused = steps_for(settings, Goal("graph")) if self.searching else self.steps
             forecast.idle = set().union(*(step.idle(recipes, published) for step in reused))
         forecast.held_libraries = self.held_libraries
         for step in self.steps:
-            forecast.stages += step.estimates(forecast)
+            for estimate in step.estimates(forecast):  # each may depend on those before it
+                forecast.stages.append(estimate)
         return forecast
 
     def disk_by_stage(self, skipping: set[str]) -> dict[str, int]:
@@ -158,7 +159,7 @@ class Plan:
 
     def _with_lightest_model(self) -> "Plan | None":
         """If the model is the default one, which the user may not need."""
-        is_default = self.until == "train" and self.settings.train.model == TrainSettings().model
+        is_default = self.goal.reaches("train") and self.settings.train.model == TrainSettings().model
         return replace(self, settings=self.settings.with_model(LIGHTEST_MODEL)) if is_default else None
 
     def _require_memory(self) -> None:

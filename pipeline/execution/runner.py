@@ -12,14 +12,13 @@ from hopstream.execution.display import showing_time_left
 from hopstream.execution.meter import Meter
 from hopstream.execution.outlook import Outlook
 from hopstream.execution.planner import make_plan, require_room_to_read, source_of
+from hopstream.jobs.job import Goal, Job
+from hopstream.jobs.recipes import Recipes, describe_change
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.sources.contents import record_contents
 from hopstream.stages.sources.rereading import columns_read
 from hopstream.steps import steps_for
-from hopstream.steps.job import Job
 from hopstream.steps.publish import PublishStep
-from hopstream.steps.recipes import Recipes, describe_change
-from hopstream.steps.step import stage_recipes
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.machine.runtime import Runtime
@@ -32,17 +31,17 @@ Result = TypeVar("Result")
 def run_job(settings: Settings, runtime: Runtime, until: str = "train") -> dict[str, Any] | None:
     """The metrics, if the run gets as far as training."""
     settings, source = source_of(settings, until)
-    for step in steps_for(settings, until):
+    for step in steps_for(settings, Goal(until)):
         step.check()
     with Workdir.locked(settings.workdir) as workdir:
-        return run_source(settings, source, workdir, runtime, until)
+        return run_source(settings, source, workdir, runtime, Goal(until))
 
 
 def run_source(
-    settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, until: str
+    settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, goal: Goal
 ) -> dict[str, Any] | None:
     """As `run_job`, given what `source_of` returns and the workdir's lock."""
-    return repairing(workdir, lambda: _run_steps(settings, source, workdir, runtime, until))
+    return repairing(workdir, lambda: _run_steps(settings, source, workdir, runtime, goal))
 
 
 def repairing(workdir: Workdir, work: Callable[[], Result]) -> Result:
@@ -60,21 +59,22 @@ def repairing(workdir: Workdir, work: Callable[[], Result]) -> Result:
 
 
 def _run_steps(
-    settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, until: str
+    settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, goal: Goal
 ) -> dict[str, Any] | None:
     meter, explained = Meter(workdir), {""}
-    dataset = _open(settings, source, workdir, runtime, until, meter)
-    plan = make_plan(settings, source, dataset, runtime, until)
+    dataset = _open(settings, source, workdir, runtime, goal, meter)
+    plan = make_plan(settings, source, dataset, runtime, goal)
     if refusal := plan.refusal():
         raise refusal
     recipes = Recipes(settings, dataset, workdir)
-
+    stages = {each.name: each for step in plan.steps for each in step.stages(recipes)}
     outlook = Outlook([stage for stage in plan.forecast.stages if stage.name not in plan.forecast.idle])
 
     @contextmanager
     def stage(name: str) -> Iterator[None]:
         """Says which change causes a stage's work, and measures it."""
-        if recipe := stage_recipes(plan.steps, recipes).get(name):
+        if name in stages:
+            recipe = stages[name].recipe(recipes)
             change = describe_change(workdir.recall("recipes", name) or recipe, recipe)
             if change not in explained:
                 log.info("Redoing %s and what depends on it: %s.", name, change)
@@ -83,7 +83,7 @@ def _run_steps(
         with meter.stage(name), outlook.stage(name), showing_time_left(outlook.seconds_left):
             yield
 
-    job = Job(recipes, workdir, plan.forecast.runtime, until, workdir.store_path, stage)
+    job = Job(recipes, workdir, plan.forecast.runtime, workdir.store_path, stage)
     named = settings.with_model(settings.train.model)  # so that the record does not depend on a default
     workdir.update_state(settings=as_overrides(named), plan=plan.as_dict())
     inputs = record_contents(settings.source, workdir)
@@ -95,15 +95,15 @@ def _run_steps(
             workdir.remember("store", "reading", reading)
             workdir.remember("store", "inputs", inputs)
     if job.members:
-        workdir.update_state(recipes=stage_recipes(plan.steps, recipes))
-    if until == "train":
+        workdir.update_state(recipes={name: each.recipe(recipes) for name, each in stages.items()})
+    if goal.reaches("train"):
         workdir.discard_unused()
         durable.remove_folder(workdir.scratch)
     return job.metrics
 
 
 def _open(
-    settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, until: str, meter: Meter
+    settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, goal: Goal, meter: Meter
 ) -> Dataset:
     try:
         is_read = source.peek(workdir) is not None
@@ -114,6 +114,6 @@ def _open(
         raise
     if is_read:
         return source.open(workdir, runtime)
-    require_room_to_read(settings, source, runtime, until)
+    require_room_to_read(settings, source, runtime, goal)
     with meter.stage("source"):
         return source.open(workdir, runtime)

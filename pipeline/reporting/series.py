@@ -25,9 +25,10 @@ def series_in_words(
     words = {DEFAULT_SERIES: _in_words(default, features) if default else "Hops that were made elsewhere"}
     for name, settings in named.items():
         origin = ORIGINS.get(settings["of"], prepared if settings.get("components") else features)
-        words[name] = (
-            path_in_words(settings) if "along" in settings else _in_words(_in_effect(settings), origin)
-        )
+        if "method" in settings:
+            words[name] = _in_words(_in_effect(settings), origin)
+        else:
+            words[name] = settings.get("description") or path_in_words(settings)
     return words
 
 

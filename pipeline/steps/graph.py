@@ -2,14 +2,15 @@
 
 import logging
 
-from hopstream.stages.graph.build import build_graph, graph_pieces
-from hopstream.steps.estimates import INDEX_BYTES_PER_ROW, Estimate, Forecast
-from hopstream.steps.job import Job
-from hopstream.steps.recipes import Recipes
-from hopstream.steps.step import Output, Step
+from hopstream.jobs.costs import graph_cost
+from hopstream.jobs.estimates import Estimate, Forecast
+from hopstream.jobs.job import Job
+from hopstream.jobs.recipes import Recipes
+from hopstream.series.ops.graphs import Csr
+from hopstream.series.stage import Stage
+from hopstream.stages.graph.build import build_graph
+from hopstream.steps.step import Step
 from hopstream.storage.labels.coding import kind_of
-from hopstream.storage.machine.libraries import SORTING
-from hopstream.storage.rows import MAX_CHUNK_ROWS
 
 log = logging.getLogger("hopstream")
 
@@ -19,11 +20,8 @@ SELF_LOOPS = {"one": "replaced by one on every node", "none": "dropped", "keep":
 class GraphStep(Step):
     phase = "graph"
 
-    def outputs(self, recipes: Recipes) -> dict[str, Output]:
-        return {"graph": Output("graph", recipes.graph)}
-
-    def exists(self, output: Output, recipes: Recipes) -> bool:
-        return all(recipes.workdir.has("graph", piece) for piece in graph_pieces(output.recipe))
+    def stages(self, recipes: Recipes) -> list[Stage]:
+        return [Stage("graph", [Csr.of(self.settings.graph)], [])]
 
     def estimates(self, forecast: Forecast) -> list[Estimate]:
         return [graph_cost(forecast)]
@@ -41,16 +39,3 @@ class GraphStep(Step):
                 f"{counts['self_loops']:,} self loops {SELF_LOOPS[settings.self_loops]}, "
                 f"{counts['isolated']:,} isolated nodes, {classes}."
             )
-
-
-def graph_cost(forecast: Forecast) -> Estimate:
-    layout, sizes, threads = forecast.layout, forecast.sizes, forecast.runtime.threads
-    index = min(sizes.nodes, MAX_CHUNK_ROWS) * INDEX_BYTES_PER_ROW + 16 * min(sizes.nodes, layout.run_keys)
-    least, wanted = (max(index, layout.shared_memory + n * layout.thread_memory) for n in (1, threads))
-    kept = layout.entry_bytes + 32 * sizes.nodes
-    peak = max(kept, layout.spill_bytes + max(sizes.edge_scratch_bytes, layout.entry_bytes // 12))
-    reads, speeds = 16 * sizes.edges + layout.spill_bytes, forecast.runtime.speeds
-    disk = forecast.writing_seconds(layout.spill_bytes + kept) + layout.spill_bytes * speeds.disk_read_byte
-    seconds = max(layout.keys * speeds.sorted_key / threads, disk)
-    seconds += sizes.deflated * 16 * sizes.edges * speeds.inflated_byte
-    return Estimate("graph", *forecast.memory(SORTING, least, wanted), peak, kept, reads, seconds)

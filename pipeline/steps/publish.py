@@ -2,14 +2,14 @@
 
 import logging
 
+from hopstream.jobs.estimates import Estimate, Forecast
+from hopstream.jobs.job import Job
+from hopstream.jobs.recipes import Recipes
 from hopstream.stages.node_members import node_members
-from hopstream.steps.estimates import Estimate, Forecast
-from hopstream.steps.job import Job
-from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Step
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.machine.file_system import abilities, folder_bytes
-from hopstream.storage.schema import FEATURE_KEYS, InputRecipes, StoreSchema
+from hopstream.storage.schema import FEATURE_HOPS, FEATURE_KEYS, InputRecipes, StoreSchema
 from hopstream.storage.store import HopStore, publish
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -34,10 +34,8 @@ class PublishStep(Step):
         return [Estimate("publish", *forecast.memory({}, 0, 0), copies, 0, copies, seconds, detail)]
 
     def run(self, job: Job) -> None:
-        members, path = (
-            node_members(job.dataset, job.targets, job.kept, job.workdir) | job.dataset.members | job.members,
-            job.store_path,
-        )
+        members, path = node_members(job.dataset, job.targets, job.kept, job.workdir), job.store_path
+        members |= job.dataset.members | job.members
         schema = self._schema(job, {name: fingerprint(recipe) for name, (recipe, _) in members.items()})
         in_place = all(path in array.path.parents for _, array in members.values())
         # Of equal members, the steps check only one. Publishing again repairs the others.
@@ -52,13 +50,10 @@ class PublishStep(Step):
 
     def _schema(self, job: Job, members: dict[str, str]) -> StoreSchema:
         propagate, about, recipes = self.settings.propagate, job.dataset.description, job.recipes
-        made = self.settings.graph.model_dump(include=GRAPH_KEYS) | propagate.model_dump(
-            include=PROPAGATE_KEYS
-        )
-        made |= {key: value for key, value in recipes.chain().rule.items() if value is not None}
+        made = self.settings.graph.model_dump(include=GRAPH_KEYS)
+        made |= propagate.model_dump(include=PROPAGATE_KEYS)
+        made |= {key: value for key, value in job.rule.items() if value is not None}
         made |= {key: fingerprint(about[key]) for key in FEATURE_KEYS if about.get(key)}
         inputs = InputRecipes(recipes.graph, recipes.features, recipes.targets, recipes.kept)
-        nodes, counts = job.dataset.nodes, job.graph.summary
-        return StoreSchema(
-            propagate.hops, nodes, made, job.derived_sigma, counts, inputs, about, members, job.series
-        )
+        last, nodes, counts = max(FEATURE_HOPS.among(members)), job.dataset.nodes, job.graph.summary
+        return StoreSchema(last, nodes, made, job.derived_sigma, counts, inputs, about, members, job.series)

@@ -1,42 +1,47 @@
-"""Hops 1 to K of the features. They are one step, because pruning plans them together."""
+"""Hop 0 and every series. `hopstream.series` says which there are, and how each is made."""
 
-from itertools import count
+import logging
+from collections.abc import Iterator
 
-import numpy as np
+from hopstream.jobs.costs import reduction_advice
+from hopstream.jobs.estimates import Estimate, Forecast
+from hopstream.jobs.extent import Extent
+from hopstream.jobs.job import Job
+from hopstream.jobs.recipes import Recipes
+from hopstream.series.ops.op import Work
+from hopstream.series.paths import listed_paths
+from hopstream.series.schedule import Schedule
+from hopstream.series.stage import Stage
+from hopstream.steps.step import Step
 
-from hopstream.stages.propagation.chain import Chain
-from hopstream.stages.propagation.hop_files import HopFiles
-from hopstream.stages.propagation.walk import Walk
-from hopstream.steps.estimates import Estimate, Forecast
-from hopstream.steps.hop_costs import reduction_advice, series_costs
-from hopstream.steps.job import Job
-from hopstream.steps.recipes import Recipes
-from hopstream.steps.step import Output, Step
-from hopstream.storage.schema import FEATURE_HOPS
+log = logging.getLogger("hopstream")
 
 
 class SeriesStep(Step):
-    def outputs(self, recipes: Recipes) -> dict[str, Output]:
-        chain, hops = recipes.chain(), range(1, self.settings.propagate.hops + 1)
-        return {f"hop {hop}": Output("hop", chain.result(hop), FEATURE_HOPS.member(hop)) for hop in hops}
+    phase = "features"
+
+    def stages(self, recipes: Recipes) -> list[Stage]:
+        return Schedule.of(recipes, self.goal).stages
 
     def idle(self, recipes: Recipes, published: bool) -> set[str]:
-        return super().idle(recipes, published) - {f"hop {hop}" for hop in recipes.recomputed_hops()}
+        return super().idle(recipes, published) - Schedule.of(recipes, self.goal).default.recomputed(recipes)
 
-    def estimates(self, forecast: Forecast) -> list[Estimate]:
-        propagate, sizes = self.settings.propagate, forecast.sizes
-        costs = series_costs(forecast, propagate.hops, sizes.width, forecast.itemsize, propagate)
-        if self.settings.source.features or self.settings.source.dataset:
-            forecast.advice += reduction_advice(forecast, costs, propagate)
-        return costs
+    def estimates(self, forecast: Forecast) -> Iterator[Estimate]:
+        settings, schedule = self.settings, Schedule(self.settings, forecast.extent, self.goal)
+        yield from schedule.estimates(forecast)
+        forecast.series = {series.name: series.info for series in schedule.series if series.info}
+        if settings.source.features or settings.source.dataset:
+            forecast.advice += reduction_advice(
+                forecast, schedule.default.hops.costs(forecast), settings.propagate
+            )
+        forecast.advice += listed_paths(settings, forecast.extent)
 
     def run(self, job: Job) -> None:
-        propagate, recipe, workdir = self.settings.propagate, job.recipes.chain(), job.workdir
-        files = HopFiles(workdir, job.dataset.features.shape[1], np.dtype(propagate.dtype))
-        chain = Chain(Walk(recipe, job.graph, files, job.kept, job.runtime, timed=job.stage), job.features)
-        for hop, array in chain.results(range(propagate.hops + 1), keep_last_full=True).items():
-            job.members[FEATURE_HOPS.member(hop)] = recipe.result(hop), array
-        for deeper in count(propagate.hops + 1):  # left by a run with more hops, to which the user may return
-            if not workdir.retain("hop", recipe.result(deeper)):
-                break
-            workdir.retain("hop", recipe.full(deeper))
+        schedule = Schedule(self.settings, Extent.of(job.dataset, job.targets, job.kept), self.goal)
+        if self.goal.reaches("propagate"):
+            made = {series.name for series in schedule.series}
+            for name in [] if self.goal.only else sorted(self.settings.propagate.series.keys() - made):
+                log.info("There are no labels, so the series %s is left out.", name)
+            schedule.run(job)
+        elif not self.idle(job.recipes, False):
+            schedule.default.read_features(Work(job, []))

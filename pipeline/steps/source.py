@@ -3,14 +3,14 @@
 import logging
 import math
 
+from hopstream.jobs.estimates import Estimate, Forecast
+from hopstream.jobs.job import Job
+from hopstream.jobs.recipes import Recipes
 from hopstream.stages import feature_sample
 from hopstream.stages.dataset import Rows
 from hopstream.stages.node_members import kept_rows
 from hopstream.stages.sources.features.reduced import ProjectedRows
 from hopstream.stages.targets import read_targets, targets_memory
-from hopstream.steps.estimates import Estimate, Forecast
-from hopstream.steps.job import Job
-from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import Step
 from hopstream.storage.machine.libraries import SORTING
 from hopstream.storage.machine.runtime import MIB
@@ -38,6 +38,8 @@ class SourceStep(Step):
         label = sizes.labelled * max(4, sizes.tasks)
         members = forecast.kept * (8 + label) + 8 * sizes.labelled * min(forecast.kept, forecast.split_rows)
         disk = members + sizes.nodes * (label + 2) + sizes.download_bytes + sizes.staged_bytes
+        if self.settings.source.features and not forecast.keeps_all:
+            disk += 4 * math.prod(feature_sample.sample_shape((sizes.nodes, max(1, sizes.width))))
         seconds = sizes.download_bytes / DOWNLOAD_BYTES_PER_SECOND
         seconds += sizes.staged_bytes * CONVERTING_SECONDS_PER_BYTE
         detail = f"downloads {sizes.download_bytes / 1e9:.1f} GB" if sizes.download_bytes > 1e8 else ""
@@ -60,13 +62,13 @@ class SourceStep(Step):
     def _keep_sample(self, job: Job) -> None:
         """For telling drift, unless the store's hop 0 will be all the user's features as they were read."""
         features, propagate, recipe = job.dataset.features, self.settings.propagate, job.recipes.features
-        if job.dataset.typed and self.settings.source.has_features and job.until != "graph":
+        if job.dataset.typed and self.settings.source.has_features and self.goal.reaches("features"):
             for name, rows in job.dataset.typed.features.items():
                 feature_sample.save_sample(_as_read(rows), recipe | {"type": name}, job.workdir)
             return
         as_read = _as_read(features)
         is_whole = as_read is features and (propagate.keep, propagate.normalize) == ("all", "none")
-        if self.settings.source.features is None or is_whole or job.until == "graph":
+        if self.settings.source.features is None or is_whole or not self.goal.reaches("features"):
             return
         store = job.workdir.store()
         is_finished = store and (store.schema.inputs.features, store.schema.inputs.rows) == (

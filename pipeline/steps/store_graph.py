@@ -80,9 +80,7 @@ class StoreGraph:
 
     def propagate_labels(self, seeds: RowArray, hops: int) -> RowArray:
         labels = LabelPropagation(self._graph, self._kept, self.workdir, self.runtime)
-        return labels.run(seeds.digest(), partial(scattered_seeds, seeds, self._kept), seeds.shape[1], hops)[
-            1
-        ]
+        return labels.run(seeds.digest(), partial(scattered_seeds, seeds, self._kept), seeds.shape[1], hops)
 
     def personalised_pagerank(self, scores: RowArray, alpha: float, steps: int) -> RowArray:
         from hopstream.stages.propagation.pagerank import personalised_pagerank

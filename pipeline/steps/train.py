@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.config.settings import Settings
+from hopstream.jobs.costs import worst_hop
+from hopstream.jobs.estimates import Estimate, Forecast
+from hopstream.jobs.job import Goal, Job
+from hopstream.jobs.recipes import Recipes
 from hopstream.stages.kernels.devices import expects_gpu
 from hopstream.stages.propagation.labels import SLAB_COLUMNS
 from hopstream.steps.counts import sparse_values
-from hopstream.steps.estimates import Estimate, Forecast
-from hopstream.steps.hop_costs import worst_hop
-from hopstream.steps.job import Job
-from hopstream.steps.recipes import Recipes
 from hopstream.steps.step import FINISHED, State, Step
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
@@ -43,8 +43,8 @@ def training_libraries(settings: Settings) -> Libraries:
 class TrainStep(Step):
     phase = "train"
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, goal: Goal) -> None:
+        super().__init__(settings, goal)
         self.spec = spec_of(settings.train)
         self.labelled = settings.source.labelled
 

@@ -9,20 +9,22 @@ from typing import Any
 import yaml
 
 from hopstream.config.loading import as_overrides
-from hopstream.config.series import series_of
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.runner import repairing
+from hopstream.jobs.job import Goal
+from hopstream.jobs.recipes import Recipes
+from hopstream.series.schedule import Schedule
+from hopstream.series.stage import Series
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.kernels.devices import require_device
-from hopstream.steps.one_series import origin_of
 from hopstream.steps.publish import GRAPH_KEYS
-from hopstream.steps.recipes import Recipes
 from hopstream.steps.train import training_libraries
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, DivergedError, InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.schema import projection_member
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.opening import open_store
 from hopstream.training.fitting.problem import RECIPE_VERSION
@@ -68,12 +70,10 @@ def tune_job(settings: Settings, runtime: Runtime) -> Path:
             raise InputError(f"{config} was not written by hopstream. Move it, or choose another workdir.")
         require_device(runtime)
         dataset = _open(resolved, source, workdir, runtime)
-        trials, models = (
-            Trials(settings, dataset, workdir, runtime),
-            searched_models(resolved, source.sizes()),
-        )
+        models = searched_models(resolved, source.sizes())
+        trials = Trials(settings, models, dataset, workdir, runtime)
         record = workdir.tuning / f"{_search_name(resolved, dataset, workdir, models)}.json"
-        search = _search(trials, models, record)
+        search = _search(trials, record)
         best = best_trial(search["trials"], metric := METRICS[search["metric"]])
         _write_config(config, settings_at(settings, best["settings"]))
         trials.leave_for_run(best["settings"])
@@ -99,7 +99,7 @@ def _require_room(settings: Settings, source: Source, dataset: Dataset | None, r
     refusals = []
     for trial in largest:
         others = [training_libraries(other) for other in largest if other is not trial]
-        plan = make_plan(trial, source, dataset, runtime, "train", propagates, dict(ChainMap(*others)))
+        plan = make_plan(trial, source, dataset, runtime, Goal(), propagates, dict(ChainMap(*others)))
         refusals.append(plan.refusal())
     # The budget that the message asks for must do for every model.
     if refusal := max(filter(None, refusals), key=lambda each: getattr(each, "needed", 0), default=None):
@@ -112,9 +112,9 @@ def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir, models:
     """Changes with anything that would make the recorded scores wrong, or the next trial another."""
     recipes, train = Recipes(settings, dataset, workdir), settings.train
     extra = [open_store(store, train.arrays, train.hop_axis) for store in train.extra_stores]
+    schedule = Schedule.of(recipes, Goal())
     series = [
-        [name, each.model_dump(mode="json"), origin_of(name, each, settings.propagate.dtype).extras(recipes)]
-        for name, each in series_of(settings).items()
+        _identity(each, recipes) for each in schedule.series if each.info and each.info.is_from_settings
     ]
     optional = {"series": series, "other models": models[1:]}
     # Up to version 0.2.0 the lightest model was the default, and so was left out.
@@ -122,7 +122,7 @@ def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir, models:
     return fingerprint(
         {
             "versions": [FORMAT, RECIPE_VERSION],
-            "inputs": [recipes.sigma, recipes.targets, recipes.kept],
+            "inputs": [schedule.default.sigma.recipe(recipes), recipes.targets, recipes.kept],
             "extra stores": [[hop.identity for hop in store.hops] for store in extra],
             "graph": settings.graph.model_dump(mode="json", include=GRAPH_KEYS),
             "propagate": settings.propagate.model_dump(mode="json", include=PROPAGATE_KEYS),
@@ -133,11 +133,18 @@ def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir, models:
     )
 
 
-def _search(trials: Trials, models: list[str], record: Path) -> dict[str, Any]:
+def _identity(series: Series, recipes: Recipes) -> list[Any]:
+    """Its name, its settings and the recipe of its projection."""
+    table = projection_member(series.name)
+    projection = {table: series.members[table].recipe(recipes)} if table in series.members else {}
+    return [series.name, series.info and series.info.settings, projection]
+
+
+def _search(trials: Trials, record: Path) -> dict[str, Any]:
     """The record of the search, saved after every trial."""
-    tune, search = trials.given.tune, _resume_or_begin(trials, models, record)
+    tune, search = trials.given.tune, _resume_or_begin(trials, record)
     done, starts, metric = search["trials"], search["starts"], METRICS[search["metric"]]
-    space = search_space(starts, models[0], search["median_distance"], tune.max_hops)
+    space = search_space(starts, trials.models[0], search["median_distance"], tune.max_hops)
     while len(done) < tune.trials:
         point = next_point(space, starts, done, metric, tune.seed)
         if repeated := next((trial for trial in done if trial["settings"] == point), None):
@@ -150,7 +157,7 @@ def _search(trials: Trials, models: list[str], record: Path) -> dict[str, Any]:
     return search
 
 
-def _resume_or_begin(trials: Trials, models: list[str], record: Path) -> dict[str, Any]:
+def _resume_or_begin(trials: Trials, record: Path) -> dict[str, Any]:
     if record.exists():
         try:
             search = _read_record(record)
@@ -160,7 +167,7 @@ def _resume_or_begin(trials: Trials, models: list[str], record: Path) -> dict[st
             log.warning("%s %s; searching from the first trial.", error.path, error.problem)
     elif any(record.parent.glob("*.json")):
         log.info("The inputs or settings differ from those of earlier searches, so a new one begins.")
-    starts, distance = repairing(trials.workdir, partial(trials.starts, models))
+    starts, distance = repairing(trials.workdir, trials.starts)
     result = _score(trials, starts[0], 1)
     search = {"format": FORMAT, "metric": result["metric"], "median_distance": distance, "starts": starts}
     search["trials"] = [{"settings": starts[0], "valid": result["valid"]["mean"]}]

@@ -7,12 +7,12 @@ from typing import Any
 
 from hopstream.config.reuse import apply_like_settings
 from hopstream.config.settings import Settings
+from hopstream.jobs.job import Goal, Job
+from hopstream.jobs.recipes import Recipes
+from hopstream.series.ops.op import Work
+from hopstream.series.schedule import Schedule
 from hopstream.stages.dataset import Dataset
 from hopstream.steps import steps_for
-from hopstream.steps.job import Job
-from hopstream.steps.named_series import NamedSeriesStep
-from hopstream.steps.recipes import Recipes
-from hopstream.steps.sigma import derived_sigma
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable
@@ -43,21 +43,25 @@ class TrialWorkdir(Workdir):
 class Trials:
     """The caller holds the workdir's lock."""
 
-    def __init__(self, given: Settings, dataset: Dataset, workdir: TrialWorkdir, runtime: Runtime) -> None:
+    def __init__(
+        self, given: Settings, models: list[str], dataset: Dataset, workdir: TrialWorkdir, runtime: Runtime
+    ) -> None:
         self.given, self.dataset, self.workdir, self.runtime = given, dataset, workdir, runtime
-        self.resolved = apply_like_settings(given)[0]
+        self.models, self.resolved = models, apply_like_settings(given)[0]
 
-    def starts(self, models: list[str]) -> tuple[list[Point], float]:
+    def starts(self) -> tuple[list[Point], float]:
         """The starting points, and the median distance along edges if σ is searched."""
-        settings, job = self.resolved, self._job({}, "graph")
-        if job.targets is None or job.targets.labels is None:
+        if self.dataset.labels is None:
             raise InputError(
                 "tune scores settings on validation labels, but there are none. Set source.labels."
             )
+        settings = self.resolved
         with self._published({}) as job:
-            found = derived_sigma(job) if searches(settings, "sigma") else {}
+            if searches(settings, "sigma"):
+                Schedule.of(job.recipes, Goal()).default.derive_sigma(Work(job, []))
+        found = (job.derived_sigma or {}) if searches(settings, "sigma") else {}
         sigma = found.get("sigma") if settings.propagate.sigma == "auto" else settings.propagate.sigma
-        heads = {model: self._head(model) for model in models}
+        heads = {model: self._head(model) for model in self.models}
         return starting_points(settings, heads, sigma), found.get("median_distance", 0.0)
 
     def _head(self, model: str) -> Point:
@@ -80,37 +84,37 @@ class Trials:
         return result
 
     def keep_only(self, *points: Point) -> None:
-        """Delete the trials' hops, but for those that share the method, σ and T with one of `points`."""
-        depth = max(self.given.tune.max_hops, self.resolved.propagate.hops)
-        self.workdir.discard(
-            *self.workdir.trial_hops().difference(*(self._hops_of(p, depth) for p in points))
-        )
+        """Delete the trials' hops, but for those that any model and depth would read at one of `points`."""
+        deepest = {"propagate.hops": max(self.given.tune.max_hops, self.resolved.propagate.hops)}
+        rules = [{key: point[key] for key in point if key.startswith("propagate.")} for point in points]
+        kept = (self._hops_of(rule | deepest | {MODEL: model}) for rule in rules for model in self.models)
+        self.workdir.discard(*self.workdir.trial_hops().difference(*kept))
 
     def leave_for_run(self, point: Point) -> None:
         """Leave the hops of `point` where a run finds them, and no others."""
-        for path in self.workdir.trial_hops() & self._hops_of(point, self._settings(point).propagate.hops):
+        for path in self.workdir.trial_hops() & self._hops_of(point):
             path.rename(path.with_name(path.name.removeprefix(TRIAL_PREFIX)))
         self.keep_only()
 
-    def _hops_of(self, point: Point, depth: int) -> set[Path]:
+    def _hops_of(self, point: Point) -> set[Path]:
+        """The members of its store, and the whole hops from which the default series can go on."""
         recipes = Recipes(self._settings(point), self.dataset, self.workdir)
-        chain, named = recipes.chain(), NamedSeriesStep(recipes.settings).members(recipes)
-        default = [recipe for hop in range(depth + 1) for recipe in (chain.full(hop), chain.result(hop))]
-        return {self.workdir.locate("hop", recipe) for recipe in (*default, *named.values())}
+        schedule = Schedule.of(recipes, Goal())
+        members = [op.recipe(recipes) for stage in schedule.stages for op in stage.results]
+        whole = map(schedule.default.hops.recipe(recipes).full, schedule.default.hops.wanted)
+        return {self.workdir.locate("hop", recipe) for recipe in (*members, *whole)}
 
     def _settings(self, point: Point) -> Settings:
         return apply_like_settings(settings_at(self.given, point))[0]
 
-    def _job(self, point: Point, until: str) -> Job:
-        recipes = Recipes(self._settings(point), self.dataset, self.workdir)
-        job = Job(recipes, self.workdir, self.runtime, until, self.workdir.scratch / TRIAL_STORE)
-        for step in steps_for(recipes.settings, until):
-            step.run(job)
-        return job
-
     @contextmanager
     def _published(self, point: Point) -> Iterator[Job]:
+        """A run without its training, whose store lasts for the `with` block."""
+        recipes = Recipes(self._settings(point), self.dataset, self.workdir)
+        job = Job(recipes, self.workdir, self.runtime, self.workdir.scratch / TRIAL_STORE)
         try:
-            yield self._job(point, "propagate")
+            for step in steps_for(recipes.settings, Goal())[:-1]:
+                step.run(job)
+            yield job
         finally:
-            durable.remove_folder(self.workdir.scratch / TRIAL_STORE)
+            durable.remove_folder(job.store_path)

@@ -4,8 +4,9 @@ from hopstream.config.loading import as_overrides, load_settings
 from hopstream.config.reuse import apply_like_settings
 from hopstream.config.series import series_of
 from hopstream.config.settings import Settings
+from hopstream.jobs.extent import Extent
+from hopstream.series.named import all_named
 from hopstream.stages.dataset import Sizes
-from hopstream.steps.one_series import origin_of
 from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.training.models import MODELS, spec_of
 from hopstream.training.models.hyperparameters import Hyperparameters
@@ -44,10 +45,8 @@ def tunes_itself(spec: ModelSpec) -> bool:
 def searched_models(settings: Settings, sizes: Sizes) -> list[str]:
     """The given model, and then the others that are searched."""
     held = {DEFAULT_SERIES: SeriesInfo.of_default(settings.propagate.hops + 1, sizes.width)}
-    for name, series in series_of(settings).items():
-        held[name] = origin_of(name, series, settings.propagate.dtype).describe(
-            sizes.width, max(2, sizes.classes)
-        )
+    extent = Extent(sizes.nodes, sizes.nodes, sizes.width, max(2, sizes.classes), is_read=False)
+    held |= {series.name: series.info for series in all_named(settings, extent) if series.info}
     others = [name for name in MODELS if _is_basic(name) and _can_run(MODELS[name](settings.train), held)]
     return list(dict.fromkeys([settings.train.model, *(others if searches(settings, "model") else [])]))
 
@@ -76,6 +75,7 @@ def costliest_settings(settings: Settings, model: str) -> Settings:
     point: Point = {MODEL: model}
     point |= {"propagate.hops": settings.tune.max_hops} if is_deepened(settings) else {}
     point |= {METHOD: "npa"} if searches(settings, "method") else {}
+    point |= {"propagate.sigma": "auto"} if searches(settings, "sigma") else {}  # it is derived even if given
     spec = spec_of(settings_at(settings, point).train)
     head = spec.hyperparameters(1, 1)
     if searches(settings, "model") and searches(settings, "head") and "hidden" in spec.tunable(head):

@@ -58,8 +58,8 @@ class LabelPropagation:
     workdir: Workdir
     runtime: Runtime
 
-    def run(self, name: Any, seeds: Seeds, classes: int, hops: int) -> tuple[dict[str, Any], RowArray]:
-        """The last hop's recipe, and its (kept rows, classes) values. `name` identifies the seeds."""
+    def run(self, name: Any, seeds: Seeds, classes: int, hops: int) -> RowArray:
+        """The last hop, of shape (kept rows, classes). `name` identifies the seeds."""
         recipe = label_hop_recipe(name, self.graph.recipe, hops, self.kept and self.kept.recipe)
         slabs: list[RowArray] = []
 
@@ -72,7 +72,7 @@ class LabelPropagation:
         dimensions = ("node", "class")
         array = self.workdir.array("label-hop", recipe, shape, np.float32, joined, dimensions=dimensions)
         self.workdir.discard(*(slab.path for slab in slabs))
-        return recipe, array
+        return array
 
     def _slab(self, name: Any, seeds: Seeds, columns: range, hops: int) -> RowArray:
         matrix = {"seeds": name, "columns": [columns.start, columns.stop]}
@@ -82,6 +82,5 @@ class LabelPropagation:
         recipe = ChainRecipe(matrix, self.graph.recipe, 0, "none", {"method": "plain"}, kept)
         title = f"classes {columns.start}–{columns.stop - 1}, label hop"
         files = HopFiles(self.workdir, len(columns), np.dtype(np.float32))
-        return Chain(Walk(recipe, self.graph, files, self.kept, self.runtime, title), first).results([hops])[
-            hops
-        ]
+        walk = Walk(recipe, self.graph, files, self.kept, self.runtime, title)
+        return Chain(walk, first).results([hops])[hops]

@@ -1,15 +1,12 @@
 """`sigma: auto`: σ from the distances along a seeded sample of edges, and from how far labels agree."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hopstream.stages.graph.build import Graph
-from hopstream.stages.propagation.engine.operator import uses_sigma
 from hopstream.stages.sampling import sample_edges
-from hopstream.stages.settings import HopSettings
 from hopstream.stages.targets import TRAIN, NodeTargets
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError
@@ -41,10 +38,6 @@ class Homophily(NamedTuple):
     upper_bound: float
 
 
-def derives_sigma(settings: HopSettings) -> bool:
-    return settings.sigma == "auto" and uses_sigma(settings) and settings.hops > 0
-
-
 def sigma_for(median_distance: float, sharpness: float) -> float:
     return math.sqrt(median_distance / 2 / sharpness)
 
@@ -59,29 +52,27 @@ def sigma_recipe(features: dict[str, Any], graph: dict[str, Any], targets: Any) 
 
 
 def known_sigma(recipe: dict[str, Any], workdir: WorkdirView) -> dict[str, Any]:
-    """What `derive_sigma` returned earlier; empty if it has not run."""
+    """What `derive_sigma` saved; empty if it has not run."""
     try:
         return Artefact(workdir.locate("sigma", recipe)).info
-    except DamageError:  # `derive_sigma` names the file and redoes it
+    except DamageError:  # a run names the file and redoes it
         return {}
 
 
 def derive_sigma(
     recipe: dict[str, Any],
     graph: Graph,
-    features: Callable[[], RowArray],
+    features: RowArray,
     targets: NodeTargets | None,
     workdir: Workdir,
-) -> dict[str, Any]:
-    """`sigma`, and the evidence for it."""
-    artefact = workdir.artefact("sigma", recipe)
-    if not artefact.finished:
-        distance = _median_distance(graph, features())
-        homophily = _training_homophily(graph, targets)
-        sigma = sigma_for(distance, _sharpness(homophily)) if distance else 1.0
-        evidence = {"median_distance": distance, "training_homophily": homophily and homophily.estimate}
-        artefact.seal({"sigma": float(f"{sigma:.3g}"), **evidence, "rule": DERIVATION_VERSION})
-    return artefact.info
+) -> None:
+    """Save `sigma`, and the evidence for it."""
+    distance, homophily = _median_distance(graph, features), _training_homophily(graph, targets)
+    sigma = sigma_for(distance, _sharpness(homophily)) if distance else 1.0
+    evidence = {"median_distance": distance, "training_homophily": homophily and homophily.estimate}
+    workdir.artefact("sigma", recipe).seal(
+        {"sigma": float(f"{sigma:.3g}"), **evidence, "rule": DERIVATION_VERSION}
+    )
 
 
 def _sharpness(homophily: Homophily | None) -> float:

@@ -125,7 +125,7 @@ class Slabs:
         spent = level.paths if walk.is_cache(level.hop, self.route.wanted) else []
         if self.fits:
             return level._replace(values=mine, paths=spent)
-        walk.workdir.discard(*spent)
+        walk.discard(*spent)
         return self._walk(own).opened(level.hop, recipe, level.rows)
 
     def _join(self, hop: int) -> None:

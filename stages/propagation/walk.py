@@ -1,6 +1,6 @@
 """Goes from hop to hop in bands, keeping only the hops and rows that are wanted."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from hopstream.stages.propagation.engine.operator import build_operator, rule_of
 from hopstream.stages.propagation.hop_files import HopFiles
 from hopstream.stages.propagation.recipe import ChainRecipe
 from hopstream.stages.selection import Selection, selected_batches
+from hopstream.storage.artefact import fingerprint_of
 from hopstream.storage.column_groups import HopRows
 from hopstream.storage.machine import durable
 from hopstream.storage.machine.runtime import Runtime
@@ -52,6 +53,7 @@ class Walk:
     timed: Callable[[str], AbstractContextManager[Any]] = nullcontext
     held: HeldHops = field(default_factory=HeldHops)
     fits: bool = False  # whether each hop is known to fit in memory, beside what pruning needs
+    keep: Container[str] = ()  # the fingerprints of the hops that others need
 
     @property
     def workdir(self) -> Workdir:
@@ -59,6 +61,9 @@ class Walk:
 
     def stage(self, hop: int) -> AbstractContextManager[Any]:
         return self.timed(f"{self.title} {hop}" if hop else "features")
+
+    def discard(self, *paths: Path) -> None:
+        self.workdir.discard(*(path for path in paths if fingerprint_of(path) not in self.keep))
 
     def is_cache(self, hop: int, wanted: Sequence[int]) -> bool:
         """Whether the hop for all nodes is only an intermediate result."""
@@ -91,7 +96,7 @@ class Walk:
                 previous, level = level, self._next(level, route)
             last_full = previous.rows is None and level.rows is not None
             if self.is_cache(previous.hop, route.wanted) and not last_full:
-                self.workdir.discard(*previous.paths)
+                self.discard(*previous.paths)
 
     def tidy(self, wanted: Sequence[int], keep_last_full: bool) -> None:
         """Delete the intermediate hops. With `keep_last_full`, a later walk can go on from the last."""
@@ -99,7 +104,7 @@ class Walk:
         cached = list(filter(self.files.has, fulls))
         if cached and keep_last_full:
             self.files.is_finished(cached.pop())
-        self.workdir.discard(*(path for recipe in cached for path in self.files.paths(recipe)))
+        self.discard(*(path for recipe in cached for path in self.files.paths(recipe)))
 
     def _next(self, level: ComputedHop, route: Route) -> ComputedHop:
         from hopstream.stages.propagation.engine.bands import Hop

@@ -5,8 +5,8 @@ import pytest
 import hopstream
 from hopstream.execution import calibration
 from hopstream.execution.outlook import Outlook
+from hopstream.jobs.estimates import Estimate
 from hopstream.stages.dataset import Sizes
-from hopstream.steps.estimates import Estimate
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.machine.speeds import Speeds
 

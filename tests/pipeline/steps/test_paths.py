@@ -85,7 +85,7 @@ def test_the_merged_graph_fills_in_types_without_features(tmp_path, source):
 
 
 @pytest.mark.parametrize("keep", ["all", "splits"])
-def test_a_tight_budget_gives_the_same_bits(tmp_path, source, calm, keep):
+def test_small_tiles_give_the_same_bits(tmp_path, source, calm, keep):
     with small_blocks(chunk_bytes=2048, tiles=(1, 200, 2)):
         found = make(tmp_path, source, keep=keep)
     rows = slice(140 if keep == "splits" else None)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from hopstream.series.ops import rows as stored_rows
 from hopstream.stages.propagation import labels, masking, neighbours
-from hopstream.steps import series_maker
 from support import reference
 from support.jobs import save, small_blocks
 from support.series import (
@@ -105,10 +105,10 @@ def whole(tmp_path_factory):
 
 
 @pytest.mark.parametrize("keep", ["splits", "file"])
-def test_kept_rows_have_the_same_bits_under_a_tight_budget(tmp_path, monkeypatch, whole, keep):
+def test_kept_rows_have_the_same_bits_in_small_tiles(tmp_path, monkeypatch, whole, keep):
     rows_of = neighbours.Neighbours.rows_of
     monkeypatch.setattr(neighbours.Neighbours, "rows_of", lambda *given: rows_of(*given[:3], memory=20_000))
-    monkeypatch.setattr(series_maker, "BATCH_VALUES", 500)
+    monkeypatch.setattr(stored_rows, "BATCH_VALUES", 500)
     for module in (labels, masking, neighbours):
         monkeypatch.setattr(module, "BATCH_ROWS", 64)
     rows = np.sort([*TRAIN, *VALID, *TEST]) if keep == "splits" else np.array([3, 6, NODES - 1])

@@ -111,7 +111,7 @@ def test_more_hops_go_on_from_the_slabs_of_the_last_full_one(tmp_path, source):
     run(tmp_path / "slabs", source, "wide slabs", keep="splits")
     run(tmp_path / "slabs", source, "wide slabs", keep="splits")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hopstream.steps.features.hop_zero", None)
+        patch.setattr("hopstream.series.ops.features.hop_zero", None)
         assert same_bits(run(tmp_path / "slabs", source, "narrow slabs", keep="splits", hops=5), expected)
 
 

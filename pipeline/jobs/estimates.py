@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from hopstream.config.settings import Settings
+from hopstream.jobs.extent import Extent
 from hopstream.stages.dataset import Dataset, Sizes
 from hopstream.stages.graph.layout import SortLayout
 from hopstream.storage.labels.coding import label_kind
 from hopstream.storage.machine.file_system import nearest_existing
-from hopstream.storage.machine.libraries import Libraries
+from hopstream.storage.machine.libraries import PROPAGATING, SORTING, Libraries
 from hopstream.storage.machine.runtime import DRIFT_BYTES, Runtime, held_bytes, planned_resident_bytes
 from hopstream.storage.schema import SeriesInfo
 
@@ -38,6 +39,14 @@ class Estimate:
     interleaved: bool = False  # it takes turns with its neighbours, as hops in slabs do
 
 
+def in_sequence(parts: list[Estimate], peak_disk: int, kept_disk: int) -> Estimate:
+    """Of doing the `parts` one after another."""
+    least = max((part.least_memory for part in parts), default=0)
+    memory = max((part.memory for part in parts), default=0)
+    reads, seconds = sum(part.reads for part in parts), sum(part.seconds or 0 for part in parts)
+    return Estimate("", least, memory, peak_disk, kept_disk, reads, seconds)
+
+
 class Forecast:
     """`dataset` is None until the source has been read, and `sizes` may then be guesses."""
 
@@ -47,6 +56,8 @@ class Forecast:
         self.idle: set[str] = set()  # the stages that a run would skip
         self.series: dict[str, SeriesInfo] = {}  # the named ones that the store will have
         self.held_libraries: Libraries = {}  # loaded before the hops, as in a search
+        self.libraries = SORTING  # those that the stage being estimated holds
+        self.hop_costs: dict[Any, list[Estimate]] = {}  # of each chain of hops that is estimated
         self.advice: list[str] = []
         self.resident = planned_resident_bytes()
         self.layout = SortLayout.of(sizes.edges, sizes.weighted, settings.graph)
@@ -55,14 +66,18 @@ class Forecast:
         self.amounts = dataset.amounts if dataset else bool(labels and labels.kind == "number")
         self.classes = max(1 if self.amounts else 2, sizes.classes, sizes.tasks)
         self.seed_columns = self.classes * label_kind((), self.amounts).seed_terms
-        keep, rows = (
-            settings.propagate.keep,
-            sizes.types.nodes[sizes.types.labelled] if sizes.types else sizes.nodes,
-        )
+        keep = settings.propagate.keep
+        rows = sizes.types.nodes[sizes.types.labelled] if sizes.types else sizes.nodes
         self.keeps_all = keep == "all" and not sizes.types
         self.split_rows = rows if sizes.split_rows is None else sizes.split_rows
         self.kept = rows if keep == "all" else self.split_rows if keep == "splits" else sizes.kept_rows or 0
         self._disk_free = shutil.disk_usage(nearest_existing(settings.workdir)).free
+        columns, is_read = self.seed_columns * sizes.labelled, dataset is not None
+        self.extent = Extent(sizes.nodes, self.kept, sizes.width, columns, self.amounts, sizes.types, is_read)
+
+    @property
+    def hop_libraries(self) -> Libraries:
+        return PROPAGATING | self.held_libraries
 
     @property
     def disk_left(self) -> int:

@@ -1,0 +1,30 @@
+"""The sizes that decide which ops a series takes, and the shapes of their results."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from hopstream.stages.dataset import Dataset
+from hopstream.stages.selection import Selection
+from hopstream.stages.targets import NodeTargets
+from hopstream.storage.node_types import TypeSchema
+
+
+class Extent(NamedTuple):
+    nodes: int
+    kept: int  # the rows of the store
+    width: int  # of the features
+    label_columns: int  # as the labels are propagated; 0 without labels
+    amounts: bool = False
+    types: TypeSchema | None = None
+    is_read: bool = True  # or else estimated from the files' beginnings
+
+    @classmethod
+    def of(cls, dataset: Dataset, targets: NodeTargets | None = None, kept: Selection | None = None) -> Self:
+        """`targets` and `kept` are needed for the work, but change no recipe of a store's member."""
+        columns = targets.seed_columns if targets and targets.labels else int(dataset.labels is not None)
+        rows, types = kept.count if kept else dataset.nodes, dataset.typed.schema if dataset.typed else None
+        return cls(dataset.nodes, rows, dataset.features.shape[1], columns, dataset.amounts, types)
+
+    def is_cut(self, keep: str | Path) -> bool:
+        """Whether the store holds only some nodes' rows."""
+        return keep != "all" or self.types is not None

@@ -1,0 +1,97 @@
+"""The ops of a named series, from its settings."""
+
+from hopstream.config.series import series_of
+from hopstream.config.settings import Settings
+from hopstream.jobs.extent import Extent
+from hopstream.series.ops.components import FittedTable, Projected, ReusedTable, SpacedRows
+from hopstream.series.ops.features import Degrees, Features, LogNorms
+from hopstream.series.ops.graphs import Csr
+from hopstream.series.ops.hops import Hops
+from hopstream.series.ops.labels import Seeds
+from hopstream.series.ops.op import Op
+from hopstream.series.ops.rows import Masked, SampledNeighbours, joined
+from hopstream.series.stage import Series
+from hopstream.stages.projection import sample_stride
+from hopstream.stages.propagation import masking
+from hopstream.stages.settings import SeriesSettings
+from hopstream.storage.errors import InputError
+from hopstream.storage.schema import SeriesInfo, named_series, projection_member
+from hopstream.storage.workdir_view import WorkdirView
+
+
+def all_named(settings: Settings, extent: Extent) -> list[Series]:
+    """Those of `propagate.series`, and those that the model asks for."""
+    return [
+        one_named(name, own, settings, extent)
+        for name, own in series_of(settings).items()
+        if extent.label_columns or own.of != "labels"
+    ]
+
+
+def one_named(name: str, own: SeriesSettings, settings: Settings, extent: Extent) -> Series:
+    stored, is_cut = own.stored_hops or (), extent.is_cut(settings.propagate.keep)
+    # Sampling neighbours is itself a hop, so it reads the hop before.
+    wanted = tuple(hop - own.sampled for hop in stored)
+    matrices = _seeds(name, own, extent) if own.of == "labels" else [_matrix(name, own, settings, extent)]
+    slabs = [Hops(matrix, own, wanted, is_cut) for matrix in matrices]
+    members: dict[str, Op] = {}
+    if isinstance(matrices[0], Projected):
+        members[projection_member(name)] = matrices[0].table
+    for hop in stored:
+        members[named_series(name).member(hop)] = last = _stored(slabs, hop)
+    info = SeriesInfo(own.model_dump(mode="json"), last.shape(extent).columns)
+    return Series(name, f"series {name}", members, info, slabs[0].sigma if own.depth else None)
+
+
+def _stored(slabs: list[Hops], hop: int) -> Op:
+    first = slabs[0]
+    folds = first.matrix.folds if isinstance(first.matrix, Seeds) else 0
+    if first.settings.sampled:
+        return SampledNeighbours(first, hop, folds)
+    if folds:
+        return joined([Masked(hops[hop], folds, is_slab=len(slabs) > 1) for hops in slabs])
+    return first[hop]
+
+
+def _seeds(name: str, own: SeriesSettings, extent: Extent) -> list[Op]:
+    if extent.amounts and own.dtype == "float16":
+        raise InputError(f"Amounts do not fit in float16. Leave propagate.series.{name}.dtype out.")
+    folds = masking.fold_count(own.folds, extent.label_columns, own.sampled)
+    return [
+        Seeds(
+            extent.nodes, each, folds, own.dtype, (("folds", own.folds), ("classes", (each.start, each.stop)))
+        )
+        for each in masking.class_slabs(extent.label_columns, folds)
+    ]
+
+
+def _matrix(name: str, own: SeriesSettings, settings: Settings, extent: Extent) -> Op:
+    # What is derived from the features reads them as the default series stores them, so one copy serves both.
+    features = Features.of(own.normalize, settings.propagate.dtype, extent)
+    if own.of == "degrees":
+        return Degrees(Csr.of(own), LogNorms(features), own.dtype)
+    if own.components:
+        table = _projection(name, features, own.components, settings, extent)
+        return Projected(features, table, own.components, own.dtype)
+    return Features.of(own.normalize, own.dtype, extent)
+
+
+def _projection(name: str, features: Features, components: int, settings: Settings, extent: Extent) -> Op:
+    stride = sample_stride(extent.nodes)
+    fitted = FittedTable(features, SpacedRows(features, stride) if stride > 1 else features, components)
+    like, member = settings.propagate.like, projection_member(name)
+    store = WorkdirView(like).store() if like else None
+    if store is None or member not in store.members:
+        return fitted
+    theirs = store.array(member)
+    if extent.is_read and len(theirs) != extent.width:
+        raise InputError(
+            f"There are {extent.width:,} feature columns, but propagate.like had {len(theirs):,}. "
+            "Give the same columns."
+        )
+    if extent.is_read and theirs.shape[1] != fitted.shape(extent).columns:
+        raise InputError(
+            f"propagate.series.{name}.components is {components}, but propagate.like has a series "
+            "of that name with another number. Leave this series out, or give it another name."
+        )
+    return ReusedTable(theirs)

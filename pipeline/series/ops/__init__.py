@@ -1,0 +1,1 @@
+"""The ops that series are made of. Each makes one artefact from those of other ops."""

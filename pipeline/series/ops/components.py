@@ -1,0 +1,108 @@
+"""The features through a projection, which is fitted to them or taken from `propagate.like`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hopstream.jobs.extent import Extent
+from hopstream.jobs.recipes import Recipe, Recipes
+from hopstream.series.ops.features import Features
+from hopstream.series.ops.op import Op, Shape, Work
+from hopstream.stages import projection
+from hopstream.stages.selection import filtered
+from hopstream.storage.rows import CHUNK_BYTES, RowArray, chunk_height
+
+TABLE_DIMENSIONS = ("column", "term")
+
+
+@dataclass(frozen=True)
+class SpacedRows(Op):
+    """Evenly spaced rows of the features, copied because fitting reads them many times."""
+
+    features: Features
+    stride: int
+
+    def recipe(self, recipes: Recipes) -> Recipe:
+        return {"sample of": self.features.recipe(recipes)}
+
+    def shape(self, extent: Extent) -> Shape:
+        return self.features.shape(extent)._replace(rows=-(-extent.nodes // self.stride))
+
+    def make(self, work: Work) -> None:
+        features = work.read(self.features)
+        chosen = np.zeros(len(features), np.bool_)
+        chosen[:: self.stride] = True
+        work.write(self, filtered(features.batches(), chosen))
+
+
+@dataclass(frozen=True)
+class FittedTable(Op):
+    """A projection, as `Projection.table` gives it."""
+
+    features: Features
+    sample: Op  # the rows that it is fitted to
+    components: int
+
+    def recipe(self, recipes: Recipes) -> Recipe:
+        return self.features.recipe(recipes) | {"components": self.components}
+
+    def shape(self, extent: Extent) -> Shape:
+        return Shape(extent.width, projection.table_columns(extent.width, self.components), "float32")
+
+    def memory(self, extent: Extent) -> int:
+        return projection.projection_memory(extent.width, self.components)
+
+    def make(self, work: Work) -> None:
+        sample, width = work.read(self.sample), work.extent.width
+        work.spare_memory(self)
+        read = partial(sample.batches, size=projection.batch_rows(width))
+        fitted = projection.prepared_components(read, width, self.components)
+        work.write(self, [fitted.table()], dimensions=TABLE_DIMENSIONS)
+
+
+@dataclass(frozen=True)
+class ReusedTable(Op):
+    """A projection from the store of `propagate.like`."""
+
+    theirs: RowArray
+
+    def recipe(self, recipes: Recipes) -> Recipe:
+        return {"copy of": self.theirs.digest()}
+
+    def shape(self, extent: Extent) -> Shape:
+        return Shape(len(self.theirs), self.theirs.shape[1], "float32")
+
+    def make(self, work: Work) -> None:
+        work.write(self, self.theirs.batches(), dimensions=TABLE_DIMENSIONS)
+
+
+@dataclass(frozen=True)
+class Projected(Op):
+    features: Features
+    table: Op
+    components: int
+    dtype: str
+
+    def recipe(self, recipes: Recipes) -> Recipe:
+        return self.features.recipe(recipes) | {"projection": self.table.recipe(recipes), "dtype": self.dtype}
+
+    def shape(self, extent: Extent) -> Shape:
+        return Shape(extent.nodes, projection.prepared_width(extent.width, self.components), self.dtype)
+
+    def memory(self, extent: Extent) -> int:
+        chunks = 3 * min(CHUNK_BYTES, 4 * extent.nodes * extent.width)
+        return chunks + projection.projection_memory(extent.width, self.components)
+
+    def make(self, work: Work) -> None:
+        table, features, shape = work.read(self.table), work.read(self.features), self.shape(work.extent)
+        project = projection.Projection.from_table(table.read_rows(), True)
+        # A power of two that divides the result's chunks, so that a resumed run multiplies the same batches.
+        size = 1 << (projection.batch_rows(features.shape[1]).bit_length() - 1)
+        size = min(size, chunk_height(shape.rows, shape.columns * shape.itemsize))
+
+        def projected(start: int) -> Iterator[np.ndarray]:
+            return (project(batch).astype(self.dtype) for batch in features.batches(start, size))
+
+        work.write_rest(self, projected)

@@ -1,0 +1,94 @@
+"""The one order in which series are planned and made, for `run`, `plan`, `status`, `tune` and `predict`."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from hopstream.config.settings import Settings
+from hopstream.jobs.estimates import Estimate, Forecast
+from hopstream.jobs.extent import Extent
+from hopstream.jobs.job import Goal, Job
+from hopstream.jobs.recipes import Recipes
+from hopstream.series.default import DefaultSeries
+from hopstream.series.ops.op import Work
+from hopstream.series.ops.readers import Readers
+from hopstream.series.stage import Series, Stage, Tally, members_of
+from hopstream.series.wanted import of_saved_models, wanted
+from hopstream.storage.artefact import fingerprint
+
+
+class Schedule:
+    """The default series' hops delete the features of the rows that are not kept, so readers come first."""
+
+    def __init__(self, settings: Settings, extent: Extent, goal: Goal) -> None:
+        self.settings, self.extent, self.goal = settings, extent, goal
+        self.default = DefaultSeries(settings, extent, (goal.only or settings.propagate).hops)
+        self.series = wanted(settings, extent, goal.only)
+        (features, *hops), (early, late) = self.default.stages, _early_and_late(self.series)
+        others = [*_in_stages(early), *hops, *_in_stages(late)] if goal.reaches("propagate") else []
+        self.stages = [features, *others]
+
+    @classmethod
+    def of(cls, recipes: Recipes, goal: Goal) -> Self:
+        """Enough to name the results, but not to make them."""
+        return cls(recipes.settings, Extent.of(recipes.dataset), goal)
+
+    def is_published(self, recipes: Recipes) -> bool:
+        """Whether the workdir's store holds all these series, and the same labels."""
+        store, last = recipes.workdir.store(), self.default.hops.wanted[-1]
+        if store is None or (store.schema.hops, store.schema.inputs.targets) != (last, recipes.targets):
+            return False
+        return self.default.hops.graph.exists(recipes) and all(
+            store.members.get(name) == fingerprint(op.recipe(recipes)) and op.exists(recipes)
+            for name, op in (self.default.members | members_of(self.series)).items()
+        )
+
+    def estimates(self, forecast: Forecast) -> Iterator[Estimate]:
+        """One at a time, since a stage's strategy depends on the disk that those before it leave."""
+        default, first = self.default, self.stages[0]
+        staying = {*first.order, *(op for stage in self.stages for op in stage.results)}
+        # A finished stage is not run, so it leaves nothing but its results for the others.
+        finished = {op for stage in self.stages if stage.name in forecast.idle for op in stage.results}
+        finished |= {default.sigma} if first.name in forecast.idle else set()
+        afresh = Tally(staying, {default.hops.graph}, forecast)
+        resumed = Tally(staying, {default.hops.graph, *finished}, forecast)
+        for stage in self.stages:
+            if stage is not first or forecast.held_libraries:
+                forecast.libraries = forecast.hop_libraries
+            whole = afresh.estimate(stage)
+            yield whole if stage.name in forecast.idle else resumed.estimate(stage)
+
+    def run(self, job: Job) -> None:
+        """Make what is missing, and add every member to `job`."""
+        early, late = _early_and_late(self.series + self._kept_for_saved_models(job.recipes))
+        default, members = self.default, self.default.members | members_of(early + late)
+        work = Work(job, [default.features, *members.values()])
+        if not self.stages[0].exists(job.recipes):
+            default.read_features(work)
+        if default.derives_sigma:
+            default.derive_sigma(work)
+        for stage in _in_stages(early):
+            stage.run(work)
+        default.propagate(work)
+        for stage in _in_stages(late):
+            stage.run(work)
+        for op in Readers(members.values(), is_made=lambda op: False).count:
+            for recipe in op.artefacts(job.recipes) if op.is_lasting else ():
+                job.workdir.retain(op.kind, recipe)
+        job.members = {name: (op.recipe(job.recipes), work.read(op)) for name, op in members.items()}
+        job.rule = default.hops.recipe(job.recipes).rule
+        job.series = {each.name: each.final_info(work) for each in early + late if each.info}
+
+    def _kept_for_saved_models(self, recipes: Recipes) -> list[Series]:
+        """The store keeps their series as long as those are up to date."""
+        names, trains = {each.name for each in self.series}, self.goal.reaches("train")
+        others = of_saved_models(self.settings, self.extent, recipes.workdir, trains)
+        return [each for each in others if each.name not in names and Stage.of([each]).exists(recipes)]
+
+
+def _early_and_late(series: list[Series]) -> tuple[list[Series], list[Series]]:
+    return [each for each in series if not each.is_late], [each for each in series if each.is_late]
+
+
+def _in_stages(series: list[Series]) -> list[Stage]:
+    names = dict.fromkeys(each.stage for each in series)
+    return [Stage.of([each for each in series if each.stage == name]) for name in names]
