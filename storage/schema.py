@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 from hopstream.storage.artefact import require_checksum, with_checksum
 from hopstream.storage.errors import DamageError
 from hopstream.storage.machine import durable
-from hopstream.storage.node_types import TYPE_FEATURES, TYPES, TypeSchema
+from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
 
-# Format 2 adds named series, amounts and types. A store with none of them is still written as format 1.
+# Format 2 adds named series, amounts and types.
 FORMAT = 2
 NODE_IDS, LABELS, PROJECTION = "node_id", "labels", "projection"
 # The entries of a data set's description that decide what its feature columns mean.
@@ -122,11 +122,9 @@ class StoreSchema:
             return schema
 
     def to_attributes(self) -> dict[str, Any]:
-        has_amounts = (self.inputs.targets or {}).get("source.labels.kind") == "number"
-        is_newer = self.series or has_amounts or TYPES in self.dataset
-        values = {"format": FORMAT if is_newer else 1, **vars(self), "inputs": self.inputs._asdict()}
-        series = {name: info._asdict() for name, info in values.pop("series").items()}
-        return with_checksum(values | ({"series": series} if is_newer else {}))
+        series = {name: info._asdict() for name, info in self.series.items()}
+        values = vars(self) | {"inputs": self.inputs._asdict(), "series": series}
+        return with_checksum({"format": FORMAT, **values})
 
     @property
     def has_own_columns(self) -> bool:

@@ -60,7 +60,7 @@ class SourceStep(Step):
             )
 
     def _keep_sample(self, job: Job) -> None:
-        """For telling drift, unless the store's hop 0 will be all the user's features as they were read."""
+        """New data is compared with it. None is kept if hop 0 will be all the features as read."""
         features, propagate, recipe = job.dataset.features, self.settings.propagate, job.recipes.features
         if job.dataset.typed and self.settings.source.has_features and self.goal.reaches("features"):
             for name, rows in job.dataset.typed.features.items():
@@ -68,15 +68,7 @@ class SourceStep(Step):
             return
         as_read = _as_read(features)
         is_whole = as_read is features and (propagate.keep, propagate.normalize) == ("all", "none")
-        if self.settings.source.features is None or is_whole or not self.goal.reaches("features"):
-            return
-        store = job.workdir.store()
-        is_finished = store and (store.schema.inputs.features, store.schema.inputs.rows) == (
-            recipe,
-            job.recipes.kept,
-        )
-        # A store that an earlier release finished goes without, so that its files are not read again.
-        if not is_finished or job.workdir.has(feature_sample.KIND, feature_sample.sample_recipe(recipe)):
+        if self.settings.source.features and not is_whole and self.goal.reaches("features"):
             feature_sample.save_sample(as_read, recipe, job.workdir)
 
 

@@ -158,12 +158,11 @@ def test_a_damaged_series_is_refused_as_an_input(workdir):
         require_intact(hop)
 
 
-def test_only_a_store_with_series_has_format_2(workdir, source):
-    with_series = attributes(workdir)
+def test_a_store_loses_the_series_that_are_no_longer_asked_for(workdir, source):
+    assert attributes(workdir)["series"]
     propagate(workdir, source, hops=2, keep="splits")
-    without = attributes(workdir)
-    assert (with_series["format"], without["format"]) == (2, 1)
-    assert with_series.keys() - without.keys() == {"series"} and not (workdir / "hops.zarr/series").exists()
+    assert (attributes(workdir)["format"], attributes(workdir)["series"]) == (2, {})
+    assert not (workdir / "hops.zarr/series").exists()
 
 
 def test_series_open_in_dask_xarray_and_a_zip(tmp_path, finished):
