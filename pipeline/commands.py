@@ -44,11 +44,11 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
     seed, drawn = settings.source.seed, earlier_work(workdir).trained
     if settings.source.labels is None and settings.source.splits is None:
         return Targets(seed=seed, drawn=drawn)
-    from hopstream.stages.sources.store_targets import StoreIds, targets_for_store
+    from hopstream.stages.sources.store_targets import store_ids, targets_for_store
 
     train = settings.train
     stores = [open_store(each, train.arrays, train.hop_axis) for each in (store, *train.extra_stores)]
-    ids, ours = StoreIds(stores[0].rows, stores[0].ids), [each.schema for each in stores if each.schema]
+    ids, ours = store_ids(stores[0].rows, stores[0].ids), [each.schema for each in stores if each.schema]
     labels, splits, names = targets_for_store(settings.source, ids, ours, workdir, runtime)
     amounts = labels is not None and labels.dtype.kind == "f"
     return Targets(labels, splits, names, seed, amounts, drawn)

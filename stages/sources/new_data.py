@@ -16,8 +16,8 @@ from hopstream.stages.sources.join.blocks import (
     ConvertingSource,
     dataset_of,
 )
-from hopstream.stages.sources.join.nodes import Nodes
-from hopstream.stages.sources.store_targets import StoreIds
+from hopstream.stages.sources.join.listing import array_listing
+from hopstream.stages.sources.join.nodes import ComputedRows, Nodes
 from hopstream.stages.sources.targets.split_arrays import mask_of
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import AMOUNTS, NO_SPLIT, kind_of
@@ -102,8 +102,6 @@ class NewData(ConvertingSource):
         self, known: TrainedLabels, dataset: Dataset, cache: Conversions, out: BlockWriter
     ) -> dict[str, int]:
         """Validation and test nodes lose their labels, and make up the test split together."""
-        from hopstream.stages.sources.join.listing import array_listing
-
         ids, none = self.trained.array(NODE_IDS), known.labels_of(np.arange(0))
         count, row_bytes = dataset.labelled_nodes, none.itemsize * math.prod(none.shape[1:])
         cache.runtime.working_memory("matching the training labels", len(ids) + count * (1 + row_bytes))
@@ -113,8 +111,8 @@ class NewData(ConvertingSource):
                 before[rows] = TRAIN if split == "train" else TEST
         labels = np.full((count, *none.shape[1:]), kind_of(none).unknown, none.dtype)
         numbering = Nodes(count, dataset.node_ids, "the new graph").numbering("drop", cache)
-        first = 0
-        for _, (nodes,) in numbering.look_up(array_listing(StoreIds(len(ids), ids.take))):
+        first, trained = 0, array_listing(ComputedRows("the trained ids", len(ids), ids.take, None))
+        for _, (nodes,) in numbering.look_up(trained):
             present = np.flatnonzero(nodes >= 0)
             roles[nodes[present]] = before[first + present]
             training = present[before[first + present] == TRAIN]

@@ -1,8 +1,6 @@
 """Label and split files for a store that is already propagated."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.views import content_identity, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
-from hopstream.stages.sources.join.nodes import Nodes
+from hopstream.stages.sources.join.nodes import ComputedRows, Nodes, counted_ids
 from hopstream.stages.sources.join.opened import ColumnSelection, tables_among
 from hopstream.stages.sources.join.revisions import target_inputs
 from hopstream.stages.sources.targets.columns import DateSelection
@@ -27,34 +25,21 @@ from hopstream.storage.schema import StoreSchema, split_member
 from hopstream.storage.workdir import Workdir
 
 
-class StoreIds:
-    """A store's node ids as `Rows`. `ids_of` gives the ids of ascending row positions."""
+def store_ids(rows: int, ids_of: Callable[[np.ndarray], np.ndarray]) -> Rows:
+    """`ids_of` gives the ids of ascending row positions."""
+    ids = ComputedRows("the store's node_id", rows, ids_of, None)
+    ids.identity = content_identity(ids.shape, ids.dtype, small_batches(ids))
+    return ids
 
-    name = "the store's node_id"
 
-    def __init__(self, rows: int, ids_of: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.shape: tuple[int, ...] = (rows,)
-        self.dtype, self._ids_of = ids_of(np.arange(1)).dtype, ids_of
-
-    @cached_property
-    def identity(self) -> Any:
-        return content_identity(self.shape, self.dtype, small_batches(self))
-
-    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
-        for first in range(start, self.shape[0], size):
-            yield self._ids_of(np.arange(first, min(self.shape[0], first + size)))
-
-    def are_row_numbers(self) -> bool:
-        size = 1 << 17
-        return self.dtype.kind in "iu" and all(
-            np.array_equal(ids, number * size + np.arange(len(ids)))
-            for number, ids in enumerate(self.batches(0, size))
-        )
+def _are_row_numbers(ids: Rows) -> bool:
+    pairs = zip(ids.batches(0, 1 << 17), counted_ids(0, ids.shape[0]).batches(0, 1 << 17), strict=True)
+    return ids.dtype.kind in "iu" and all(np.array_equal(*pair) for pair in pairs)
 
 
 def targets_for_store(
     settings: SourceSettings,
-    ids: StoreIds,
+    ids: Rows,
     schemas: Sequence[StoreSchema],
     workdir: Workdir,
     runtime: Runtime,
@@ -72,7 +57,7 @@ def targets_for_store(
     for table in tables_among(*files.labels_and_splits):
         for schema in [] if isinstance(table, DateSelection) else schemas:
             _require_no_feature(table, schema)
-    nodes = Nodes(rows, None if ids.are_row_numbers() else ids, "the store", can_grow=False)
+    nodes = Nodes(rows, None if _are_row_numbers(ids) else ids, "the store", can_grow=False)
     cache = Conversions(workdir, runtime, target_inputs(settings, None))
     has_splits = any(split_member("train") in each.members for each in schemas[:1])  # they show what -1 means
     reader = NodeValueReader(

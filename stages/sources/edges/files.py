@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hopstream.stages.dataset import Edges
 from hopstream.stages.sources.edges.arrays import Adjacency, open_edge_array
@@ -11,11 +11,9 @@ from hopstream.stages.sources.formats.arrays.matrices import is_array
 from hopstream.stages.sources.formats.arrays.sparse import SparseRows
 from hopstream.stages.sources.formats.arrays.views import PairEdges
 from hopstream.stages.sources.join.blocks import Conversions
+from hopstream.stages.sources.join.listing import Listing, edge_listing
 from hopstream.stages.sources.layout import SHORT_FORM, EdgeInput
 from hopstream.storage.errors import InputError
-
-if TYPE_CHECKING:
-    from hopstream.stages.sources.join.listing import Listing
 
 
 class RelationFile:
@@ -79,9 +77,7 @@ class RelationFile:
     def relation_name(self, value: str) -> str:
         return value if self.name == SHORT_FORM else f"{self.name}:{value}"
 
-    def listing(self, weights: bool = False) -> "Listing":
-        from hopstream.stages.sources.join.listing import edge_listing
-
+    def listing(self, weights: bool = False) -> Listing:
         if self.table:
             return self.table.listing(self.table.weights if weights else None)
         return replace(edge_listing(self.opened), setting=self.file.setting)

@@ -14,6 +14,7 @@ from hopstream.stages.sources.edges.files import RelationFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.views import PairEdges
 from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions
+from hopstream.stages.sources.join.listing import IdBatch, Listing
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.revisions import revised_identity
 from hopstream.storage.errors import InputError
@@ -97,7 +98,7 @@ class EdgeReader:
                 writer.add("weights", weights)
             yield numbers[:, kept], weights
 
-    def _in_two_passes(self, listing: Any) -> Iterator[tuple[Any, np.ndarray]]:
+    def _in_two_passes(self, listing: Listing) -> Iterator[tuple[IdBatch, np.ndarray]]:
         """(3, rows) of source, target and relation. Only one type's ids are in memory at a time."""
         first = self.cache.converted("source-relation-sources", self._recipe, self._convert_sources)
         earlier, done, self._values = BlockRows(first, "sources", "", None), 0, first.info["values"]
@@ -119,7 +120,7 @@ class EdgeReader:
             writer.add("sources", np.column_stack([sources, kinds]))
         return {"values": list(codes)}
 
-    def _coded(self, batch: Any, codes: dict[str, int]) -> np.ndarray:
+    def _coded(self, batch: IdBatch, codes: dict[str, int]) -> np.ndarray:
         values, places = batch.values.dictionary.to_pylist(), batch.values.indices.to_numpy()
         if "" in values:
             raise InputError(
@@ -134,7 +135,7 @@ class EdgeReader:
             )
         return own[places]
 
-    def _numbered(self, listing: Any, side: int) -> Iterator[tuple[Any, np.ndarray]]:
+    def _numbered(self, listing: Listing, side: int) -> Iterator[tuple[IdBatch, np.ndarray]]:
         nodes, file = self.nodes[side], self.file.file
         if file.source_type != file.target_type:
             types = f"First check that it leads from {file.source_type} to {file.target_type}"

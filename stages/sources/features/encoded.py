@@ -1,7 +1,7 @@
 """Encoded features: they are made once, stored packed, and unpacked as they are read."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,6 +17,7 @@ from hopstream.stages.sources.features.columns import EncodedSelection
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.matrices import require_within_limits
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
+from hopstream.stages.sources.join.listing import Listing
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.encoded_columns import OriginalColumn, original_columns
 from hopstream.storage.errors import InputError
@@ -24,7 +25,6 @@ from hopstream.storage.machine.runtime import MIB
 
 if TYPE_CHECKING:
     from hopstream.stages.sources.features.raw_columns import RawColumns
-    from hopstream.stages.sources.join.listing import Listing
 
 log = logging.getLogger("hopstream")
 
@@ -42,7 +42,6 @@ class Encoding:
     source: EncodedSelection | Rows
     file: FeatureFile
     saved: dict[str, Any] | None
-    text_ids: bool = False  # of a table
 
     @cached_property
     def _raw(self) -> "RawColumns":
@@ -81,10 +80,9 @@ class Encoding:
 
         model = self.file.text_model
         asked = self.saved or [self.file.kinds, self.file.text, model and setting_identity(model)]
-        recipe = {
-            "features": self.source.identity,
-            "encoders": fingerprint([VERSION, asked, self.file.dates, self.text_ids]),
-        }
+        text_ids = isinstance(self.source, EncodedSelection) and self.source.table.text_ids
+        encoders = fingerprint([VERSION, asked, self.file.dates, text_ids])
+        recipe = {"features": self.source.identity, "encoders": encoders}
         return cache.converted("source-encoders", recipe, fit).info["columns"]
 
     def _require_use_of_model(self, entries: list[dict[str, Any]]) -> None:
@@ -111,7 +109,7 @@ class Encoding:
         listed = [column for column in columns if column not in skipped]
         log.info("%s is encoded, to a width of %d:\n%s", name, listed[-1].stop, _listed(listed))
 
-    def packed(self, cache: Conversions) -> tuple["Listing", int]:
+    def packed(self, cache: Conversions) -> tuple[Listing, int]:
         """The encoded rows in the file's order, and their packed width."""
         from hopstream.stages.sources.features.raw_columns import packed_width
 
@@ -122,20 +120,12 @@ class Encoding:
     def recipe(self, cache: Conversions) -> dict[str, Any]:
         return {"features": self.source.identity, "encoders": fingerprint(self._entries(cache))}
 
-    def in_file_order(self, cache: Conversions) -> Rows:
-        """The packed rows."""
-
-        def convert(writer: BlockWriter) -> None:
-            for batch in self.packed(cache)[0].batches(cache.runtime):
-                writer.add("features", batch.values)
-
-        return cache.rows("source-rows", self.recipe(cache), convert, "features", self.source.name)
-
     def features(self, rows: Rows, cache: Conversions) -> tuple[Rows, Description]:
         """`rows` are in node order: a table's are packed by now, and an array's are `source` itself."""
-        packed = self.in_file_order(cache) if rows is self.source else rows
+        if rows is self.source:
+            rows = in_file_order(lambda: self.packed(cache)[0], self.recipe(cache), rows.name, cache)
         encoders = self.saved or {"version": VERSION, "columns": self._entries(cache)}
-        features = UnpackedRows(packed, needed_columns(encoders), self.file)
+        features = UnpackedRows(rows, needed_columns(encoders), self.file)
         require_within_limits(features.name, *features.shape)
         return features, {"encoders": encoders}
 
@@ -159,6 +149,16 @@ class Encoding:
                 },
             )
         return replace(sizes, reader_memory=reading, exact=False)
+
+
+def in_file_order(listing: Callable[[], Listing], recipe: Any, name: str, cache: Conversions) -> Rows:
+    """The values of a listing that has no ids."""
+
+    def convert(writer: BlockWriter) -> None:
+        for batch in listing().batches(cache.runtime):
+            writer.add("features", batch.values)
+
+    return cache.rows("source-rows", recipe, convert, "features", name)
 
 
 def _listed(columns: list[OriginalColumn]) -> str:

@@ -1,7 +1,7 @@
 """Opens a file of features as far as its header."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import FeatureFile
@@ -12,11 +12,9 @@ from hopstream.stages.sources.formats import find_format
 from hopstream.stages.sources.formats.arrays.matrices import is_array, open_matrix, require_within_limits
 from hopstream.stages.sources.formats.tables.json_lists import JsonLists
 from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.join.listing import Listing
 from hopstream.stages.sources.join.opened import ColumnSelection, Opened, OpenedArray
 from hopstream.storage.errors import InputError
-
-if TYPE_CHECKING:
-    from hopstream.stages.sources.join.listing import Listing
 
 JSON_BYTES_PER_NODE = 1000
 
@@ -33,8 +31,8 @@ class OpenedLists(Opened):
     def estimated_shape(self) -> tuple[int, ...]:
         return 1 + self.identity["bytes"] // JSON_BYTES_PER_NODE, 1
 
-    def listing(self) -> "Listing":
-        from hopstream.stages.sources.join.listing import json_listing
+    def listing(self) -> Listing:
+        from hopstream.stages.sources.join.arrow_listings import json_listing
 
         return json_listing(self.file, None)
 

@@ -7,7 +7,7 @@ import xxhash
 
 from hopstream.stages.dataset import Description, Rows
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.join.nodes import CountedIds, Nodes
+from hopstream.stages.sources.join.nodes import ComputedRows, Nodes, counted_ids
 from hopstream.storage.migration import earlier_work
 from hopstream.storage.preparation import FeaturePreparation
 from hopstream.storage.random_features import BY_ID, BY_POSITION
@@ -24,12 +24,16 @@ def generated_features(
     """A workdir keeps the generator that it was begun with, unless it is made like another."""
     width, seed = settings.random_features, settings.seed
     if not width:
-        return Ones(nodes.count), {}
+        return ComputedRows("source.random_features", nodes.count, _ones, {"ones": nodes.count}), {}
     own = BY_POSITION if earlier_work(workdir).random_features else BY_ID
     if (like.random_features or {}).get("generator", own) == BY_POSITION:
         return RandomByPosition((nodes.count, width), seed), {}
-    rows = RandomById(nodes.user_ids or CountedIds(0, nodes.count), width, seed)
+    rows = RandomById(nodes.user_ids or counted_ids(0, nodes.count), width, seed)
     return rows, {"random_features": {"generator": BY_ID, "seed": seed, "width": width}}
+
+
+def _ones(rows: np.ndarray) -> np.ndarray:
+    return np.ones((len(rows), 1), np.float32)
 
 
 class RandomById:
@@ -88,16 +92,3 @@ class RandomByPosition:
             random = np.random.default_rng([self.seed, first // height])
             block = random.standard_normal((min(height, nodes - first), width), np.float32)
             yield block[max(0, start - first) :]
-
-
-class Ones:
-    """One column of ones: the features of a graph that has none."""
-
-    def __init__(self, nodes: int) -> None:
-        self.name, self.identity = "source.random_features", {"ones": nodes}
-        self.shape: tuple[int, ...] = (nodes, 1)
-        self.dtype: np.dtype = np.dtype(np.float32)
-
-    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
-        for first in range(start, self.shape[0], size):
-            yield np.ones((min(size, self.shape[0] - first), 1), self.dtype)

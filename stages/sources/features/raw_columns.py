@@ -14,14 +14,13 @@ from hopstream.stages.sources.encoders import ENCODERS, make_encoder
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample
 from hopstream.stages.sources.encoders.values import plain_cells
 from hopstream.stages.sources.features.columns import EncodedSelection
-from hopstream.stages.sources.features.rows import in_column, in_slices
+from hopstream.stages.sources.features.rows import in_slices
 from hopstream.stages.sources.features.sampling import COLUMN_CELLS, draw_samples, sample_of, with_values
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays.views import row_place, small_batches
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.stages.sources.formats.values.shapes import Clues
-from hopstream.stages.sources.join.listing import IdBatch, Listing
+from hopstream.stages.sources.join.listing import IdBatch, Listing, in_column, placed_batches
 from hopstream.storage.artefact import Artefact, fingerprint
 from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.machine.libraries import TABLES
@@ -64,15 +63,12 @@ class RawColumns:
     def of_array(cls, rows: Rows, file: FeatureFile, names: list[str]) -> Self:
         """`names` are the positions of the columns to read."""
 
-        def batch(values: np.ndarray, first: int) -> IdBatch:
+        def batch(values: np.ndarray, place: Place) -> IdBatch:
             columns = [pa.array(values[:, int(name)].astype(np.float64)) for name in names]
-            return IdBatch([], _record_batch(columns, names), partial(row_place, rows.name, first))
+            return IdBatch([], _record_batch(columns, names), place)
 
         def tasks() -> Iterator[Callable[[], IdBatch]]:
-            first = 0
-            for values in small_batches(rows):
-                yield partial(batch, values, first)
-                first += len(values)
+            return (partial(batch, *placed) for placed in placed_batches(rows))
 
         return cls(Listing(rows.name, tasks, rows.shape[0]), names, file.kinds, file, None)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +12,16 @@ from hopstream.stages.dataset import Description, Rows, Sizes
 from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.features import derived
 from hopstream.stages.sources.features.columns import EncodedSelection
-from hopstream.stages.sources.features.encoded import Encoding, array_encoding
+from hopstream.stages.sources.features.encoded import Encoding, array_encoding, in_file_order
 from hopstream.stages.sources.formats.arrays.matrices import require_within_limits
 from hopstream.stages.sources.formats.tables.json_lists import json_width
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
+from hopstream.stages.sources.join.listing import Listing, with_rows
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.opened import ColumnSelection, Opened
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
 from hopstream.storage.preparation import FeaturePreparation
-
-if TYPE_CHECKING:
-    from hopstream.stages.sources.join.listing import Listing
 
 # In the workdir's state: the tables that were found not to be all numbers below their first rows.
 STATE_KEY = "encoded_tables"
@@ -51,12 +49,10 @@ class FeatureReader:
         if self.opened.has_ids or self.opened.in_place:
             return self.opened.in_place
 
-        def convert(writer: BlockWriter) -> None:
-            for batch in self._listing(cache)[0].batches(cache.runtime):
-                writer.add("features", batch.values)
-
         def converted() -> Rows:
-            return cache.rows("source-rows", self._recipe(cache), convert, "features", self.opened.name)
+            return in_file_order(
+                lambda: self._listing(cache)[0], self._recipe(cache), self.opened.name, cache
+            )
 
         return self._encoded_if_needed(converted, cache)
 
@@ -67,7 +63,6 @@ class FeatureReader:
 
         def convert(writer: BlockWriter) -> None:
             from hopstream.stages.sources.features.rows import write_in_node_order
-            from hopstream.stages.sources.join.listing import with_rows
 
             if by_row:
                 ids = row_ids.listing() if row_ids else nodes.row_listing(by_row.name, by_row.shape[0])
@@ -99,7 +94,7 @@ class FeatureReader:
     def _encoding(self, array: Rows | None = None) -> Encoding | None:
         """That of the table, or else of the array's rows."""
         if isinstance(self.opened, EncodedSelection):
-            return Encoding(self.opened, self.file, self.like.encoders, self.opened.table.text_ids)
+            return Encoding(self.opened, self.file, self.like.encoders)
         return array_encoding(array, self.file, self.like.encoders) if array else None
 
     def _encoded_if_needed(self, convert: Callable[[], Rows], cache: Conversions) -> Rows:
@@ -136,10 +131,10 @@ class FeatureReader:
         recipe = {"features": self.opened.identity, "empty_cells": self.file.empty != "error"}
         return recipe | ({"float64": True} if self._in_float64 else {})
 
-    def _listing(self, cache: Conversions) -> tuple["Listing", int, Any]:
+    def _listing(self, cache: Conversions) -> tuple[Listing, int, Any]:
         """The rows of a file that is no array as numbers, with their width and type."""
         from hopstream.stages.sources.features.rows import feature_listing
-        from hopstream.stages.sources.join.listing import json_listing
+        from hopstream.stages.sources.join.arrow_listings import json_listing
 
         if encoding := self._encoding():
             return *encoding.packed(cache), np.float32

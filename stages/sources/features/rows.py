@@ -17,7 +17,7 @@ from hopstream.stages.sources.formats.tables.cells import FLOAT32_MAX, NotNumber
 from hopstream.stages.sources.formats.tables.table_part import Cells, Place
 from hopstream.stages.sources.formats.tables.vectors import are_vectors
 from hopstream.stages.sources.join.blocks import BlockWriter
-from hopstream.stages.sources.join.listing import IdBatch, Listing
+from hopstream.stages.sources.join.listing import IdBatch, Listing, in_column
 from hopstream.stages.sources.join.numbering import Numbering
 from hopstream.stages.sources.join.opened import ColumnSelection
 from hopstream.storage.errors import InputError
@@ -63,10 +63,6 @@ def feature_listing(selection: ColumnSelection, allow_empty: bool, dtype: Any) -
         return selection.listing(only_numbers)
     unconverted = selection.listing(lambda cells: pa.record_batch(cells.columns, titles))
     return in_slices(unconverted, with_lists, sum(widths))
-
-
-def in_column(place: Place, title: str) -> Place:
-    return lambda row: f"{place(row)}, {title}"
 
 
 def in_slices(

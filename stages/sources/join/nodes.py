@@ -1,6 +1,6 @@
 """The nodes of one type: how many there are, and their ids."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,23 +8,29 @@ import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.join.blocks import Conversions
+from hopstream.stages.sources.join.listing import Listing, range_listing
 
 if TYPE_CHECKING:
-    from hopstream.stages.sources.join.listing import Listing
     from hopstream.stages.sources.join.numbering import Numbering
 
 
-class CountedIds:
-    """The ids `first`, `first` + 1, ... as `Rows`."""
+class ComputedRows:
+    """`Rows` that `rows_at` gives for ascending positions."""
 
-    def __init__(self, first: int, count: int) -> None:
-        self.name, self.first, self.identity = "the node ids", first, {"first_id": first, "ids": count}
-        self.shape: tuple[int, ...] = (count,)
-        self.dtype: np.dtype = np.dtype(np.int64)
+    def __init__(
+        self, name: str, count: int, rows_at: Callable[[np.ndarray], np.ndarray], identity: Any
+    ) -> None:
+        self.name, self.rows_at, self.identity, first = name, rows_at, identity, rows_at(np.arange(1))
+        self.shape: tuple[int, ...] = (count, *first.shape[1:])
+        self.dtype: np.dtype = first.dtype
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
-        for row in range(start, self.shape[0], size):
-            yield self.first + np.arange(row, min(self.shape[0], row + size))
+        for first in range(start, self.shape[0], size):
+            yield self.rows_at(np.arange(first, min(self.shape[0], first + size)))
+
+
+def counted_ids(first: int, count: int) -> Rows:
+    return ComputedRows("the node ids", count, lambda rows: first + rows, {"first_id": first, "ids": count})
 
 
 @dataclass(frozen=True)
@@ -45,12 +51,10 @@ class Nodes:
     @property
     def user_ids(self) -> Rows | None:
         """As `Dataset.node_ids`."""
-        return self.ids or (CountedIds(self.first_id, self.count) if self.first_id else None)
+        return self.ids or (counted_ids(self.first_id, self.count) if self.first_id else None)
 
-    def row_listing(self, name: str, rows: int) -> "Listing":
+    def row_listing(self, name: str, rows: int) -> Listing:
         """The ids of the rows of a file that has none."""
-        from hopstream.stages.sources.join.listing import range_listing
-
         return range_listing(name, rows, self.first_id)
 
     def numbering(self, missing: str, cache: Conversions) -> "Numbering":

@@ -4,17 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.tables.table_part import Cells
 from hopstream.stages.sources.formats.tables.vectors import are_vectors, vector_width
+from hopstream.stages.sources.join.listing import Listing, array_listing
 from hopstream.storage.errors import InputError
-
-if TYPE_CHECKING:
-    from hopstream.stages.sources.join.listing import Listing
 
 
 class Opened(ABC):
@@ -25,8 +23,8 @@ class Opened(ABC):
     as_table: "ColumnSelection | None" = None
 
     @abstractmethod
-    def listing(self) -> "Listing":
-        """Its ids. This loads Arrow, which a graph of numbered arrays never needs."""
+    def listing(self) -> Listing:
+        """The ids that it names."""
 
     @property
     def estimated_shape(self) -> tuple[int, ...]:
@@ -43,9 +41,7 @@ class OpenedArray(Opened):
         self.in_place: Rows = rows
         self.name, self.identity = rows.name, rows.identity
 
-    def listing(self) -> "Listing":
-        from hopstream.stages.sources.join.listing import array_listing
-
+    def listing(self) -> Listing:
         return array_listing(self.in_place)
 
 
@@ -66,9 +62,9 @@ class ColumnSelection(Opened):
         identity = self.table.identity | {"ids": self.ids, "values": self.values}
         vars(self).update(name=self.table.name, identity=identity, has_ids=bool(self.ids), as_table=self)
 
-    def listing(self, convert: Callable[[Cells], Any] | None = None) -> "Listing":
+    def listing(self, convert: Callable[[Cells], Any] | None = None) -> Listing:
         """Its ids, with what `convert` makes of each batch of its columns of values."""
-        from hopstream.stages.sources.join.listing import table_listing
+        from hopstream.stages.sources.join.arrow_listings import table_listing
 
         return table_listing(self.table, self.ids, self.values if convert else [], convert)
 

@@ -1,14 +1,12 @@
 """The ids of one type that the files of edges give."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hopstream.stages.sources.edges.files import RelationFile
+from hopstream.stages.sources.join.listing import IdBatch, Listing
 from hopstream.stages.sources.join.opened import Opened
 from hopstream.storage.errors import InputError
-
-if TYPE_CHECKING:
-    from hopstream.stages.sources.join.listing import IdBatch, Listing
 
 
 class Ends(Opened):
@@ -35,9 +33,9 @@ class Ends(Opened):
     def sides_of(self, file: RelationFile) -> list[int]:
         return [side for each, side in self.sides if each is file]
 
-    def listing(self) -> "Listing":
+    def listing(self) -> Listing:
         """Without the ids that only stand for an empty end."""
-        from hopstream.stages.sources.join.listing import Listing, without_placeholders
+        from hopstream.stages.sources.join.arrow_listings import without_placeholders
 
         parts = []
         for file in self.files:
@@ -46,7 +44,7 @@ class Ends(Opened):
             parts.append(ids if file.text_ids else ids.changed(without_placeholders))
         parts += [self.listed.listing()] if self.listed else []
 
-        def tasks() -> Iterator[Callable[[], "IdBatch"]]:
+        def tasks() -> Iterator[Callable[[], IdBatch]]:
             return (task for part in parts for task in part.tasks())
 
         return Listing(self.name, tasks, sum(part.estimated_rows for part in parts))

@@ -6,6 +6,7 @@ from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.matrices import require_within_limits
 from hopstream.stages.sources.join.blocks import Conversions, StoredIds
 from hopstream.stages.sources.join.id_column import called_like_ids
+from hopstream.stages.sources.join.listing import range_listing
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.opened import ColumnSelection, Opened, arrays_among
 from hopstream.stages.sources.nodes.ends import Ends
@@ -52,7 +53,6 @@ def find_nodes(files: NodeFiles, ends: Ends, rows: int | None, cache: Conversion
     artefact = cache.artefact("ids", recipe | ({"first_id": first} if first else {}))
     if not artefact.finished:
         from hopstream.stages.sources.join.distinct import collect_ids
-        from hopstream.stages.sources.join.listing import range_listing
 
         listings = [range_listing(origin, rows, first)] if rows else []
         listings += [each.listing() for each in naming]

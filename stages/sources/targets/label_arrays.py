@@ -1,6 +1,6 @@
 """Classes, tasks and amounts from an array, in the order of its rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import LabelFile
-from hopstream.stages.sources.formats.arrays.views import MappedRows, row_place, small_batches
+from hopstream.stages.sources.formats.arrays.views import MappedRows, small_batches
 from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions, NotConvertedError
+from hopstream.stages.sources.join.listing import placed_batches
 from hopstream.stages.sources.targets.label_sets import LabelSets
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.classes import Classes, are_indices, known_amounts, spellings_of
@@ -19,13 +20,6 @@ from hopstream.storage.labels.label_text import look_like_amounts
 
 # The labels, and the names of their classes, tasks or targets.
 NamedRows = tuple[Rows, list[str] | None]
-
-
-def placed_batches(rows: Rows) -> Iterator[tuple[np.ndarray, Place]]:
-    first = 0
-    for batch in small_batches(rows):
-        yield batch, partial(row_place, rows.name, first)
-        first += len(batch)
 
 
 def surveyed(rows: Rows, kind: str, survey: Callable[[], Any], cache: Conversions) -> Any:

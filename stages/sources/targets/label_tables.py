@@ -1,7 +1,6 @@
 """Classes, tasks and amounts from a table, for every node."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from hopstream.stages.sources.formats.tables.table_part import Cells, Place
 from hopstream.stages.sources.formats.values.amounts import amount_clues, amount_style, read_amounts
 from hopstream.stages.sources.formats.values.shapes import Clues, is_spelled
 from hopstream.stages.sources.join.id_keys import ABSENT
-from hopstream.stages.sources.join.listing import IdBatch
+from hopstream.stages.sources.join.listing import IdBatch, in_column
 from hopstream.stages.sources.join.numbering import Numbering
 from hopstream.stages.sources.join.opened import ColumnSelection
 from hopstream.stages.sources.targets.annotations import (
@@ -111,7 +110,7 @@ def read_targets(selection: ColumnSelection, file: LabelFile, numbering: Numberi
     table, titles = selection.table, selection.titles
 
     def known(cells: Cells) -> list[tuple[Any, Place]]:
-        places = (partial(_cell_place, cells.place, title) for title in titles)
+        places = (in_column(cells.place, title) for title in titles)
         return [(without_unknown(c, file), place) for c, place in zip(cells.columns, places, strict=True)]
 
     clues: list[Clues] = [{} for _ in titles]
@@ -149,10 +148,6 @@ def _two_labels(selection: ColumnSelection, otherwise: str = "") -> str:
             "node can have only one: keep the rows of one date, or each node's latest."
         )
     return TWO_LABELS + otherwise
-
-
-def _cell_place(place: Place, title: str, row: int) -> str:
-    return f"{place(row)}, {title}"
 
 
 READERS = {"flags": read_flags, "flag lists": read_flag_lists, "sets": read_sets, "amounts": read_targets}

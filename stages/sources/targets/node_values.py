@@ -9,13 +9,13 @@ from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.stages.sources.join.id_column import called_like_ids
+from hopstream.stages.sources.join.listing import Listing, with_rows
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.opened import ColumnSelection, Opened, OpenedArray
 from hopstream.stages.sources.targets.files import TargetFiles
 from hopstream.storage.errors import InputError
 
 if TYPE_CHECKING:
-    from hopstream.stages.sources.join.listing import Listing
     from hopstream.stages.sources.join.numbering import Numbering
 
 log = logging.getLogger("hopstream")
@@ -95,8 +95,6 @@ class NodeValueReader:
             )
         return (self.nodes.ids is None or self.arrays_follow_nodes) and rows.shape[0] == self.nodes.count
 
-    def with_ids(self, rows: Rows) -> "Listing":
-        from hopstream.stages.sources.join.listing import with_rows
-
+    def with_ids(self, rows: Rows) -> Listing:
         ids = self.nodes.ids and OpenedArray(self.nodes.ids) if self.arrays_follow_nodes else self.row_ids
         return with_rows(ids.listing() if ids else self.nodes.row_listing(rows.name, rows.shape[0]), rows)

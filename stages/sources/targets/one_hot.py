@@ -6,7 +6,8 @@ from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import LabelFile
 from hopstream.stages.sources.formats.arrays.views import MappedRows, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
-from hopstream.stages.sources.targets.label_arrays import NamedRows, placed_batches, surveyed
+from hopstream.stages.sources.join.listing import placed_batches
+from hopstream.stages.sources.targets.label_arrays import NamedRows, surveyed
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.classes import are_indices
 from hopstream.storage.labels.coding import require_both_answers

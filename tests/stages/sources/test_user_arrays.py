@@ -9,7 +9,7 @@ import zarr
 from hopstream.stages.source_settings import FileSettings, SourceSettings
 from hopstream.stages.sources.formats.arrays import npz as archives
 from hopstream.stages.sources.formats.arrays.matrices import open_matrix
-from hopstream.stages.sources.store_targets import StoreIds, targets_for_store
+from hopstream.stages.sources.store_targets import store_ids, targets_for_store
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
 from support.user_files import RUNTIME, load, write
@@ -107,7 +107,7 @@ def test_a_label_that_a_store_lacks_is_not_offered_added_nodes(tmp_path):
         pytest.raises(InputError, match=r"not in the store.*drop \(the rows\)\.$"),
     ):
         targets_for_store(
-            SourceSettings(labels=labels), StoreIds(2, np.array(["a", "b"]).take), [], workdir, RUNTIME
+            SourceSettings(labels=labels), store_ids(2, np.array(["a", "b"]).take), [], workdir, RUNTIME
         )
 
 
@@ -117,7 +117,7 @@ def test_targets_for_a_store(tmp_path, save):
     workdir, settings = Workdir(tmp_path / "work"), SourceSettings(labels=labels, splits=splits)
     with Workdir.locked(workdir.path):
         classes, rows, names = targets_for_store(
-            settings, StoreIds(3, np.array(["b", "a", "c"]).take), [], workdir, RUNTIME
+            settings, store_ids(3, np.array(["b", "a", "c"]).take), [], workdir, RUNTIME
         )
     assert (classes.tolist(), names) == ([-1, 0, 1], ["cat", "dog"])
     assert {name: found.tolist() for name, found in rows.items()} == {"train": [1], "valid": [2]}

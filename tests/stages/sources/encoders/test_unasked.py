@@ -363,7 +363,7 @@ def test_long_texts_are_refused_within_the_budget(tmp_path):
     words = " ".join(f"word{n}" for n in RANDOM.integers(20_000, size=1500))
     table = as_parquet(tmp_path, about=[f"{row} {words}" for row in range(3000)])
     program = (
-        "import atexit; from hopstream.cli import main; from hopstream.storage import runtime; "
+        "import atexit; from hopstream.cli import main; from hopstream.storage.machine import runtime; "
         "atexit.register(lambda: print(runtime.peak_resident_bytes())); main()"
     )
     settings = [

@@ -7,7 +7,7 @@ import scipy.stats
 
 import hopstream
 from hopstream.stages.sources.features.generated import RandomById
-from hopstream.stages.sources.join.nodes import CountedIds
+from hopstream.stages.sources.join.nodes import counted_ids
 from hopstream.storage.errors import InputError
 from support.user_files import csv_text, load, read_whole, saved, write
 
@@ -31,7 +31,7 @@ def test_a_nodes_features_follow_from_its_id_and_the_seed(tmp_path):
 
 
 def test_values_are_independent_standard_normals_in_any_batches():
-    rows = RandomById(CountedIds(0, 20_000), 5, seed=0)
+    rows = RandomById(counted_ids(0, 20_000), 5, seed=0)
     values, other = read_whole(rows), read_whole(RandomById(rows.ids, 5, seed=1))
     assert np.array_equal(np.concatenate(list(rows.batches(77, 9001))), values[77:])
     assert scipy.stats.kstest(values.ravel(), "norm").pvalue > 0.01

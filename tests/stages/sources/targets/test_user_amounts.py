@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.store_targets import StoreIds, targets_for_store
+from hopstream.stages.sources.store_targets import store_ids, targets_for_store
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.label_text import look_like_amounts
 from hopstream.storage.workdir import Workdir
@@ -131,7 +131,7 @@ def test_class_ids_are_told_from_whole_amounts():
 def test_amounts_for_a_store(tmp_path):
     labels = {"path": saved(tmp_path, "id,spend\nc,-1\na,3\n"), "kind": "number"}
     with Workdir.locked(tmp_path / "work") as workdir:
-        ids = StoreIds(3, np.array(["b", "a", "c"]).take)
+        ids = store_ids(3, np.array(["b", "a", "c"]).take)
         amounts, _, names = targets_for_store(SourceSettings(labels=labels), ids, [], workdir, RUNTIME)
     assert_array_equal(amounts, np.array([[NAN], [3], [-1]]), strict=True)
     assert names == ["spend"]
