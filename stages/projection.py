@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from hopstream.storage.machine.runtime import MIB
 from hopstream.storage.outliers import Typical, sample_height
+from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import NARROW_COLUMNS
 
 SAMPLE_ROWS = 1 << 15
@@ -19,6 +21,7 @@ LARGEST_SCORE = 30
 # A column that fewer rows fill is a word, whatever its values.
 RARE_SHARE = 0.05
 SCALING_TERMS = 3  # shift, factor and mean
+TABLE_DIMENSIONS = ("column", "term")
 
 Read = Callable[[], Iterable[np.ndarray]]  # the same (rows, width) batches each time
 
@@ -69,6 +72,21 @@ def sample_stride(rows: int) -> int:
     return -(-rows // SAMPLE_ROWS)
 
 
+def spaced_rows(batches: Iterable[np.ndarray], stride: int) -> Iterator[np.ndarray]:
+    first = 0
+    for batch in batches:
+        yield batch[-first % stride :: stride].copy()
+        first += len(batch)
+
+
+def fitted_table(
+    fit: Callable[[Read, int, int], Projection], sample: RowArray, components: int
+) -> np.ndarray:
+    """`fit` is `principal_components` or `prepared_components`. It reads the sample many times."""
+    width = sample.shape[1]
+    return fit(partial(sample.batches, size=batch_rows(width)), width, components).table()
+
+
 def projection_memory(width: int, components: int) -> int:
     """Bytes for the basis, with the copies that QR makes in float64, and for a few batches."""
     return 40 * width * min(width, components + SPARE_VECTORS) + 24 * max(width, BATCH_VALUES) + 8 * MIB
@@ -96,7 +114,8 @@ def prepared_components(read: Read, width: int, components: int) -> Projection:
     standardised; then they are reduced, with rows of norm 1. Wild cells move no mean or deviation.
     """
     rows = sum(map(len, read()))
-    typical = Typical.of(_spaced_rows(read(), -(-rows // sample_height(width))))
+    sample = spaced_rows(read(), -(-rows // sample_height(width)))
+    typical = Typical.of(np.concatenate(list(sample), dtype=np.float32))
     mean = _mean(map(typical.tamed, read()))
     deviation = np.sqrt(_mean(np.square(typical.tamed(batch) - mean) for batch in read()))
     factor = 1 / np.where(deviation > np.maximum(1e-6 * np.abs(mean), 1e-30), deviation, 1)
@@ -133,14 +152,6 @@ def _with_basis(scaling: Projection, read: Read, components: int) -> Projection:
         gram += projected.T @ projected
     rotation = np.linalg.eigh(gram)[1][:, ::-1][:, :components]
     return replace(scaling, basis=basis @ rotation.astype(np.float32))
-
-
-def _spaced_rows(batches: Iterable[np.ndarray], stride: int) -> np.ndarray:
-    taken, first = [], 0
-    for batch in batches:
-        taken.append(batch[-first % stride :: stride].astype(np.float32))
-        first += len(batch)
-    return np.concatenate(taken)
 
 
 def _mean(batches: Iterable[np.ndarray]) -> np.ndarray:

@@ -72,13 +72,10 @@ def _prepared_alike(source: SourceSettings, like: Preparation, file: GraphFile) 
         adopted["empty"] = "mean"  # without `standardize`, a scaling is stored only for `empty: mean`
     if asked := file.reduce:  # their projection, or their lack of one, takes its place
         if asked < theirs.width or (theirs.projection and asked > theirs.width):
-            raise _conflict(
-                f"{file.setting}.reduce", asked, path, theirs.width if theirs.projection else "none"
-            )
+            made_with = theirs.width if theirs.projection else "none"
+            raise _conflict(f"{file.setting}.reduce", asked, path, made_with)
         adopted["reduce"] = None
-    if (
-        file.encodes is None
-    ):  # their encoders are applied if they have any, and new cells never ask for others
+    if file.encodes is None:  # only their encoders are applied, whatever the new cells hold
         adopted["vectorize"] = False
     return file.model_copy(update=adopted)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -11,10 +10,7 @@ from hopstream.jobs.recipes import Recipe, Recipes
 from hopstream.series.ops.features import Features
 from hopstream.series.ops.op import Op, Shape, Work
 from hopstream.stages import projection
-from hopstream.stages.selection import filtered
 from hopstream.storage.rows import CHUNK_BYTES, RowArray, chunk_height
-
-TABLE_DIMENSIONS = ("column", "term")
 
 
 @dataclass(frozen=True)
@@ -31,10 +27,7 @@ class SpacedRows(Op):
         return self.features.shape(extent)._replace(rows=-(-extent.nodes // self.stride))
 
     def make(self, work: Work) -> None:
-        features = work.read(self.features)
-        chosen = np.zeros(len(features), np.bool_)
-        chosen[:: self.stride] = True
-        work.write(self, filtered(features.batches(), chosen))
+        work.write(self, projection.spaced_rows(work.read(self.features).batches(), self.stride))
 
 
 @dataclass(frozen=True)
@@ -55,11 +48,10 @@ class FittedTable(Op):
         return projection.projection_memory(extent.width, self.components)
 
     def make(self, work: Work) -> None:
-        sample, width = work.read(self.sample), work.extent.width
+        sample = work.read(self.sample)
         work.spare_memory(self)
-        read = partial(sample.batches, size=projection.batch_rows(width))
-        fitted = projection.prepared_components(read, width, self.components)
-        work.write(self, [fitted.table()], dimensions=TABLE_DIMENSIONS)
+        table = projection.fitted_table(projection.prepared_components, sample, self.components)
+        work.write(self, [table], dimensions=projection.TABLE_DIMENSIONS)
 
 
 @dataclass(frozen=True)
@@ -75,7 +67,7 @@ class ReusedTable(Op):
         return Shape(len(self.theirs), self.theirs.shape[1], "float32")
 
     def make(self, work: Work) -> None:
-        work.write(self, self.theirs.batches(), dimensions=TABLE_DIMENSIONS)
+        work.write(self, self.theirs.batches(), dimensions=projection.TABLE_DIMENSIONS)
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,14 @@ from hopstream.stages.dataset import Dataset, Rows, Sizes
 from hopstream.stages.features import first_cell_above
 from hopstream.stages.projection import (
     SCALING_TERMS,
+    TABLE_DIMENSIONS,
     Projection,
     batch_rows,
+    fitted_table,
     principal_components,
     projection_memory,
     sample_stride,
+    spaced_rows,
 )
 from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.join.blocks import Conversions, NotConvertedError
@@ -69,7 +72,7 @@ class Reduction:
             rows = (
                 self.theirs.batches if self.theirs else partial(self._fit, features, workdir, cache.runtime)
             )
-            return workdir.array(PROJECTION, recipe, shape, np.float32, rows, dimensions=("column", "term"))
+            return workdir.array(PROJECTION, recipe, shape, np.float32, rows, dimensions=TABLE_DIMENSIONS)
         with suppress(DamageError):  # a run repairs it
             if workdir.has(PROJECTION, recipe):
                 return RowArray(workdir.locate(PROJECTION, recipe))
@@ -94,16 +97,15 @@ class Reduction:
         runtime.working_memory(f"{self.setting}.reduce", _fitting_memory(nodes, width, self.components))
         stride = sample_stride(nodes)
 
-        def sampled() -> Iterator[np.ndarray]:
+        def batches() -> Iterator[np.ndarray]:
             with runtime.progress("sampling the features", nodes, "rows") as advance:
-                for first, batch in _checked_batches(features, 0, self.setting):
-                    yield batch[-first % stride :: stride].copy()
+                for _, batch in _checked_batches(features, 0, self.setting):
+                    yield batch
                     advance(len(batch))
 
         recipe, shape = {"sample of": features.identity}, (-(-nodes // stride), width)
-        sample = workdir.array("sample", recipe, shape, np.float32, sampled)
-        read = partial(sample.batches, size=batch_rows(width))
-        table = principal_components(read, width, self.components).table()
+        sample = workdir.array("sample", recipe, shape, np.float32, lambda: spaced_rows(batches(), stride))
+        table = fitted_table(principal_components, sample, self.components)
         workdir.discard(sample.path)
         return [table]
 
