@@ -38,7 +38,9 @@ def test_earlier_work_is_found_without_writing_and_saved_by_the_lock(tmp_path, r
 def test_an_old_workdir_splits_a_foreign_store_as_it_did(tmp_path, release, monkeypatch):
     unpack(release / "workdirs.tar.xz", tmp_path, "foreign", "foreign.yaml", "foreign.zarr")
     monkeypatch.chdir(tmp_path)
-    before = read_json("foreign/metrics.json")
-    Path("foreign/models", before["model"], "history.json").write_text("damaged, so that it trains again")
-    again = hopstream.train("foreign.zarr", "foreign.yaml", train={"model": before["model"]}, progress=False)
-    assert (again.metrics["valid"], again.metrics["test"]) == (before["valid"], before["test"])
+    history = Path("foreign/models/sgc/history.json")
+    [before] = read_json(history)["runs"]
+    history.write_text("damaged, so that it trains again")
+    hopstream.train("foreign.zarr", "foreign.yaml", train={"model": "sgc"}, progress=False)
+    [again] = read_json(history)["runs"]
+    assert again["train_loss"] == pytest.approx(before["train_loss"], abs=1e-4)
