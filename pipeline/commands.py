@@ -19,7 +19,8 @@ from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import locate, require_outside
 from hopstream.training.data.targets import Targets
 from hopstream.training.fitting.trainer import train_store
-from hopstream.training.predicting.prediction import predict, settings_and_store_of
+from hopstream.training.predicting.prediction import location_of, predict
+from hopstream.training.saved.model_folder import load_model
 
 
 def plan_job(settings: Settings) -> dict[str, Any]:
@@ -68,11 +69,12 @@ def write_predictions(
         raise InputError("Give either new files as source settings, or a finished store with `--store`.")
     with Workdir.locked(view.path) as workdir:
         if new_data:
-            from hopstream.execution.new_data import predict_new_data
+            from hopstream.scoring.new_data import predict_new_data
 
             predict_new_data(workdir, output, new_data, model, embeddings, runtime)
             return
-        settings, trained_on = settings_and_store_of(workdir, model)
+        trained = load_model(workdir, model)
+        settings, trained_on = trained.design.spec.settings, location_of(trained.stores[0], workdir)
         if not stores and (home := WorkdirView.holding(trained_on)):
             require_inputs_unchanged(
                 home,
@@ -80,4 +82,4 @@ def write_predictions(
                 f"source settings. To score the earlier data, add `--store {trained_on}`.",
             )
         graph = graph_for(settings, locate(stores[0]) if stores else trained_on, workdir, runtime)
-        predict(workdir, output, runtime, stores=stores, model=model, embeddings=embeddings, graph=graph)
+        predict(workdir, output, runtime, stores=stores, model=trained, embeddings=embeddings, graph=graph)

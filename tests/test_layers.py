@@ -16,7 +16,7 @@ LAYERS = {
     "pipeline": [
         ["pipeline/interop"],
         ["pipeline"],
-        ["pipeline/tuning", "pipeline/reporting"],
+        ["pipeline/tuning", "pipeline/reporting", "pipeline/scoring"],
         ["pipeline/execution"],
         ["pipeline/steps"],
         ["pipeline/series"],

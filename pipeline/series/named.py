@@ -15,8 +15,8 @@ from hopstream.stages.projection import sample_stride
 from hopstream.stages.propagation import masking
 from hopstream.stages.settings import SeriesSettings
 from hopstream.storage.errors import InputError
+from hopstream.storage.preparation import Preparation
 from hopstream.storage.schema import SeriesInfo, named_series, projection_member
-from hopstream.storage.workdir_view import WorkdirView
 
 
 def all_named(settings: Settings, extent: Extent) -> list[Series]:
@@ -79,11 +79,9 @@ def _matrix(name: str, own: SeriesSettings, settings: Settings, extent: Extent) 
 def _projection(name: str, features: Features, components: int, settings: Settings, extent: Extent) -> Op:
     stride = sample_stride(extent.nodes)
     fitted = FittedTable(features, SpacedRows(features, stride) if stride > 1 else features, components)
-    like, member = settings.propagate.like, projection_member(name)
-    store = WorkdirView(like).store() if like else None
-    if store is None or member not in store.members:
+    like = settings.propagate.like
+    if (theirs := Preparation.of(like).projection(projection_member(name)) if like else None) is None:
         return fitted
-    theirs = store.array(member)
     if extent.is_read and len(theirs) != extent.width:
         raise InputError(
             f"There are {extent.width:,} feature columns, but propagate.like had {len(theirs):,}. "

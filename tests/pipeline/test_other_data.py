@@ -9,7 +9,7 @@ import pytest
 
 import hopstream
 from hopstream import InputError
-from hopstream.execution import new_data
+from hopstream.scoring import new_data
 from hopstream.storage.store import HopStore
 from support import typed
 from support.jobs import save, write_graph

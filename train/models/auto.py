@@ -1,6 +1,10 @@
 """The automatic model: the series that it asks for, and the sizes of its candidates."""
 
+import json
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from hopstream.storage.machine.libraries import LIGHTGBM, OPTIMISER, Libraries, torch_libraries
 from hopstream.training.models.any_series import AnySeriesSpec
@@ -72,6 +76,18 @@ class Auto(AnySeriesSpec):
             for name, series in wanted.items()
             if (has_features or "of" in series) and (depth or name in ("deep", "degrees"))
         }
+
+    def last_hops_used(self, arrays: Mapping[str, Any], lacking: Set[str]) -> dict[str, int] | None:
+        if self.settings.hops is not None:  # it is checked against all the series
+            return None
+        for mixture in ("weights", "without_labels"):
+            used: dict[str, int] = {}
+            for number in np.flatnonzero(arrays["mixture"][mixture]):
+                for series, hops, *_ in json.loads(arrays[f"member-{number}"]["candidate"].item())["blocks"]:
+                    used[series] = max(used.get(series, 0), *hops)
+            if lacking.isdisjoint(used):
+                break
+        return used
 
     def unless_told(self, readable: list[str]) -> list[str]:
         return readable

@@ -1,6 +1,6 @@
 """What the rest of hopstream may ask about a model before it is fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -136,6 +136,13 @@ class ModelSpec:
                 f"{most}. Change it, or unset it."
             )
         return named
+
+    def last_hops_used(self, arrays: Mapping[str, Any], lacking: Set[str]) -> dict[str, int] | None:
+        """By series, the last hop that a fitted model's predictions depend on; None for all that it reads.
+
+        `lacking` are the series that cannot be made.
+        """
+        return None
 
     def unless_told(self, readable: list[str]) -> list[str]:
         users = [name for name in readable if not name.startswith(AUTO_PREFIX)]

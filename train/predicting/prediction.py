@@ -28,19 +28,12 @@ from hopstream.training.saved.provenance import (
     require_current,
     require_made_alike,
 )
-from hopstream.training.settings import TrainSettings
 
 # A batch of results on its way into a file, and the library that writes it.
 WRITING_BYTES = 64 << 20
 
 
-def settings_and_store_of(workdir: WorkdirView, model: str | None = None) -> tuple[TrainSettings, str]:
-    """A saved model's settings, and the first store that it was trained on."""
-    description = model_folder.describe(model_folder.find_model(workdir, model))
-    return TrainSettings(**description["settings"]), _location(description["stores"][0], workdir)
-
-
-def _location(record: dict[str, Any], workdir: WorkdirView) -> str:
+def location_of(record: dict[str, Any], workdir: WorkdirView) -> str:
     return record["location"] or str(workdir.store_path)
 
 
@@ -50,12 +43,12 @@ def predict(
     runtime: Runtime,
     *,
     stores: Sequence[str | Path] = (),
-    model: str | None = None,
+    model: model_folder.SavedModel | None = None,
     embeddings: bool = False,
     graph: GraphAccess | None = None,
 ) -> None:
-    """Write the predictions for every row of `stores`, by default those trained on."""
-    trained = model_folder.load_model(workdir, model)
+    """Write predictions for all rows of `stores`. The defaults are the latest model and its own stores."""
+    trained = model or model_folder.load_model(workdir)
     exports.check_output(output, [workdir.state().get("settings"), trained.stores], trained.class_names or ())
     shape, spec, task = trained.design.shape, trained.design.spec, trained.design.shape.task
     if embeddings and not spec.reads_hops and spec.needs_graph:
@@ -97,7 +90,7 @@ def open_stores(
     workdir: WorkdirView, trained: model_folder.SavedModel, given: Sequence[str | Path]
 ) -> list[Store]:
     settings = trained.design.spec.settings
-    locations = trained_on = [_location(record, workdir) for record in trained.stores]
+    locations = trained_on = [location_of(record, workdir) for record in trained.stores]
     if given and list(map(locate, given)) != trained_on[:1]:
         if len(given) != len(trained_on):
             raise InputError(

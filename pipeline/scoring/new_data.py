@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,18 @@ import numpy as np
 
 from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import typed_settings
-from hopstream.config.new_data import (
+from hopstream.config.settings import Settings
+from hopstream.execution.planner import Plan, make_plan, source_of
+from hopstream.execution.runner import run_source
+from hopstream.jobs.job import Goal, Subset
+from hopstream.scoring.drift import warn_of_drift
+from hopstream.scoring.settings import (
     check_targets,
     files_of,
     new_data_settings,
     rows_are_trained_nodes,
     without_targets,
 )
-from hopstream.config.settings import Settings
-from hopstream.execution.drift import warn_of_drift
-from hopstream.execution.planner import Plan, make_plan, source_of
-from hopstream.execution.runner import run_source
-from hopstream.jobs.job import Goal, Subset
 from hopstream.stages.dataset import Source
 from hopstream.stages.sources.new_data import NewData, NoTrainingNodeError, TrainedLabels
 from hopstream.stages.sources.rereading import names_its_nodes, require_trained_ids
@@ -80,14 +80,16 @@ def predict_new_data(
         wanted = False
     with Workdir.locked(workdir.new_data) as new:
         try:
-            trained.propagate(settings, trained.labels() if wanted else None, new, runtime)
+            scorer = trained.propagate(
+                settings, trained.labels() if wanted else None, embeddings, new, runtime
+            )
         except NoTrainingNodeError:
             log.warning("None of the model's training nodes is in the new graph. Check the ids.")
-            trained.propagate(settings, None, new, runtime)
+            scorer = trained.propagate(settings, None, embeddings, new, runtime)
         warn_of_drift(trained.home, new)
-        graph = graph_for(trained.model.design.spec.settings, new.store_path, new, runtime)
-        options: dict[str, Any] = {"model": model, "embeddings": embeddings, "graph": graph}
-        predict(workdir, output, runtime, stores=[new.store_path], **options)
+        graph = graph_for(scorer.design.spec.settings, new.store_path, new, runtime)
+        stores = [new.store_path]
+        predict(workdir, output, runtime, stores=stores, model=scorer, embeddings=embeddings, graph=graph)
         new.discard_unused()
         durable.remove_folder(new.scratch)
 
@@ -128,13 +130,13 @@ class _Trained:
         return cls(model, HopStore(home.store_path), home)
 
     @property
-    def series(self) -> dict[str, Any]:
-        return self.model.stores[0].get("series", {})
+    def label_series(self) -> set[str]:
+        series = self.model.stores[0].get("series", {})
+        return {name for name, info in series.items() if info["settings"]["of"] == "labels"}
 
     @property
     def propagates_labels(self) -> bool:
-        in_series = any(each["settings"]["of"] == "labels" for each in self.series.values())
-        return in_series or bool(self.model.design.label_hops) or "smoothing" in self.model.arrays
+        return bool(self.label_series or self.model.design.label_hops or "smoothing" in self.model.arrays)
 
     def labels(self) -> TrainedLabels:
         """From the model if it holds them, as it may have been given others than the store's."""
@@ -160,14 +162,20 @@ class _Trained:
         return source_of(settings.model_copy(update={"train": self.model.design.spec.settings}))
 
     def propagate(
-        self, settings: Settings, labels: TrainedLabels | None, workdir: Workdir, runtime: Runtime
-    ) -> None:
-        """Make the hops that the model reads, and no others."""
+        self,
+        settings: Settings,
+        labels: TrainedLabels | None,
+        embeds: bool,
+        workdir: Workdir,
+        runtime: Runtime,
+    ) -> SavedModel:
+        """Make the hops that are read, and no others. Returns the model that reads just those."""
+        model = self.model if embeds else _narrowed(self.model, set() if labels else self.label_series)
         settings, source = self.source_of(settings)
-        goal = Goal("propagate", Subset(self._last_hop(), self.model.design.label_hops, self.series))
-        new = NewData(source, self.store, labels)
+        new, goal = NewData(source, self.store, labels), Goal("propagate", _read_by(model))
         self._require_memory(make_plan(settings, new, None, runtime, goal))
         run_source(settings, new, workdir, runtime, goal)
+        return model
 
     def _require_memory(self, plan: Plan) -> None:
         """Before the hops, refuse a budget that is too small to score them, with a figure for both."""
@@ -181,9 +189,18 @@ class _Trained:
             for_hops = refusal.needed if isinstance(refusal := plan.refusal(), BudgetError) else 0
             raise too_little_memory("predicting", max(needed, for_hops), runtime.memory)
 
-    def _last_hop(self) -> int:
-        """Of the default series."""
-        spec, stored = self.model.design.spec, self.model.stores[0]["hops"]
-        if not spec.reads_hops or DEFAULT_SERIES not in (spec.settings.series or [DEFAULT_SERIES]):
-            return 0
-        return stored if spec.settings.hops is None else min(stored, spec.settings.hops)
+
+def _narrowed(model: SavedModel, lacking: set[str]) -> SavedModel:
+    """With only the series on record that its predictions depend on."""
+    if (used := model.design.spec.last_hops_used(model.arrays, lacking)) is None:
+        return model
+    (record,) = model.stores
+    series = {name: info for name, info in record.get("series", {}).items() if name in used}
+    return replace(model, stores=[record | {"series": series, "hops": used.get(DEFAULT_SERIES, 0)}])
+
+
+def _read_by(model: SavedModel) -> Subset:
+    spec, (record,) = model.design.spec, model.stores
+    last = record["hops"] if spec.settings.hops is None else min(record["hops"], spec.settings.hops)
+    reads_default = spec.reads_hops and DEFAULT_SERIES in (spec.settings.series or [DEFAULT_SERIES])
+    return Subset(last if reads_default else 0, model.design.label_hops, record.get("series", {}))

@@ -1,0 +1,1 @@
+"""Scoring new files with a saved model."""
