@@ -13,6 +13,12 @@ from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 
 
+def reading_of(workdir: WorkdirView) -> dict[str, Any]:
+    """The `source` settings behind its store, and the `columns` read. Earlier releases kept the former."""
+    latest = workdir.state().get("settings", {}).get("source", {})
+    return workdir.recall("store", "reading") or {"source": latest, "columns": {}}
+
+
 class FeaturePreparation(NamedTuple):
     """The steps from one file to its features, in order. None is a step that was not taken."""
 
@@ -29,14 +35,15 @@ class Preparation:
     """That of `propagate.like`, or of the workdir that a model was trained on."""
 
     workdir: WorkdirView
-    store: HopStore
+    store: HopStore  # whose schema has the series, and the settings of the hops
+    reading: dict[str, Any]  # as `reading_of` gives it
 
     @classmethod
     def of(cls, path: Path) -> Self:
         workdir = WorkdirView.existing(path)
         if (store := workdir.store()) is None:
             raise InputError(f"propagate.like: {path} has no finished hops. Finish that run first.")
-        return cls(workdir, store)
+        return cls(workdir, store, reading_of(workdir))
 
     @property
     def types(self) -> TypeSchema | None:

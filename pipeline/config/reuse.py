@@ -11,11 +11,13 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.preparation import FeaturePreparation, Preparation
 
 
-def apply_like_settings(settings: Settings) -> tuple[Settings, Preparation | None]:
-    """The settings with the other workdir's filled in, and what that did to its data."""
+def apply_like_settings(
+    settings: Settings, like: Preparation | None = None
+) -> tuple[Settings, Preparation | None]:
+    """The settings with the other workdir's filled in, and its preparation, unless that is given."""
     if (path := settings.propagate.like) is None:
         return settings, None
-    like = Preparation.of(path)
+    like = like or Preparation.of(path)
     store = like.store
     theirs = store.schema.propagation
     sections: dict[str, Any] = {}

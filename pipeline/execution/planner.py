@@ -25,6 +25,7 @@ from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.machine.file_system import abilities, folder_bytes, nearest_existing
 from hopstream.storage.machine.libraries import Libraries
 from hopstream.storage.machine.runtime import Runtime, show_bytes, too_little_memory
+from hopstream.storage.preparation import Preparation
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.suitability import require_runs_on_types
 from hopstream.training.models import spec_of
@@ -35,9 +36,11 @@ QUICK_READING_SECONDS = 30
 GENEROUS_NODES, GENEROUS_WIDTH, GENEROUS_CLASSES = 1 << 20, 8192, 64
 
 
-def source_of(settings: Settings, until: str = "train") -> tuple[Settings, Source]:
+def source_of(
+    settings: Settings, until: str = "train", like: Preparation | None = None
+) -> tuple[Settings, Source]:
     """The settings with the model and `propagate.like` filled in, and their source."""
-    settings, like = apply_like_settings(settings.for_run(until))
+    settings, like = apply_like_settings(settings.for_run(until), like)
     if not spec_of(settings.train).needs_features:
         settings = settings.model_copy(update={"source": without_features(settings.source)})
     keep = settings.propagate.keep if isinstance(settings.propagate.keep, Path) else None

@@ -33,6 +33,7 @@ from hopstream.storage.machine import durable
 from hopstream.storage.machine.file_system import nearest_existing
 from hopstream.storage.machine.libraries import PROPAGATING, TABLES
 from hopstream.storage.machine.runtime import Runtime, too_little_memory
+from hopstream.storage.preparation import Preparation, reading_of
 from hopstream.storage.schema import DEFAULT_SERIES, LABELS, split_member
 from hopstream.storage.store import SPLITS, HopStore
 from hopstream.storage.workdir import Workdir
@@ -43,7 +44,6 @@ from hopstream.training.fitting.problem import libraries_for
 from hopstream.training.predicting import exports
 from hopstream.training.predicting.prediction import open_stores, predict, scoring_bytes
 from hopstream.training.saved.model_folder import SavedModel, load_model
-from hopstream.training.saved.provenance import reading_of
 
 log = logging.getLogger("hopstream")
 
@@ -60,33 +60,30 @@ def predict_new_data(
     if not ((folder := nearest_existing(output.absolute().parent)).is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{output} cannot be written in {folder}. Choose another output.")
     arrays, trained = GivenArrays(new_data), _Trained.of(workdir, model)
-    given = _source_settings(new_data, arrays)
-    require_outside(output, [trained.store.path, workdir.new_data], "Choose another output.")
-    reading = trained.model.stores[0].get("reading") or reading_of(trained.home)
-    exports.check_output(output, [given, reading], trained.model.class_names or ())
-    check_targets(given, reading, trained.propagates_labels)
-    settings = new_data_settings(given, arrays, reading, trained.home, workdir.new_data)
+    given, like = _source_settings(new_data, arrays), trained.preparation
+    require_outside(output, [like.store.path, workdir.new_data], "Choose another output.")
+    exports.check_output(output, [given, like.reading], trained.model.class_names or ())
+    check_targets(given, like.reading, trained.propagates_labels)
+    settings = new_data_settings(given, arrays, like, workdir.new_data)
+    settings = settings.model_copy(update={"train": trained.model.design.spec.settings})
+    settings, source = source_of(settings, like=like)
     declined = given["source"].get("labels", True) is None
     wanted = (trained.propagates_labels or settings.propagate.keep == "splits") and not declined
-    _, source = trained.source_of(settings)
-    require_trained_ids(source, reading["columns"], files_of(given["source"]))
-    if wanted and not (
-        names_its_nodes(source) or rows_are_trained_nodes(given, settings.source, trained.home)
-    ):
+    require_trained_ids(source, like.reading["columns"], files_of(given["source"]))
+    if wanted and not (names_its_nodes(source) or rows_are_trained_nodes(given, settings.source, like)):
         log.warning(
             "The new graph has no ids, so the training labels are not used. If its rows begin with the "
             "trained graph's nodes, in their order, set source.features.id=row or source.edges.first_id=0."
         )
         wanted = False
     with Workdir.locked(workdir.new_data) as new:
+        propagate = partial(trained.propagate, settings, source, embeddings, new, runtime)
         try:
-            scorer = trained.propagate(
-                settings, trained.labels() if wanted else None, embeddings, new, runtime
-            )
+            scorer = propagate(trained.labels() if wanted else None)
         except NoTrainingNodeError:
             log.warning("None of the model's training nodes is in the new graph. Check the ids.")
-            scorer = trained.propagate(settings, None, embeddings, new, runtime)
-        warn_of_drift(trained.home, new)
+            scorer = propagate(None)
+        warn_of_drift(like.workdir, new)
         graph = graph_for(scorer.design.spec.settings, new.store_path, new, runtime)
         stores = [new.store_path]
         predict(workdir, output, runtime, stores=stores, model=scorer, embeddings=embeddings, graph=graph)
@@ -105,11 +102,10 @@ def _source_settings(new_data: Mapping[str, Any], arrays: GivenArrays) -> dict[s
 
 @dataclass(frozen=True)
 class _Trained:
-    """A model, the store that it was trained on, and the workdir that made that store."""
+    """A model, and how the store that it was trained on was made."""
 
     model: SavedModel
-    store: HopStore
-    home: WorkdirView
+    preparation: Preparation
 
     @classmethod
     def of(cls, workdir: WorkdirView, name: str | None) -> "_Trained":
@@ -127,7 +123,8 @@ class _Trained:
                 f"New data is prepared as {location} was, but that store has been made again since "
                 f"{model.design.spec.name} was trained. Repeat the `hopstream run` that trained it."
             ) from error
-        return cls(model, HopStore(home.store_path), home)
+        reading = model.stores[0].get("reading") or reading_of(home)
+        return cls(model, Preparation(home, HopStore(home.store_path), reading))
 
     @property
     def label_series(self) -> set[str]:
@@ -151,28 +148,26 @@ class _Trained:
         elif (smoothing := arrays.get("smoothing")) and not self.model.design.label_hops:
             rows, labels = {"train": smoothing["rows"]}, smoothing["labels"]
         else:
-            splits = {name: self.store.array(split_member(name)).batches for name in SPLITS}
-            return TrainedLabels(identity, splits, self.store.array(LABELS).take, *classes)
+            store = self.preparation.store
+            splits = {name: store.array(split_member(name)).batches for name in SPLITS}
+            return TrainedLabels(identity, splits, store.array(LABELS).take, *classes)
         splits = {name: partial(list, [each]) for name, each in rows.items()}
         return TrainedLabels(
             identity, splits, lambda at: labels[np.searchsorted(rows["train"], at)], *classes
         )
 
-    def source_of(self, settings: Settings) -> tuple[Settings, Source]:
-        return source_of(settings.model_copy(update={"train": self.model.design.spec.settings}))
-
     def propagate(
         self,
         settings: Settings,
-        labels: TrainedLabels | None,
+        source: Source,
         embeds: bool,
         workdir: Workdir,
         runtime: Runtime,
+        labels: TrainedLabels | None,
     ) -> SavedModel:
         """Make the hops that are read, and no others. Returns the model that reads just those."""
         model = self.model if embeds else _narrowed(self.model, set() if labels else self.label_series)
-        settings, source = self.source_of(settings)
-        new, goal = NewData(source, self.store, labels), Goal("propagate", _read_by(model))
+        new, goal = NewData(source, self.preparation, labels), Goal("propagate", _read_by(model))
         self._require_memory(make_plan(settings, new, None, runtime, goal))
         run_source(settings, new, workdir, runtime, goal)
         return model

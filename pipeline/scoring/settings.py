@@ -16,7 +16,6 @@ from hopstream.stages.sources.contents import PATH_KEYS, holds, input_paths, pla
 from hopstream.storage.errors import InputError
 from hopstream.storage.preparation import Preparation
 from hopstream.storage.workdir_view import WorkdirView
-from hopstream.training.saved.provenance import reading_of
 
 log = logging.getLogger("hopstream")
 
@@ -24,17 +23,16 @@ GRAPH_FILES, TARGET_FILES = ("edges", "features"), ("labels", "splits")
 
 
 def new_data_settings(
-    given: dict[str, Any], arrays: GivenArrays, reading: dict[str, Any], home: WorkdirView, workdir: Path
+    given: dict[str, Any], arrays: GivenArrays, like: Preparation, workdir: Path
 ) -> Settings:
-    """`given` are the user's typed settings, and `reading` says how the store of `home` read its files."""
+    """`given` are the settings that the user typed."""
     new = without_targets(given.get("source", {}))
-    source = _merged(without_targets(reading["source"]), new, home)
-    propagate = given.get("propagate", {}) | {"like": home.path}
+    source = _merged(without_targets(like.reading["source"]), new, like.workdir)
+    propagate = given.get("propagate", {}) | {"like": like.workdir.path}
     settings = arrays.saved(
         load_settings(overrides=[{"workdir": workdir, "source": source, "propagate": propagate}])
     )
-    with_columns = _with_columns(settings.source, new, reading["columns"], Preparation.of(home.path))
-    return settings.model_copy(update={"source": with_columns})
+    return settings.model_copy(update={"source": _with_columns(settings.source, new, like)})
 
 
 def check_targets(given: dict[str, Any], reading: dict[str, Any], propagates_labels: bool) -> None:
@@ -51,12 +49,12 @@ def check_targets(given: dict[str, Any], reading: dict[str, Any], propagates_lab
         log.warning("source.%s is not read, since the model needs no labels to predict.", name)
 
 
-def rows_are_trained_nodes(given: dict[str, Any], source: SourceSettings, home: WorkdirView) -> bool:
+def rows_are_trained_nodes(given: dict[str, Any], source: SourceSettings, like: Preparation) -> bool:
     """For new data without ids: whether the user says so, or its edges or features are the trained ones."""
     new = files_of(given["source"])
     if any(file.get("id") == "row" or file.get("first_id") is not None for file in new.values()):
         return True
-    trained, before = reading_of(home)["source"], home.recall("store", "inputs") or {}
+    trained, before = like.reading["source"], like.workdir.recall("store", "inputs") or {}
     paths = dict(input_paths(source.model_dump(exclude_unset=True)))
 
     def is_trained(key: str) -> bool:
@@ -142,12 +140,10 @@ def _located(path: Path, setting: str, home: WorkdirView) -> Path:
     raise InputError(f"The model was trained with {setting}={path}, which is gone. Give {setting} too.")
 
 
-def _with_columns(
-    source: SourceSettings, new: dict[str, Any], read: dict[str, Any], like: Preparation
-) -> SourceSettings:
+def _with_columns(source: SourceSettings, new: dict[str, Any], like: Preparation) -> SourceSettings:
     def alike(file: EdgeFile | FeatureFile) -> GraphFile:
         key = file.setting.removeprefix("source.")
-        given, columns = files_of(new).get(key, ()), read.get(key, {})
+        given, columns = files_of(new).get(key, ()), like.reading["columns"].get(key, {})
         if isinstance(file, EdgeFile):
             return rereading.with_edge_columns(file, given, columns)
         return rereading.with_feature_columns(file, given, columns, preparation_of(file, source, like))

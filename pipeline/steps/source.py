@@ -14,7 +14,7 @@ from hopstream.stages.targets import read_targets, targets_memory
 from hopstream.steps.step import Step
 from hopstream.storage.machine.libraries import SORTING
 from hopstream.storage.machine.runtime import MIB
-from hopstream.storage.workdir_view import WorkdirView
+from hopstream.storage.preparation import Preparation
 
 log = logging.getLogger("hopstream")
 
@@ -52,8 +52,8 @@ class SourceStep(Step):
         job.targets = read_targets(job.dataset, self.settings.source.seed, job.workdir, job.runtime)
         job.kept = kept_rows(job.dataset, job.targets, self.settings.propagate.keep, job.workdir)
         self._keep_sample(job)
-        theirs = self.settings.propagate.like and WorkdirView(self.settings.propagate.like).store()
-        if theirs and theirs.schema.weighted != job.dataset.edges.weighted:
+        like = self.settings.propagate.like
+        if like and Preparation.of(like).store.schema.weighted != job.dataset.edges.weighted:
             log.warning(
                 "Only one of this graph and that of propagate.like has edge weights, so that workdir's "
                 "models will refuse to score it. See source.edges.weight."

@@ -23,8 +23,9 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import AMOUNTS, NO_SPLIT, kind_of
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.node_types import TYPES
-from hopstream.storage.schema import FEATURE_HOPS, NODE_IDS, PROJECTION
-from hopstream.storage.store import SPLITS, HopStore
+from hopstream.storage.preparation import Preparation
+from hopstream.storage.schema import NODE_IDS, PROJECTION
+from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir_view import WorkdirView
 
 log = logging.getLogger("hopstream")
@@ -53,8 +54,8 @@ class TrainedLabels:
 class NewData(ConvertingSource):
     """`source` has no labels of its own."""
 
-    def __init__(self, source: Source, trained: HopStore, labels: TrainedLabels | None) -> None:
-        self.source, self.trained, self.labels = source, trained, labels
+    def __init__(self, source: Source, like: Preparation, labels: TrainedLabels | None) -> None:
+        self.source, self.like, self.trained, self.labels = source, like, like.store, labels
 
     def sizes(self) -> Sizes:
         if self.labels is None:
@@ -67,7 +68,7 @@ class NewData(ConvertingSource):
         return self._labelled(dataset, self.labels, Conversions(workdir, runtime)) if self.labels else dataset
 
     def _described(self, dataset: Dataset) -> Dataset:
-        schema, width = self.trained.schema, self.trained.array(FEATURE_HOPS.member(0)).shape[1]
+        schema, width = self.trained.schema, self.like.features().width
         if dataset.features.shape[1] != width:
             raise InputError(
                 f"{dataset.features.name} has {dataset.features.shape[1]:,} feature columns, but the model "

@@ -7,6 +7,7 @@ from typing import Any
 
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.preparation import reading_of
 from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
@@ -48,12 +49,6 @@ def _preparation(store: Store) -> dict[str, Any]:
     home, about = WorkdirView.holding(store.location), store.schema.dataset if store.schema else {}
     encoders = {"encoders": about["encoders"]} if "encoders" in about else {}
     return encoders | ({"reading": reading_of(home)} if home else {})
-
-
-def reading_of(workdir: WorkdirView) -> dict[str, Any]:
-    """The `source` settings behind its store, and the `columns` read. Earlier releases kept the former."""
-    latest = workdir.state().get("settings", {}).get("source", {})
-    return workdir.recall("store", "reading") or {"source": latest, "columns": {}}
 
 
 def series_record(inputs: ModelInputs) -> dict[str, Any]:

@@ -84,9 +84,9 @@ def edge_columns(table: Table, file: EdgeFile) -> EdgeSelection:
         raise InputError(
             f"{table.name} has the columns {table.listed()}, and it is unclear what they hold. Each row must "
             "be one edge: a row of several neighbours has to be saved as a row for each first. Set "
-            f"{file.setting}.source and {file.setting}.target to the columns of the two ends, which in "
-            f"triples are the first and the last. Set {file.setting}.weight to the column of weights or to "
-            "none, which is enough if the ends come first and neither is called id."
+            f"{file.setting}.source and {file.setting}.target to the columns of the two ends; of head, "
+            f"relation and tail, those are the first and the last. Set {file.setting}.weight to the column "
+            "of weights or to none, which is enough if the ends come first and neither is called id."
         )
     if len(set(ids)) < 2:
         raise InputError(

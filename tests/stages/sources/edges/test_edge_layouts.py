@@ -94,7 +94,7 @@ def test_the_advice_for_an_array_of_neighbours_gives_its_edges(tmp_path, caplog)
 def test_the_advice_for_triples_gives_their_ends(tmp_path, rows, header):
     contents = csv_text(rows, header, "\t")
     if header != ["head", "relation", "tail"]:
-        with pytest.raises(InputError, match="two ends, which in triples are the first and the last"):
+        with pytest.raises(InputError, match="relation and tail, those are the first and the last"):
             edges_of(tmp_path, contents)
     assert edges_of(tmp_path, contents, source=0, target=2) == [(row[0], row[2]) for row in rows]
 
