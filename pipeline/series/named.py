@@ -57,12 +57,14 @@ def _seeds(name: str, own: SeriesSettings, extent: Extent) -> list[Op]:
     if extent.amounts and own.dtype == "float16":
         raise InputError(f"Amounts do not fit in float16. Leave propagate.series.{name}.dtype out.")
     folds = masking.fold_count(own.folds, extent.label_columns, own.sampled)
-    return [
-        Seeds(
-            extent.nodes, each, folds, own.dtype, (("folds", own.folds), ("classes", (each.start, each.stop)))
-        )
-        for each in masking.class_slabs(extent.label_columns, folds)
-    ]
+    # The recipe gives `folds` as it is set. Unset, it is fewer for a sampled series, whose seeds then differ.
+    fewer = (folds,) if folds != masking.fold_count(own.folds, extent.label_columns) else ()
+
+    def slab(classes: range) -> Op:
+        named_by = ("folds", own.folds), ("classes", (classes.start, classes.stop, *fewer))
+        return Seeds(extent.nodes, classes, folds, own.dtype, named_by)
+
+    return list(map(slab, masking.class_slabs(extent.label_columns, folds)))
 
 
 def _matrix(name: str, own: SeriesSettings, settings: Settings, extent: Extent) -> Op:

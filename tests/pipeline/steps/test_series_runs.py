@@ -130,6 +130,16 @@ def test_series_that_overlap_keep_each_others_hops(tmp_path, source, computed, k
     assert all(same_bits(found[f"{name}/hop_{k}"], alone[k]) for name in ("same", "again") for k in range(3))
 
 
+@pytest.mark.parametrize("keep", ["all", "splits"])
+def test_label_series_with_other_folds_share_no_hop(tmp_path, keep):
+    """For 40 classes, both take slabs of 20: one in six folds, and the sampled one in four."""
+    source = source_of(tmp_path, arrays() | {"labels": np.arange(150) * 7 % 40})
+    series = {"known": {"of": "labels"}, "near": {"of": "labels", "method": "sample"}}
+    together = make_series(tmp_path / "together", source, series, keep=keep)
+    known, near = (make_series(tmp_path / name, source, {name: series[name]}, keep=keep) for name in series)
+    assert not differing(together, known | near)
+
+
 def test_a_new_series_leaves_hops_that_are_not_yet_published(tmp_path, source, computed):
     propagate(tmp_path / "run", source, method="plain", hops=2)
     propagate(tmp_path / "run", source, method="plain", hops=0)  # hops 1 and 2 move to the cache
