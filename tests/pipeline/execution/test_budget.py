@@ -13,6 +13,7 @@ import hopstream
 from hopstream.storage.machine import libraries
 from hopstream.storage.machine.runtime import MIB
 from support.jobs import SGC, arguments, save, write_graph
+from support.series import series_settings
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -63,6 +64,7 @@ def least_kept(tmp_path, numba_cache):
         assert done.returncode == 0, done.stderr
         budget, peak = map(int, done.stdout.split())
         assert peak <= budget, f"{last_stage} took {peak / MIB:.0f} MiB of {budget / MIB:.0f}"
+        print(f"Up to {last_stage}: {peak / MIB:.0f} MiB of {budget / MIB:.0f}")
         return budget
 
     yield run
@@ -109,6 +111,48 @@ def test_slabs_and_held_hops_keep_the_budget(tmp_path, spare, detail):
     )
     assert int(done.stdout) <= state["plan"]["peak_memory"] <= (300 + spare) * MIB
     shutil.rmtree(tmp_path)
+
+
+NAMED = {
+    "reduced": {"components": 32, "hops": 1},
+    "sample": {"method": "sample", "hops": 1, "sampled_columns": 8},
+    "degrees": {"of": "degrees", "direction": "in", "hops": 1},
+    "known": {"of": "labels", "hops": 2, "folds": 8},
+    "sample-known": {"of": "labels", "method": "sample", "hops": 1},
+}
+
+
+@needs_proc
+@pytest.mark.parametrize("keep", ["all", "splits"])
+def test_named_series_keep_the_least_budget(tmp_path, least_kept, keep):
+    random, nodes = np.random.default_rng(0), 200_000
+    features, labels = random.random((nodes, 256), np.float32), random.integers(-20, 20, nodes).clip(-1)
+    source = save(tmp_path, edges=random.integers(nodes, size=(nodes, 2)), features=features, labels=labels)
+    job = {"source": source, "propagate": {"hops": 1, "keep": keep}}
+    hopstream.run(workdir=tmp_path / "run", until="propagate", progress=False, **job)
+    for name, series in NAMED.items():  # one at a time, so that each sets the budget
+        job["propagate"]["series"] = {name: series}
+        least_kept("propagate", f"series {name}", **job)
+        assert list(series_settings(tmp_path / "run")) == [name]
+
+
+@needs_proc
+def test_paths_keep_the_least_budget(tmp_path, least_kept):
+    random, nodes = np.random.default_rng(0), 200_000
+    features, labels = random.random((nodes, 256), np.float32), random.integers(20, size=nodes)
+    files = save(tmp_path, edges=random.integers(nodes, size=(nodes, 2)), features=features, labels=labels)
+    source = {
+        "nodes": {"paper": {"features": files["features"]}},
+        "relations": {"writes": {"path": files["edges"], "source_type": "author", "target_type": "paper"}},
+        "labelled_type": "paper",
+        "labels": files["labels"],
+    }
+    job = {"source": source, "propagate": {"hops": 0}}
+    hopstream.run(workdir=tmp_path / "run", until="propagate", progress=False, **job)
+    for stage, label_paths in (("paths of paper", False), ("paths of labels", True)):
+        job["propagate"] |= {"paths": [["writes", "writes"]], "label_paths": label_paths}
+        least_kept("propagate", stage, **job)
+    assert series_settings(tmp_path / "run").keys() == {"path-writes-writes", "labels-writes-writes"}
 
 
 @needs_proc
