@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from hopstream.stages.sources.formats import FORMATS
-from hopstream.stages.sources.formats.compression import OPENERS, is_compressed, name_of_contents, unpacked
+from hopstream.stages.sources.formats.compression import CODECS, is_compressed, name_of_contents, unpacked
 from hopstream.storage.errors import InputError
 
 # Registered formats are tried first, so a suffix need not leave this list when it gets a reader.
@@ -38,7 +38,7 @@ def require_text_file(path: Path) -> None:
     suffix = Path(name_of_contents(path)).suffix.lower()
     advice = next((advice for suffixes, advice in ADVICE.items() if suffix in suffixes), None)
     binary = any(suffix in entry.suffixes and not entry.is_text for entry in FORMATS.values())
-    if is_compressed(path) and (binary or suffix in OPENERS):
+    if is_compressed(path) and (binary or suffix in CODECS):
         raise InputError(f"{path}: {suffix} files are not read inside {path.suffix}. Unpack it.")
     if binary:
         advice = "Give one such file, not a folder or glob of them."

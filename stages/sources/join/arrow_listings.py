@@ -97,16 +97,16 @@ def json_listing(file: FileSettings, width: int | None) -> Listing:
         values: Any = None
         if width is not None:
             values = np.zeros((len(entries), width), np.uint8)
-            for row, (_, _, indices) in zip(values, entries, strict=True):
+            for row, (_, indices) in zip(values, entries, strict=True):
                 row[indices] = 1
-        ids = pa.array([name for _, name, _ in entries], pa.string())
-        return IdBatch([ids], values, lambda row: f"{file.path}, line {entries[row][0]:,}")
+        ids = pa.array([name for name, _ in entries], pa.string())
+        return IdBatch([ids], values, lambda row: f"{file.path}, node {words.show(entries[row][0])}")
 
     def tasks() -> Iterator[Callable[[], IdBatch]]:
         entries, size = [], 0
         for entry in read_entries(file):
             entries.append(entry)
-            if (size := size + 32 + 4 * len(entry[2]) + (width or 0) // 8) > JSON_BATCH_VALUES:
+            if (size := size + 32 + 4 * len(entry[1]) + (width or 0) // 8) > JSON_BATCH_VALUES:
                 yield partial(batch, entries)
                 entries, size = [], 0
         yield partial(batch, entries)

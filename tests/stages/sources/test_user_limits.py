@@ -51,8 +51,8 @@ def test_limits_of_other_forms(tmp_path, edges):
         ({"edges": tmp_path / "a.npz", "random_features": 1}, "4,294,967,295"),
         ({"labels": tmp_path / "y.npy", "random_features": 1}, "limit of 100,000 classes"),
         ({"features": write(tmp_path / "wide.json", f'{{"0": [{MAX_WIDTH}]}}')}, "limit is 1,048,576"),
-        ({"features": write(tmp_path / "deep.json", '{"0": ' + "[" * 100_000)}, "line 1: cannot read"),
-        ({"features": write(tmp_path / "long.json", endless)}, "line 1: cannot read"),
+        ({"features": write(tmp_path / "deep.json", '{"0": ' + "[" * 100_000)}, "cannot read its first node"),
+        ({"features": write(tmp_path / "long.json", endless)}, "cannot read its first node"),
     ]:
         with pytest.raises(InputError, match=message):
             load(tmp_path, **{"edges": edges} | settings)

@@ -1,9 +1,7 @@
 """A JSON object from node id to the indices of its active features, read a piece at a time."""
 
-import json
-import re
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 from hopstream.stages.dataset import MAX_WIDTH, file_identity
 from hopstream.stages.source_settings import FileSettings
@@ -11,9 +9,12 @@ from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables import text
 from hopstream.storage.errors import InputError
 
-ENTRY = re.compile(r'\s*("(?:[^"\\]|\\.)*+")\s*:\s*(\[[\d\s,]*+\])\s*([,}])')
+# ijson's memory grows with the square of the nesting. So it is given little text at a time, and no more
+# once an entry has more brackets than its id would explain.
+PIECE_CHARACTERS, MOST_BRACKETS = 2048, 256
+SHAPE = 'Give one JSON object from ids to lists of feature indices, such as {"7": [0, 12]}.'
 
-Entry = tuple[int, str, list[int]]
+Entry = tuple[str, list[int]]
 
 
 class JsonLists:
@@ -25,42 +26,43 @@ class JsonLists:
 
 
 def read_entries(file: FileSettings) -> Iterator[Entry]:
-    """Each node's line number, id and indices."""
+    import ijson
+
+    name, length, brackets = None, 0, 0
+
+    def pieces(stream: IO[str]) -> Iterator[bytes]:
+        nonlocal length, brackets
+        while (
+            length < text.MAX_LINE and brackets < MOST_BRACKETS and (piece := stream.read(PIECE_CHARACTERS))
+        ):
+            length, brackets = length + len(piece), brackets + piece.count("[") + piece.count("{")
+            yield piece.encode()
+
     with text.opened(file.path, file.encoding) as stream:
-        held, line = stream.read(text.BLOCK_CHARACTERS), 1
-        text.require_text(text.TextBlock(file.path, line, held))
-        opening = re.match(r"\s*\{", held)
-        position, closed = opening.end() if opening else 0, False
-        line += held.count("\n", 0, position)
-        while opening and not closed:
-            if match := ENTRY.match(held, position):
-                try:
-                    name, indices = json.loads(match[1]), json.loads(match[2])
-                except ValueError:
-                    break
-                yield line + held.count("\n", position, match.start(1)), name, indices
-                line += held.count("\n", position, match.end())
-                position, closed = match.end(), match[3] == "}"
-            elif len(held) - position < text.MAX_LINE and (more := stream.read(text.BLOCK_CHARACTERS)):
-                held, position = held[position:] + more, 0
-                text.require_text(text.TextBlock(file.path, line, held))
-            else:
-                break
-        if not closed or (held[position:] + stream.read(text.MAX_LINE)).strip():
-            raise InputError(
-                f"{file.path}, line {line:,}: cannot read {words.show(held[position : position + 60])}. Give "
-                'one JSON object from ids to lists of feature indices, such as {"7": [0, 12]}.'
-            )
+        try:
+            # Without `use_float`, a number of thousands of digits crashes ijson.
+            for name, indices in ijson.kvitems(ijson.from_iter(pieces(stream)), "", use_float=True):
+                if not (isinstance(indices, list) and all(type(i) is int and i >= 0 for i in indices)):
+                    raise InputError(f"{file.path}: cannot read node {words.show(name)}. {SHAPE}")
+                yield name, indices
+                length = brackets = 0
+        except ijson.JSONError:
+            if name is not None:
+                raise InputError(
+                    f"{file.path}: cannot read on after node {words.show(name)}. {SHAPE}"
+                ) from None
+    if name is None:
+        raise InputError(f"{file.path}: cannot read its first node. {SHAPE}")
 
 
 def json_width(file: FileSettings) -> int:
     """The number of columns: as `shape` says, or else one more than the largest index."""
     width = longest = 0
-    for line, name, indices in read_entries(file):
+    for name, indices in read_entries(file):
         longest = max(longest, len(indices))
         if (width := max(width, max(indices, default=-1) + 1)) > MAX_WIDTH:
             raise InputError(
-                f"{file.path}, line {line:,}: node {words.show(name)} has the feature index {width - 1:,}, "
+                f"{file.path}: node {words.show(name)} has the feature index {width - 1:,}, "
                 f"but the limit is {MAX_WIDTH:,} columns. Number the features from 0."
             )
     if width == 2 < longest:
