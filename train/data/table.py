@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import xxhash
@@ -60,14 +59,6 @@ class TableOrder:
         return [blocks[i * len(blocks) // count : (i + 1) * len(blocks) // count] for i in range(count)]
 
 
-class RowTable(Protocol):
-    columns: int
-    dtype: np.dtype
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        """The rows at these positions. The caller must not change them."""
-
-
 class MemoryTable:
     def __init__(self, matrix: Matrix, order: TableOrder, runtime: Runtime, spare: int) -> None:
         self.columns, self.dtype = matrix.shape[1], matrix.dtype
@@ -76,6 +67,7 @@ class MemoryTable:
             self.values[positions] = values
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        """The caller must not change these rows."""
         return self.values[start:stop]
 
 
@@ -116,6 +108,9 @@ class DiskTable:
         out = np.empty((stop - start, self.columns), self.dtype)
         self.artefact.read_into(CACHE_FILE, out, start * self.row_bytes)
         return out
+
+
+RowTable = MemoryTable | DiskTable
 
 
 class Gatherer:

@@ -162,7 +162,5 @@ def _has_other_classes(sources: ModelSources, description: dict[str, Any]) -> bo
     if given or stored is None or stored.dtype.kind not in "OSTU":
         return False
     labels = Labels(sources.store)
-    numbers = map(str, range(labels.classes))
-    return description["class_names"] is not None and set(description["class_names"]) != set(
-        labels.class_names or numbers
-    )
+    before, now = description["class_names"], labels.class_names or map(str, range(labels.classes))
+    return before is not None and set(before) != set(now)

@@ -13,7 +13,7 @@ from hopstream.storage.artefact import MANIFEST, Artefact
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.workdir import Workdir
-from hopstream.storage.workdir_view import WorkdirView
+from hopstream.storage.workdir_view import WorkdirView, not_ours
 from hopstream.training.models import spec_of
 from hopstream.training.models.spec import Design, Shape
 from hopstream.training.settings import TrainSettings
@@ -38,7 +38,7 @@ def save_model(workdir: Workdir, model: SavedModel, metrics: dict[str, Any], his
     design = model.design
     final = workdir.models / design.spec.settings.model
     if final.exists() and not any((final / name).exists() for name in (MANIFEST, "model.json")):
-        raise InputError(f"{final} was not written by hopstream. Move it, or choose another workdir.")
+        raise not_ours(final)
     folder = Artefact(durable.temporary_name(final))
     description = {
         "format": FORMAT,

@@ -72,10 +72,8 @@ class TypedMagSource(OgbSource):
 
 def _edges(files: OgbFiles, name: str, schema: TypeSchema, workdir: WorkdirView) -> Edges:
     relation, csv = schema.relations[name], CsvMember(files, member_of(name, "edge"))
-    header, counts = (
-        ArrayHeader((relation.edges, 2), False, "i8"),
-        [schema.nodes[each] for each in relation[:2]],
-    )
+    header = ArrayHeader((relation.edges, 2), False, "i8")
+    counts = [schema.nodes[each] for each in relation[:2]]
     batches = partial(csv.batches, header.shape, header.dtype)
 
     def are_nodes(pairs: np.ndarray) -> bool:
@@ -86,7 +84,5 @@ def _edges(files: OgbFiles, name: str, schema: TypeSchema, workdir: WorkdirView)
             raise InputError(f"{csv.name} names a node that its type lacks. {REMEDY}")
         return pairs
 
-    rows = CheckedRows(
-        MemberReader(csv.name, files, csv.member, header, batches, csv.verify), name, are_nodes, workdir
-    )
-    return PairEdges(MappedRows(rows, checked, name))
+    reader = MemberReader(csv.name, files, csv.member, header, batches, csv.verify)
+    return PairEdges(MappedRows(CheckedRows(reader, name, are_nodes, workdir), checked, name))

@@ -10,17 +10,16 @@ import pyarrow.compute as pc
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.cells import is_text
 from hopstream.stages.sources.formats.tables.table_part import Place
-from hopstream.stages.sources.formats.values.shapes import is_spelled
+from hopstream.stages.sources.formats.values.dates import PER_SECOND
+from hopstream.stages.sources.formats.values.shapes import decoded, is_spelled
 from hopstream.storage.errors import InputError
 
 EMPTY = sorted({case(word) for word in words.MISSING for case in (str, str.upper, str.title)} | {"NaN"})
-PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def plain_cells(cells: Any) -> Any:
     """A column with its text trimmed, durations in seconds, and null for a blank cell."""
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
+    cells = decoded(cells)
     if are_word_lists(cells):
         cells = cells.cast(pa.list_(pa.string()))
         return pc.if_else(pc.equal(pc.list_value_length(cells), 0), None, cells)

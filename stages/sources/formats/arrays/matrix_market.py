@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import IO, Any
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import scipy.io
@@ -61,18 +62,12 @@ def _require_plain_entries(path: Path, layout: str, field: str) -> None:
             line += block.count(b"\n")
 
 
-class _ForwardOnly:
-    """Hides `seek`. SciPy calls it when its reader is freed, and aborts the process if that fails."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self.read = stream.read
-
-
 def _read(reader: Callable[[Any], Any], path: Path, identity: dict[str, Any]) -> Any:
     require_unchanged(path, identity)
     with unpacked(path) as stream:
         try:
-            return reader(_ForwardOnly(stream))
+            # Without `seek`: SciPy calls it when its reader is freed, and aborts the process if that fails.
+            return reader(SimpleNamespace(read=stream.read))
         except (ValueError, OverflowError) as error:
             problem = str(error)
     raise InputError(f"{path} is not a valid Matrix Market file ({problem}). {ADVICE}")

@@ -18,7 +18,7 @@ from hopstream.storage.errors import InputError
 
 DAY = 86_400
 FIRST_SHORT_YEAR = 1950  # 50 is 1950, and 49 is 2049
-_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:n]: i for i, name in enumerate(_MONTHS.split(), 1) for n in (3, 9)} | {"sept": 9}
 _DASHES = ("-", "--", "–", "—")
@@ -198,7 +198,7 @@ def read_dates(cells: Any, order: DateOrder | None, place: Place) -> np.ndarray:
     """Seconds as float64, with NaN for an empty cell."""
     if _is_temporal(cells := decoded(cells)):
         cells = cells.cast(pa.timestamp("s")) if pa.types.is_date(cells.type) else cells
-        ticks = _TICKS[cells.type.unit]
+        ticks = PER_SECOND[cells.type.unit]
         whole, rest = np.divmod(cells.cast(pa.int64()).fill_null(0).to_numpy(), ticks)
         return np.where(are_empty(cells), np.nan, whole + rest / ticks)
     shapes = Shapes(cells, place)
