@@ -1,12 +1,14 @@
 """Files that may be compressed, as streams of their contents."""
 
+import bz2
+import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 from hopstream.stages.dataset import file_identity, require_unchanged
 from hopstream.stages.sources.formats.words import show
@@ -18,6 +20,9 @@ RATIO = 2
 DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 # fsspec's name for the codec of each suffix.
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd", ".zip": "zip"}
+# The file classes of these codecs take a later stream with a damaged start for the end of the file.
+DECOMPRESSORS = {"bz2": bz2.BZ2Decompressor, "xz": lzma.LZMADecompressor}
+READ_BYTES = 1 << 16
 
 
 def is_compressed(path: Path) -> bool:
@@ -57,13 +62,44 @@ def _decompressed(path: Path) -> Iterator[IO[bytes]]:
     with path.open("rb") as file:  # fsspec would take some paths for URLs
         try:
             member = {"filename": _only_member(path)} if codec == "zip" else {}
-            with compr[codec](file, mode="rb", **member) as stream:
-                yield stream
+            if codec in DECOMPRESSORS:
+                yield io.BufferedReader(_Streams(file, DECOMPRESSORS[codec]))
+            else:
+                with compr[codec](file, mode="rb", **member) as stream:
+                    yield stream
         except (*DAMAGE, zstd.ZstdError) as error:
             raise InputError(
                 f"{path} is truncated, corrupt or not a plain {path.suffix} file ({error}). "
                 "Copy it again, or unpack it."
             ) from None
+
+
+class _Streams(io.RawIOBase):
+    """The contents of streams laid end to end, as pbzip2 writes them. Zeros may pad each."""
+
+    def __init__(self, file: IO[bytes], decompressor: Callable[[], Any]) -> None:
+        self.file, self.decompressor, self.current = file, decompressor, decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, out: Any) -> int:
+        while True:
+            packed = b""
+            if self.current.eof:
+                if not (packed := self._after_padding(self.current.unused_data)):
+                    return 0
+                self.current = self.decompressor()
+            elif self.current.needs_input and not (packed := self.file.read(READ_BYTES)):
+                raise EOFError("it ends within a stream")
+            if contents := self.current.decompress(packed, len(out)):
+                out[: len(contents)] = contents
+                return len(contents)
+
+    def _after_padding(self, packed: bytes) -> bytes:
+        while not (packed := packed.lstrip(b"\0")) and (more := self.file.read(READ_BYTES)):
+            packed = more
+        return packed
 
 
 def _only_member(path: Path) -> str:

@@ -71,6 +71,19 @@ def test_streams_laid_end_to_end_are_all_read(tmp_path, suffix):
     assert load(tmp_path, edges=write(tmp_path / f"e.{suffix}", pieces), random_features=1).edges == EDGES
 
 
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz"])
+def test_zeros_may_pad_each_stream(tmp_path, suffix):
+    pieces = b"".join(STREAMS[suffix](piece) + bytes(70_000) for piece in (b"10,20\n", b"20,30\n40,10\n"))
+    assert load(tmp_path, edges=write(tmp_path / f"e.{suffix}", pieces), random_features=1).edges == EDGES
+
+
+@pytest.mark.parametrize("suffix", STREAMS)
+def test_a_later_stream_with_a_damaged_start_is_refused(tmp_path, suffix):
+    first, second = (STREAMS[suffix](piece) for piece in (b"10,20\n20,30\n", b"40,10\n"))
+    with pytest.raises(InputError, match="corrupt"):
+        load(tmp_path, edges=write(tmp_path / f"e.{suffix}", first + b"?" + second[1:]), random_features=1)
+
+
 @pytest.mark.parametrize(("name", "suffix"), [("a::b.csv.gz", "gz"), ("e.csv.zstd", "zst")])
 def test_a_name_is_no_url_and_zstd_has_two_suffixes(tmp_path, name, suffix):
     edges = pack(tmp_path, "e", suffix, TABLES["edges"]).rename(tmp_path / name)
