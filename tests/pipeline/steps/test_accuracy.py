@@ -2,13 +2,10 @@
 
 import json
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
-
-sys.path.append(str(Path(__file__).parents[3]))  # the benchmarks are not installed
 
 from benchmarks.experiments import __main__ as experiments
 from benchmarks.reproduce import __main__ as reproduce

@@ -323,8 +323,7 @@ def test_auto_stays_on_the_cpu_when_a_budget_is_too_small(job, unchecked, monkey
     assert job(hops=2, device="auto") == [["cpu"], ["cpu"]]
 
 
-def test_the_benchmark_runs_and_its_results_agree(device, monkeypatch, request):
-    monkeypatch.syspath_prepend(request.config.rootpath)
+def test_the_benchmark_runs_and_its_results_agree(device, monkeypatch):
     from benchmarks.gpu import Problem, measure
 
     shrink(monkeypatch, chunk_bytes=2 * 64 * 4)
