@@ -7,6 +7,7 @@ from hopstream.stages.sources.checks.first_id import require_known_first_id
 from hopstream.stages.sources.checks.first_row import require_clear_first_rows
 from hopstream.stages.sources.checks.labels import require_known_order, require_no_leak, require_usable_splits
 from hopstream.stages.sources.checks.once import Checks
+from hopstream.stages.sources.checks.remarks import remark_on_minus_one
 from hopstream.stages.sources.checks.similar_ids import require_distinct_spellings
 from hopstream.stages.sources.checks.summary_rows import require_no_summary_rows
 from hopstream.stages.sources.features.generated import generated_features
@@ -39,6 +40,8 @@ class TypeReader:
             require_clear_first_rows(self.checks, self.nodes)
             require_no_summary_rows(self.checks, self.nodes)
             require_distinct_spellings(self.checks, self.nodes)
+        if checks_ends and not files.lists_its_nodes:
+            remark_on_minus_one(self.nodes)
 
     def read_values(self, faults: Faults, stop_before_long_work: Callable[[], None]) -> None:
         """The small files come first."""

@@ -4,6 +4,7 @@ import logging
 
 from hopstream.stages.sources.edges.arrays import NEIGHBOUR_ADVICE
 from hopstream.stages.sources.edges.files import RelationFile
+from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.opened import arrays_among
 from hopstream.stages.sources.targets.files import TargetFiles
 from hopstream.stages.sources.targets.split_arrays import has_folds
@@ -17,6 +18,12 @@ def remark_on_pairs(file: RelationFile, nodes: int) -> None:
     elif file.pairs and file.pairs.count == nodes:
         message = "%s has a pair for each node, read as an edge. If it is a table of nearest neighbours, %s"
         log.warning(message, file.pairs.name, NEIGHBOUR_ADVICE)
+
+
+def remark_on_minus_one(nodes: Nodes) -> None:
+    """Programs write -1 for "no parent", so it may join all the roots. The edges gave these `nodes`."""
+    if nodes.ids and nodes.ids.dtype.kind == "i" and next(nodes.ids.batches(0, 1))[0] == -1:
+        log.warning("%s: -1 is read as a node. If it stands for none, remove those rows.", nodes.origin)
 
 
 def remark_on_folds(targets: TargetFiles) -> None:

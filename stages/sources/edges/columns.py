@@ -28,9 +28,15 @@ class EdgeSelection(ColumnSelection):
     header_question: str = ""  # to be asked if the names of the ends turn out to be nodes
 
     def weights(self, cells: Cells) -> np.ndarray:
-        from hopstream.stages.sources.formats.tables.cells import FLOAT32_MAX, numbers
+        from hopstream.stages.sources.formats.tables.cells import FLOAT32_MAX, NotNumberError, numbers
+        from hopstream.stages.sources.formats.values.amounts import grouped_numbers
 
-        values = numbers(cells.columns, self.table.decimal, self.titles, cells.place)[:, 0]
+        try:
+            values = numbers(cells.columns, self.table.decimal, self.titles, cells.place)[:, 0]
+        except NotNumberError:
+            if (grouped := grouped_numbers(cells.columns[0], self.table, cells.place)) is None:
+                raise
+            values = grouped
         if (bad := np.flatnonzero(~((values >= 0) & (values <= FLOAT32_MAX)))).size:
             raise InputError(
                 f"{cells.place(bad[0])} has the weight {words.show(cells.columns[0][bad[0]])}. Weights may "

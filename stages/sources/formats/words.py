@@ -27,7 +27,7 @@ COLUMN_NAMES = {*IDS, *ROW_INDEXES, *WEIGHTS, *LABELS, *SPLITS, *MASKS, *sum(END
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
 # As programs write a missing value among text, where Na and Nan may be names.
 PLACEHOLDERS = (
-    *("NULL", "Null", "null", "(null)", "\\N", "None"),
+    *("NULL", "Null", "null", "(null)", "\\N", "None", "undefined", "-"),
     *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "NAN", "nan"),
 )
 TRUE, FALSE = ("true", "yes"), ("false", "no")

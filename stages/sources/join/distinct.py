@@ -1,6 +1,7 @@
 """The distinct ids of some files in ascending order, by an external sort."""
 
 import bisect
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -35,7 +36,7 @@ class IdTypeCounts:
     def __init__(self) -> None:
         self.integers = self.others = 0
         self.negative = self.beyond_int64 = False
-        self.first_word = self.first_loose_end = ""
+        self.first_word = self.place_of_word = self.first_loose_end = ""
 
     def add(self, ids: Any, keys: np.ndarray, rows: np.ndarray, batch: IdBatch) -> None:
         if batch.loose_ends and not self.first_loose_end:
@@ -48,15 +49,18 @@ class IdTypeCounts:
         if other.any() and not self.first_word:
             digits = pc.match_substring_regex(ids, r"^-?\d+$")
             if (word := first_true(pc.invert(digits))) is not None:
-                self.first_word = f"{batch.place(rows[word])} has the id {words.show(ids[word])}"
+                self.first_word, self.place_of_word = ids[word].as_py(), batch.place(rows[word])
 
     def dtype(self, text_ids: bool) -> np.dtype:
         if text_ids:
             return TEXT
         if self.first_word and self.integers >= INTEGER_SHARE * (self.integers + self.others):
+            found = f"{self.place_of_word} has the id {words.show(self.first_word)}"
+            if re.match(words.SUMMARY, self.first_word):
+                raise InputError(f"{found}, like a spreadsheet's row of totals. Remove that row.")
             raise InputError(
-                f"{self.first_word}, but most ids are integers. Correct or remove that row, or set "
-                "source.ids=text if it is a node."
+                f"{found}, but most ids are integers. Correct or remove that row, or set source.ids=text if "
+                "it is a node."
             )
         if self.others or (self.negative and self.beyond_int64):
             return TEXT

@@ -64,7 +64,7 @@ def test_edge_files_as_people_save_them(graph, contents):
         ({"edges": ROWS + "#N/A,10\n"}, "line 4 has no id.*missing_nodes=drop"),
         ({"edges": ROWS + '10,"20\n'}, "line 4 has a misplaced"),
         ({"edges": ROWS + "10,99\n98,10\n"}, "2 of 5 rows.*'99', '98'.*line 4.*missing_nodes"),
-        ({"edges": ROWS + "Total,3\n", "random_features": 2}, "line 4.*source.ids=text"),
+        ({"edges": ROWS + "hub,3\n", "random_features": 2}, "line 4.*source.ids=text"),
         ({"edges": "src,dst\n1.0E+01,20\n2.0E+01,10\n", "random_features": 2}, "line 2.*as a float"),
         ({"edges": "src,dst\n10,20\n20,10.0\n", "random_features": 2}, "line 3.*as a float"),
         ({"edges": "src,dst\n10,20\n20,1e+05\n", "random_features": 2}, "line 3.*as a float"),

@@ -4,6 +4,7 @@
 """
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
 
@@ -205,6 +206,15 @@ def read_amounts(cells: Any, decimal: str | None, place: Place) -> np.ndarray:
         row = int(infinite[0])
         raise InputError(f"{place(row)}: {words.show(cells[row])} is infinite. Leave the cell empty.")
     return values
+
+
+def grouped_numbers(cells: Any, table: Table, place: Place) -> np.ndarray | None:
+    """Numbers with thousands separators, if they have no unit and plainly use the table's decimal mark."""
+    with suppress(InputError):
+        style = amount_style(amount_clues(cells, place), table)
+        if style["decimal"] in (None, table.decimal) and not style["unit"]:
+            return read_amounts(cells, table.decimal, place)
+    return None
 
 
 def _read_spelled(shapes: Shapes, decimal: str) -> np.ndarray:

@@ -107,7 +107,7 @@ def test_totals_elsewhere(tmp_path):
     for rows, settings, message in [
         ([("Total", 28), *SHOPS], {}, "line 2: 'Total'"),
         ([*SHOPS, ("", 28)], {}, "line 10 has no id.*remove the row"),
-        ([*enumerate(range(8)), ("Total", 28)], {}, "'Total'.*remove that row"),
+        ([*enumerate(range(8)), ("Total", 28)], {}, "'Total'.*row of totals. Remove that row.$"),
         (SHOPS, {"labels": labels}, "'Total'.*line 4"),
         (SHOPS, {"labels": labels, "missing_nodes": "zeros"}, "y.csv, line 4: 'Total'"),
     ]:

@@ -127,7 +127,7 @@ def test_a_first_edge_that_fits_one_count_is_an_edge(graph, edges):
     assert graph(csv_text(edges)).edges == edges
 
 
-@pytest.mark.parametrize("null", ["NULL", "NA", "nan", "None", "\\N"])
+@pytest.mark.parametrize("null", ["NULL", "NA", "nan", "None", "\\N", "undefined", "-"])
 def test_null_among_text_ids_is_an_empty_end(graph, null):
     rows = csv_text([*RING, ("cy", null), (null, "di")], ENDS)
     for features, missing in ((None, "error"), (PEOPLE, "error"), (PEOPLE, "zeros")):
@@ -137,6 +137,29 @@ def test_null_among_text_ids_is_an_empty_end(graph, null):
     assert (dropped.ids, dropped.edges) == (["ann", "bob", "cy", "di"], RING)
     assert ("cy", null) in graph(rows, f"{PEOPLE}{null},1\n").edges
     assert ("cy", null) in graph(rows, ids="text").edges
+
+
+def test_minus_one_as_the_only_negative_id_gets_a_warning(graph, shop, caplog):
+    roots = csv_text([(0, -1), (1, 0), (2, -1)], ENDS)
+    graph(roots, "id,x\n-1,1\n0,1\n1,1\n2,1\n")
+    graph(roots + "-2,1\n")
+    assert not caplog.text
+    for read in (graph, shop):
+        caplog.clear()
+        read(roots)
+        assert "-1 is read as a node" in caplog.text
+
+
+@pytest.mark.parametrize("weights", [("1,266.71", "0.5"), ("1.266,71", "0,5"), ("1 266,71", "0,5")])
+def test_weights_may_have_thousands_separators(graph, weights):
+    rows = csv_text([(0, 1, weights[0]), (1, 2, weights[1])], [*ENDS, "weight"], ";")
+    assert graph(rows).edges == [(0, 1, np.float32(1266.71)), (1, 2, 0.5)]
+
+
+@pytest.mark.parametrize("weights", [("1,266.71", "1.266,71"), ("1,266.71", "5%"), ("1,266.71", "heavy")])
+def test_weights_that_are_written_unlike_are_refused(graph, weights):
+    with pytest.raises(InputError, match=r"column 'weight'.*is not a number"):
+        graph(csv_text([(0, 1, weights[0]), (1, 2, weights[1])], [*ENDS, "weight"], ";"))
 
 
 def test_an_empty_column_of_ends_is_named(graph):
