@@ -25,6 +25,8 @@ AMBIGUOUS_LABELS = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?")
 # A comma may be a decimal point, except in a form such as 1,000, which could mean one or a thousand.
 NUMBER = re.compile(r"[-+]?\d+(?!,\d{3}$)([.,]\d*)?([eE][-+]?\d{1,2})?")
 PADDED = re.compile(r"0\d+")
+# Statistics packages write these for a missing value, and PyTorch ignores a target of -100.
+SENTINELS = {-9, -99, -100, -999, -9999}
 # Ways of writing no and yes.
 ANSWERS = ({"false", "true"}, {"0", "1"}, {"no", "yes"}, {"n", "y"}, {"f", "t"})
 MINUS_ONE = (
@@ -119,6 +121,8 @@ class Classes:
             return np.array([-1 if m is None else m for m in (*meanings, None)], np.int32), None
         if named:
             self._warn_of_similar_names(ordered)
+        elif self.unknown is None and not self.certain:
+            self._warn_of_sentinel(ordered)
         index = {meaning: position for position, meaning in enumerate(ordered)}
         return np.array([index.get(m, -1) for m in (*meanings, None)], np.int32), list(map(str, ordered))
 
@@ -188,6 +192,11 @@ class Classes:
                 message = "%s: the labels %r and %r are separate classes. If they are one, spell them alike."
                 log.warning(message, self.name, similar[:80], name[:80])
                 return
+
+    def _warn_of_sentinel(self, numbers: list[Any]) -> None:
+        if numbers[0] in SENTINELS and min(numbers[1:], default=0) >= -1:
+            message = "%s: %d is read as a class. If it means unlabelled, list it in source.labels.unknown."
+            log.warning(message, self.name, numbers[0])
 
     def _require_one_kind(self, kinds: list[str]) -> None:
         if self.unknown is not None or "name" not in kinds:

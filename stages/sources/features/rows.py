@@ -14,12 +14,14 @@ from hopstream.stages.sources.encoders.lists import list_values
 from hopstream.stages.sources.features import long_form
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.cells import FLOAT32_MAX, NotNumberError, numbers
+from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.tables.table_part import Cells, Place
 from hopstream.stages.sources.formats.tables.vectors import are_vectors
 from hopstream.stages.sources.join.blocks import BlockWriter
 from hopstream.stages.sources.join.listing import IdBatch, Listing, in_column
 from hopstream.stages.sources.join.numbering import Numbering
 from hopstream.stages.sources.join.opened import ColumnSelection
+from hopstream.stages.sources.targets.columns import is_time
 from hopstream.storage.errors import InputError
 
 log = logging.getLogger("hopstream")
@@ -118,15 +120,20 @@ def _refusing_repeats(listing: Listing, numbering: Numbering) -> Iterator[tuple[
         repeated = np.ones(len(nodes), bool)
         repeated[np.unique(nodes, return_index=True)[1]] = False
         if (rows := np.flatnonzero(repeated | seen[nodes])).size:
-            narrow = listing.table and len(listing.table.columns) in (3, 4)
-            advice = f" Is it in long form, with a row for each feature? {long_form.ADVICE}" if narrow else ""
             raise InputError(
                 f"{batch.place(rows[0])} gives node {words.show(batch.ids[0][rows[0]])} features a "
                 "second time. Keep one row for each node, or set the file's `id` to the right column."
-                + advice
+                + (_why_rows_repeat(listing.table) if listing.table else "")
             )
         seen[nodes] = True
         yield nodes, batch.values
     if lacking := numbering.count - np.count_nonzero(seen):
         share = f"{lacking:,} of {numbering.count:,} nodes"
         log.warning("%s has no row for %s, which get zeros. %s", listing.name, share, numbering.advice)
+
+
+def _why_rows_repeat(table: Table) -> str:
+    if dated := [column for column in table.columns if is_time(table, column)]:
+        return f" If column {table.listed(dated[:1])} says as of when, keep the rows of one date."
+    is_narrow = len(table.columns) in (3, 4)
+    return f" Is it in long form, with a row for each feature? {long_form.ADVICE}" if is_narrow else ""

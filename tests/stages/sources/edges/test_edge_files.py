@@ -262,6 +262,12 @@ def test_a_column_called_like_its_type_holds_the_ids_wherever_it_is(tmp_path, sh
     assert read_whole(data.labels).tolist()[:6] == [1, 0, 1, 0, 1, 0]
 
 
+def test_features_at_several_dates_name_the_column_of_dates(graph):
+    rows = [(node, node / 7, month) for month in ("2024-01", "2024-02") for node in range(5)]
+    with pytest.raises(InputError, match=r"second time.*column 'seen' says as of when"):
+        graph(csv_text(RATINGS), csv_text([(*row, 1) for row in rows], ["id", "a", "seen", "b"]))
+
+
 def test_a_row_of_totals_does_not_hide_the_ids(graph, shop):
     rows = [*((node, 10 * node) for node in range(1, 7)), ("Total", 210)]
     with pytest.raises(InputError, match="line 8 has the id 'Total'"):

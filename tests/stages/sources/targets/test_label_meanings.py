@@ -63,6 +63,15 @@ def test_tasks_whose_no_is_an_empty_cell_or_that_mix_codings_are_refused(tmp_pat
     assert labels_of(tmp_path, len(mixed), mixed, unknown=[-1])[0] == mixed.tolist()
 
 
+@pytest.mark.parametrize("code", [-100, -999])
+def test_a_code_for_a_missing_label_gets_a_warning(tmp_path, caplog, code):
+    contents = column(np.where(SCALE < 0, code, SCALE))
+    assert labels_of(tmp_path, NODES, contents, unknown=[code]) == (SCALE.tolist(), None)
+    assert "as a class" not in caplog.text
+    assert labels_of(tmp_path, NODES, contents)[1] == [str(code), "0", "1"]
+    assert f"{code} is read as a class" in caplog.text
+
+
 def test_booleans_beside_0_and_1_are_two_classes(tmp_path):
     contents = column(["True", "0", "1", "false", "1.0", ""])
     assert labels_of(tmp_path, 6, contents) == ([1, 0, 1, 0, 1, -1], ["False", "True"])
