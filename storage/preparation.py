@@ -46,6 +46,14 @@ class Preparation:
         return cls(workdir, store, reading_of(workdir))
 
     @property
+    def hop_0(self) -> RowArray:
+        return self.store.array(FEATURE_HOPS.member(0))
+
+    @property
+    def weighted(self) -> bool:
+        return self.store.schema.weighted
+
+    @property
     def types(self) -> TypeSchema | None:
         return TypeSchema.of(self.store.schema.dataset)
 
@@ -53,7 +61,7 @@ class Preparation:
         """Of one type of a typed graph, or else of the only one."""
         about, member = self.store.schema.dataset, PROJECTION
         if node_type is None:
-            width = self.store.array(FEATURE_HOPS.member(0)).shape[1]
+            width = self.hop_0.shape[1]
         else:
             width = self.types.widths.get(node_type, 0) if self.types else 0
             about, member = about.get(TYPE_FEATURES, {}).get(node_type, {}), type_projection_member(node_type)

@@ -11,10 +11,9 @@ from hopstream.stages import drift, feature_sample
 from hopstream.stages.sources.formats import words
 from hopstream.storage.encoded_columns import OriginalColumn, original_columns
 from hopstream.storage.node_types import TYPE_FEATURES
+from hopstream.storage.preparation import Preparation
 from hopstream.storage.rows import RowArray
-from hopstream.storage.schema import FEATURE_HOPS, PROJECTION
-from hopstream.storage.store import HopStore
-from hopstream.storage.workdir_view import WorkdirView
+from hopstream.storage.schema import PROJECTION
 
 log = logging.getLogger("hopstream")
 
@@ -24,9 +23,8 @@ YEAR_SECONDS = 365 * 86_400
 RARE_COUNT = 12
 
 
-def warn_of_drift(trained: WorkdirView, new: WorkdirView) -> None:
-    before, now = HopStore(trained.store_path), HopStore(new.store_path)
-    for finding in _degree_findings(before.schema.graph, now.schema.graph):
+def warn_of_drift(trained: Preparation, new: Preparation) -> None:
+    for finding in _degree_findings(trained.store.schema.graph, new.store.schema.graph):
         log.warning("The graph has drifted: %s.", finding)
     drifted = []
     for suffix, old_rows, new_rows, about in _features_to_compare(trained, new):
@@ -41,28 +39,32 @@ def warn_of_drift(trained: WorkdirView, new: WorkdirView) -> None:
         log.warning("%s more columns have drifted: %s.", f"{len(others):,}", listed)
 
 
-def _features_to_compare(*workdirs: WorkdirView) -> Iterator[tuple[str, RowArray, RowArray, dict[str, Any]]]:
+def _features_to_compare(
+    trained: Preparation, scored: Preparation
+) -> Iterator[tuple[str, RowArray, RowArray, dict[str, Any]]]:
     """For each type: the end of its columns' titles, the trained and the new rows, and their description."""
-    stores = [HopStore(workdir.store_path) for workdir in workdirs]
-    about = stores[0].schema.dataset
+    about = trained.store.schema.dataset
     if TYPE_FEATURES in about:
         for name, own in about[TYPE_FEATURES].items():
-            old, new = (
-                _sample(w, s.schema.inputs.features | {"type": name})
-                for w, s in zip(workdirs, stores, strict=True)
-            )
-            if old and new:
+            if (old := _sample(trained, type=name)) and (new := _sample(scored, type=name)):
                 yield f" of {name}", old, new, own
         return
-    old, new = map(_as_read, workdirs, stores)
+    old, new = _as_read(trained), _as_read(scored)
     if old is None or new is None:
-        old, new = (store.array(FEATURE_HOPS.member(0)) for store in stores)
-        about = {} if PROJECTION in stores[0].members else about
+        old, new = trained.hop_0, scored.hop_0
+        about = {} if trained.projection(PROJECTION) else about
     yield "", old, new, about
 
 
-def _sample(workdir: WorkdirView, features: dict[str, Any]) -> RowArray | None:
-    saved = workdir.find(feature_sample.KIND, feature_sample.sample_recipe(features))
+def _as_read(made: Preparation) -> RowArray | None:
+    """Features that are neither reduced nor normalised by row, if there are any."""
+    is_changed = made.projection(PROJECTION) or made.store.schema.propagation["normalize"] != "none"
+    return _sample(made) or (None if is_changed else made.hop_0)
+
+
+def _sample(made: Preparation, **of_type: str) -> RowArray | None:
+    recipe = feature_sample.sample_recipe((made.store.schema.inputs.features or {}) | of_type)
+    saved = made.workdir.find(feature_sample.KIND, recipe)
     return RowArray(saved.path) if saved else None
 
 
@@ -75,14 +77,6 @@ def _degree_findings(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
     before, now = (each["isolated"] / each["nodes"] for each in (old, new))
     if drift.share_rose(before, now, (old["nodes"], new["nodes"]), 1, drift.LARGE_GAP):
         yield f"{now:.0%} of the nodes have a degree of 0, against {before:.0%} in training"
-
-
-def _as_read(workdir: WorkdirView, store: HopStore) -> RowArray | None:
-    """Features that are neither reduced nor normalised by row, if there are any."""
-    if saved := _sample(workdir, store.schema.inputs.features):
-        return saved
-    is_changed = PROJECTION in store.members or store.schema.propagation["normalize"] != "none"
-    return None if is_changed else store.array(FEATURE_HOPS.member(0))
 
 
 def _columns(about: dict[str, Any], width: int, sampled: int) -> list[tuple[str, OriginalColumn]]:

@@ -33,16 +33,16 @@ from hopstream.storage.machine import durable
 from hopstream.storage.machine.file_system import nearest_existing
 from hopstream.storage.machine.libraries import PROPAGATING, TABLES
 from hopstream.storage.machine.runtime import Runtime, too_little_memory
-from hopstream.storage.preparation import Preparation, reading_of
+from hopstream.storage.preparation import Preparation
 from hopstream.storage.schema import DEFAULT_SERIES, LABELS, split_member
-from hopstream.storage.store import SPLITS, HopStore
+from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import OwnMatrix
 from hopstream.training.data.store import require_outside
 from hopstream.training.fitting.problem import libraries_for
 from hopstream.training.predicting import exports
-from hopstream.training.predicting.prediction import open_stores, predict, scoring_bytes
+from hopstream.training.predicting.prediction import location_of, open_stores, predict, scoring_bytes
 from hopstream.training.saved.model_folder import SavedModel, load_model
 
 log = logging.getLogger("hopstream")
@@ -83,7 +83,7 @@ def predict_new_data(
         except NoTrainingNodeError:
             log.warning("None of the model's training nodes is in the new graph. Check the ids.")
             scorer = propagate(None)
-        warn_of_drift(like.workdir, new)
+        warn_of_drift(like, Preparation.of(new.path))
         graph = graph_for(scorer.design.spec.settings, new.store_path, new, runtime)
         stores = [new.store_path]
         predict(workdir, output, runtime, stores=stores, model=scorer, embeddings=embeddings, graph=graph)
@@ -110,7 +110,7 @@ class _Trained:
     @classmethod
     def of(cls, workdir: WorkdirView, name: str | None) -> "_Trained":
         model = load_model(workdir, name)
-        location = model.stores[0]["location"] or workdir.store_path
+        location = location_of(model.stores[0], workdir)
         by_hand = "Make each store for the new data yourself, and give it with `--store`."
         if len(model.stores) > 1:
             raise InputError(f"The model reads {len(model.stores)} stores (train.extra_stores). {by_hand}")
@@ -123,8 +123,8 @@ class _Trained:
                 f"New data is prepared as {location} was, but that store has been made again since "
                 f"{model.design.spec.name} was trained. Repeat the `hopstream run` that trained it."
             ) from error
-        reading = model.stores[0].get("reading") or reading_of(home)
-        return cls(model, Preparation(home, HopStore(home.store_path), reading))
+        like = Preparation.of(home.path)
+        return cls(model, replace(like, reading=model.stores[0].get("reading") or like.reading))
 
     @property
     def label_series(self) -> set[str]:

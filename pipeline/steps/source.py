@@ -53,7 +53,7 @@ class SourceStep(Step):
         job.kept = kept_rows(job.dataset, job.targets, self.settings.propagate.keep, job.workdir)
         self._keep_sample(job)
         like = self.settings.propagate.like
-        if like and Preparation.of(like).store.schema.weighted != job.dataset.edges.weighted:
+        if like and Preparation.of(like).weighted != job.dataset.edges.weighted:
             log.warning(
                 "Only one of this graph and that of propagate.like has edge weights, so that workdir's "
                 "models will refuse to score it. See source.edges.weight."

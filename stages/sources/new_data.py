@@ -74,7 +74,7 @@ class NewData(ConvertingSource):
                 f"{dataset.features.name} has {dataset.features.shape[1]:,} feature columns, but the model "
                 f"was trained on {width:,}. Give the same, or choose them with source.features.columns."
             )
-        if dataset.edges.weighted != schema.weighted:
+        if dataset.edges.weighted != self.like.weighted:
             cause = "has no weights, but the model was trained with some. Give them in source.edges.weight"
             if dataset.edges.weighted:
                 cause = "has weights, but the model was trained without. Set source.edges.weight=none"
