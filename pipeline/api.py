@@ -15,7 +15,8 @@ from hopstream import commands
 from hopstream.config.default_workdir import store_name
 from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import load_settings
-from hopstream.config.settings import Settings, Until
+from hopstream.config.phases import Until
+from hopstream.config.settings import Settings
 from hopstream.execution import inspection
 from hopstream.execution.display import print_summary, progress_bar, showing_messages
 from hopstream.execution.resources import make_runtime

@@ -5,11 +5,12 @@ import logging
 import sys
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import hopstream
+from hopstream.config.phases import Until
 from hopstream.execution.failures import check_address_space, explained
 from hopstream.storage.errors import HopstreamError, InputError
 
@@ -30,7 +31,6 @@ Arguments = Annotated[
     typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file or a preset, then dotted settings."),
 ]
 Resources = Annotated[list[str] | None, typer.Argument(metavar="[resources.KEY=VALUE]...")]
-Until = Literal["graph", "features", "propagate", "train"]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -68,12 +68,16 @@ def _runtime(settings: "Settings") -> "Runtime":
     return make_runtime(settings.resources, progress_bar)
 
 
-def _require_only(arguments: list[str] | None, command: str, *keys: str) -> None:
+def _sections(arguments: list[str] | None, command: str, *keys: str) -> dict[str, Any]:
+    """The settings of a command that takes only those below `keys`, as its function takes them."""
+    from hopstream.config.loading import split_arguments, typed_settings
+
     for word in arguments or ():
         if "=" not in word or not word.startswith(keys):
             raise InputError(
                 f"{command} takes only KEY=VALUE settings of {', '.join(keys)}. Leave out `{word}`."
             )
+    return typed_settings(split_arguments(arguments or [])[1])
 
 
 @app.callback()
@@ -173,16 +177,8 @@ def predict(
     verbose: Verbose = False,
 ) -> None:
     """Write predictions by your own node ids, for the trained graph or for new files."""
-    from hopstream.commands import write_predictions
-    from hopstream.config.loading import split_arguments, typed_settings
-    from hopstream.storage.workdir_view import WorkdirView
-
-    _require_only(settings, "predict", "source", "propagate.keep", "resources")
-    new_data = typed_settings(split_arguments(settings or [])[1])
-    new_data.pop("resources", None)
-    runtime = _runtime(_settings([word for word in settings or () if word.startswith("resources")]))
-    view = WorkdirView.existing(workdir)
-    write_predictions(view, output, store or [], model, embeddings, runtime, new_data)
+    given = _sections(settings, "predict", "source", "propagate.keep", "resources")
+    hopstream.predict(workdir, output, store=store or (), model=model, embeddings=embeddings, **given)
 
 
 @app.command()
@@ -195,15 +191,13 @@ def export(
     split: Annotated[str | None, typer.Option(help="Only the rows of train, valid or test.")] = None,
 ) -> None:
     """Write hops by your own node ids, for other tools."""
-    from hopstream.execution.export import export_hops
-
-    _require_only(resources, "export", "resources")
+    given = _sections(resources, "export", "resources")
     numbers, names = (
-        [item.strip() for each in given or () for item in each.split(",")] for given in (hops, series)
+        [item.strip() for each in lists or () for item in each.split(",")] for lists in (hops, series)
     )
     if not all(map(str.isdecimal, numbers)):
         raise InputError(f"--hops cannot be {','.join(numbers)!r}. List the hops with commas, as in 0,2,3.")
-    export_hops(path, output, list(map(int, numbers)), names, split, _runtime(_settings(resources)))
+    hopstream.export(path, output, hops=map(int, numbers), series=names, split=split, **given)
 
 
 @app.command()

@@ -13,8 +13,6 @@ from hopstream.training.models import MODELS
 from hopstream.training.settings import LIGHTEST_MODEL, TrainSettings
 from hopstream.training.tasks.metrics import METRICS
 
-# The phases after which a run can stop.
-Until = Literal["graph", "features", "propagate", "train"]
 Size = Annotated[ByteSize, Field(gt=0)]
 
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from hopstream.config.settings import Until
+from hopstream.config.phases import Until
 from hopstream.jobs.recipes import Recipes
 from hopstream.stages.graph.build import Graph
 from hopstream.stages.node_members import Members
