@@ -1,16 +1,14 @@
 """The sizes that a plan needs and that no header gives, counted from an opened source."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes
+from hopstream.stages.sources.formats.arrays.views import numbered_batches, small_batches
 from hopstream.storage.labels.coding import DEFAULT_SHARES, LabelKind
 from hopstream.training.models.appnp import SPARSE_BELOW
-
-BATCH_VALUES = 1 << 17
 
 
 def counted(sizes: Sizes, dataset: Dataset) -> Sizes:
@@ -31,25 +29,19 @@ def counted(sizes: Sizes, dataset: Dataset) -> Sizes:
 
 def sparse_values(features: Rows) -> int | None:
     """How many are non-zero; None unless under half the limit for sparse storage, to leave a margin."""
-    filled = sum(int(np.count_nonzero(batch)) for _, batch in _batches(features))
+    filled = sum(int(np.count_nonzero(batch)) for batch in small_batches(features))
     return filled if filled < SPARSE_BELOW / 2 * math.prod(features.shape) else None
 
 
 def _listed(rows: Rows) -> int:
     if rows.dtype != np.bool_:
         return rows.shape[0]
-    return sum(int(np.count_nonzero(batch)) for _, batch in _batches(rows))
+    return sum(int(np.count_nonzero(batch)) for batch in small_batches(rows))
 
 
 def _labelled_and_classes(labels: Rows, kind: LabelKind) -> tuple[int, int]:
     labelled = classes = 0
-    for first, batch in _batches(labels):
+    for first, batch in numbered_batches(labels):
         values = kind.coded(batch, labels.name, first)
         labelled, classes = labelled + int(kind.known(values).sum()), max(classes, kind.columns(values))
     return labelled, classes
-
-
-def _batches(rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
-    height = max(1, BATCH_VALUES // math.prod(rows.shape[1:]))
-    for number, batch in enumerate(rows.batches(0, height)):
-        yield number * height, batch

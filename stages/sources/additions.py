@@ -15,7 +15,7 @@ from hopstream.stages.sources.features.reduced import Reduction
 from hopstream.stages.sources.formats.arrays.matrices import is_array, open_matrix
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions, ConvertingSource, dataset_of
 from hopstream.stages.sources.join.nodes import Nodes
-from hopstream.stages.sources.join.revisions import graph_inputs, target_inputs
+from hopstream.stages.sources.join.revisions import source_inputs
 from hopstream.stages.sources.targets.files import open_members
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
@@ -35,18 +35,14 @@ class AmendedSource(ConvertingSource):
 
     def sizes(self) -> Sizes:
         sizes = self.named.sizes()
-        if (
-            self.file
-            and self.features
-            and (encoding := array_encoding(self.features, self.file, self.like.encoders))
-        ):
-            sizes = encoding.sizes(sizes)
+        if self.file and self.features:
+            encoding = array_encoding(self.features, self.file, self.like.encoders)
+            sizes = encoding.sizes(sizes) if encoding else sizes
         memory = sizes.reader_memory + getattr(self.features, "reader_memory", 0)
         return self.reduction.sizes(replace(sizes, reader_memory=memory))
 
     def read(self, workdir: WorkdirView, runtime: Runtime) -> Dataset:
-        inputs = [*graph_inputs(self.settings), *target_inputs(self.settings, self.keep)]
-        cache = Conversions(workdir, runtime, inputs)
+        cache = Conversions(workdir, runtime, source_inputs(self.settings, self.keep))
         # Before the data set, so that a mistake in the list shows before a long download.
         kept = cache.revised("kept", _node_list(self.keep, cache)) if self.keep else None
         dataset = replace(dataset_of(self.named, workdir, runtime), kept=kept)

@@ -21,7 +21,7 @@ from hopstream.stages.sources.edges.numbered import EdgeReader
 from hopstream.stages.sources.formats.tables.table import find_parts
 from hopstream.stages.sources.join.blocks import Conversions, ConvertingSource
 from hopstream.stages.sources.join.opened import ColumnSelection, tables_among
-from hopstream.stages.sources.join.revisions import graph_inputs, target_inputs
+from hopstream.stages.sources.join.revisions import source_inputs
 from hopstream.stages.sources.layout import layout
 from hopstream.stages.sources.nodes.ends import Ends
 from hopstream.stages.sources.nodes.files import NodeFiles
@@ -125,9 +125,8 @@ class FileSource(ConvertingSource):
         return faults
 
     def _cache(self, workdir: WorkdirView, runtime: Runtime) -> Conversions:
-        inputs = [*graph_inputs(self.settings), *target_inputs(self.settings, self.keep)]
         try:
-            return Conversions(workdir, runtime, inputs)
+            return Conversions(workdir, runtime, source_inputs(self.settings, self.keep))
         except InputError:  # a file is missing, and the others may have faults too
             self._open_files.stop_if_any()
             raise

@@ -7,7 +7,7 @@ import numpy as np
 from hopstream.stages.dataset import Rows
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays.views import content_identity, small_batches
+from hopstream.stages.sources.formats.arrays.views import content_identity, numbered_batches, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.join.nodes import ComputedRows, Nodes, counted_ids
 from hopstream.stages.sources.join.opened import ColumnSelection, tables_among
@@ -98,8 +98,7 @@ def _amounts(labels: Rows, runtime: Runtime) -> np.ndarray:
 def _class_indices(labels: Rows, runtime: Runtime) -> np.ndarray:
     tasks = labels.shape[1:] if labels.shape[1:] > (1,) else ()
     runtime.working_memory("reading the labels", labels.shape[0] * (tasks[0] if tasks else 4))
-    indices, first = np.empty((labels.shape[0], *tasks), np.int8 if tasks else np.int32), 0
-    for batch in small_batches(labels):
+    indices = np.empty((labels.shape[0], *tasks), np.int8 if tasks else np.int32)
+    for first, batch in numbered_batches(labels):
         indices[first : first + len(batch)] = class_indices(batch, labels.name, first)
-        first += len(batch)
     return indices

@@ -24,15 +24,9 @@ def warn_of_alike_types(checks: Checks, own: Nodes, featured: Mapping[str, Nodes
                 has_names and checks.once(check, other.identity, share) >= GOOD_SHARE
             ):
                 log.warning(
-                    "%s: the %s are read as the type %s, but their ids match the type %s. If they are of "
-                    "that type, correct %s.source_type and target_type.",
-                    *(
-                        file.opened.name,
-                        ("sources", "targets")[side],
-                        checks.files.name,
-                        name,
-                        file.file.setting,
-                    ),
+                    f"{file.opened.name}: the {('sources', 'targets')[side]} are read as the type "
+                    f"{checks.files.name}, but their ids match the type {name}. If they are of that type, "
+                    f"correct {file.file.setting}.source_type and target_type."
                 )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Edges, Rows
 from hopstream.stages.parallel import in_order
-from hopstream.stages.sources.formats.arrays.views import row_place, small_batches
+from hopstream.stages.sources.formats.arrays.views import numbered_batches, row_place, small_batches
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.storage.errors import InputError
@@ -85,10 +85,7 @@ def in_column(place: Place, title: str) -> Place:
 
 
 def placed_batches(rows: Rows) -> Iterator[tuple[np.ndarray, Place]]:
-    first = 0
-    for batch in small_batches(rows):
-        yield batch, partial(row_place, rows.name, first)
-        first += len(batch)
+    return ((batch, partial(row_place, rows.name, first)) for first, batch in numbered_batches(rows))
 
 
 def reader_threads(runtime: Runtime) -> int:

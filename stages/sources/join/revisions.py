@@ -55,12 +55,13 @@ class Input(NamedTuple):
     files: list[FileSettings | Path | None]
 
 
-def graph_inputs(settings: SourceSettings) -> Iterator[Input]:
+def source_inputs(settings: SourceSettings, keep: Path | None) -> Iterator[Input]:
     for edges in filter(None, (settings.edges, *settings.relations.values())):
         yield Input(edges.setting, "edges", [edges, edges.weight_file])
     for features in settings.feature_files:
         yield Input(features.setting, "features", [features, features.id_file])
     yield Input("ids", "ids", [each.ids for each in settings.nodes.values()])
+    yield from target_inputs(settings, keep)
 
 
 def target_inputs(settings: SourceSettings, keep: Path | None) -> Iterator[Input]:

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from hopstream.stages.dataset import Rows
-from hopstream.stages.sources.formats.arrays.views import small_batches
+from hopstream.stages.sources.formats.arrays.views import numbered_batches
 from hopstream.stages.sources.formats.tables.table_part import Cells
 from hopstream.stages.sources.formats.values.dates import date_clues, date_order, read_dates
 from hopstream.stages.sources.formats.values.shapes import Clues
@@ -61,11 +61,10 @@ def roles_by_date(
 
 
 def _leave_out_unlabelled(roles: np.ndarray, labels: Rows, amounts: bool, name: str) -> None:
-    kind, first, undated = label_kind(labels.shape, amounts), 0, 0
-    for batch in small_batches(labels):
+    kind, undated = label_kind(labels.shape, amounts), 0
+    for first, batch in numbered_batches(labels):
         labelled, piece = kind.known(kind.coded(batch, labels.name, first)), roles[first : first + len(batch)]
         undated += int((labelled & (piece == NO_SPLIT)).sum())
         piece[~labelled & (piece != TEST)] = NO_SPLIT
-        first += len(batch)
     if undated:
         log.warning("%s has no date for %s labelled node(s), which are in no split.", name, f"{undated:,}")

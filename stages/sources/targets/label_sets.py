@@ -1,11 +1,12 @@
 """Several labels a node, written in one cell or on several rows."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
 from hopstream.stages.source_settings import LabelFile
+from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.classes import Classes
 from hopstream.storage.labels.label_text import LIST, visible
@@ -14,7 +15,6 @@ from hopstream.storage.labels.label_text import LIST, visible
 ITEM = re.compile(r"""(?:np\.\w+\()?(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)')\)?|([^,\s][^,]*)""")
 ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\x([0-9a-fA-F]{2})|\\(.)")
 FLAG = re.compile(r"[01](\.0*)?|true|false", re.IGNORECASE)
-Place = Callable[[int], str]
 
 
 def _unescaped(match: re.Match[str]) -> str:

@@ -66,6 +66,14 @@ def small_batches(rows: Rows) -> Iterator[np.ndarray]:
     return rows.batches(0, max(1, min(1 << 17, (4 << 20) // max(1, row_bytes))))
 
 
+def numbered_batches(rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
+    """The `small_batches`, each after the number of its first row."""
+    first = 0
+    for batch in small_batches(rows):
+        yield first, batch
+        first += len(batch)
+
+
 def row_place(name: str, first: int, row: int) -> str:
     return f"{name}, row {first + row:,} (counting from 0)"
 
