@@ -32,7 +32,7 @@ class FeaturePreparation(NamedTuple):
 
 @dataclass(frozen=True)
 class Preparation:
-    """That of `propagate.like`, or of the workdir that a model was trained on."""
+    """Every reader of `propagate.like`, or of the workdir behind a model, opens it through this."""
 
     workdir: WorkdirView
     store: HopStore  # whose schema has the series, and the settings of the hops
@@ -58,7 +58,7 @@ class Preparation:
         return TypeSchema.of(self.store.schema.dataset)
 
     def features(self, node_type: str | None = None) -> FeaturePreparation:
-        """Of one type of a typed graph, or else of the only one."""
+        """`node_type` is None for a graph that names no types."""
         about, member = self.store.schema.dataset, PROJECTION
         if node_type is None:
             width = self.hop_0.shape[1]

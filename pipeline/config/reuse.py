@@ -43,7 +43,7 @@ def apply_like_settings(
 
 
 def preparation_of(file: FeatureFile, source: SourceSettings, like: Preparation) -> FeaturePreparation:
-    """That of the other workdir's features of the same type."""
+    """How the other workdir prepared the features of this file's type."""
     owners = (name for name, own in source.nodes.items() if own.features is file)
     return like.features(next(owners, like.types.labelled if source.is_typed and like.types else None))
 

@@ -94,7 +94,7 @@ def _is_replaceable(file: Path) -> bool:
 
 
 def _chosen(store: HopStore, hops: Sequence[int], series: Sequence[str]) -> dict[str, RowArray]:
-    """By the name of their column."""
+    """The arrays to export, by the names of their columns."""
     held, arrays = [DEFAULT_SERIES, *store.schema.series], {}
     for name in series:
         if name not in held:

@@ -1,4 +1,4 @@
-"""The steps of a run. `run`, `plan`, `status` and `tune` all loop over this one list."""
+"""The steps of a run. `run`, `plan`, `status`, `tune` and `predict` all loop over this one list."""
 
 from hopstream.config.settings import Settings
 from hopstream.jobs.job import Goal

@@ -32,7 +32,7 @@ class Step:
         """Refuse, before any work, settings under which this step would fail."""
 
     def stages(self, recipes: Recipes) -> list[Stage]:
-        """Those whose results have recipes."""
+        """Only stages whose results have recipes are listed."""
         return []
 
     def states(self, recipes: Recipes, published: bool) -> dict[str, State]:

@@ -76,7 +76,7 @@ def starting_points(settings: Settings, heads: dict[str, Point], sigma: float | 
 
 
 def search_space(starts: list[Point], model: str, median_distance: float, max_hops: int) -> dict[str, Range]:
-    """By the names of `_parameter`. `model` is the given one."""
+    """Its keys are the names that `_parameter` gives. `model` is the given one."""
     space: dict[str, Range] = {}
     for start in starts:
         ranges = _propagation_ranges(median_distance or 1, max_hops) | _head_ranges(start, model)

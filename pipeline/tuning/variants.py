@@ -71,7 +71,6 @@ def is_deepened(settings: Settings) -> bool:
 
 
 def costliest_settings(settings: Settings, model: str) -> Settings:
-    """Those of this model's largest trial."""
     point: Point = {MODEL: model}
     point |= {"propagate.hops": settings.tune.max_hops} if is_deepened(settings) else {}
     point |= {METHOD: "npa"} if searches(settings, "method") else {}

@@ -33,7 +33,6 @@ def input_paths(source: Mapping[str, Any], setting: str = "source") -> Iterator[
 
 
 def record_contents(source: SourceSettings, workdir: Workdir) -> dict[str, Contents]:
-    """By setting."""
     before, paths = workdir.state().get("inputs", {}), input_paths(source.model_dump(exclude_unset=True))
     found = ((setting, _contents(path, before.get(setting, {}))) for setting, path in paths)
     record = {setting: each | {"workdir": str(workdir.path)} for setting, each in found if each}
@@ -62,7 +61,7 @@ def holds(path: Path, before: Contents) -> bool:
 
 
 def identity_of(path: Path) -> str:
-    """Of the names, sizes and times, which moving keeps."""
+    """A fingerprint of the files' names, sizes and times, which moving keeps."""
     return fingerprint(list(map(file_identity, _parts(path))))
 
 

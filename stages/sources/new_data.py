@@ -42,7 +42,7 @@ class NoTrainingNodeError(Exception):
 
 @dataclass(frozen=True)
 class TrainedLabels:
-    """By row of the trained store."""
+    """Its rows are those of the trained store."""
 
     identity: Any
     splits: Mapping[str, Callable[[], Iterable[np.ndarray]]]  # each gives its rows in batches

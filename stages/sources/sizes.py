@@ -40,7 +40,7 @@ def graph_sizes(types: list[NodeFiles], relations: list[RelationFile], known: Da
 
 
 def _type_sizes(own: NodeFiles, edges: RelationFile | None) -> Sizes:
-    """With the `edges` of a graph that has only this type."""
+    """`edges` is given only if the graph has no other type."""
     features, targets = own.features, own.targets
     count, weighted = (edges.estimated_edges, edges.seems_weighted) if edges else (0, False)
     guessed = max(1, count // EDGES_PER_NODE), own.settings.random_features or 1

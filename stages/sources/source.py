@@ -62,7 +62,7 @@ class FileSource(ConvertingSource):
         return graph_sizes(self.types, self.relations, self._known)
 
     def tables(self) -> dict[str, ColumnSelection]:
-        """Those of edges and features, by their keys below `source`."""
+        """The tables of edges and features, by their keys below `source`."""
         self._open_files.stop_if_any()
         features = (own.features.opened for own in self.types if own.features)
         found = tables_among(*(file.table for file in self.relations), *features)

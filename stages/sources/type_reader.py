@@ -67,7 +67,7 @@ class TypeReader:
             self.features = faults.attempt(features.in_node_order, self.nodes, cache)
 
     def dataset(self, edges: Edges) -> Dataset:
-        """After `read_values` has found no fault."""
+        """`read_values` must have found no fault."""
         files, labels, splits, revised = self.files, self.labels, self.splits, self.cache.revised
         if files.features and self.features:
             features, description = files.features.prepared(self.features, self.cache)

@@ -50,7 +50,7 @@ def require_known_first_id(checks: Checks, rows: int) -> None:
 
 
 def natural_ids(ids: list[Any]) -> np.ndarray:
-    """Those that are whole numbers from 0, of some Arrow arrays."""
+    """The ids in these Arrow arrays that are whole numbers from 0."""
     from hopstream.stages.sources.join.id_keys import NATURAL, keys_of
 
     keys = np.concatenate(list(map(keys_of, ids)))
@@ -58,7 +58,7 @@ def natural_ids(ids: list[Any]) -> np.ndarray:
 
 
 def _is_by_id(opened: Opened, rows: int) -> bool:
-    """Not by a mask, nor by pandas' row numbers."""
+    """A mask names no ids, and nor do pandas' row numbers."""
     if array := opened.in_place:
         return len(array.shape) == 1 and array.dtype.kind in "iu" and array.shape[0] < rows
     return bool((table := opened.as_table) and table.ids and table.ids[0] not in index_columns(table.table))

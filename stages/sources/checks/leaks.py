@@ -104,7 +104,7 @@ def _gives_classes(codes: np.ndarray, numbers: np.ndarray, classes: np.ndarray) 
 
 
 def _errors_by_value(groups: np.ndarray, classes: np.ndarray) -> int:
-    """Of giving each group of rows its commonest class."""
+    """How many rows lack the commonest class of their group."""
     width = int(classes.max()) + 1
     pairs, counts = np.unique(groups * width + classes, return_counts=True)
     right = np.zeros(groups.max() + 1, np.int64)

@@ -56,7 +56,7 @@ def different_kinds(source: str, target: str) -> Literal["no", "perhaps", "yes"]
 
 
 def _words(name: str) -> set[str]:
-    """In the singular, from user_id, userID, `User Id` or userid."""
+    """The singular words of a name such as user_id, userID, `User Id` or userid."""
     found = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
     parts = (re.split(r"(?<=...)(id)$", word) for word in found)
     return {re.sub(r"(?<=..[^su])s$", "", part) for each in parts for part in each if part}

@@ -14,8 +14,6 @@ STATE_KEY = "checks"
 
 @dataclass(frozen=True)
 class Checks:
-    """Those of one type."""
-
     files: NodeFiles
     ends: Ends
     cache: Conversions

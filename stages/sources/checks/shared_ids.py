@@ -29,7 +29,7 @@ KEEP_APART = (
 
 
 def require_one_kind_of_id(checks: Checks, file: RelationFile, edges: Edges, nodes: Nodes) -> None:
-    """For a graph that names no types. `edges` are those of `file`, by node number."""
+    """The graph names no types. `edges` are those of `file`, by node number."""
     shared, table = file.file.shared_ids, file.table.table if file.table else None
     names = [file.table.table.title(i) for i in file.table.ids] if file.table else ["", ""]
     different, sign = different_kinds(*names), "Their names suggest"

@@ -57,7 +57,6 @@ class Adjacency:
 
 
 def _layout_advice(rows: Rows) -> str:
-    """For an array of integers with more than two columns."""
     if len(rows.shape) != 2 or rows.shape[1] < 3 or rows.dtype.kind not in "iu":
         return ""
     triples = " If its rows are triples of head, relation and tail, save `a[:, [0, 2]]`."

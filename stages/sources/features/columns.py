@@ -134,7 +134,7 @@ def _may_be_labels(table: Table, column: int, others: list[ColumnSelection]) -> 
 
 
 def _may_be_splits(cells: list[str]) -> bool:
-    """By their names, or by the numbers of folds."""
+    """Whether the cells are names of splits, numbers of folds or a mask."""
     filled = [cell for cell in cells if not words.is_missing(cell)]
     return any(map(split_of, filled)) or all(map(words.is_whole, filled)) or is_mask(cells)
 

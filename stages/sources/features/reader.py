@@ -92,7 +92,7 @@ class FeatureReader:
         return rows, description
 
     def _encoding(self, array: Rows | None = None) -> Encoding | None:
-        """That of the table, or else of the array's rows."""
+        """`array` is given if the features are no table."""
         if isinstance(self.opened, EncodedSelection):
             return Encoding(self.opened, self.file, self.like.encoders)
         return array_encoding(array, self.file, self.like.encoders) if array else None

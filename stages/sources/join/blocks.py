@@ -44,7 +44,7 @@ class ConvertingSource(ABC):
 
 
 def dataset_of(source: Source, workdir: WorkdirView, runtime: Runtime) -> Dataset:
-    """For a `ConvertingSource` that builds on another source."""
+    """Opens or peeks at the source that a `ConvertingSource` builds on."""
     dataset = source.open(workdir, runtime) if isinstance(workdir, Workdir) else source.peek(workdir)
     if dataset is None:
         raise NotConvertedError

@@ -50,7 +50,7 @@ class Nodes:
 
     @property
     def user_ids(self) -> Rows | None:
-        """As `Dataset.node_ids`."""
+        """None if the ids are the node numbers."""
         return self.ids or (counted_ids(self.first_id, self.count) if self.first_id else None)
 
     def row_listing(self, name: str, rows: int) -> Listing:

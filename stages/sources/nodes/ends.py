@@ -34,7 +34,7 @@ class Ends(Opened):
         return [side for each, side in self.sides if each is file]
 
     def listing(self) -> Listing:
-        """Without the ids that only stand for an empty end."""
+        """Ids that only stand for an empty end are left out."""
         from hopstream.stages.sources.join.arrow_listings import without_placeholders
 
         parts = []

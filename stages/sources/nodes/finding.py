@@ -29,7 +29,7 @@ def rows_without_ids(files: NodeFiles, ends: Ends, cache: Conversions) -> int | 
 
 
 def find_nodes(files: NodeFiles, ends: Ends, rows: int | None, cache: Conversions) -> Nodes:
-    """By ascending id. `rows` is what `rows_without_ids` gave."""
+    """They are in ascending order of id. `rows` is what `rows_without_ids` gave."""
     settings, features, first = files.settings, files.features, ends.first_id or 0
     origin, matrix = features.opened.name if features else ends.name, ends.only and ends.only.matrix
     if matrix and settings.missing_nodes == "error" and rows not in (None, matrix.shape[0]):

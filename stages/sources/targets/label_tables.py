@@ -62,7 +62,7 @@ def read_classes(
 
 
 def read_flags(selection: ColumnSelection, file: LabelFile, numbering: Numbering) -> NamedRows:
-    """From a column of 0 and 1 for each class or task."""
+    """Reads a column of 0 and 1 for each class or task."""
     for column, title in zip(selection.values, selection.titles, strict=True):
         for cell in selection.table.cells(column):
             if WRITTEN_AMOUNT.fullmatch(cell) and not words.is_whole(cell):
@@ -74,7 +74,7 @@ def read_flags(selection: ColumnSelection, file: LabelFile, numbering: Numbering
 
 
 def read_flag_lists(selection: ColumnSelection, file: LabelFile, numbering: Numbering) -> NamedRows:
-    """From one column whose cells are lists with a 0 or 1 for each class or task."""
+    """Reads one column whose cells are lists with a 0 or 1 for each class or task."""
     width = flag_count(selection.table.cells(selection.values[0]))
 
     def flags(batch: IdBatch) -> np.ndarray:
@@ -94,7 +94,7 @@ def read_flag_lists(selection: ColumnSelection, file: LabelFile, numbering: Numb
 
 
 def read_sets(selection: ColumnSelection, file: LabelFile, numbering: Numbering) -> NamedRows:
-    """From one column with several labels in a cell, or several rows for a node."""
+    """Reads one column with several labels in a cell, or several rows for a node."""
     sets, listing = LabelSets(selection.name, file), word_listing(selection)
     batches = listing.batches(numbering.runtime)
     names = sets.survey((batch.values[0], batch.values[1], batch.place) for batch in batches)

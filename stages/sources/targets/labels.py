@@ -22,8 +22,6 @@ from hopstream.storage.labels.label_text import LIST
 
 @dataclass(frozen=True)
 class Labels:
-    """As a `Dataset` holds them."""
-
     rows: Rows | None = None
     names: list[str] | None = None  # of the classes, tasks or targets
     amounts: bool = False
