@@ -61,6 +61,10 @@ class Panel(NamedTuple):
     chunks: Sequence[np.ndarray]
     column_scales: np.ndarray  # float32, one for each row
 
+    @property
+    def stop(self) -> int:
+        return self.first + len(self.column_scales)
+
 
 class Kernel(Protocol):
     """Call `begin`, then for each run of entries `load` and one `gather` a panel, in ascending order."""

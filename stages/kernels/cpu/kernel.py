@@ -21,6 +21,7 @@ from hopstream.stages.kernels.cpu.sweep import (
 from hopstream.stages.kernels.interface import HUB_ENTRIES, MEASURES, Band, Entries, Panel, Rule
 
 PIECES_PER_THREAD = 8
+MOST_BOUNDS = 1 << 13  # the evenly spaced rows at which a piece may end
 SMALLEST_PIECE_VALUES = 1 << 20
 ROW_COST_IN_ENTRIES = 4
 LEAST_VALUES_TO_FIX_WIDTH = 1 << 26
@@ -90,13 +91,15 @@ class CpuKernel:
 
     def load(self, entries: Entries) -> None:
         self.entries = entries
-        work = np.clip(self.band.offsets, entries.first, entries.first + len(entries.columns)) - entries.first
-        work += np.arange(0, len(work) * ROW_COST_IN_ENTRIES, ROW_COST_IN_ENTRIES)
-        worthwhile = 1 + int(work[-1]) * self.band.own.shape[1] // SMALLEST_PIECE_VALUES
+        rows, width = self.band.own.shape
+        bounds = np.append(np.arange(0, rows, 1 + rows // MOST_BOUNDS), rows)
+        loaded = np.clip(self.band.offsets[bounds] - entries.first, 0, len(entries.columns))
+        work = loaded + ROW_COST_IN_ENTRIES * bounds
+        worthwhile = 1 + int(work[-1]) * width // SMALLEST_PIECE_VALUES
         count = 1 if self.threads == 1 else min(worthwhile, self.threads * PIECES_PER_THREAD)
         # Pieces shrink towards the end, so that the threads finish together.
         shares = 1 - np.linspace(1, 0, count + 1) ** 2
-        cuts = np.searchsorted(work, (shares * work[-1]).astype(np.int64))
+        cuts = bounds[np.searchsorted(work, (shares * work[-1]).astype(np.int64))]
         self.pieces = list(pairwise(np.unique(cuts).tolist()))
 
     def gather(self, panel: Panel, last: bool) -> None:

@@ -73,11 +73,11 @@ class Lanes:
             value = b.trunc(self._half_bits(value), vector)
         b.store(value, address, align=2)
 
-    def prefetch(self, row: ir.Value, column: ir.Value, column_bytes: int) -> None:
+    def prefetch(self, row: ir.Value, column: ir.Value, column_bytes: int, is_near: bool = False) -> None:
         """`count` columns of the row at an address."""
         start = self.builder.add(row, self.builder.mul(column, I64(column_bytes)))
         for line in range(0, self.count * column_bytes, CACHE_LINE):
-            prefetch(self.builder, self.builder.add(start, I64(line)))
+            prefetch(self.builder, self.builder.add(start, I64(line)), is_near)
 
     def _at(self, row: Pointer, column: ir.Value) -> tuple[ir.Value, ir.Type]:
         element = F32 if row.element == types.float32 else I16
@@ -98,11 +98,11 @@ class Lanes:
         return b.or_(sign, b.select(b.fcmp_ordered("<", size, c(2.0**-14)), subnormal, normal))
 
 
-def prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
-    """Into the second-level cache, which can wait for many more lines at once than the first."""
+def prefetch(builder: ir.IRBuilder, address: ir.Value, is_near: bool = False) -> None:
+    """Into the first-level cache if the use `is_near`, and else the second, which can wait for more lines."""
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [builder.inttoptr(address, cgutils.voidptr_t), I32(0), I32(2), I32(1)])
+    builder.call(function, [builder.inttoptr(address, cgutils.voidptr_t), I32(0), I32(2 + is_near), I32(1)])
 
 
 def loop(

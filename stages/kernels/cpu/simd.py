@@ -18,6 +18,8 @@ from hopstream.stages.kernels.cpu.lanes import I64, Lanes, Pointer, Values, alon
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 GROUP = 16  # neighbours that are weighed, and then added, together
+# A neighbour is prefetched twice, so many places before its turn: a busy processor drops some requests.
+FAR, NEAR = 32, 8
 LARGEST_HALF = 65520.0  # anything from here up rounds to infinity
 SMALLEST_HALF = 2.0**-25  # anything up to here rounds to zero
 # The columns of a sum that fill eight registers.
@@ -38,6 +40,10 @@ def _generator(body: Callable[..., Any]) -> Callable[..., Any]:
         )
 
     return generate
+
+
+def _item(builder: ir.IRBuilder, items: ir.Value, index: ir.Value, ahead: int = 0) -> ir.Value:
+    return builder.load(builder.gep(items, [builder.add(index, I64(ahead))]))
 
 
 @intrinsic
@@ -77,17 +83,20 @@ def copy(context: Any, out: Any, row: Any, width: Any) -> Any:
 
 @intrinsic
 def squared_distance(context: Any, left: Any, right: Any, coming: Any, width: Any) -> Any:
-    """It also prefetches the first half of the row at the address `coming`."""
+    """Of the rows at the addresses `coming`, it prefetches the NEAR one and half of the FAR one."""
 
-    def body(builder: ir.IRBuilder, left: Pointer, right: Pointer, coming: Any, width: Any) -> ir.Value:
+    def body(builder: ir.IRBuilder, left: Pointer, right: Pointer, coming: Pointer, width: Any) -> ir.Value:
+        near, far = (_item(builder, coming.value, I64(0), ahead) for ahead in (NEAR, FAR))
+
         def step(lanes: Lanes, column: ir.Value, totals: Values) -> Values:
-            lanes.prefetch(coming, column, right.itemsize // 2)
+            lanes.prefetch(near, column, right.itemsize, is_near=True)
+            lanes.prefetch(far, column, right.itemsize // 2)
             gap = builder.fsub(lanes.load(right, column), lanes.load(left, column))
             return [lanes.multiply_add(gap, gap, totals[0])]
 
         return along_row(builder, width, step, 1, (128, 32, 4, 1), most_lanes=64)[0]
 
-    return types.float32(left, right, types.int64, types.int64), _generator(body)
+    return types.float32(left, right, coming, types.int64), _generator(body)
 
 
 @intrinsic
@@ -107,7 +116,7 @@ def inner_products(context: Any, left: Any, right: Any, width: Any) -> Any:
 def _adding_rows(fetches_all: bool) -> Callable[..., Any]:
     """total += Σ weights[i] × the row at addresses[i], in order, with `total` in registers meanwhile.
 
-    It also prefetches the rows at the addresses `coming`: whole, or only their second halves.
+    It also prefetches the later rows: all of the NEAR and FAR ones, or only the FAR ones' second halves.
     """
 
     @intrinsic
@@ -115,17 +124,17 @@ def _adding_rows(fetches_all: bool) -> Callable[..., Any]:
         def body(
             builder: ir.IRBuilder, total: Pointer, like: Pointer, group: Any, count: Any, width: Any
         ) -> None:
-            weights, addresses, coming = (builder.extract_value(group, field) for field in range(3))
-            column_bytes = like.itemsize if fetches_all else like.itemsize // 2
+            weights, addresses = (builder.extract_value(group, field) for field in range(2))
 
             def step(lanes: Lanes, column: ir.Value, _: Values) -> Values:
-                fetched = column if fetches_all else builder.add(width, column)
-
                 def add(index: ir.Value, sums: Values) -> Values:
-                    weight, address, ahead = (
-                        builder.load(builder.gep(p, [index])) for p in (weights, addresses, coming)
-                    )
-                    lanes.prefetch(ahead, fetched, column_bytes)
+                    weight = _item(builder, weights, index)
+                    address, near, far = (_item(builder, addresses, index, ahead) for ahead in (0, NEAR, FAR))
+                    if fetches_all:
+                        lanes.prefetch(near, column, like.itemsize, is_near=True)
+                        lanes.prefetch(far, column, like.itemsize)
+                    else:
+                        lanes.prefetch(far, builder.add(width, column), like.itemsize // 2)
                     row = like._replace(value=builder.inttoptr(address, like.value.type))
                     return [lanes.multiply_add(lanes.spread(weight), lanes.load(row, column), sums[0])]
 

@@ -11,7 +11,7 @@ from numba import njit, uint64
 from hopstream.stages import compiling
 from hopstream.stages.kernels.cpu import simd
 from hopstream.stages.kernels.cpu.lanes import CACHE_LINE
-from hopstream.stages.kernels.cpu.simd import GROUP
+from hopstream.stages.kernels.cpu.simd import FAR, GROUP, NEAR
 from hopstream.stages.kernels.interface import (
     COSINE,
     COSINE_WITH_PREVIOUS,
@@ -28,10 +28,9 @@ from hopstream.stages.kernels.interface import (
 )
 
 # A digest of lanes.py, simd.py and interface.py, checked by a test: Numba notices changes to this file only.
-INLINED_SOURCES = "89821738e5e7"
+INLINED_SOURCES = "363d11fd0b52"
 
-AHEAD = 32  # neighbours between the one that is prefetched and the one that is added
-ROWS_AHEAD = 8  # the same for a band's own rows and sums
+ROWS_AHEAD = 4  # between the row whose own values and sum are prefetched and the one that is computed
 QUEUE = 256
 FLUSH_EVERY = HUB_ENTRIES // 2
 
@@ -125,9 +124,11 @@ def sweep_for(fixed_width: int) -> Callable[..., None]:
             if last or (rule.similarity and entry < stop):
                 simd.copy(own, _row(band.own, row), width)
             while entry < stop:
-                if used + GROUP + AHEAD > QUEUE:
+                if used + GROUP + FAR > QUEUE:
                     coming, used = _refill(queue, used, coming, rows[1], entries, panel, sums, row_bytes), 0
-                group = Group(entry, used, min(stop - entry, GROUP - (entry - begin) % GROUP))
+                group = Group(
+                    entry, used, min(stop - entry, GROUP, FLUSH_EVERY - (entry - begin) % FLUSH_EVERY)
+                )
                 _weigh_group(group, band, entries, scratch, queue, rule, width)
                 _add_group(group, total, band, scratch, queue, rule, width)
                 for index in range(group.size if rule.renormalize else 0):
@@ -185,19 +186,20 @@ def _refill(
     (row, entry), rows, scales = coming, _row(queue.rows, 0), _row(queue.scales, 0)
     for place in range(QUEUE - used):
         rows[place], scales[place] = rows[used + place], scales[used + place]
-    stop = sums.stops[uint64(row)]  # unsigned indices avoid Numba's test for negative ones
-    for place in range(QUEUE - used, QUEUE):
-        while entry == stop:
-            if row + 1 == row_stop:
-                return row, entry
-            row += 1
-            entry, stop = sums.starts[uint64(row)], sums.stops[uint64(row)]
-        neighbour = np.int64(entries.columns[uint64(entry - entries.first)]) - panel.first
-        chunk, within = uint64(neighbour >> panel.shift), neighbour & ((1 << panel.shift) - 1)
-        rows[place] = panel.chunks[chunk] + within * row_bytes
-        scales[place] = np.int64(panel.column_scales.ctypes.data) + 4 * neighbour
-        entry += 1
-    return row, entry
+    place, shift = QUEUE - used, panel.shift
+    chunks, first_scale = _row(panel.chunks, 0), _address(panel.column_scales, 0)
+    while True:
+        stop = sums.stops[uint64(row)]  # unsigned indices avoid Numba's test for negative ones
+        count, columns = min(stop - entry, QUEUE - place), _row(entries.columns, entry - entries.first)
+        for index in range(count):
+            neighbour = np.int64(columns[index]) - panel.first
+            rows[place + index] = chunks[neighbour >> shift] + (neighbour & ((1 << shift) - 1)) * row_bytes
+            scales[place + index] = first_scale + 4 * neighbour
+        place += count
+        if place == QUEUE or row + 1 == row_stop:
+            return row, entry + count
+        row += 1
+        entry = sums.starts[uint64(row)]
 
 
 @inlined
@@ -211,18 +213,22 @@ def _weigh_group(
     for index in range(GROUP):  # an unused weight would shrink with every group, into slow subnormals
         weights[index] = 0
     for index in range(group.size):
-        other, coming = simd.pointer(band.own, rows[index]), rows[index + AHEAD]
-        simd.prefetch(scales[index + AHEAD])
+        other = simd.pointer(band.own, rows[index])
+        simd.prefetch(scales[index + NEAR])
+        simd.prefetch(scales[index + FAR])
         weights[index] = simd.pointer(scratch.weights, scales[index])[0]
         if len(entries.weights):
             weights[index] *= entries.weights[uint64(group.entry + index - entries.first)]
         if row_bytes % CACHE_LINE:  # such a row may reach into one more line
-            simd.prefetch(coming + row_bytes - 1)
+            simd.prefetch(rows[index + NEAR] + row_bytes - 1)
+            simd.prefetch(rows[index + FAR] + row_bytes - 1)
         # The other halves are fetched while this group is added, so that memory is never idle.
         if rule.similarity == RBF:
+            coming = _row(queue.rows, group.place + index)
             similarities[index] = simd.squared_distance(own, other, coming, width)
         elif rule.similarity == COSINE:
-            _prefetch_bytes(coming, row_bytes // 2)
+            _prefetch_bytes(rows[index + NEAR], row_bytes)
+            _prefetch_bytes(rows[index + FAR], row_bytes // 2)
             weights[index] *= max(0.0, _cosine(*simd.inner_products(own, other, width)))
     if rule.similarity == RBF:
         simd.rbf_group(weights, similarities, rule.decay)
@@ -247,7 +253,7 @@ def _prefetch_row(row: int, band: Band, sums: Sums, rule: Rule, width: int) -> N
 def _add_group(
     group: Group, total: Any, band: Band, scratch: Scratch, queue: Queue, rule: Rule, width: int
 ) -> None:
-    terms = _row(scratch.weights, 0), _row(queue.rows, group.place), _row(queue.rows, group.place + AHEAD)
+    terms = _row(scratch.weights, 0), _row(queue.rows, group.place)
     if rule.similarity:
         simd.add_compared_rows(total, _row(band.own, 0), terms, group.size, width)
     else:

@@ -87,7 +87,7 @@ class GpuKernel:
     def gather(self, panel: Panel, last: bool) -> None:
         if not self.has_hop:
             self._pack(panel)
-        if last or panel.first + len(panel.column_scales) == self.buffers.source_rows:
+        if last or panel.stop == self.buffers.source_rows:
             self._sweep(last)
         if last:
             self.device.copies.wait(self.device.kernels.mark())
