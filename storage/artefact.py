@@ -18,7 +18,7 @@ import numpy as np
 import xxhash
 
 from hopstream.storage.errors import DamageError
-from hopstream.storage.machine import durable
+from hopstream.storage.machine import durable, pages
 from hopstream.storage.machine.durable import Commit
 
 FORMAT = 1
@@ -28,6 +28,7 @@ RECORDS = ".records"
 BLOCK_NAME = re.compile(r"(?!keys/|weights/)\w+(/\d+)+|(zarr|model|metrics|history)\.json|[\w-]+\.npz")
 # Small enough to be hashed while still in the processor's cache.
 PIECE_BYTES = 1 << 18
+SAMPLED_BLOCKS, LEAST_HUGE_SHARE = 16, 0.7
 
 
 class Block(NamedTuple):
@@ -163,7 +164,32 @@ class Artefact:
                 piece = target[start : start + PIECE_BYTES]
                 digest.update(piece[: file.readinto(piece)])
             hash_up_to(self.blocks[name].size)
-        if digest.hexdigest() != self.blocks[name].checksum:
+        self._verify(name, digest.hexdigest(), version)
+
+    def map(self, name: str) -> np.ndarray:
+        """A checked block, as `pages.map_file` gives it."""
+        with self._open(name) as file:
+            mapped, version = pages.map_file(file), _file_version(os.fstat(file.fileno()))
+        if self._verified.get(name) != version:
+            digest = xxhash.xxh3_64()
+            for piece in pages.one_by_one(mapped):
+                digest.update(piece.data)
+            self._verify(name, digest.hexdigest(), version)
+        return mapped
+
+    def maps_in_huge_pages(self) -> bool:
+        """Whether all the blocks can be mapped at once, and most of a sample are then in huge pages."""
+        if not pages.has_room_for(len(self.blocks)):
+            return False
+        large = [name for name, block in self.blocks.items() if block.size >= pages.HUGE_PAGE_BYTES]
+        found = []
+        for name in large[:: 1 + len(large) // SAMPLED_BLOCKS]:
+            with self._open(name) as file:
+                found.append(pages.begins_with_huge_page(file))
+        return sum(found) > LEAST_HUGE_SHARE * len(found)
+
+    def _verify(self, name: str, checksum: str, version: tuple[int, int]) -> None:
+        if checksum != self.blocks[name].checksum:
             raise DamageError(self.path / name, "does not match its checksum")
         self._verified[name] = version
 
@@ -174,7 +200,7 @@ class Artefact:
         return out.view(dtype)
 
     def checked_path(self, name: str) -> Path:
-        """The file of a block, for mapping, once its length and checksum are verified."""
+        """The file of a block, once its length and checksum are verified."""
         self.read_into(name, np.empty(0, np.uint8))
         return self.path / name
 
@@ -240,9 +266,6 @@ class Artefact:
 
     def warm(self, name: str) -> None:
         """Bring a block into the page cache without adding it to this process's memory."""
-        if name not in self._verified:
-            self.checked_path(name)
-            return
         # Only Linux allows `sendfile` to a file; elsewhere the block is read when it is touched.
         with self._open(name) as file, open(os.devnull, "wb") as nowhere, suppress(OSError):
             os.sendfile(nowhere.fileno(), file.fileno(), 0, self.blocks[name].size)

@@ -42,11 +42,20 @@ class Csr:
     def read_into(self, start: int, columns: np.ndarray, weights: np.ndarray) -> None:
         """Fill `columns` from entry `start` on, and `weights` too unless it is empty."""
         for low, high in self.pieces(start, start + len(columns)):
-            part = int(np.searchsorted(self._bounds, low, side="right")) - 1
+            part = self._part_of(low)
             for kind, out in (("columns", columns), ("weights", weights)):
                 if len(out):
                     offset = 4 * (low - int(self._bounds[part]))
                     self.parts.read_into(f"{kind}/{part}", out[low - start : high - start], offset)
+
+    def warm(self, start: int, stop: int) -> None:
+        """Bring entries `start` to `stop`, as far as there are any, into the page cache."""
+        for low, _ in self.pieces(min(start, self.entries), min(stop, self.entries)):
+            for kind in ("columns", "weights") if self.weighted else ("columns",):
+                self.parts.warm(f"{kind}/{self._part_of(low)}")
+
+    def _part_of(self, entry: int) -> int:
+        return int(np.searchsorted(self._bounds, entry, side="right")) - 1
 
     def read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """Columns and weights. The weights are empty if the graph has none."""

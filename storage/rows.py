@@ -135,10 +135,9 @@ class RowArray(Artefact):
         return self.read_rows(*self.chunk_rows(chunk))
 
     def map_chunk(self, chunk: int) -> np.ndarray:
-        """A checked chunk, mapped read-only. The pages touched count as memory until it is dropped."""
+        """A chunk, as `map` gives it."""
         start, stop = self.chunk_rows(chunk)
-        path = self.checked_path(self.chunk_name(chunk))
-        return np.memmap(path, self.dtype, "r", shape=(stop - start, *self.shape[1:]))
+        return self.map(self.chunk_name(chunk)).view(self.dtype).reshape(-1, *self.shape[1:])[: stop - start]
 
     def batches(self, start: int = 0, size: int | None = None) -> Iterator[np.ndarray]:
         """The rows from `start` on, `size` rows at a time (by default, a chunk's height)."""

@@ -20,21 +20,23 @@ from hopstream.storage.machine.speeds import Speeds
 
 log = logging.getLogger("hopstream")
 
-VERSION = 2  # raise this when a kernel's speed or a probe changes
+VERSION = 3  # raise this when a kernel's speed or a probe changes
 # In edges × (columns + 64). A smaller job has no stage of ten seconds, so measuring would not pay.
 LARGE_JOB = 16e9
-LEAST_MEMORY = 1024 * MIB
+LEAST_MEMORY = 1024 * MIB  # that measuring needs
 
 _measured: dict[Path, Speeds] = {}
 
 
 def with_measured_speeds(runtime: Runtime, sizes: Sizes, workdir: Path) -> Runtime:
-    if sizes.edges * (sizes.width + 64) < LARGE_JOB or runtime.memory < LEAST_MEMORY:
+    if sizes.edges * (sizes.width + 64) < LARGE_JOB:
         return runtime
     folder = nearest_existing(workdir)
     name = fingerprint([VERSION, platform.node(), runtime.threads, folder.stat().st_dev])
     if (path := _cache_folder() / f"speeds-{name}.json") not in _measured:
-        _measured[path] = _saved(path) or _measure(folder, runtime.threads, path)
+        if (saved := _saved(path)) is None and runtime.memory < LEAST_MEMORY:
+            return runtime
+        _measured[path] = saved or _measure(folder, runtime.threads, path)
     return replace(runtime, speeds=_measured[path])
 
 

@@ -22,12 +22,11 @@ from hopstream.stages.parallel import Committer, read_in_parallel
 from hopstream.stages.settings import GraphSettings, PropagateSettings
 from hopstream.stages.sources.formats.arrays.views import MemoryRows, PairEdges
 from hopstream.storage.machine import durable
-from hopstream.storage.machine.runtime import MIB, Runtime
-from hopstream.storage.machine.speeds import NARROW_ROW, WIDE_ROW, Speeds, kernel_name
+from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.machine.speeds import NARROW_ROW, PROBED_BYTES, WIDE_ROW, Speeds, kernel_name
 from hopstream.storage.rows import RowArray
 from hopstream.storage.workdir import Workdir
 
-MATRIX_BYTES = 384 * MIB  # far more than a processor's cache
 DEGREE, ROWS = 32, 1 << 16
 NODES, EDGES, FEATURE_ROWS, WIDTH, SMALL_FILES = 1 << 19, 1 << 23, 1 << 18, 128, 64
 MOST_SORTING_THREADS, RUNS = 4, 3
@@ -50,13 +49,13 @@ class Probes:
 
     def speeds(self) -> Speeds:
         stages = self._stages()
-        matrix = aligned_empty((MATRIX_BYTES // WIDE_ROW, WIDE_ROW // 2), np.float16)
+        matrix = aligned_empty((PROBED_BYTES // WIDE_ROW, WIDE_ROW // 2), np.float16)
         matrix.reshape(-1, 1 << 16)[:] = self.random.uniform(1, 2, 1 << 16).astype(
             np.float16
         )  # finite as float32 too
         entry = {
             kernel_name(attention, size): [
-                self._entry(rule, [matrix.view(f"f{size}").reshape(-1, row // size)])
+                self._entry(rule, matrix.view(f"f{size}").reshape(-1, row // size))
                 for row in (NARROW_ROW, WIDE_ROW)
             ]
             for attention, rule in RULES.items()
@@ -66,16 +65,10 @@ class Probes:
             durable.remove_folder(self.workdir.scratch / "matrix")
             array = RowArray.create(self.workdir.scratch / "matrix", matrix.shape, matrix.dtype)
             disk = self._disk(array, matrix)
-        del matrix
-        mapped = self._entry(RULES[False], list(map(array.map_chunk, range(array.chunks))))
-        return Speeds(entry, max(1, mapped / entry[kernel_name(False, 2)][1]), **stages, **disk)
+        return Speeds(entry, **stages, **disk)
 
-    def _entry(self, rule: Rule, chunks: list[np.ndarray]) -> float:
-        nodes, kernel, own = (
-            sum(map(len, chunks)),
-            CpuKernel(rule, self.pool, self.threads),
-            np.array(chunks[0][:ROWS]),
-        )
+    def _entry(self, rule: Rule, matrix: np.ndarray) -> float:
+        nodes, own, kernel = len(matrix), np.array(matrix[:ROWS]), CpuKernel(rule, self.pool, self.threads)
         columns = np.sort(self.random.integers(nodes, size=(len(own), DEGREE), dtype=np.uint32)).ravel()
         scales, measures = np.full(nodes, 0.1, np.float32), np.empty((len(own), MEASURES), np.float32)
         band = Band(
@@ -85,7 +78,7 @@ class Probes:
         def gather() -> None:
             kernel.begin(band)
             kernel.load(Entries(0, columns, np.empty(0, np.float32)))
-            kernel.gather(Panel(0, len(chunks[0]), chunks, scales), last=True)
+            kernel.gather(Panel(0, nodes, [matrix], scales), last=True)
 
         return seconds(gather, 2) * self.threads / len(columns)
 
@@ -136,11 +129,12 @@ class Probes:
         small = seconds(
             lambda: commit([array.begin_write(f"small/{number}", b"0") for number in range(SMALL_FILES)])
         )
-        cached = seconds(read)
+        cached, maps_huge_pages = seconds(read), array.maps_in_huge_pages()
         for name in array.blocks:
             with (array.path / name).open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return {
+            "maps_huge_pages": maps_huge_pages,
             "copied_byte": cached * self.threads / matrix.nbytes,
             "written_byte": copying * self.threads / matrix.nbytes,
             "disk_read_byte": seconds(read) / matrix.nbytes,

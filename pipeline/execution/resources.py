@@ -29,20 +29,26 @@ def make_runtime(settings: ResourceSettings, progress: Progress = no_progress) -
         device_memory=None if settings.device_memory == "auto" else int(settings.device_memory),
         scheduler=settings.scheduler,
         progress=progress,
+        memory_limit=_memory_limit(),
     )
 
 
 def _auto_memory(threads: int) -> int:
-    limits = [psutil.virtual_memory().available + resident_bytes()]
+    limits = [psutil.virtual_memory().available + resident_bytes(), _memory_limit()]
+    if limit := address_space_limit():
+        limits.append(limit - RESERVED_BYTES - threads * RESERVED_BYTES_PER_THREAD)
+    return int(AUTO_MEMORY_SHARE * max(0, min(limits)))
+
+
+def _memory_limit() -> float:
+    limits = [math.inf]
     for group in _control_groups():
         others = max(0, _unreclaimable_bytes(group) - resident_bytes())
         stated = _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
         limits += [limit - others for limit in stated]
     if mib := _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * (_slurm_cores() or 1):
         limits.append(mib * MIB)
-    if limit := address_space_limit():
-        limits.append(limit - RESERVED_BYTES - threads * RESERVED_BYTES_PER_THREAD)
-    return int(AUTO_MEMORY_SHARE * max(0, min(limits)))
+    return min(limits)
 
 
 def _auto_threads() -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,7 +122,7 @@ class Walk:
             title, rule = f"{self.title} {hop}", rule_of(self.recipe.rule)
             is_followed, is_standardised = hop < route.last, self.recipe.is_standardised
             work = Hop(title, operator, rule, source, own, out, self.held, is_followed, is_standardised)
-            compute_hop(work, self.runtime)
+            compute_hop(replace(work, is_read_back=is_followed or self.kept is not None), self.runtime)
             durable.remove_folder(scratch)
         return ComputedHop(hop, out, rows, self.files.paths(recipe))
 

@@ -53,6 +53,7 @@ class Runtime:
     device_memory: int | None = None
     scheduler: str | None = None
     progress: Progress = no_progress
+    memory_limit: float = math.inf  # of the container or batch job, in which the page cache counts too
     speeds: Speeds = field(default_factory=Speeds, compare=False)
 
     @property

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 # The rows, in bytes, at which a hop's speed is known. Others are interpolated.
 NARROW_ROW, WIDE_ROW = 64, 512
+# The size of the hop from which those rows are gathered: far more than a processor's cache.
+PROBED_BYTES = 384 << 20
 
 
 def kernel_name(attention: bool, itemsize: int) -> str:
@@ -19,7 +21,7 @@ class Speeds(NamedTuple):
         "attention float16": [30e-9, 105e-9],
         "attention float32": [28e-9, 95e-9],
     }
-    mapped: float = 1.3  # how many times as long that takes from a mapped file
+    maps_huge_pages: bool = False  # whether the page cache holds files in them
     sorted_key: float = 110e-9
     stored_value: dict[str, float] = {"float16": 8e-9, "float32": 4e-9}  # of hop 0
     inflated_byte: float = 4e-9

@@ -63,16 +63,15 @@ def same_bits(left, right):
     return left.shape == right.shape and left.tobytes() == right.tobytes()
 
 
-def shrink(patch, chunk_bytes=512, run_keys=256, tiles=None):
+def shrink(patch, chunk_bytes=512, run_keys=256, tiles=None, maps_panels=False):
     """Make a small graph take many blocks. `tiles` is (chunks a band, entries held, chunks a panel)."""
     patch.setattr(rows, "CHUNK_BYTES", chunk_bytes)
     patch.setattr(layout, "SMALLEST_RUN_KEYS", run_keys)
     patch.setattr(layout, "PAGES_PER_RUN", 32)
     patch.setattr(csr, "WINDOW_ENTRIES", 97)
     if tiles:
-        patch.setattr(
-            tiling, "choose_tiling", lambda *_, **__: tiling.Tiling(*tiles, resident=False, memory=0)
-        )
+        forced = tiling.Tiling(*tiles, resident=False, memory=0, maps_panels=maps_panels)
+        patch.setattr(tiling, "choose_tiling", lambda *_, **__: forced)
 
 
 def force_strategy(patch, groups, fits=True):

@@ -16,7 +16,7 @@ from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
 from hopstream.stages.parallel import Committer, in_order, read_in_parallel
 from hopstream.stages.propagation.engine.held import HeldHops
 from hopstream.stages.propagation.engine.operator import Operator
-from hopstream.stages.propagation.engine.panels import MappedPanels, ResidentPanel
+from hopstream.stages.propagation.engine.panels import CopiedPanels, MappedPanels, ResidentPanel, StoredPanels
 from hopstream.stages.propagation.engine.statistics import summarise_chunk
 from hopstream.stages.propagation.engine.tiling import Tiling
 from hopstream.storage.column_groups import HopRows, HopTarget
@@ -39,6 +39,7 @@ class Hop:
     held: HeldHops = field(default_factory=HeldHops)
     is_followed: bool = False  # by a hop that could take `out` from `held`
     is_standardised: bool = False  # so that values which round to 0 are negligible
+    is_read_back: bool = True  # soon, unless it is held: so it is best left in the page cache
 
 
 def compute_bands(
@@ -55,15 +56,20 @@ def compute_bands(
         finally:
             idle.put(worker)
 
-    with ThreadPoolExecutor(runtime.threads) as pool, Committer() as committer:
-        panels: ResidentPanel | MappedPanels
+    with (
+        ThreadPoolExecutor(runtime.threads) as pool,
+        ThreadPoolExecutor(1) as reader,
+        Committer() as committer,
+    ):
+        panels: ResidentPanel | StoredPanels
         if tiling.resident:
             panels = ResidentPanel(hop.held.load(hop.source, pool), scales)
         else:  # a slab that does not fit is a single group, and so an ordinary array
-            panels = MappedPanels(cast(RowArray, hop.source), scales, tiling.panel_chunks)
+            kind = MappedPanels if tiling.maps_panels else CopiedPanels
+            panels = kind(cast(RowArray, hop.source), scales, tiling.panel_chunks, pool)
         result = hop.held.room_for_next(hop.out) if tiling.holds_result else None
         for _ in range(tiling.bands_at_once):
-            idle.put(BandWorker(hop, panels, result, tiling, runtime, pool))
+            idle.put(BandWorker(hop, panels, result, tiling, runtime, pool, reader))
         if tiling.bands_at_once == 1:  # on this thread, so that an interruption need not wait for a tall band
             list(map(compute, bands))
         else:
@@ -76,16 +82,18 @@ class BandWorker:
     def __init__(
         self,
         hop: Hop,
-        panels: ResidentPanel | MappedPanels,
+        panels: ResidentPanel | StoredPanels,
         result: np.ndarray | None,
         tiling: Tiling,
         runtime: Runtime,
         pool: ThreadPoolExecutor,
+        reader: ThreadPoolExecutor,
     ) -> None:
         self.hop, self.panels, self.result, self.pool, self.csr = hop, panels, result, pool, hop.operator.csr
         self.kernel, self.device = make_kernel(hop.rule, len(hop.source), runtime, pool, tiling.buffers)
         self.device_holds_hop, self.swept = bool(tiling.buffers and tiling.buffers.holds_hop), False
-        self.uncached = tiling.bands_at_once > 1 and (result is not None or not hop.is_followed)
+        self.reader = reader if tiling.bands_at_once == 1 else None  # two bands hide each other's reads
+        self.uncached = tiling.bands_at_once > 1 and (result is not None or not hop.is_read_back)
         rows = min(len(hop.out), tiling.band_chunks * hop.out.height)
         self.values = aligned_empty((rows if result is None else 0, hop.out.shape[1]), hop.out.dtype)
         self.measures = np.empty((rows, interface.MEASURES), np.float32)
@@ -109,10 +117,13 @@ class BandWorker:
         firsts = range(0, max(1, int(offsets[-1])), len(self.columns))
         reported = 0
         for number, first in enumerate(firsts):
-            self.kernel.load(self._entries(base, first, min(int(offsets[-1]), first + len(self.columns))))
-            for panel, last_panel in self._sweep():
-                self.kernel.gather(panel, last=last_panel and first == firsts[-1])
-                swept = number + (panel.first + len(panel.column_scales)) / len(hop.source)
+            end = min(int(offsets[-1]), first + len(self.columns))
+            self.kernel.load(self._entries(base, first, end))
+            if self.reader:  # as many entries again
+                self.reader.submit(self.csr.warm, base + end, base + 2 * end - first)
+            for panel in self._sweep():
+                self.kernel.gather(panel, last=panel.stop == len(hop.source) and first == firsts[-1])
+                swept = number + panel.stop / len(hop.source)
                 done = int(len(out) * swept / len(firsts))
                 advance(done - reported)
                 reported = done
@@ -124,10 +135,10 @@ class BandWorker:
                 partial(self._begin_write, band, start), chunks[at : at + 16]
             )
 
-    def _sweep(self) -> Iterable[tuple[Panel, bool]]:
+    def _sweep(self) -> Iterable[Panel]:
         """A GPU that holds the previous hop is sent it once. Later bands get one empty panel."""
         if self.device_holds_hop and self.swept:
-            return [(Panel(len(self.hop.source), 1, [], np.empty(0, np.float32)), True)]
+            return [Panel(len(self.hop.source), 1, [], np.empty(0, np.float32))]
         self.swept = True
         return self.panels.sweep()
 

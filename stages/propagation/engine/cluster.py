@@ -21,6 +21,7 @@ from hopstream.stages.kernels.devices import device_memory_for
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.engine.bands import Hop, compute_bands
+from hopstream.stages.propagation.engine.panels import is_mappable
 from hopstream.stages.propagation.engine.tiling import (
     HopShape,
     Machine,
@@ -208,4 +209,5 @@ def _compute_band(chunks: range, pickled_hop: bytes, tiling: Tiling, runtime: Ru
                 tiling = tiling._replace(buffers=None)
         if not tiling.buffers:
             load_kernel(hop.rule, hop.out.dtype.itemsize, len(hop.source), hop.out.shape[1])
+        tiling = tiling._replace(maps_panels=is_mappable(hop.source))
         compute_bands(hop, [chunks], tiling, runtime, lambda done=0, skipped=0: None)

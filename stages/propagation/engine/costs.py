@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hopstream.stages.parallel import PENDING_COMMITS
 from hopstream.stages.propagation.engine.tiling import HopShape, Machine, Tiling, tiling_seconds
 
 # Finishing a row takes as long as this many entries.
@@ -40,7 +41,7 @@ def hop_cost(
     own = 0 if tiling.resident and shape.rows == shape.source_rows else writes
     streamed = own + shape.entries * shape.entry_bytes + shape.rows * ROW_BYTES
     entry = speeds.entry_seconds(attention, shape.itemsize, shape.row_bytes)
-    kernel = (shape.entries + ROW_ENTRIES * shape.rows) * entry * (1 if tiling.resident else speeds.mapped)
+    kernel = (shape.entries + ROW_ENTRIES * shape.rows) * entry
     uncached = streamed * (source + streamed > machine.page_cache)
     copying = streamed * speeds.copied_byte + uncached * speeds.uncached_byte + writes * speeds.written_byte
     processor, panels_disk = tiling_seconds(shape, tiling, machine)
@@ -48,8 +49,9 @@ def hop_cost(
     writing = writes * speeds.disk_write_byte + groups * shape.chunks * speeds.disk_commit
     processor += (kernel + copying) / machine.threads
     scales = passes * shape.source_rows * PANEL_ROW_BYTES
-    if not tiling.resident:  # panels are read ahead, but nothing is computed while a band is read or written
-        seconds = max(processor, panels_disk) + reading + writing
+    if not tiling.resident:  # panels and entries are read ahead, but a tall band is written all at once
+        waited = writing * max(0, 1 - PENDING_COMMITS / tiling.band_chunks)
+        seconds = max(processor + waited, panels_disk + reading + writing)
         return Cost(seconds, passes * source + streamed + scales, writes)
     loading = copying_cost(machine, 0 if is_held else source)
     return Cost(max(processor, reading + writing), streamed + scales, writes).plus(loading)

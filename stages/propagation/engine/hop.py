@@ -10,6 +10,7 @@ from hopstream.stages.kernels.cpu.kernel import load_kernel
 from hopstream.stages.kernels.devices import device_memory_for
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.propagation.engine.bands import Hop, compute_bands
+from hopstream.stages.propagation.engine.panels import is_mappable
 from hopstream.stages.propagation.engine.statistics import summarise_hop
 from hopstream.stages.propagation.engine.tiling import HopShape, Machine, choose_gpu_tiling, chunk_loads, tile
 from hopstream.storage.machine.runtime import Runtime
@@ -48,9 +49,12 @@ def _compute_here(hop: Hop, shape: HopShape, entries: np.ndarray, runtime: Runti
         memory = runtime.working_memory(hop.title, least + PINNED_BYTES)
         threads = shape.threads_within(memory - PINNED_BYTES, runtime.threads)
         tiling = choose_gpu_tiling(shape, memory, on_device, threads)
+        tiling = tiling._replace(maps_panels=not tiling.resident and is_mappable(hop.source))
     else:
         load_kernel(hop.rule, shape.itemsize, shape.source_rows, shape.width)
         machine = Machine.here(runtime, runtime.working_memory(hop.title, least - held.nbytes) + held.nbytes)
+        if shape.resident_memory(machine.threads) > machine.memory:  # the plan could only guess this
+            machine = machine.mapping_huge_pages(is_mappable(hop.source))
         is_whole = hop.own is hop.source and len(missing) == hop.out.chunks
         may_hold = is_whole and (hop.is_followed or held.has_spare)
         tiling, threads = tile(shape, machine, may_hold, isinstance(hop.source, RowArray))

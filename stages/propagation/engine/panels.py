@@ -1,55 +1,100 @@
-"""The previous hop, served panel by panel."""
+"""The previous hop, served panel by panel, and always from huge pages, where gathering is quickest."""
 
-import resource
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
+from hopstream.stages.kernels.cpu.kernel import aligned_empty
 from hopstream.stages.kernels.interface import Panel
+from hopstream.stages.parallel import read_in_parallel
+from hopstream.storage.column_groups import HopRows
+from hopstream.storage.machine import pages
 from hopstream.storage.rows import RowArray
 
 READ_AHEAD_THREADS = 2
 
 
+def is_mappable(source: HopRows) -> bool:
+    return isinstance(source, RowArray) and source.maps_in_huge_pages()
+
+
 class ResidentPanel:
-    """A hop that is whole in memory, where huge pages make gathering quickest."""
+    """A hop that is whole in memory."""
 
     def __init__(self, rows: np.ndarray, scales: RowArray) -> None:
         self.rows, self._panel = rows, Panel(0, len(rows), [rows], scales.read_rows())
 
-    def sweep(self) -> Iterator[tuple[Panel, bool]]:
-        yield self._panel, True
+    def sweep(self) -> Iterator[Panel]:
+        yield self._panel
 
 
-class MappedPanels:
-    """Maps one panel at a time, while the next is read sequentially into the page cache."""
+class StoredPanels(ABC):
+    """One panel is in memory at a time, while the next is read sequentially into the page cache."""
 
-    def __init__(self, source: RowArray, scales: RowArray, panel_chunks: int) -> None:
-        self.source, self.scales = source, scales
+    def __init__(self, source: RowArray, scales: RowArray, panel_chunks: int, pool: Executor) -> None:
+        self.source, self.scales, self.pool = source, scales, pool
         chunks = range(source.chunks)
         self._panels = [chunks[at : at + panel_chunks] for at in chunks[::panel_chunks]]
         self._scales = np.empty(min(len(source), panel_chunks * source.height), np.float32)
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if soft < panel_chunks + 256:  # each mapping holds a file open
-            with suppress(ValueError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (panel_chunks + 256, hard))
 
-    def sweep(self) -> Iterator[tuple[Panel, bool]]:
-        """Each panel, and whether it is the last. A panel is unmapped when the next is asked for."""
+    def sweep(self) -> Iterator[Panel]:
+        """A panel may be used until the next is asked for."""
         with ThreadPoolExecutor(READ_AHEAD_THREADS) as readers:
 
-            def read_ahead(number: int) -> Iterator[None]:
-                chunks = self._panels[number] if number < len(self._panels) else ()
-                return readers.map(self.source.warm, map(self.source.chunk_name, chunks))
+            def read_ahead(chunks: range) -> Iterator[list[None]]:
+                shares = (chunks[reader::READ_AHEAD_THREADS] for reader in range(READ_AHEAD_THREADS))
+                return readers.map(lambda share: list(map(self._read_ahead, share)), shares)
 
-            reading = read_ahead(0)
-            for number, chunks in enumerate(self._panels):
-                list(reading)
-                reading = read_ahead(number + 1)
+            reading = read_ahead(self._panels[0])
+            for chunks, following in zip(self._panels, [*self._panels[1:], range(0)], strict=True):
                 first, stop = self.source.chunk_rows(chunks[0])[0], self.source.chunk_rows(chunks[-1])[1]
-                mapped = [self.source.map_chunk(chunk) for chunk in chunks]
-                scales = self.scales.read_rows(first, stop, self._scales)
-                yield Panel(first, self.source.height, mapped, scales), number == len(self._panels) - 1
-                mapped.clear()
+                scales = read_in_parallel(self.scales, first, stop, self._scales, self.pool)
+                list(reading)
+                reading = read_ahead(following)
+                with self._in_memory(chunks, first, stop) as arrays:
+                    yield Panel(first, self.source.height, arrays, scales)
+
+    @abstractmethod
+    def _read_ahead(self, chunk: int) -> None: ...
+
+    @abstractmethod
+    def _in_memory(self, chunks: range, first: int, stop: int) -> AbstractContextManager[list[np.ndarray]]:
+        """The values of each of the `chunks`, which hold rows `first` to `stop`."""
+
+
+class MappedPanels(StoredPanels):
+    """For a hop that the page cache holds in huge pages."""
+
+    def __init__(self, source: RowArray, scales: RowArray, panel_chunks: int, pool: Executor) -> None:
+        super().__init__(source, scales, panel_chunks, pool)
+        self._mapped: dict[int, np.ndarray] = {}
+
+    def _read_ahead(self, chunk: int) -> None:
+        if chunk not in self._mapped:
+            self._mapped[chunk] = self.source.map_chunk(chunk)
+        pages.read_ahead(self._mapped[chunk])
+
+    @contextmanager
+    def _in_memory(self, chunks: range, first: int, stop: int) -> Iterator[list[np.ndarray]]:
+        yield [self._mapped[chunk] for chunk in chunks]
+        for chunk in chunks:
+            pages.release(self._mapped[chunk])
+
+
+class CopiedPanels(StoredPanels):
+    """For any other hop. Mapping small pages costs nearly as much as a copy, and gathering from them more."""
+
+    def __init__(self, source: RowArray, scales: RowArray, panel_chunks: int, pool: Executor) -> None:
+        super().__init__(source, scales, panel_chunks, pool)
+        self._rows = aligned_empty((len(self._scales), source.shape[1]), source.dtype)
+
+    def _read_ahead(self, chunk: int) -> None:
+        self.source.warm(self.source.chunk_name(chunk))
+
+    @contextmanager
+    def _in_memory(self, chunks: range, first: int, stop: int) -> Iterator[list[np.ndarray]]:
+        rows, height = read_in_parallel(self.source, first, stop, self._rows, self.pool), self.source.height
+        yield [rows[start : start + height] for start in range(0, len(rows), height)]

@@ -12,7 +12,7 @@ from hopstream.stages.kernels.gpu.memory import MOST_BAND_ROWS, PINNED_BYTES, Bu
 from hopstream.stages.kernels.interface import HUB_ENTRIES
 from hopstream.storage.csr import Csr
 from hopstream.storage.machine.runtime import Runtime, resident_bytes
-from hopstream.storage.machine.speeds import Speeds
+from hopstream.storage.machine.speeds import PROBED_BYTES, Speeds
 from hopstream.storage.rows import chunk_height
 
 # Offsets, cursors, scales, measures, hub slots, mass and the temporaries that cut a band into pieces.
@@ -28,14 +28,16 @@ HELD_MARGIN = 128 << 20
 # A strip's share of a GPU's memory, and a panel's share of its host's. Bands get the rest.
 STRIP_SHARE, GPU_PANEL_SHARE = 1 / 16, 1 / 8
 GPU_PANEL_CHUNKS = 16
-# Coming back to a row for another panel, in entries of the graph: to look at it, and to add to its sum.
-SCAN_ENTRIES, VISIT_ENTRIES = 0.1, 1.5
-# What a visit costs at any width, in entries of the narrowest rows.
-VISIT_NARROW_ENTRIES = 6
-# The processor's time for a mapped byte, in copies of it.
-MAPPING_COPIES = 0.2
-# The mapped bytes whose page tables stay in the processor's cache, and what a miss costs, in entries.
-CACHED_PANEL_BYTES, PAGE_WALK_ENTRIES = 512 << 20, 6
+# Coming back to a row for another panel costs an entry of the graph, and so many of the narrowest rows.
+VISIT_ENTRIES = 1.5
+# In the same unit: finding that a row has nothing in a panel, and each doubling of what is gathered from.
+SCAN_ENTRIES, DOUBLING_ENTRIES = 0.4, 0.2
+# One thread's time to map a byte in huge pages and release it, in copies of it.
+MAPPING_COPIES = 0.03
+# Bands keep the rest of the memory, which bounds the reads if the page cache proves smaller than it seemed.
+MOST_PANEL_SHARE = 3 / 4
+# A panel is read ahead into the page cache, which is taken to have room for this much in any case.
+LEAST_READ_AHEAD = 128 << 20
 
 
 class Machine(NamedTuple):
@@ -46,8 +48,11 @@ class Machine(NamedTuple):
 
     @classmethod
     def here(cls, runtime: Runtime, memory: int) -> Self:
-        page_cache = psutil.virtual_memory().available + resident_bytes() - runtime.memory
-        return cls(memory, runtime.threads, page_cache, runtime.speeds)
+        available = min(psutil.virtual_memory().available + resident_bytes(), runtime.memory_limit)
+        return cls(memory, runtime.threads, int(available) - runtime.memory, runtime.speeds)
+
+    def mapping_huge_pages(self, does: bool) -> Self:
+        return self._replace(speeds=self.speeds._replace(maps_huge_pages=does))
 
 
 @dataclass(frozen=True)
@@ -140,6 +145,7 @@ class Tiling(NamedTuple):
     buffers: Buffers | None = None  # what the GPU holds, if one computes the hop
     bands_at_once: int = 1  # with two, one is computed while the other is read or written
     holds_result: bool = False  # the new hop stays in memory for the next
+    maps_panels: bool = False  # from the page cache; else they are copied out of it
 
     def passes(self, shape: HopShape) -> int:
         """About how often the previous hop is read through."""
@@ -165,12 +171,14 @@ class Tiling(NamedTuple):
 
 
 def choose_tiling(shape: HopShape, machine: Machine, most_band_chunks: int | None = None) -> Tiling:
-    """The quickest tiling within the machine's memory, which is at least `shape.least_memory`."""
+    """The quickest tiling within the machine's memory, which is at least `shape.least_memory`.
+
+    `most_band_chunks` is for a cluster, whose workers hold nothing from one band to the next.
+    """
     memory, threads = machine.memory, machine.threads
     tallest = min(shape.chunks, most_band_chunks or shape.chunks)
 
-    def tallest_band(panel_chunks: int) -> Tiling | None:
-        resident = panel_chunks == shape.source_chunks
+    def tallest_band(panel_chunks: int, resident: bool = False) -> Tiling | None:
         fixed = shape.panel_bytes(panel_chunks) + threads * shape.thread_bytes
         # With the hop in memory, short bands cost no reads, and each is written while the next is computed.
         limit = min(tallest, RESIDENT_CHUNKS_PER_THREAD * threads) if resident else tallest
@@ -179,12 +187,15 @@ def choose_tiling(shape: HopShape, machine: Machine, most_band_chunks: int | Non
         if most_entries < min(shape.entries, FEWEST_ENTRIES):
             return None
         entries = min(most_entries, shape.usual_entries(2 * chunks))
-        return Tiling(chunks, entries, panel_chunks, resident, fixed + shape.band_bytes(chunks, entries))
+        used, maps = fixed + shape.band_bytes(chunks, entries), machine.speeds.maps_huge_pages
+        return Tiling(chunks, entries, panel_chunks, resident, used, maps_panels=maps)
 
-    if (whole := tallest_band(shape.source_chunks)) is not None:
+    if not most_band_chunks and (whole := tallest_band(shape.source_chunks, resident=True)):
         return whole
-    sizes = {-(-shape.source_chunks // panels) for panels in range(2, shape.source_chunks + 1)}
-    tilings = [tiling for size in sorted(sizes) if (tiling := tallest_band(size))]
+    largest = min(MOST_PANEL_SHARE * memory, max(LEAST_READ_AHEAD, machine.page_cache / 2))
+    even = {-(-shape.source_chunks // panels) for panels in range(1, shape.source_chunks + 1)}
+    sizes = sorted(size for size in even if size == 1 or shape.panel_bytes(size) <= largest)
+    tilings = filter(None, map(tallest_band, sizes))
     return min(tilings, key=lambda tiling: sum(tiling_seconds(shape, tiling, machine)))
 
 
@@ -242,18 +253,29 @@ def choose_gpu_tiling(
 
 
 def tiling_seconds(shape: HopShape, tiling: Tiling, machine: Machine) -> tuple[float, float]:
-    """What panels add to a hop: the processor's seconds for coming back to each row, and the disk's."""
-    speeds, hop_bytes, panels = machine.speeds, shape.source_rows * shape.row_bytes, tiling.panels(shape)
-    read = 0 if tiling.resident else tiling.passes(shape) * hop_bytes
-    touched = -math.expm1(-shape.entries / shape.rows / panels)
+    """The part of a hop's time that depends on its tiling: the processor's seconds, and the disk's."""
+    speeds, threads, panels = machine.speeds, machine.threads, tiling.panels(shape)
     entry, narrow = (speeds.entry_seconds(False, shape.itemsize, size) for size in (shape.row_bytes, 0))
-    visit = VISIT_ENTRIES * entry + VISIT_NARROW_ENTRIES * narrow
-    visits = (panels - 1) * shape.rows * (SCAN_ENTRIES * entry + touched * visit)
-    beyond = 0 if tiling.resident else max(0, 1 - CACHED_PANEL_BYTES / shape.panel_bytes(tiling.panel_chunks))
-    visits += beyond * shape.entries * PAGE_WALK_ENTRIES * narrow
-    from_disk = hop_bytes > machine.page_cache
-    mapping = read * (MAPPING_COPIES * speeds.copied_byte + from_disk * speeds.uncached_byte)
-    return (visits + mapping) / machine.threads, from_disk * read * speeds.disk_read_byte
+    doublings = math.log2(max(1, shape.panel_bytes(tiling.panel_chunks) / PROBED_BYTES))
+    gathering = shape.entries * doublings * DOUBLING_ENTRIES * narrow
+    if tiling.resident:
+        return gathering / threads, 0
+
+    touched = -math.expm1(-shape.entries / shape.rows / panels)
+    visit = SCAN_ENTRIES * narrow + touched * (entry + VISIT_ENTRIES * narrow)
+    gathering += (panels - 1) * shape.rows * visit
+
+    hop_bytes, passes = shape.source_rows * shape.row_bytes, tiling.passes(shape)
+    mapped = passes * hop_bytes * tiling.maps_panels
+    copied = passes * shape.panel_bytes(shape.source_chunks) - mapped
+    from_disk = passes * hop_bytes * (hop_bytes > machine.page_cache)
+    fetching = copied * speeds.copied_byte + from_disk * speeds.uncached_byte
+
+    # A thread reads and writes whole chunks of a band, so with few chunks some threads wait.
+    waiting = -tiling.band_chunks % threads / tiling.band_chunks
+    waiting *= shape.rows * shape.row_bytes * (speeds.copied_byte + speeds.written_byte)
+    processor = (gathering + fetching + waiting) / threads + mapped * MAPPING_COPIES * speeds.copied_byte
+    return processor, from_disk * speeds.disk_read_byte
 
 
 def chunk_loads(csr: Csr, height: int) -> tuple[np.ndarray, int]:

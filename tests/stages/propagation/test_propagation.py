@@ -93,8 +93,9 @@ def test_hops_match_the_dense_reference(graph, rule, dtype, r, shape, tiles):
     assert_matches(found, reference.hops(operator, features, 2, **rule), dtype)
 
 
+@pytest.mark.parametrize("maps_panels", [False, True])
 @pytest.mark.parametrize("dtype", TOLERANCE)
-def test_a_hub_larger_than_a_tile_has_the_same_bits_however_it_is_cut(tmp_path, dtype):
+def test_a_hub_larger_than_a_tile_has_the_same_bits_however_it_is_cut(tmp_path, dtype, maps_panels):
     random = np.random.default_rng(1)
     edges = np.concatenate([[[700, node] for node in range(1400)], random.integers(1500, size=(2000, 2))])
     features = random.random((1500, 11), np.float32)
@@ -103,7 +104,7 @@ def test_a_hub_larger_than_a_tile_has_the_same_bits_however_it_is_cut(tmp_path, 
     operator = reference.normalised(reference.adjacency(1500, edges))
     assert_matches(whole, reference.hops(operator, features, 2), dtype)
     for number, tiles in enumerate([(1, 333, 1), (2, 5000, 3), (99, 1100, 2)]):
-        with small_blocks(chunk_bytes=8192, run_keys=1024, tiles=tiles):
+        with small_blocks(chunk_bytes=8192, run_keys=1024, tiles=tiles, maps_panels=maps_panels):
             threads = {"threads": number + 1}
             cut = propagate(tmp_path / str(number), source, None, threads, hops=2, sigma=1, dtype=dtype)
         assert same_bits(cut, whole)

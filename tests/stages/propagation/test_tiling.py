@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from hopstream.stages.kernels.interface import Rule
 from hopstream.stages.propagation.engine.tiling import HopShape, Machine, Tiling, choose_tiling
 from hopstream.stages.propagation.strategy import Task, best_slabs, choose_strategy
+from hopstream.storage.machine.runtime import Runtime
 
 
 @settings(max_examples=60)
@@ -42,6 +43,20 @@ def test_a_hop_that_fits_is_read_once():
     shape = HopShape(4_000_000, 4_000_000, 128, 4, 116_000_000, False)
     assert choose_tiling(shape, Machine(8 << 30, 2)).passes(shape) == 1
     assert choose_tiling(shape, Machine(1 << 30, 2)).passes(shape) > 1
+
+
+def test_panels_are_large_only_where_reading_them_again_is_cheap():
+    shape = HopShape(8_000_000, 8_000_000, 128, 2, 232_000_000, False)
+    cached = Machine(600 << 20, 2, page_cache=16 << 30)
+    mapped, copied = (choose_tiling(shape, cached.mapping_huge_pages(does)) for does in (True, False))
+    from_disk = choose_tiling(shape, cached.mapping_huge_pages(True)._replace(page_cache=0))
+    assert mapped.maps_panels and not copied.maps_panels
+    assert mapped.panel_chunks > copied.panel_chunks > from_disk.panel_chunks
+    assert mapped.passes(shape) > copied.passes(shape) > from_disk.passes(shape)
+
+
+def test_a_containers_limit_bounds_the_page_cache():
+    assert Machine.here(Runtime(100 << 20, memory_limit=120 << 20), 0).page_cache == 20 << 20
 
 
 def test_bands_skip_finished_chunks_and_stand_alone_around_a_hub():
