@@ -74,7 +74,8 @@ class SeriesSettings(HopSettings, GraphSettings):
         default=None,
         ge=1,
         le=4096,
-        description="Of features: scale them, and reduce more than 64 columns to this many components.",
+        description="Of features: scale them, and reduce more than 64 columns to this many components. "
+        "Of labels: let many classes share this many columns.",
     )
     folds: int | None = Field(
         default=None,
@@ -97,9 +98,10 @@ class SeriesSettings(HopSettings, GraphSettings):
     def _suits_what_is_propagated(self) -> Self:
         if self.of != "features" and self.method == "npa" and "method" in self.model_fields_set:
             raise ValueError(f"NPA compares features, so for {self.of} set method to plain or sample")
-        for key, of in (("components", "features"), ("folds", "labels")):
-            if getattr(self, key) and self.of != of:
-                raise ValueError(f"{key} is for a series of {of}, so leave it out")
+        if self.components and self.of == "degrees":
+            raise ValueError("components is for a series of features or labels, so leave it out")
+        if self.folds and self.of != "labels":
+            raise ValueError("folds is for a series of labels, so leave it out")
         return self
 
 

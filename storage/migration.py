@@ -19,6 +19,7 @@ class EarlierWork(NamedTuple):
     random_features: bool  # whether 0.1.0 drew them, by position
     splits: list[str]  # the fingerprints of the splits that 0.1.0 or 0.2.0 stored
     trained: bool  # whether either trained here; a split that it drew for a store is saved nowhere
+    named_series: bool  # whether 0.2.0 began any; its `auto` made the same ones at every size
 
 
 def earlier_work(workdir: WorkdirView) -> EarlierWork:
@@ -43,6 +44,7 @@ def _all_work(workdir: WorkdirView) -> EarlierWork:
         random_features=bool(asked) or any(map(random_features_in, features)),
         splits=splits + ([fingerprint(published.targets)] if published else []),
         trained=bool(workdir.model_folders()) or any(workdir.cache.glob("checkpoint-*")),
+        named_series=any(stage.startswith("series ") for stage in recipes),
     )
 
 

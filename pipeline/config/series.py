@@ -6,17 +6,18 @@ from hopstream.config.settings import Settings
 from hopstream.stages.settings import HopSettings, SeriesSettings
 from hopstream.storage.errors import InputError
 from hopstream.training.models import spec_of
+from hopstream.training.models.spec import LargeGraph
 
 # Unless a series says otherwise, labels and degrees are averaged over a node's neighbours.
 NEIGHBOUR_MEAN = {"method": "plain", "r": 0, "self_loops": "none", "dtype": "float32"}
 
 
-def series_of(settings: Settings) -> dict[str, SeriesSettings]:
+def series_of(settings: Settings, large: LargeGraph | None = None) -> dict[str, SeriesSettings]:
     given = settings.propagate.model_dump(exclude_unset=True) | settings.graph.model_dump(exclude_unset=True)
     series = given.get("series", {})
     if not settings.propagate.like:  # which brings the other workdir's series instead
         has_features = settings.source.random_features != 0
-        series = spec_of(settings.train).wanted_series(given, has_features) | series
+        series = spec_of(settings.train).wanted_series(given, has_features, large) | series
     return {name: _filled_in(name, own, settings) for name, own in series.items()}
 
 

@@ -151,6 +151,8 @@ def _estimate(forecast: Forecast, task: Task, chosen: Strategy, hop: int) -> Est
         detail = f"{-(-shape.width // columns)} slabs of {columns} columns"
         if forecast.keeps_all:  # the slabs of all later hops, and one joined
             peak = (len(task.shapes) - hop + 2) * nodes * row_bytes
+        elif hop > 1:  # of one slab, and a run may choose wider ones than the plan does
+            peak -= min(peak, shape.rows * row_bytes * (1 + (shape.rows < nodes))) / 2
     if expects_gpu(runtime):
         # Bands are sized by the GPU's free memory, which only the run finds out, so assume the whole budget.
         # device=auto can fall back to the CPU, so only a GPU that is asked for raises the least memory.

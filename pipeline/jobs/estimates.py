@@ -73,7 +73,9 @@ class Forecast:
         self.kept = rows if keep == "all" else self.split_rows if keep == "splits" else sizes.kept_rows or 0
         self._disk_free = shutil.disk_usage(nearest_existing(settings.workdir)).free
         columns, is_read = self.seed_columns * sizes.labelled, dataset is not None
-        self.extent = Extent(sizes.nodes, self.kept, sizes.width, columns, self.amounts, sizes.types, is_read)
+        self.extent = Extent(
+            sizes.nodes, self.kept, sizes.width, columns, self.amounts, sizes.types, is_read, sizes.edges
+        )
 
     @property
     def hop_libraries(self) -> Libraries:

@@ -8,6 +8,9 @@ from hopstream.stages.selection import Selection
 from hopstream.stages.targets import NodeTargets
 from hopstream.storage.node_types import TypeSchema
 
+# From so many edges on, with a node counted as eight, passes over the graph take longer than training.
+LARGE_GRAPH = 1 << 23
+
 
 class Extent(NamedTuple):
     nodes: int
@@ -17,13 +20,19 @@ class Extent(NamedTuple):
     amounts: bool = False
     types: TypeSchema | None = None
     is_read: bool = True  # or else estimated from the files' beginnings
+    edges: int = 0
 
     @classmethod
     def of(cls, dataset: Dataset, targets: NodeTargets | None = None, kept: Selection | None = None) -> Self:
         """`targets` and `kept` are needed for the work, but change no recipe of a store's member."""
         columns = targets.seed_columns if targets and targets.labels else int(dataset.labels is not None)
         rows, types = kept.count if kept else dataset.nodes, dataset.typed.schema if dataset.typed else None
-        return cls(dataset.nodes, rows, dataset.features.shape[1], columns, dataset.amounts, types)
+        width, edges = dataset.features.shape[1], dataset.edges.count
+        return cls(dataset.nodes, rows, width, columns, dataset.amounts, types, edges=edges)
+
+    @property
+    def is_large(self) -> bool:
+        return self.edges + 8 * self.nodes >= LARGE_GRAPH
 
     def is_cut(self, keep: str | Path) -> bool:
         """Whether the store holds only some nodes' rows."""

@@ -5,6 +5,7 @@ from hopstream.config.settings import Settings
 from hopstream.jobs.extent import Extent
 from hopstream.series.ops.components import FittedTable, Projected, ReusedTable, SpacedRows
 from hopstream.series.ops.features import Degrees, Features, LogNorms
+from hopstream.series.ops.gate import Gate
 from hopstream.series.ops.graphs import Csr
 from hopstream.series.ops.hops import Hops
 from hopstream.series.ops.labels import Seeds
@@ -15,17 +16,42 @@ from hopstream.stages.projection import sample_stride
 from hopstream.stages.propagation import masking
 from hopstream.stages.settings import SeriesSettings
 from hopstream.storage.errors import InputError
+from hopstream.storage.migration import earlier_work
 from hopstream.storage.preparation import Preparation
 from hopstream.storage.schema import SeriesInfo, named_series, projection_member
+from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.models import spec_of
+from hopstream.training.models.spec import LargeGraph
 
 
 def all_named(settings: Settings, extent: Extent) -> list[Series]:
     """Those of `propagate.series`, and those that the model asks for."""
-    return [
-        one_named(name, own, settings, extent)
-        for name, own in series_of(settings).items()
+    large = _large_graph(settings, extent)
+    named = {
+        name: one_named(name, own, settings, extent)
+        for name, own in series_of(settings, large).items()
         if extent.label_columns or own.of != "labels"
-    ]
+    }
+    gates = spec_of(settings.train).gated_series if large and extent.label_columns else {}
+    probed = {name: _hops_of(named[name]) for name in gates.values() if name in named}
+    for name, shallower in gates.items():
+        if {name, shallower} <= named.keys() and name not in settings.propagate.series:
+            last = probed[shallower][-1]
+            others = tuple(hop for hops in probed.values() for hop in hops if hop != last)
+            named[name] = named[name]._replace(gate=Gate(last, others))
+    # A gate is decided after the series that it reads.
+    return sorted(named.values(), key=lambda series: series.gate is not None)
+
+
+def _large_graph(settings: Settings, extent: Extent) -> LargeGraph | None:
+    """A workdir in which an earlier release began its series goes on with those."""
+    if extent.is_large and not earlier_work(WorkdirView(settings.workdir)).named_series:
+        return LargeGraph(extent.width, extent.amounts)
+    return None
+
+
+def _hops_of(series: Series) -> list[Op]:
+    return [op for name, op in series.members.items() if name != projection_member(series.name)]
 
 
 def one_named(name: str, own: SeriesSettings, settings: Settings, extent: Extent) -> Series:
@@ -56,6 +82,13 @@ def _stored(slabs: list[Hops], hop: int) -> Op:
 def _seeds(name: str, own: SeriesSettings, extent: Extent) -> list[Op]:
     if extent.amounts and own.dtype == "float16":
         raise InputError(f"Amounts do not fit in float16. Leave propagate.series.{name}.dtype out.")
+    if extent.amounts and own.components:
+        raise InputError(f"Amounts cannot share columns. Leave propagate.series.{name}.components out.")
+    if own.components:
+        classes, named_by = extent.label_columns, (("folds", own.folds), ("components", own.components))
+        folds = masking.compact_fold_count(own.folds, classes)
+        is_coded = classes > own.components and classes * folds > masking.SLAB_COLUMNS
+        return [Seeds(extent.nodes, range(classes), folds, own.dtype, named_by, own.components * is_coded)]
     folds = masking.fold_count(own.folds, extent.label_columns, own.sampled)
     # The recipe gives `folds` as it is set. Unset, it is fewer for a sampled series, whose seeds then differ.
     fewer = (folds,) if folds != masking.fold_count(own.folds, extent.label_columns) else ()

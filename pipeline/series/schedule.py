@@ -11,7 +11,7 @@ from hopstream.jobs.recipes import Recipes
 from hopstream.series.default import DefaultSeries
 from hopstream.series.ops.op import Work
 from hopstream.series.ops.readers import Readers
-from hopstream.series.stage import Series, Stage, Tally, members_of
+from hopstream.series.stage import Series, Stage, Tally, members_of, not_left_out
 from hopstream.series.wanted import of_saved_models, wanted
 from hopstream.storage.artefact import fingerprint
 
@@ -26,6 +26,7 @@ class Schedule:
         (features, *hops), (early, late) = self.default.stages, _early_and_late(self.series)
         others = [*_in_stages(early), *hops, *_in_stages(late)] if goal.reaches("propagate") else []
         self.stages = [features, *others]
+        self.gates = [stage.gate for stage in others if stage.gate]
 
     @classmethod
     def of(cls, recipes: Recipes, goal: Goal) -> Self:
@@ -37,15 +38,16 @@ class Schedule:
         store, last = recipes.workdir.store(), self.default.hops.wanted[-1]
         if store is None or (store.schema.hops, store.schema.inputs.targets) != (last, recipes.targets):
             return False
-        return self.default.hops.graph.exists(recipes) and all(
+        members = self.default.members | members_of(not_left_out(self.series, recipes))
+        return all(op.exists(recipes) for op in (self.default.hops.graph, *self.gates)) and all(
             store.members.get(name) == fingerprint(op.recipe(recipes)) and op.exists(recipes)
-            for name, op in (self.default.members | members_of(self.series)).items()
+            for name, op in members.items()
         )
 
     def estimates(self, forecast: Forecast) -> Iterator[Estimate]:
         """One at a time, since a stage's strategy depends on the disk that those before it leave."""
         default, first = self.default, self.stages[0]
-        staying = {*first.order, *(op for stage in self.stages for op in stage.results)}
+        staying = {*first.order, *self.gates, *(op for stage in self.stages for op in stage.results)}
         # A finished stage is not run, so it leaves nothing but its results for the others.
         finished = {op for stage in self.stages if stage.name in forecast.idle for op in stage.results}
         finished |= {default.sigma} if first.name in forecast.idle else set()
@@ -61,7 +63,7 @@ class Schedule:
         """Make what is missing, and add every member to `job`."""
         early, late = _early_and_late(self.series + self._kept_for_saved_models(job.recipes))
         default, members = self.default, self.default.members | members_of(early + late)
-        work = Work(job, [default.features, *members.values()])
+        work = Work(job, [default.features, *self.gates, *members.values()])
         if not self.stages[0].exists(job.recipes):
             default.read_features(work)
         if default.derives_sigma:
@@ -71,12 +73,14 @@ class Schedule:
         default.propagate(work)
         for stage in _in_stages(late):
             stage.run(work)
+        series = not_left_out(early + late, job.recipes)
+        members = default.members | members_of(series)
         for op in Readers(members.values(), is_made=lambda op: False).count:
             for recipe in op.artefacts(job.recipes) if op.is_lasting else ():
                 job.workdir.retain(op.kind, recipe)
         job.members = {name: (op.recipe(job.recipes), work.read(op)) for name, op in members.items()}
         job.rule = default.hops.recipe(job.recipes).rule
-        job.series = {each.name: each.final_info(work) for each in early + late if each.info}
+        job.series = {each.name: each.final_info(work) for each in series if each.info}
 
     def _kept_for_saved_models(self, recipes: Recipes) -> list[Series]:
         """The store keeps their series as long as those are up to date."""

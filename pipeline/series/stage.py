@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from hopstream.jobs.estimates import Estimate, Forecast, in_sequence
 from hopstream.jobs.recipes import Recipe, Recipes
+from hopstream.series.ops.gate import Gate
 from hopstream.series.ops.hops import Sigma
 from hopstream.series.ops.op import Op, Work
 from hopstream.series.ops.readers import Readers
@@ -22,6 +23,7 @@ class Series(NamedTuple):
     info: SeriesInfo | None  # as far as it is known before any work; None if the store does not list it
     sigma: Sigma | None = None  # if it is derived
     is_late: bool = False  # made after the default series' hops, and listed last in the store
+    gate: Gate | None = None  # if that is closed, the series is left out
 
     def final_info(self, work: Work) -> SeriesInfo:
         assert self.info is not None
@@ -31,6 +33,10 @@ class Series(NamedTuple):
         if table := self.members.get(projection_member(self.name)):
             digests["projection"] = work.read(table).digest()
         return SeriesInfo(self.info.settings | sigma, self.info.width, digests)
+
+
+def not_left_out(series: list[Series], recipes: Recipes) -> list[Series]:
+    return [each for each in series if not (each.gate and each.gate.is_closed(recipes))]
 
 
 def members_of(series: list[Series]) -> dict[str, Op]:
@@ -44,6 +50,7 @@ class Stage(NamedTuple):
     results: list[Op]
     order: list[Op]  # in which they are made, perhaps after some of their inputs
     derives_sigma: bool = False
+    gate: Gate | None = None
 
     @classmethod
     def of(cls, series: list[Series]) -> Self:
@@ -51,19 +58,27 @@ class Stage(NamedTuple):
         by_end = sorted(series, key=lambda each: ((each.info and each.info.along) or [])[::-1])
         results, ordered = list(members_of(series).values()), members_of(by_end).values()
         slabs = chain.from_iterable(zip_longest(*(op.slabs for op in ordered if isinstance(op, SideBySide))))
-        return cls(series[0].stage, results, [*filter(None, slabs), *ordered], bool(series[-1].sigma))
+        gate = series[0].gate
+        order = [*filter(None, [gate, *slabs]), *ordered]
+        return cls(series[0].stage, results, order, bool(series[-1].sigma), gate)
 
     def recipe(self, recipes: Recipes) -> Recipe:
         """Of its last result. Deriving σ within the stage must not look like a change of recipe."""
         return self.results[-1].recipe(recipes) | ({"propagate.sigma": "auto"} if self.derives_sigma else {})
 
     def exists(self, recipes: Recipes) -> bool:
-        return all(op.exists(recipes) for op in self.results)
+        if self.gate and self.gate.is_closed(recipes):
+            return True
+        return all(op.exists(recipes) for op in filter(None, [self.gate, *self.results]))
 
     def run(self, work: Work) -> None:
+        work.title = self.name
+        if self.gate:
+            work.make(self.gate)
+            if self.gate.is_closed(work.recipes):
+                return work.withdraw(self.results)
         if not (unmade := work.readers.to_make(self.results)):
             return
-        work.title = self.name
         with work.job.stage(self.name):
             for op in unmade:
                 if op.is_lasting:
@@ -96,4 +111,5 @@ class Tally:
         total = parts[0] if len(parts) == 1 else in_sequence(parts, peak, kept)
         published = sum(op.shape(extent).nbytes for op in stage.results)
         detail = total.detail or f"{hops} hop(s)" * bool(hops)
+        detail += ", if validation gains from depth" * bool(stage.gate)
         return replace(total, name=stage.name, peak_disk=peak, detail=detail, published=published)

@@ -39,7 +39,7 @@ def _series_as_given(given: Settings, changes: Point) -> Point:
 
 def tunes_itself(spec: ModelSpec) -> bool:
     """A model that decides what to propagate also decides what to fit."""
-    return bool(spec.wanted_series({}, True))
+    return bool(spec.wanted_series({}, True, None))
 
 
 def searched_models(settings: Settings, sizes: Sizes) -> list[str]:

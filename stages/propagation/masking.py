@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hopstream.stages.propagation.labels import BATCH_ROWS, training_seeds
+from hopstream.stages.propagation.labels import BATCH_ROWS
 from hopstream.stages.sampling import node_draws
 from hopstream.stages.targets import TRAIN, NodeTargets
+from hopstream.storage.labels.coding import kind_of
 
 NO_FOLD = -1
 # All the copies of the classes that are propagated together.
@@ -20,6 +21,11 @@ SLAB_COLUMNS = 128
 def fold_count(given: int | None, classes: int, sampled: bool = False) -> int:
     """More folds hide fewer labels from a node, but each costs a copy. A sampled series has one slab."""
     return given or min(8, max(4, SLAB_COLUMNS * (1 if sampled else 2) // classes))
+
+
+def compact_fold_count(given: int | None, classes: int) -> int:
+    """For a series that must fit in one slab."""
+    return given or min(8, max(3, SLAB_COLUMNS // classes))
 
 
 def class_slabs(classes: int, folds: int) -> list[range]:
@@ -34,11 +40,33 @@ def node_folds(targets: NodeTargets, folds: int) -> Iterator[np.ndarray]:
         yield np.where(roles == TRAIN, drawn, NO_FOLD).astype(np.int8)
 
 
-def masked_seeds(targets: NodeTargets, folds: int, classes: range) -> Iterator[np.ndarray]:
-    """Hop 0, in (nodes, folds × classes) batches. With one fold, nothing is left out until it is read."""
-    for seeds, fold in zip(training_seeds(targets, classes), node_folds(targets, folds), strict=True):
-        shown = (fold[:, None] != np.arange(folds)) | (folds == 1)
-        yield (shown[:, :, None] * seeds[:, None, :]).reshape(len(seeds), -1)
+def masked_seeds(
+    targets: NodeTargets, folds: int, classes: range, codes: int, dtype: str
+) -> Iterator[np.ndarray]:
+    """Hop 0, in batches of (nodes, folds × classes), or of (nodes, folds × codes) if there are `codes`.
+
+    With one fold, nothing is left out until it is read.
+    """
+    assert targets.labels is not None
+    kind, width = kind_of(targets.labels), folds * (codes or len(classes))
+    for labels, fold in zip(targets.labels.batches(size=BATCH_ROWS), node_folds(targets, folds), strict=True):
+        batch, training = np.zeros((len(labels), width), dtype), np.flatnonzero(fold != NO_FOLD)
+        if codes:
+            slabs = class_slabs(len(classes), 1)
+            seeds = sum(kind.seeds(labels[training], each) @ class_codes(each, codes) for each in slabs)
+        else:
+            seeds = kind.seeds(labels[training], classes)
+        shown = (fold[training, None] != np.arange(folds)) | (folds == 1)
+        batch[training] = (shown[:, :, None] * np.expand_dims(seeds, 1)).reshape(len(training), width)
+        yield batch
+
+
+def class_codes(classes: range, codes: int) -> np.ndarray:
+    """(classes, codes), with a 1 in each half of a row. The first (codes / 2)² rows all differ."""
+    numbers, half = np.array(classes), max(1, codes // 2)
+    second = half + (numbers + numbers // half) % max(1, codes - half)
+    columns = np.arange(codes)
+    return ((columns == numbers[:, None] % half) | (columns == second[:, None])).astype(np.float32)
 
 
 def readable_copy(values: np.ndarray, readers: np.ndarray, folds: int) -> np.ndarray:

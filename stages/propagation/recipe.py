@@ -20,8 +20,8 @@ class ChainRecipe:
 
     @property
     def is_standardised(self) -> bool:
-        """Whether hop 0 went through a projection, which gives its columns a spread of about 1."""
-        return "projection" in self.matrix
+        """Whether hop 0 is components, of features or labels. A value that float16 flushes is then noise."""
+        return "projection" in self.matrix or "components" in self.matrix
 
     def full(self, hop: int) -> dict[str, Any]:
         """The recipe of `hop` for all nodes."""

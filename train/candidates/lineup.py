@@ -8,7 +8,15 @@ from hopstream.storage.schema import DEFAULT_SERIES, NARROW_COLUMNS, SeriesInfo
 from hopstream.training.candidates.blocks import GRAM_COLUMNS, Block
 from hopstream.training.candidates.method import Candidate
 from hopstream.training.data.store import StoredSeries
-from hopstream.training.models.auto import DEEP, RAW_COLUMNS, SPREAD, TREE_HOP_COLUMNS, Auto
+from hopstream.training.models.auto import (
+    DEEP,
+    NEAR,
+    NEAR_LABELS,
+    RAW_COLUMNS,
+    SPREAD,
+    TREE_HOP_COLUMNS,
+    Auto,
+)
 from hopstream.training.models.spec import AUTO_PREFIX, Shape
 from hopstream.training.tree_sizes import TABLE_COLUMNS, OwnTrees
 
@@ -31,15 +39,25 @@ Held = Mapping[str, StoredSeries]
 class Role(Enum):
     DEFAULT = auto()
     DEEP = auto()  # the many hops of the features
+    NEAR = auto()  # the few hops of features or labels that a large graph always gets
     SPREAD = auto()  # the labels for label propagation
     ONE_WAY = auto()  # along one direction of the edges
     USERS_FEATURES = auto()  # features that the user, or a path, propagates
     OTHER = auto()
 
 
+NAMED_ROLES = {
+    DEFAULT_SERIES: Role.DEFAULT,
+    DEEP: Role.DEEP,
+    NEAR: Role.NEAR,
+    NEAR_LABELS: Role.NEAR,
+    SPREAD: Role.SPREAD,
+}
+
+
 def role_of(name: str, info: SeriesInfo) -> Role:
     """The name counts, because a user may replace one of `auto`'s series by giving another its name."""
-    if role := {DEFAULT_SERIES: Role.DEFAULT, DEEP: Role.DEEP, SPREAD: Role.SPREAD}.get(name):
+    if role := NAMED_ROLES.get(name):
         return role
     if name.startswith(AUTO_PREFIX):
         direction = name.removeprefix(AUTO_PREFIX).partition("-")[0]
@@ -51,20 +69,27 @@ def _with_role(held: Held, *roles: Role) -> Held:
     return {name: each for name, each in held.items() if role_of(name, each.info) in roles}
 
 
+def is_of_large_graph(held: Held) -> bool:
+    return bool(_with_role(held, Role.NEAR))
+
+
 def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape: Shape) -> list[Candidate]:
     """`sizes` are the spec's hyperparameters. The cheap candidates come first."""
     classes = shape.classes
     linear = [*_label_propagation(held), *_ridges(held, classes)]
     if paths := [name for name, each in held.items() if each.info.along and each.info.of == "features"]:
         linear.append(_linear_on_paths(paths, held, classes))
+    if is_large := is_of_large_graph(held):
+        linear.append(_linear_on_every_hop(held, shape))
     # For classes this adds nothing to the ridges on single hops.
     if shape.amounts and (blocks := list(_own_blocks(held, NARROW_COLUMNS // 2, shape))):
         linear.append(Candidate("linear on every series", "ridge", blocks, most_rows=RIDGE_ROWS))
     if linear and train_rows < FEWEST_ROWS_PER_CLASS * classes and _with_role(held, Role.DEEP):
         return linear
-    both_ways = _with_role(held, *set(Role) - {Role.ONE_WAY})
+    # A large graph has rows enough that the columns of a direction do no harm, so it needs one set of fits.
+    both_ways = held if is_large else _with_role(held, *set(Role) - {Role.ONE_WAY})
     flexible = list(_flexible(spec, both_ways, sizes, shape, "")) if both_ways else []
-    if _directions_differ(held):
+    if not is_large and _directions_differ(held):
         flexible += _flexible(spec, held, sizes, shape, " with directions")
     if spec.effort.extras and DEFAULT_SERIES in held and held[DEFAULT_SERIES].info.width > 1:
         raw = Block(DEFAULT_SERIES, (0,), scale="columns", columns=RAW_COLUMNS, reduce="hash")
@@ -108,6 +133,12 @@ def _linear_on_paths(paths: list[str], held: Held, classes: int) -> Candidate:
     columns = max(16, min(GRAM_COLUMNS, (1 << 19) // classes) // len(read))
     blocks = [Block(name, (hop,), "unit rows", "whole", columns) for name, hop in read]
     return Candidate("linear on every path", "ridge", blocks, most_rows=RIDGE_ROWS)
+
+
+def _linear_on_every_hop(held: Held, shape: Shape) -> Candidate:
+    """Differences between hops cancel the noise that hubs spread."""
+    blocks = list(_own_blocks(held, GRAM_COLUMNS // 8, shape))
+    return Candidate("linear on every hop", "ridge", blocks, most_rows=RIDGE_ROWS)
 
 
 def _label_propagation(held: Held) -> Iterator[Candidate]:

@@ -78,6 +78,11 @@ class Method(ABC):
         """The path ends after this many points that are no better; 0: never."""
         return 0
 
+    @property
+    def slowing_points(self) -> int:
+        """The length of a path on which each point gains less than the one before; 0 for any other."""
+        return 0
+
     @abstractmethod
     def path(self, rows: FitRows, state: State, done: int) -> Iterator[tuple[State, np.ndarray]]:
         """Each point after the first `done`, which led to `state`, with its validation outputs."""

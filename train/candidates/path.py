@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -45,8 +45,24 @@ class Progress:
             return cls()
 
 
+class Race(NamedTuple):
+    """The losses of a constant answer, and of the best candidate so far."""
+
+    start: float
+    leader: float
+
+    def is_lost(self, losses: list[float], points: int) -> bool:
+        """Whether a path of so many `points` stays behind even if it goes on gaining as it last did."""
+        before, now = [self.start, *losses][-2:]
+        return now - max(0, before - now) * (points - len(losses)) > self.leader
+
+
 def best_point(
-    method: Method, rows: Callable[[], FitRows], loss: Callable[[np.ndarray], float], checkpoint: Path | None
+    method: Method,
+    rows: Callable[[], FitRows],
+    loss: Callable[[np.ndarray], float],
+    checkpoint: Path | None,
+    race: Race | None = None,
 ) -> Progress:
     """The point whose validation outputs have the least `loss`; the latest among equals."""
     progress, started = Progress.load(checkpoint), time.monotonic()
@@ -59,6 +75,8 @@ def best_point(
         if progress.losses[-1] <= min(progress.losses):
             progress.best, progress.outputs = method.learnt(progress.latest), outputs
         if 0 < method.patience < len(progress.losses) - int(np.argmin(progress.losses)):
+            break
+        if race and method.slowing_points and race.is_lost(progress.losses, method.slowing_points):
             break
         if checkpoint and time.monotonic() - saved > SAVE_SECONDS:
             progress.save(checkpoint)

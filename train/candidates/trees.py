@@ -56,6 +56,10 @@ class Trees(Method):
     def patience(self) -> int:
         return -(-self.candidate.settings["patience"] // ROUNDS_IN_POINT)
 
+    @property
+    def slowing_points(self) -> int:
+        return -(-self.candidate.settings["rounds"] // ROUNDS_IN_POINT)
+
     def path(self, rows: FitRows, state: State, done: int) -> Iterator[tuple[State, np.ndarray]]:
         settings, free = self.candidate.settings, self.task.free_outputs(self.classes)
         parameters = FIXED | settings["lightgbm"] | {"num_class": free, "num_threads": self.threads}

@@ -11,7 +11,7 @@ from hopstream.storage.workdir import Workdir
 from hopstream.training.candidates.blocks import Block, BlockMatrix, Terms, reader_of
 from hopstream.training.candidates.member import Member
 from hopstream.training.candidates.method import Candidate, FitRows, method_of
-from hopstream.training.candidates.path import best_point
+from hopstream.training.candidates.path import Race, best_point
 from hopstream.training.data.matrices import sample_rows
 from hopstream.training.data.store import StoredSeries
 from hopstream.training.data.table import Gatherer, TableOrder
@@ -37,6 +37,7 @@ class CandidateFitter:
         loss: Callable[[np.ndarray], float],
         seed: int = 0,
         checkpoint: Path | None = None,
+        race: Race | None = None,
     ) -> tuple[Member, np.ndarray]:
         """The point with the least `loss`, and its outputs for the problem's judged rows."""
         problem, shape, train = self.problem, self.problem.design.shape, self.problem.splits["train"]
@@ -61,5 +62,5 @@ class CandidateFitter:
         threads = self.runtime.threads if len(train) * matrix.shape[1] > THREADED_VALUES else 1
         method = method_of(candidate, matrix.widths, shape.task, shape.classes, threads)
         with gatherer.temporarily():
-            found = best_point(method, rows, loss, checkpoint)
+            found = best_point(method, rows, loss, checkpoint, race)
         return Member(candidate, terms, found.best), found.outputs

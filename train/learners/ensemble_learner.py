@@ -14,10 +14,16 @@ import numpy as np
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.schema import DEFAULT_SERIES
-from hopstream.training.candidates.lineup import LABEL_PROPAGATION, lineup, trees_without_graph
+from hopstream.training.candidates.lineup import (
+    LABEL_PROPAGATION,
+    is_of_large_graph,
+    lineup,
+    trees_without_graph,
+)
 from hopstream.training.candidates.member import Member
 from hopstream.training.candidates.method import Candidate
 from hopstream.training.candidates.mixture import Mixture, Voter, is_from_graph
+from hopstream.training.candidates.path import Race
 from hopstream.training.data.store import Store, StoredSeries
 from hopstream.training.fitting.adjusted_learner import calibrated_scores
 from hopstream.training.fitting.baselines import NO_GRAPH
@@ -41,6 +47,7 @@ class Result(NamedTuple):
     voter: Voter
     fits: np.ndarray
     score: float
+    loss: float
 
 
 class EnsembleLearner(SeedBySeedLearner):
@@ -73,7 +80,7 @@ class EnsembleLearner(SeedBySeedLearner):
             arrays[f"member-{number}"] = member.arrays() | calibration._asdict()
         # auto is always calibrated, and the splits are scored in full only after that.
         notes = self._notes(problem, results, weights)
-        own = [each for each in fitted if not self._uses_graph(each.voter.member)]
+        own = [each for each in fitted if not self._uses_graph(each.voter.member.candidate)]
         if own and DEFAULT_SERIES in self.held:
             mixture = self._mixture([each.voter for each in own], self._weights(problem, own))
             notes["baselines"][NO_GRAPH] = calibrated_scores(problem, mixture)
@@ -91,13 +98,29 @@ class EnsembleLearner(SeedBySeedLearner):
         with self.runtime.progress("Training auto", len(candidates), "candidates") as advance:
             for number, candidate in enumerate(candidates):
                 checkpoint = checkpoints and checkpoints / f"candidate-{number}.npz"
-                member, outputs = fitter.fit(candidate, loss, seed * len(candidates) + number, checkpoint)
+                race = self._race(problem, candidate, results)
+                own_seed = seed * len(candidates) + number
+                member, outputs = fitter.fit(candidate, loss, own_seed, checkpoint, race)
                 calibration = task.calibration(outputs, labels)
                 outputs = calibration(outputs)
                 fits, score = task.fits(outputs, labels), problem.judged_score(outputs)
-                results.append(Result(Voter(member, calibration), fits, score))
+                results.append(
+                    Result(Voter(member, calibration), fits, score, task.mean_loss(outputs, labels))
+                )
                 advance(1)
         return results
+
+    def _race(self, problem: Problem, candidate: Candidate, results: list[Result]) -> Race | None:
+        """On a large graph, where time counts for more. A candidate without the graph races its like."""
+        uses_graph = self._uses_graph(candidate)
+        rivals = [
+            each.loss for each in results if uses_graph or not self._uses_graph(each.voter.member.candidate)
+        ]
+        if not (rivals and is_of_large_graph(self.held)):
+            return None
+        labels = problem.judged.labels
+        constant = np.tile(problem.task.outputs_of(problem.shares), (len(labels), 1))
+        return Race(problem.task.mean_loss(constant, labels), min(rivals))
 
     def _weights(self, problem: Problem, results: list[Result]) -> np.ndarray:
         """The most likely mixture, unless one candidate beats it by the metric, and by more than chance."""
@@ -121,8 +144,8 @@ class EnsembleLearner(SeedBySeedLearner):
             "candidates": [],
             "baselines": {},
         }
-        for (voter, _, score), weight in zip(results, weights, strict=True):
-            name, uses_graph = voter.member.candidate.name, self._uses_graph(voter.member)
+        for (voter, _, score, _), weight in zip(results, weights, strict=True):
+            name, uses_graph = voter.member.candidate.name, self._uses_graph(voter.member.candidate)
             about = {"series": sorted(voter.member.series), "uses_graph": uses_graph}
             notes["candidates"].append({"name": name, "valid": score, "weight": float(weight), **about})
             if name == LABEL_PROPAGATION:
@@ -155,8 +178,8 @@ class EnsembleLearner(SeedBySeedLearner):
     def _reads_labels(self, member: Member) -> bool:
         return any(self.held[name].info.of == "labels" for name in member.series)
 
-    def _uses_graph(self, member: Member) -> bool:
-        return any(is_from_graph(block, self.held) for block in member.candidate.blocks)
+    def _uses_graph(self, candidate: Candidate) -> bool:
+        return any(is_from_graph(block, self.held) for block in candidate.blocks)
 
 
 def _shuffled_scores(problem: Problem, mixture: Mixture) -> dict[str, float]:

@@ -9,7 +9,7 @@ import numpy as np
 from hopstream.storage.machine.libraries import LIGHTGBM, OPTIMISER, Libraries, torch_libraries
 from hopstream.training.models.any_series import AnySeriesSpec
 from hopstream.training.models.neural import FIRST_STEP_BYTES, THREAD_BYTES, WINDOW_BYTES
-from hopstream.training.models.spec import AUTO_PREFIX, Design, Shape, judged_rows
+from hopstream.training.models.spec import AUTO_PREFIX, Design, LargeGraph, Shape, Wanted, judged_rows
 from hopstream.training.tree_sizes import OwnTrees, tree_bytes
 
 
@@ -22,14 +22,17 @@ class Effort(NamedTuple):
     tree_rows: int
     repeats: int  # of the trees and networks, each time twice as wide
     extras: bool  # each direction of the edges, and a network without the graph
+    saves_passes: bool = True  # on a large graph
 
 
 EFFORTS = {
     "quick": Effort(128, 12, 1 << 15, 600, 0.3, 20_000, 1, False),
     "standard": Effort(256, 30, 1 << 17, 2400, 0.15, 50_000, 1, True),
-    "thorough": Effort(256, 60, 1 << 20, 6000, 0.07, 200_000, 2, True),
+    "thorough": Effort(256, 60, 1 << 20, 6000, 0.07, 200_000, 2, True, saves_passes=False),
 }
 DEEP_HOPS, SHALLOW_HOPS = 12, 4
+# On a large graph. Six plain hops reach about as far as twelve of NPA.
+NEAR_HOPS, FAR_HOPS, LABEL_CODES = 3, 6, 32
 # A network reads this many raw features at most. More are hashed.
 RAW_COLUMNS = 8192
 TREE_HOP_COLUMNS = 1024  # the same for trees, of each of two hops
@@ -38,6 +41,7 @@ MOST_CANDIDATES = 20
 
 MEAN = {"method": "plain", "r": 0, "self_loops": "none"}
 DEEP, SPREAD = AUTO_PREFIX + "deep", AUTO_PREFIX + "spread"
+NEAR, NEAR_LABELS = AUTO_PREFIX + "near", AUTO_PREFIX + "near-labels"
 
 
 class Auto(AnySeriesSpec):
@@ -45,6 +49,7 @@ class Auto(AnySeriesSpec):
     needs_features, labels_optional, always_calibrates = False, True, True
     reads_extra_stores, scores_without_graph, path_hops = False, True, SHALLOW_HOPS
     memory_advice = "A lower train.effort or train.hidden needs less."
+    gated_series = {DEEP + "-labels": NEAR_LABELS, DEEP: NEAR}
 
     @property
     def effort(self) -> Effort:
@@ -54,10 +59,19 @@ class Auto(AnySeriesSpec):
     def needs_every_row(self) -> bool:
         return False  # it skips train.smooth instead
 
-    def wanted_series(self, given: dict[str, Any], has_features: bool) -> dict[str, dict[str, Any]]:
-        depth = given.get("hops", DEEP_HOPS)
+    def wanted_series(self, given: dict[str, Any], has_features: bool, large: LargeGraph | None) -> Wanted:
+        large = large if self.effort.saves_passes else None
+        depth = given.get("hops", FAR_HOPS if large else DEEP_HOPS)
+        wanted = self._few_series(given, depth, large) if large else self._all_series(given, depth)
+        return {
+            AUTO_PREFIX + name: series | {"hops": min(depth, series["hops"])}
+            for name, series in wanted.items()
+            if (has_features or "of" in series) and (depth or name in ("deep", "degrees"))
+        }
+
+    def _all_series(self, given: dict[str, Any], depth: int) -> Wanted:
         features = {"components": self.effort.components, "dtype": given.get("dtype", "float16")}
-        wanted: dict[str, dict[str, Any]] = {
+        wanted: Wanted = {
             "deep": features | {"hops": depth, "stored_hops": [0, min(depth, SHALLOW_HOPS), depth]},
             "mean": features | MEAN | {"hops": 2},
             "sample": features | {"method": "sample", "hops": 1},
@@ -67,15 +81,43 @@ class Auto(AnySeriesSpec):
             "sample-labels": {"of": "labels", "method": "sample", "hops": 2},
             "spread": {"of": "labels", "hops": 5, "r": 0.5, "folds": 1},
         }
-        for direction in ("in", "out") if self.effort.extras and "direction" not in given else ():
-            wanted[direction] = features | MEAN | {"hops": 1, "direction": direction}
-            wanted[f"{direction}-degrees"] = {"of": "degrees", "hops": 1, "direction": direction}
-            wanted[f"{direction}-labels"] = {"of": "labels", "hops": 1, "direction": direction}
-        return {
-            AUTO_PREFIX + name: series | {"hops": min(depth, series["hops"])}
-            for name, series in wanted.items()
-            if (has_features or "of" in series) and (depth or name in ("deep", "degrees"))
+        for direction in ("in", "out"):
+            wanted |= self._one_way(direction, given, features, {"of": "labels"})
+        return wanted
+
+    def _few_series(self, given: dict[str, Any], depth: int, graph: LargeGraph) -> Wanted:
+        """Pruning makes three hops cost about two passes, and all copies of the labels share each pass."""
+        is_compact = given.get("dtype") == "float16" and graph.width <= self.effort.components
+        features: dict[str, Any] = {"dtype": given.get("dtype", "float16")}
+        features |= {} if is_compact else {"components": self.effort.components}
+        labels: dict[str, Any] = {"of": "labels"}
+        labels |= {} if graph.amounts else {"components": LABEL_CODES, "dtype": "float16"}
+        # Those of labels come last, since their hop 0 takes disk from the first to the last.
+        wanted = {
+            "sample": features | {"method": "sample", "hops": 1},
+            "sample-degrees": {"of": "degrees", "method": "sample", "hops": 1},
+            "degrees": {"of": "degrees", "hops": 2},
+            "near": features | MEAN | {"hops": NEAR_HOPS},
+            **self._one_way("out", given, features, labels),
+            "sample-labels": labels | {"method": "sample", "hops": 2},
+            "near-labels": labels | {"hops": NEAR_HOPS},
         }
+        if beyond := list(range(NEAR_HOPS + 1, depth + 1)):
+            wanted["deep-labels"] = labels | {"hops": min(depth, FAR_HOPS), "stored_hops": beyond[:3]}
+            wanted["deep"] = features | {
+                "method": "plain",
+                "hops": depth,
+                "stored_hops": [0, beyond[0], depth],
+            }
+        return wanted
+
+    def _one_way(
+        self, direction: str, given: dict[str, Any], features: dict[str, Any], labels: dict[str, Any]
+    ) -> Wanted:
+        if not self.effort.extras or "direction" in given:
+            return {}
+        kinds = {"": features | MEAN, "-degrees": {"of": "degrees"}, "-labels": labels}
+        return {direction + name: each | {"hops": 1, "direction": direction} for name, each in kinds.items()}
 
     def last_hops_used(self, arrays: Mapping[str, Any], lacking: Set[str]) -> dict[str, int] | None:
         if self.settings.hops is not None:  # it is checked against all the series

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,8 @@ ROW_BYTES = 64
 AMOUNT_BYTES = 56
 # For each series and each extra store, the hops that a model reads from it.
 Hops = list[list[Matrix]]
+# By name, the settings of the series that a model asks for.
+Wanted = dict[str, dict[str, Any]]
 # The names of the series that `auto` asks for begin with this. Other models read them only if told to.
 AUTO_PREFIX = "auto-"
 
@@ -30,6 +32,13 @@ AUTO_PREFIX = "auto-"
 def judged_rows(classes: int) -> int:
     """The most validation rows on which choices are made."""
     return min(50_000, max(1000, (1 << 20) // classes))
+
+
+class LargeGraph(NamedTuple):
+    """One on which passes over the edges take longer than training."""
+
+    width: int  # of the features
+    amounts: bool  # as its labels
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,8 @@ class ModelSpec:
     rounds = 1  # the fits that make up one run
     alpha = 0.1
     memory_advice = ""  # for a budget that is too small
+    # On a large graph, each of these series is made only if the other's last hop gains on validation data.
+    gated_series: dict[str, str] = {}
 
     def __init__(self, settings: TrainSettings) -> None:
         self.settings, self.name = settings, settings.model
@@ -100,7 +111,7 @@ class ModelSpec:
     def needs_every_row(self) -> bool:
         return self.needs_all_nodes or self.settings.smooth
 
-    def wanted_series(self, given: dict[str, Any], has_features: bool) -> dict[str, dict[str, Any]]:
+    def wanted_series(self, given: dict[str, Any], has_features: bool, large: LargeGraph | None) -> Wanted:
         """The series that a run makes for it. `given` has the user's `graph` and `propagate` settings."""
         return {}
 

@@ -140,12 +140,13 @@ class Hop(Op):
         if not (costs := hops.costs(forecast)[self._previous : self.number]):
             return Estimate("", 0, 0, result, result, 0, forecast.writing_seconds(result))
         # Beside the hop that is written lie the whole one that is read, and the others that are cut with it.
-        is_source_passing = len(costs) > 1 or (hops.is_cut and self.number > 1)
-        beside = is_source_passing * hops.matrix.shape(forecast.extent).nbytes
-        beside += hops.is_cut * len(hops.wanted) * result
+        whole, first = hops.matrix.shape(forecast.extent).nbytes, self._previous + 1
+        is_passing = [hop > first or (hops.is_cut and hop > 1) for hop in range(first, self.number + 1)]
+        peak = max(cost.peak_disk + whole * passing for cost, passing in zip(costs, is_passing, strict=True))
+        peak += hops.is_cut * len(hops.wanted) * result
         # With pruning, each hop also leaves a byte a node, which says whether that was needed.
         kept = result + nodes * (SCALE_BYTES_PER_NODE * (self._previous == 0) + hops.is_cut * len(costs))
-        return in_sequence(costs, max(kept, beside + max(cost.peak_disk for cost in costs)), kept)
+        return in_sequence(costs, max(kept, peak), kept)
 
 
 @dataclass(frozen=True)

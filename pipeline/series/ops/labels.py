@@ -21,16 +21,17 @@ class Seeds(Op):
     folds: int
     dtype: str
     named_by: tuple[tuple[str, Any], ...]  # the entries of its recipe that say so
+    codes: int = 0  # the fewer columns that stand for the classes, if any do
 
     def recipe(self, recipes: Recipes) -> Recipe:
         return {"seeds": recipes.targets, **dict(self.named_by), "dtype": self.dtype}
 
     def shape(self, extent: Extent) -> Shape:
-        return Shape(self.rows, self.folds * len(self.classes), self.dtype)
+        return Shape(self.rows, self.folds * (self.codes or len(self.classes)), self.dtype)
 
     def make(self, work: Work) -> None:
         assert work.job.targets is not None
-        batches = masking.masked_seeds(work.job.targets, self.folds, self.classes)
+        batches = masking.masked_seeds(work.job.targets, self.folds, self.classes, self.codes, self.dtype)
         starts = range(0, self.rows, masking.BATCH_ROWS)
         work.write(self, (batch[: self.rows - start] for start, batch in zip(starts, batches, strict=False)))
 

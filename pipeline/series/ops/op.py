@@ -124,7 +124,15 @@ class Work:
 
     def release(self, op: Op) -> None:
         """Note that `op` reads nothing more, and delete what it was the last to need."""
-        for spent in self.readers.release(op):
+        self._delete(self.readers.release(op))
+
+    def withdraw(self, ops: Iterable[Op]) -> None:
+        """Note that `ops` are not wanted after all."""
+        for op in ops:
+            self._delete(self.readers.drop_reader(op))
+
+    def _delete(self, ops: list[Op]) -> None:
+        for spent in ops:
             if self._needed.pop(spent) not in self._needed.values() and not spent.is_lasting:
                 self.workdir.discard(self.workdir.locate(spent.kind, spent.recipe(self.recipes)))
 

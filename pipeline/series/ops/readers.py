@@ -49,10 +49,12 @@ class Readers(Generic[Node]):
         if op not in self.unmade:
             return []
         self.unmade.remove(op)
-        spent = []
-        for each in op.inputs:
-            self.count[each] -= 1
-            if not self.count[each]:
-                del self.count[each]
-                spent += [each, *self.release(each)]
-        return spent
+        return [spent for each in op.inputs for spent in self.drop_reader(each)]
+
+    def drop_reader(self, op: Node) -> list[Node]:
+        """Note that `op` has one reader less. Returns those that have lost their last."""
+        self.count[op] -= 1
+        if self.count[op]:
+            return []
+        del self.count[op]
+        return [op, *self.release(op)]
