@@ -23,6 +23,7 @@ from hopstream.training.tree_sizes import TABLE_COLUMNS, OwnTrees
 LABEL_PROPAGATION = "label propagation"
 # With fewer training rows for each class, trees and networks only add noise to the choice.
 FEWEST_ROWS_PER_CLASS = 30
+FEW_CLASSES = 4
 RIDGE_ROWS, LABEL_COLUMNS = 100_000, 128
 EXTRA_TREES = {
     "num_leaves": 15,
@@ -110,7 +111,8 @@ def own_trees(sizes: OwnTrees, width: int, classes: int) -> list[Candidate]:
     blocks = [Block(DEFAULT_SERIES, (0,), "as is", "none", sizes.columns, "hash")]
     kinds = {"trees on hop 0": FULL_TREES}
     if width <= TABLE_COLUMNS:
-        table = {"feature_fraction": 0.7, "max_bin": 255}
+        # Each class has its own trees, and most of a small tree's time goes into trying the bins.
+        table = {"feature_fraction": 0.7, "max_bin": 255 if classes <= FEW_CLASSES else 63}
         kinds = {"trees on hop 0": FULL_TREES | table, "random trees on hop 0": EXTRA_TREES | table}
     rate, most_rows = {"learning_rate": sizes.rate}, sizes.most_rows(classes)
     return [
