@@ -109,6 +109,14 @@ def test_a_rerun_redoes_no_series_and_no_model(restore, name):
 
 
 @since_second_release
+def test_a_large_graph_goes_on_with_the_series_that_the_release_made(restore, monkeypatch):
+    monkeypatch.setattr("hopstream.jobs.extent.LARGE_GRAPH", 0)
+    restore("auto")
+    stages = {stage["name"] for stage in hopstream.plan("auto.yaml")["stages"]}
+    assert "series auto-spread" in stages and "series auto-near" not in stages
+
+
+@since_second_release
 @pytest.mark.parametrize("name", ["auto", "auto-typed"])
 def test_a_saved_automatic_model_outlives_the_run_of_another_model(restore, name):
     """Its own rerun may train again, since its series and candidates are free to change."""

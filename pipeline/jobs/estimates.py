@@ -58,6 +58,7 @@ class Forecast:
         self.held_libraries: Libraries = {}  # loaded before the hops, as in a search
         self.libraries = SORTING  # those that the stage being estimated holds
         self.hop_costs: dict[Any, list[Estimate]] = {}  # of each chain of hops that is estimated
+        self.scaled_by: dict[Any, Any] = {}  # for each operator, the chain that first needs its scales
         self.advice: list[str] = []
         self.resident = planned_resident_bytes()
         self.layout = SortLayout.of(sizes.edges, sizes.weighted, settings.graph)

@@ -39,8 +39,7 @@ def all_named(settings: Settings, extent: Extent) -> list[Series]:
             last = probed[shallower][-1]
             others = tuple(hop for hops in probed.values() for hop in hops if hop != last)
             named[name] = named[name]._replace(gate=Gate(last, others))
-    # A gate is decided after the series that it reads.
-    return sorted(named.values(), key=lambda series: series.gate is not None)
+    return list(named.values())
 
 
 def _large_graph(settings: Settings, extent: Extent) -> LargeGraph | None:

@@ -11,6 +11,8 @@ from hopstream.storage.rows import CHUNK_BYTES, RowArray
 from hopstream.storage.store import SPLITS
 
 MOST_ROWS, MOST_VALUES = 16_384, 1 << 23  # of each split
+# A hop of labels that is zero for more rows than this has yet to reach them.
+LEAST_REACH = 0.5
 PENALTY = 0.3  # times the mean eigenvalue of the inputs' Gram matrix
 
 
@@ -25,7 +27,10 @@ def probe_memory(nodes: int, inputs: int, outputs: int) -> int:
 
 
 def gain_of_last(hops: Sequence[RowArray], targets: NodeTargets, kept: Selection | None) -> float:
-    """What the last of `hops` adds to the others: in accuracy with over two classes, and else in R²."""
+    """What the last of `hops` may add to the others, at the top of its standard error.
+
+    That is in accuracy with over two classes, and else in R². It is 1 where the rows cannot tell.
+    """
     assert targets.labels is not None
     widths = [hop.shape[1] for hop in hops]
     most = _most_rows(sum(widths) + targets.seed_columns)
@@ -33,19 +38,25 @@ def gain_of_last(hops: Sequence[RowArray], targets: NodeTargets, kept: Selection
         _spaced(targets, kept, split, most) for split in ("train", "valid")
     )
     if not (len(train) and len(valid)):
-        return 0
+        return 1
     kind, rows = kind_of(targets.labels), np.concatenate([train, valid])
     labels = targets.labels.take(np.concatenate([train_nodes, valid_nodes]))
     outputs = kind.seeds(labels, range(targets.seed_columns))
     inputs = np.empty((len(rows), sum(widths)), np.float32)
-    for hop, part in zip(hops, np.hsplit(inputs, np.cumsum(widths[:-1])), strict=True):
-        part[:] = _comparable(hop.take(rows).astype(np.float32))
-    score = _accuracy if kind is ONE_CLASS and targets.classes > 2 else _explained
+    parts = np.hsplit(inputs, np.cumsum(widths[:-1]))
+    for hop, part in zip(hops, parts, strict=True):
+        part[:] = hop.take(rows)
+    if parts[-1].any(axis=1).mean() < LEAST_REACH:
+        return 1
+    for part in parts:
+        _standardise(part)
+    merits = _hits if kind is ONE_CLASS and targets.classes > 2 else _negative_errors
     with_last, without = (
-        score(_ridge(inputs[:, :width], outputs[: len(train)]), outputs[len(train) :])
+        merits(_ridge(inputs[:, :width], outputs[: len(train)]), outputs[len(train) :])
         for width in (sum(widths), sum(widths[:-1]))
     )
-    return with_last - without
+    gains = with_last - without
+    return float(gains.mean() + np.sqrt((gains.var() + 1 / len(gains)) / len(gains)))
 
 
 def _spaced(targets: NodeTargets, kept: Selection | None, split: str, most: int) -> tuple[np.ndarray, ...]:
@@ -57,11 +68,11 @@ def _spaced(targets: NodeTargets, kept: Selection | None, split: str, most: int)
     return rows[::stride], nodes[::stride]
 
 
-def _comparable(values: np.ndarray) -> np.ndarray:
-    """Centred columns of a spread of 1, without outliers. Deeper hops are smaller, and must count as much."""
+def _standardise(values: np.ndarray) -> None:
+    """Deeper hops are smaller, and must count as much."""
     values -= values.mean(axis=0)
     values /= np.maximum(values.std(axis=0), 1e-20)
-    return values.clip(-5, 5, out=values)
+    values.clip(-5, 5, out=values)
 
 
 def _ridge(inputs: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -72,11 +83,12 @@ def _ridge(inputs: np.ndarray, known: np.ndarray) -> np.ndarray:
     return valid @ np.linalg.solve(gram, train.T @ (known - mean)).astype(np.float32) + mean
 
 
-def _accuracy(predicted: np.ndarray, truth: np.ndarray) -> float:
-    return float(np.mean(predicted.argmax(axis=1) == truth.argmax(axis=1)))
+def _hits(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    return (predicted.argmax(axis=1) == truth.argmax(axis=1)).astype(np.float64)
 
 
-def _explained(predicted: np.ndarray, truth: np.ndarray) -> float:
-    """The mean R² of the columns that vary."""
-    errors, spreads = np.square(predicted - truth).mean(axis=0), truth.var(axis=0)
-    return float(np.mean(1 - errors[spreads > 0] / spreads[spreads > 0])) if spreads.any() else 0
+def _negative_errors(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Each row's squared errors, in units of the variance of each column that varies."""
+    spreads = truth.var(axis=0, dtype=np.float64)
+    errors = np.square(predicted - truth, dtype=np.float64)[:, spreads > 0] / spreads[spreads > 0]
+    return -errors.sum(axis=1) / max(1, errors.shape[1])

@@ -92,24 +92,22 @@ class Auto(AnySeriesSpec):
         features |= {} if is_compact else {"components": self.effort.components}
         labels: dict[str, Any] = {"of": "labels"}
         labels |= {} if graph.amounts else {"components": LABEL_CODES, "dtype": "float16"}
-        # Those of labels come last, since their hop 0 takes disk from the first to the last.
+        beyond = list(range(NEAR_HOPS + 1, depth + 1))
+        deep_labels = labels | {"hops": min(depth, FAR_HOPS), "stored_hops": beyond[:3]}
+        deep = features | {"method": "plain", "hops": depth, "stored_hops": [0, *beyond[:1], depth]}
+        # In this order the labels' hop 0 and the second CSR take disk beside as few whole hops as can be.
         wanted = {
             "sample": features | {"method": "sample", "hops": 1},
             "sample-degrees": {"of": "degrees", "method": "sample", "hops": 1},
             "degrees": {"of": "degrees", "hops": 2},
             "near": features | MEAN | {"hops": NEAR_HOPS},
-            **self._one_way("out", given, features, labels),
             "sample-labels": labels | {"method": "sample", "hops": 2},
             "near-labels": labels | {"hops": NEAR_HOPS},
+            "deep-labels": deep_labels,
+            **self._one_way("out", given, features, labels),
+            "deep": deep,
         }
-        if beyond := list(range(NEAR_HOPS + 1, depth + 1)):
-            wanted["deep-labels"] = labels | {"hops": min(depth, FAR_HOPS), "stored_hops": beyond[:3]}
-            wanted["deep"] = features | {
-                "method": "plain",
-                "hops": depth,
-                "stored_hops": [0, beyond[0], depth],
-            }
-        return wanted
+        return {name: each for name, each in wanted.items() if beyond or not name.startswith("deep")}
 
     def _one_way(
         self, direction: str, given: dict[str, Any], features: dict[str, Any], labels: dict[str, Any]

@@ -13,8 +13,7 @@ from hopstream.storage.errors import DamageError
 
 log = logging.getLogger("hopstream")
 
-# Of accuracy or R². Chance gives about a third of this on the rows that are probed.
-LEAST_GAIN = 0.005
+LEAST_GAIN = 0.005  # of accuracy or R²
 
 
 @dataclass(frozen=True)
@@ -50,4 +49,4 @@ class Gate(Op):
         work.spare_memory(self)
         gain = gain_of_last(hops, job.targets, job.kept)
         work.workdir.artefact(self.kind, self.recipe(work.recipes)).seal({"gain": gain})
-        log.debug("Before %s, the last hop gained %.1f points on validation data.", work.title, 100 * gain)
+        log.debug("Before %s, the last hop may gain %.1f points on validation data.", work.title, 100 * gain)

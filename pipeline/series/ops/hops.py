@@ -144,8 +144,10 @@ class Hop(Op):
         is_passing = [hop > first or (hops.is_cut and hop > 1) for hop in range(first, self.number + 1)]
         peak = max(cost.peak_disk + whole * passing for cost, passing in zip(costs, is_passing, strict=True))
         peak += hops.is_cut * len(hops.wanted) * result
+        operator = hops.graph, hops.settings.r, hops.settings.self_loops
+        makes_scales = forecast.scaled_by.setdefault(operator, hops) == hops and self._previous == 0
         # With pruning, each hop also leaves a byte a node, which says whether that was needed.
-        kept = result + nodes * (SCALE_BYTES_PER_NODE * (self._previous == 0) + hops.is_cut * len(costs))
+        kept = result + nodes * (SCALE_BYTES_PER_NODE * makes_scales + hops.is_cut * len(costs))
         return in_sequence(costs, max(kept, peak), kept)
 
 
