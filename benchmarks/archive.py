@@ -17,8 +17,9 @@ from benchmarks.harness import launch, print_machine, print_scores, scratch, sta
 from benchmarks.scale import EDGES, LABELLED, NODES, midway, report
 
 WIDTH, CLASSES, FOLDER = 128, 172, "papers100M-bin"
-# The archive's features and edges, then the workdir's two hops and graph.
-BYTES_PER_NODE, SPARE_DISK = 4 * WIDTH + 16 * EDGES / NODES + 720, 5e9
+# For each node: the archive's features and edges; and by model, the workdir at its largest.
+ARCHIVE_BYTES, WORKDIR_BYTES = 4 * WIDTH + 16 * EDGES / NODES, {"sgc": 720, "auto": 1080}
+SPARE_DISK = 5e9
 SPLIT_SHARES = (0.78, 0.86)
 
 
@@ -61,18 +62,19 @@ def write_archive(path: Path, graph: Planted) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, help="by default, as many as the disk holds")
+    parser.add_argument("--model", choices=WORKDIR_BYTES, default="sgc")
     parser.add_argument("--memory", default="8GiB")
     parser.add_argument("--folder", type=Path, default=Path("runs"), help="for temporary files")
     options = parser.parse_args()
     print_machine()
     with scratch(options.folder) as folder:
-        nodes = options.nodes or min(
-            NODES, int((shutil.disk_usage(folder).free - SPARE_DISK) / BYTES_PER_NODE)
-        )
+        room = (shutil.disk_usage(folder).free - SPARE_DISK) / (ARCHIVE_BYTES + WORKDIR_BYTES[options.model])
+        nodes = options.nodes or min(NODES, int(room))
         archive, workdir, edges = folder / f"{FOLDER}.zip", folder / "run", nodes * EDGES // NODES
         write_archive(archive, Planted(nodes, edges, WIDTH, classes=CLASSES))
         print(f"## {nodes:,} nodes, {edges:,} edges, {archive.stat().st_size / 1e9:.1f} GB\n", flush=True)
         settings = f"workdir={workdir} source.root={folder} resources.memory={options.memory}"
+        settings += f" train.model={options.model}"
         words, started = (
             ["papers100m", f"BIN={Path(sys.executable).parent}", f"ARGS={settings}"],
             time.monotonic(),

@@ -21,8 +21,9 @@ def parse_options() -> argparse.Namespace:
     add("--folder", type=Path, default=Path("runs"), help="for temporary files")
     add("--validation", action="store_true", help="show validation scores, and no test score")
     add("--gcn-seconds", type=float, default=float("inf"), help="stop the GCN after this long")
-    add("--nodes", type=int, default=10_000_000, help="of the generated graph")
-    add("--edges", type=int, help="of the generated graph; by default 14.5 a node")
+    large = list(scale.LARGE_GRAPHS)
+    add("--large", nargs="+", choices=large, default=large, help="the generated graphs")
+    add("--no-kills", action="store_true", help="only time them")
     options = parser.parse_args()
     if {*options.only} - {"scale"} and not options.data.is_dir():
         parser.error(f"{options.data} is not a folder. Give --data the folder of the public graphs.")
@@ -50,7 +51,8 @@ def main() -> None:
 
             gcn.run(data, folder, part, options.gcn_seconds)
         if "scale" in options.only:
-            scale.run(folder, options.nodes, options.edges or int(14.5 * options.nodes), part)
+            for name in options.large:
+                scale.run(folder, scale.LARGE_GRAPHS[name], part, kills=not options.no_kills)
 
 
 if __name__ == "__main__":

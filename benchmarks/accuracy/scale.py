@@ -13,8 +13,23 @@ from benchmarks.accuracy.table import marked
 from benchmarks.graphs import generate
 from benchmarks.harness import launch, state
 
-WIDTH, LABELLED, BUDGET_GIB, MOST_RATIO = 128, 0.014, 2, 10
+WIDTH, LABELLED, BUDGET_GIB, EDGES_PER_NODE = 128, 0.014, 2, 14.5
 KILL_SHARE = 0.3  # of a stage's uninterrupted time
+
+
+class Large(NamedTuple):
+    nodes: int
+    classes: int
+    homophily: float
+    dtype: str  # of the hops
+    most_ratio: float  # of `auto`'s time to `sgc`'s
+
+
+# On the second, few edges join nodes of one class, so depth pays.
+LARGE_GRAPHS = {
+    "10m": Large(10_000_000, 8, 0.6, "float32", 3),
+    "3m": Large(3_000_000, 40, 0.33, "float16", 4),
+}
 
 
 class Finished(NamedTuple):
@@ -79,23 +94,28 @@ def kill_repeatedly(command: list[str], workdir: Path, stages: dict[str, float])
     return peaks
 
 
-def run(folder: Path, nodes: int, edges: int, part: str) -> None:
-    print(
-        f"## A generated graph: {nodes:,} nodes, {edges:,} edges, {WIDTH} columns, {BUDGET_GIB} GiB\n",
-        flush=True,
+def run(folder: Path, graph: Large, part: str, kills: bool) -> None:
+    nodes, edges = graph.nodes, int(EDGES_PER_NODE * graph.nodes)
+    print(f"## Generated: {nodes:,} nodes, {edges:,} edges, {graph.classes} classes\n", flush=True)
+    files = generate(
+        folder / "generated", nodes, edges, WIDTH, "float16", graph.classes, graph.homophily, LABELLED
     )
-    command = ["run", *generate(folder / "generated", nodes, edges, WIDTH, "float16", labelled=LABELLED)]
-    command += ["propagate.keep=splits", "train.metric=accuracy"]
+    command = ["run", *files, "propagate.keep=splits", "train.metric=accuracy"]
     command += [f"resources.memory={BUDGET_GIB}GiB", "resources.device=cpu"]
+    command += ["propagate.dtype=float16"] * (graph.dtype == "float16")
     sgc = finish("SGC", [*command, "train.model=sgc"], folder / "sgc", part)
 
     auto = finish("Auto", command, folder / "auto", part)
     ratio = auto.seconds / sgc.seconds
-    print(f"Auto's time over SGC's: {marked(f'{ratio:.1f}', ratio <= MOST_RATIO)}\n", flush=True)
+    print(f"Auto's time over SGC's: {marked(f'{ratio:.1f}', ratio <= graph.most_ratio)}\n", flush=True)
+    if kills:
+        check_promises(command, folder / "killed", auto, part)
 
-    peaks = kill_repeatedly(command, folder / "killed", auto.stages)
-    resumed = finish("Auto, after the last kill", command, folder / "killed", part)
-    peak = max(sgc.peak_memory, auto.peak_memory, resumed.peak_memory, *peaks)
+
+def check_promises(command: list[str], workdir: Path, auto: Finished, part: str) -> None:
+    peaks = kill_repeatedly(command, workdir, auto.stages)
+    resumed = finish("Auto, after the last kill", command, workdir, part)
+    peak = max(auto.peak_memory, resumed.peak_memory, *peaks)
     same_arrays = bool(auto.arrays) and resumed.arrays == auto.arrays
     checks = {
         f"Within the budget, at {peak / 2**30:.2f} GiB": peak <= BUDGET_GIB << 30,
@@ -104,9 +124,5 @@ def run(folder: Path, nodes: int, edges: int, part: str) -> None:
     }
     for check, held in checks.items():
         print(f"{check}: {'yes' if held else 'NO'}", flush=True)
-
-    print("\n$ hopstream plan papers100m train.model=auto")
-    # A machine too small for the job still gets its plan, with a failing status.
-    print(launch(["plan", "papers100m", "train.model=auto"], check=False).messages, flush=True)
     if not all(checks.values()):
         raise SystemExit("A check of the budget or of the result failed.")
