@@ -127,7 +127,8 @@ def check_command(words):
     elif words[0] == "hopstream":
         check_settings(words[1:])
     elif words[:2] == ["python", "-m"]:
-        assert (ROOT / words[2].replace(".", "/")).with_suffix(".py").is_file()
+        module = ROOT / words[2].replace(".", "/")
+        assert module.with_suffix(".py").is_file() or (module / "__main__.py").is_file()
     else:
         assert os.access(ROOT / words[0], os.X_OK), f"There is no way to check `{shlex.join(words)}`."
 

@@ -38,7 +38,8 @@ def test_the_dependencies_are_what_the_source_imports():
     assert optional <= used
     used -= optional
     providers = packages_distributions()
-    assert {canonicalize_name(providers[module][0]) for module in used} == {each.name for each in DECLARED}
+    declared = {each.name for each in DECLARED} - {"backports.zstd"}  # fsspec imports it, for .zst files
+    assert {canonicalize_name(providers[module][0]) for module in used} == declared
 
 
 def test_every_dependency_has_a_lower_bound():

@@ -1,7 +1,7 @@
 """The default series. Each of its hops is a stage, and a later run can go on from the last."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
@@ -13,6 +13,7 @@ from hopstream.series.ops.features import Features
 from hopstream.series.ops.hops import Hop, Hops, Sigma
 from hopstream.series.ops.op import Op, Work
 from hopstream.series.stage import Stage
+from hopstream.stages.feature_sample import sample_shape
 from hopstream.stages.propagation.chain import Chain
 from hopstream.stages.settings import HopSettings, SeriesSettings
 from hopstream.storage.rows import RowArray
@@ -28,7 +29,13 @@ class DefaultHop(Hop):
     inputs = ()
 
     def estimate(self, forecast: Forecast) -> Estimate:
-        return self.hops.costs(forecast)[self.number - 1] if self.number else super().estimate(forecast)
+        if self.number:
+            return self.hops.costs(forecast)[self.number - 1]
+        # A store of only some rows has a sample of all the features beside it.
+        rows, columns = sample_shape((forecast.sizes.nodes, max(1, forecast.sizes.width)))
+        cutting = super().estimate(forecast)
+        disk = cutting.kept_disk + 4 * rows * columns
+        return replace(cutting, peak_disk=disk, kept_disk=disk)
 
 
 class DefaultSeries:

@@ -38,8 +38,6 @@ class SourceStep(Step):
         label = sizes.labelled * max(4, sizes.tasks)
         members = forecast.kept * (8 + label) + 8 * sizes.labelled * min(forecast.kept, forecast.split_rows)
         disk = members + sizes.nodes * (label + 2) + sizes.download_bytes + sizes.staged_bytes
-        if self.settings.source.features and not forecast.keeps_all:
-            disk += 4 * math.prod(feature_sample.sample_shape((sizes.nodes, max(1, sizes.width))))
         seconds = sizes.download_bytes / DOWNLOAD_BYTES_PER_SECOND
         seconds += sizes.staged_bytes * CONVERTING_SECONDS_PER_BYTE
         detail = f"downloads {sizes.download_bytes / 1e9:.1f} GB" if sizes.download_bytes > 1e8 else ""
