@@ -89,7 +89,8 @@ class EnsembleLearner(SeedBySeedLearner):
     def _results(
         self, problem: Problem, candidates: list[Candidate], seed: int, checkpoints: Path | None
     ) -> list[Result]:
-        task, labels, results = problem.task, problem.judged.labels, []
+        task, labels = problem.task, problem.judged.labels
+        results: list[Result] = []
         fitter = CandidateFitter(problem, self.held, self.workdir, self.runtime)
 
         def loss(outputs: np.ndarray) -> float:

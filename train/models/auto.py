@@ -114,7 +114,7 @@ class Auto(AnySeriesSpec):
     ) -> Wanted:
         if not self.effort.extras or "direction" in given:
             return {}
-        kinds = {"": features | MEAN, "-degrees": {"of": "degrees"}, "-labels": labels}
+        kinds: Wanted = {"": features | MEAN, "-degrees": {"of": "degrees"}, "-labels": labels}
         return {direction + name: each | {"hops": 1, "direction": direction} for name, each in kinds.items()}
 
     def last_hops_used(self, arrays: Mapping[str, Any], lacking: Set[str]) -> dict[str, int] | None:
