@@ -76,7 +76,7 @@ def _run_steps(
         if name in stages:
             recipe = stages[name].recipe(recipes)
             change = describe_change(workdir.recall("recipes", name) or recipe, recipe)
-            if change not in explained:
+            if change not in explained and not goal.only:  # new data is expected to differ
                 log.info("Redoing %s and what depends on it: %s.", name, change)
                 explained.add(change)
             workdir.remember("recipes", name, recipe)

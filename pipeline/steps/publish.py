@@ -46,7 +46,8 @@ class PublishStep(Step):
         if path == job.workdir.store_path:  # and not a trial's
             job.workdir.discard_published()
             job.workdir.update_state(damaged=[])
-            log.info("Hops 0 to %d are in %s.", schema.hops, path)
+            if not self.goal.only:  # the hops of new data are only a cache
+                log.info("Hops 0 to %d are in %s.", schema.hops, path)
 
     def _schema(self, job: Job, members: dict[str, str]) -> StoreSchema:
         propagate, about, recipes = self.settings.propagate, job.dataset.description, job.recipes
