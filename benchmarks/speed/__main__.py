@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -31,6 +32,7 @@ from hopstream.stages.propagation.engine.statistics import summarise_chunk, summ
 from hopstream.storage.rows import RowArray, chunk_height
 
 SIGMA, TEMPERATURE, TURNS = 4.0, 10.0, 5
+LARGER, START_UP, TIGHT_TURNS = 8 / 3, 256 * MIB, 2
 NPA16, PLAIN32 = ["propagate.dtype=float16"], ["propagate.method=plain"]
 OURS_NPA, OURS_PLAIN = "hopstream, NPA, float16", "hopstream, plain, float32"
 OUR_KERNEL, CEILING = "hopstream, plain, kernel alone", "NPA in C, in memory"
@@ -44,9 +46,10 @@ class Bench:
         self.workdir = folder / "run"
         self.use_graph(128)
 
-    def use_graph(self, width: int, share: int = 1, **shape: float) -> None:
+    def use_graph(self, width: int, size: float = 1, **shape: Any) -> None:
         shutil.rmtree(self.workdir, ignore_errors=True)
-        self.source = generate(self.folder, self.nodes // share, self.edges // share, width, **shape)[:2]
+        nodes, edges = round(size * self.nodes), round(size * self.edges)
+        self.source = generate(self.folder, nodes, edges, width, **shape)[:2]
         os.sync()
 
     def command(self, *settings: str) -> list[str]:
@@ -58,12 +61,26 @@ class Bench:
         launch([*self.command(), "--until", "graph"])
         return state(self.workdir)["measured"]["graph"]["seconds"]
 
-    def hop(self, *settings: str, cores: int | None = None, hops: int = 3) -> float:
-        """The median of some hops in one run, each written durably. The first also reads its input."""
-        shutil.rmtree(self.workdir / "hops.zarr", ignore_errors=True)
-        launch([*self.command(f"propagate.hops={hops}", *settings), "--until", "propagate"], cores=cores)
+    def propagate(self, hops: int, *settings: str, cores: int | None = None) -> float:
+        """The whole command's seconds. Of an earlier one, only the graph is kept."""
+        for made in ("hops.zarr", "cache"):
+            shutil.rmtree(self.workdir / made, ignore_errors=True)
+        os.sync()
+        words = [*self.command(f"propagate.hops={hops}", *settings), "--until", "propagate"]
+        return launch(words, cores=cores).seconds
+
+    def each_hop(self, *settings: str, cores: int | None = None, hops: int = 3) -> list[float]:
+        """The seconds of some hops in one run, each written durably. The first also reads its input."""
+        self.propagate(hops, *settings, cores=cores)
         measured = state(self.workdir)["measured"]
-        return median(measured[f"hop {hop + 1}"]["seconds"] for hop in range(hops))
+        return [measured[f"hop {hop + 1}"]["seconds"] for hop in range(hops)]
+
+    def hop(self, *settings: str) -> float:
+        return median(self.each_hop(*settings))
+
+    def added_hop(self, *settings: str) -> float:
+        """A fourth of what hops 2 to 5 add to the whole command's time."""
+        return (self.propagate(5, *settings) - self.propagate(1, *settings)) / 4
 
     def first_hop(self) -> np.ndarray:
         return RowArray(self.workdir / "hops.zarr/hop_1").read_rows()
@@ -80,11 +97,30 @@ def agreeing(found: np.ndarray, ours: np.ndarray, tolerance: float) -> str:
     return f"{error:.0e}"
 
 
-def ratio_in_turns(bench: Bench, peer: peers.Hop) -> float:
-    """Three hops of ours and three of the peer's take turns, since a shared host's speed wanders."""
-    turns = [(bench.hop(*NPA16), median(timed(peer)[0] for _ in range(3))) for _ in range(TURNS)]
-    print("In turns:", ", ".join(f"{ours:.2f} s to {theirs:.2f} s" for ours, theirs in turns), end="\n\n")
-    return median(ours / theirs for ours, theirs in turns)
+def against_the_ceiling(bench: Bench) -> None:
+    """Our two timings and the C's take turns, since a shared host's speed wanders."""
+    if not bench.ceiling.exists():
+        return
+    matrix, features = peers.normalised(bench.adjacency()), np.load(bench.folder / "features.npy")
+    in_c = ceiling_hop(bench.ceiling, bench.folder, matrix, features, SIGMA, bench.threads)
+    bench.propagate(1, *NPA16)
+    agreeing(in_c(), bench.first_hop(), 2e-3)
+    turns = [
+        (bench.hop(*NPA16), median(timed(in_c)[0] for _ in range(3)), bench.added_hop(*NPA16))
+        for _ in range(TURNS)
+    ]
+    ours, theirs, added = np.transpose(turns)
+    print_table(
+        ["A float16 NPA hop", "Seconds, by turn", "Over the C; at most 1.4"],
+        [
+            [name, ", ".join(f"{each:.2f}" for each in times), at_most(1.4, median(times / theirs))]
+            for name, times in {"In C": theirs, "As a stage": ours, "Added to the command": added}.items()
+        ],
+    )
+
+
+def at_most(target: float, ratio: float) -> str:
+    return marked(f"{ratio:.2f}", ratio <= target)
 
 
 def against_peers(bench: Bench) -> None:
@@ -112,12 +148,11 @@ def against_peers(bench: Bench) -> None:
     if bench.ceiling.exists():
         in_c = ceiling_hop(bench.ceiling, bench.folder, matrix, features, SIGMA, bench.threads)
         compare(CEILING, in_c, 2e-3)
-        ratios.insert(0, ("float16 NPA over the same in C", 1.4, ratio_in_turns(bench, in_c)))
     print_table(
         ["Hop", "Seconds", "Difference from ours"],
         [[k, f"{v:.2f}", errors.get(k, "")] for k, v in seconds.items()],
     )
-    shown = [[name, f"{most:.2f}", marked(f"{ratio:.2f}", ratio <= most)] for name, most, ratio in ratios]
+    shown = [[name, f"{most:.2f}", at_most(most, ratio)] for name, most, ratio in ratios]
     print_table(["Ratio of times", "At most", "Measured"], shown)
     draw(seconds, bench.folder.parent / "speed.svg")
 
@@ -146,18 +181,11 @@ def draw(seconds: dict[str, float], path: Path) -> None:
 
 
 def against_itself(bench: Bench) -> None:
-    hop_bytes = bench.nodes * 256
-    tight = f"resources.memory={256 * MIB + max(hop_bytes // 4, 160 * MIB)}"
-    free, tiled = bench.hop(*NPA16), bench.hop(*NPA16, tight, hops=1)
-    single = bench.hop(*NPA16, "resources.threads=1", cores=1, hops=1)
+    free = bench.each_hop(*NPA16, hops=1)[0]
+    single = bench.each_hop(*NPA16, "resources.threads=1", cores=1, hops=1)[0]
     rerun = timed(lambda: launch(bench.command("propagate.hops=1", *NPA16)), 3)[0]
     usage = timed(lambda: subprocess.run([*HOPSTREAM, "--help"], capture_output=True, check=True), 3)[0]
     rows = [
-        [
-            f"A quarter of the hop, {tiled:.1f} s, over no limit, {free:.1f} s",
-            "at most 2",
-            f"{tiled / free:.2f}",
-        ],
         [f"One thread on one core, {single:.1f} s, over {bench.threads}", "1.8", f"{single / free:.2f}"],
         ["`hopstream --help`", "0.5 s", f"{usage:.2f} s"],
         ["A rerun with nothing to do", "2 s", f"{rerun:.2f} s"],
@@ -192,7 +220,7 @@ def statistics(bench: Bench) -> None:
 def widths(bench: Bench) -> None:
     rows = []
     for width, share in ((32, 1), (100, 2), (768, 8)):
-        bench.use_graph(width, share)
+        bench.use_graph(width, 1 / share)
         matrix, features = peers.normalised(bench.adjacency()), np.load(bench.folder / "features.npy")
         npa, plain = bench.hop(*NPA16), bench.hop(*PLAIN32)
         theirs, ours = {}, bench.first_hop()
@@ -209,7 +237,7 @@ def renumbering(bench: Bench) -> None:
     """Does reverse Cuthill-McKee pay on a graph of 2,000 communities that hold 90% of its edges?"""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-    bench.use_graph(128, 2, classes=2000, homophily=0.9)
+    bench.use_graph(128, 1 / 2, classes=2000, homophily=0.9)
     shuffled, adjacency = bench.hop(*NPA16), bench.adjacency()
     ordering, order = timed(lambda: reverse_cuthill_mckee(adjacency, symmetric_mode=True))
     position = np.argsort(order).astype(np.int32)
@@ -225,13 +253,28 @@ def renumbering(bench: Bench) -> None:
     )
 
 
+def tight_budget(bench: Bench) -> None:
+    """Hops of a larger graph under a quarter of a hop's size, plus what the process holds at its start."""
+    bench.use_graph(128, LARGER, dtype="float16")
+    budget = f"resources.memory={START_UP + max(round(LARGER * bench.nodes) * 256 // 4, 160 * MIB)}"
+    turns = [(bench.each_hop(*NPA16, budget), bench.each_hop(*NPA16)) for _ in range(TIGHT_TURNS)]
+    tight, free = np.transpose(turns, (1, 0, 2))
+    rows = []
+    for name, hops, target in ("The first", slice(1), 2), ("Later ones", slice(1, None), 1.5):
+        seconds = (f"{np.median(times[:, hops]):.1f}" for times in (tight, free))
+        rows.append([name, *seconds, target, at_most(target, np.median(tight[:, hops] / free[:, hops]))])
+    print_table(["Hop", "Seconds under a quarter", "With room", "At most", "Ratio"], rows)
+
+
 SECTIONS = {
+    "ceiling": against_the_ceiling,
     "peers": against_peers,
     "files": from_files,
     "itself": against_itself,
     "statistics": statistics,
     "widths": widths,
     "renumbering": renumbering,
+    "tight": tight_budget,
 }
 
 if __name__ == "__main__":
@@ -239,7 +282,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--folder", type=Path, default=Path("runs"), help="for temporary files and speed.svg")
     parser.add_argument("--nodes", type=int, default=3_000_000)
-    parser.add_argument("--edges", type=int, default=45_000_000)
+    parser.add_argument("--edges", type=int, default=43_500_000)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument(
         "--ceiling", type=Path, default=Path("../shared/ceiling.c"), help="left out if absent"
