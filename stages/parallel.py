@@ -9,8 +9,9 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from hopstream.storage.column_groups import HopRows
+from hopstream.storage.column_groups import HopRows, HopTarget
 from hopstream.storage.machine.durable import Commit
+from hopstream.storage.rows import rebatch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -66,3 +67,12 @@ class Committer:
         self._pool.shutdown()
         if error is None:
             self.wait()
+
+
+def write_rows(out: HopTarget, batches: Iterable[np.ndarray]) -> None:
+    """As `RowArray.fill`, but the next chunk is made while the disk takes this one."""
+    missing = set(out.missing_chunks())
+    with Committer() as committer:
+        for chunk, rows in enumerate(rebatch(batches, out.height)):
+            if chunk in missing:
+                committer.add(out.begin_write_chunk(chunk, rows))

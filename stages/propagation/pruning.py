@@ -1,11 +1,13 @@
 """Exact pruning: the last hops compute only the rows that the kept ones depend on."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hopstream.stages.parallel import Committer, write_rows
 from hopstream.stages.propagation.engine.operator import Operator
 from hopstream.stages.selection import Ranks, Selection, selected_batches
 from hopstream.storage.artefact import Artefact
@@ -70,27 +72,37 @@ def restrict(
     columns: Selection | None,
     folder: Path,
     held: np.ndarray | None,
+    threads: int,
 ) -> tuple[Operator, RowArray]:
     """The operator from `columns` (None: all nodes) to `rows`, and those rows of `source`, in scratch.
 
     `held` is `source` in memory, if it is there. Renumbering keeps the columns' order, so every row sums
-    exactly as in a full hop.
+    exactly as in a full hop. Each thread needs `pruning_memory`.
     """
     durable.remove_folder(folder)
     mask = rows.mask()
-    csr = _restricted_csr(operator.csr, mask, rows.count, columns, folder)
-    row_scales = _selected(operator.row_scales, mask, folder / "row-scales")
-    column_scales = operator.column_scales
-    if columns is not None:
-        column_mask = columns.mask()
-        column_scales = _selected(column_scales, column_mask, folder / "column-scales")
-        mask = mask[column_mask]
-    return Operator(csr, row_scales, column_scales), _selected(source, mask, folder / "own", held)
+
+    def restricted_operator() -> Operator:
+        csr = _restricted_csr(operator.csr, mask, rows.count, columns, folder)
+        row_scales = _selected(operator.row_scales, mask, folder / "row-scales")
+        column_scales = operator.column_scales
+        if columns is not None:
+            column_scales = _selected(column_scales, columns.mask(), folder / "column-scales")
+        return Operator(csr, row_scales, column_scales)
+
+    def own_rows() -> RowArray:
+        return _selected(source, mask if columns is None else mask[columns.mask()], folder / "own", held)
+
+    if threads == 1:
+        return restricted_operator(), own_rows()
+    with ThreadPoolExecutor(1) as beside:
+        own = beside.submit(own_rows)
+        return restricted_operator(), own.result()
 
 
 def _selected(array: HopRows, mask: np.ndarray, path: Path, held: np.ndarray | None = None) -> RowArray:
     out = RowArray.create(path, (int(np.count_nonzero(mask)), *array.shape[1:]), array.dtype)
-    out.fill(selected_batches(array, mask, held))
+    write_rows(out, selected_batches(array, mask, held))
     out.seal()
     return out
 
@@ -104,16 +116,18 @@ def _restricted_csr(csr: Csr, mask: np.ndarray, rows: int, columns: Selection | 
             total += int(counts.sum())
 
     offsets = RowArray.create(folder / "offsets", (rows + 1,), np.int64)
-    offsets.fill(running_offsets())
+    write_rows(offsets, running_offsets())
     offsets.seal()
     ranks = None if columns is None else Ranks(columns.mask())
     parts = Artefact(folder / "parts")
     sizes: list[int] = []
-    for found, weights in _gathered(csr, mask):
-        parts.write(f"columns/{len(sizes)}", found if ranks is None else ranks.of(found))
-        if csr.weighted:
-            parts.write(f"weights/{len(sizes)}", weights)
-        sizes.append(len(found))
+    with Committer() as committer:
+        for found, weights in _gathered(csr, mask):
+            renumbered = found if ranks is None else ranks.of(found)
+            committer.add(parts.begin_write(f"columns/{len(sizes)}", renumbered))
+            if csr.weighted:
+                committer.add(parts.begin_write(f"weights/{len(sizes)}", weights))
+            sizes.append(len(found))
     parts.seal({"weighted": csr.weighted, "part_entries": sizes})
     return Csr(parts, offsets)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hopstream.stages.graph.build import Graph
-from hopstream.stages.parallel import Committer
+from hopstream.stages.parallel import write_rows
 from hopstream.stages.propagation import pruning
 from hopstream.stages.propagation.engine.held import HeldHops
 from hopstream.stages.propagation.engine.operator import build_operator, rule_of
@@ -19,7 +19,6 @@ from hopstream.storage.artefact import fingerprint_of
 from hopstream.storage.column_groups import HopRows
 from hopstream.storage.machine import durable
 from hopstream.storage.machine.runtime import Runtime
-from hopstream.storage.rows import rebatch
 from hopstream.storage.workdir import Workdir
 
 
@@ -118,7 +117,11 @@ class Walk:
             own, scratch = source, self.workdir.scratch / "pruned"
             if rows is not None:
                 in_memory = self._in_memory(source, is_followed=True)
-                operator, own = pruning.restrict(operator, source, rows, level.rows, scratch, in_memory)
+                room = self.runtime.working_memory() // pruning.pruning_memory(self.graph.csr.rows)
+                threads = max(1, min(room, self.runtime.threads))
+                operator, own = pruning.restrict(
+                    operator, source, rows, level.rows, scratch, in_memory, threads
+                )
             title, rule = f"{self.title} {hop}", rule_of(self.recipe.rule)
             is_followed, is_standardised = hop < route.last, self.recipe.is_standardised
             work = Hop(title, operator, rule, source, own, out, self.held, is_followed, is_standardised)
@@ -143,12 +146,7 @@ class Walk:
         if out.finished:
             return
         with self.stage(level.hop):
-            in_memory, missing = self._in_memory(level.values, is_followed), set(out.missing_chunks())
+            in_memory = self._in_memory(level.values, is_followed)
             mask = kept.mask() if level.rows is None else kept.mask()[level.rows.mask()]
-            with Committer() as committer:
-                for chunk, rows in enumerate(
-                    rebatch(selected_batches(level.values, mask, in_memory), out.height)
-                ):
-                    if chunk in missing:
-                        committer.add(out.begin_write_chunk(chunk, rows))
+            write_rows(out, selected_batches(level.values, mask, in_memory))
             out.seal(level.values.info)
