@@ -1,4 +1,4 @@
-"""The `mag-full` preset on a generated archive of ogbn-mag's layout and counts, and its paths in SciPy."""
+"""What generated typed graphs cost: ogbn-mag's counts beside SciPy, and ten times the types of node."""
 
 import argparse
 import gzip
@@ -13,7 +13,7 @@ import pyarrow.csv
 import scipy.sparse
 
 from benchmarks.accuracy.table import marked
-from benchmarks.harness import launch, print_machine, print_scores, scratch, state
+from benchmarks.harness import launch, print_machine, print_scores, print_table, scratch, state
 from benchmarks.scale import report
 from hopstream.stages.propagation import masking
 from hopstream.stages.sources.datasets.ogb_typed import PUBLISHED, member_of
@@ -21,6 +21,9 @@ from hopstream.storage.store import HopStore
 
 CLASSES, BUDGET, HOMOPHILY = 349, 2 << 30, 0.4
 SPLIT_ENDS = (629_571, 694_450)
+# Of each of many types: its nodes, its features, and its edges to the labelled type.
+TYPE_NODES, TYPE_WIDTH, TYPE_EDGES, TYPE_CLASSES = 20_000, 64, 100_000, 5
+FURTHER_TYPES, MOST_GROWTH = (2, 20), 13
 
 
 def csv(values: np.ndarray) -> bytes:
@@ -93,20 +96,67 @@ def compare_with_scipy(store: HopStore, features: np.ndarray, edges: dict[str, n
         )
 
 
+def mag(folder: Path) -> None:
+    features, edges = write_archive(folder / "mag.zip")
+    settings = [f"workdir={folder / 'run'}", f"source.root={folder}", f"resources.memory={BUDGET}"]
+    outcome = launch(["run", "mag-full", *settings, "resources.device=cpu", "train.epochs=1"])
+    peak = marked(f"{outcome.peak_memory / 2**30:.2f}", outcome.peak_memory <= BUDGET)
+    print_scores(folder / "run")
+    print(f"{outcome.seconds:.0f} s in all, peak memory {peak} GiB\n")
+    report((found := state(folder / "run"))["plan"], found["measured"])
+    compare_with_scipy(HopStore(folder / "run/hops.zarr"), features, edges)
+
+
+def write_types(folder: Path, further: int) -> list[str]:
+    """Node i of any type has class i mod 5, which shows faintly in its features. Returns the settings."""
+    random, labels = np.random.default_rng(0), np.arange(TYPE_NODES) % TYPE_CLASSES
+    np.save(folder / "labels.npy", labels)
+    settings = ["source.labelled_type=t0", f"source.labels={folder / 'labels.npy'}"]
+    for name in (f"t{number}" for number in range(1 + further)):
+        centres = 0.1 * random.standard_normal((TYPE_CLASSES, TYPE_WIDTH), np.float32)
+        np.save(folder / name, centres[labels] + random.standard_normal((TYPE_NODES, TYPE_WIDTH), np.float32))
+        settings.append(f"source.nodes.{name}.features={folder / name}.npy")
+        if name != "t0":
+            pairs = random.integers(TYPE_NODES, size=(TYPE_EDGES, 2))
+            alike = pairs[:, 1] - labels[pairs[:, 1]] + labels[pairs[:, 0]]
+            pairs[:, 1] = np.where(random.random(TYPE_EDGES) < HOMOPHILY, alike, pairs[:, 1])
+            np.save(folder / f"to_{name}", pairs)
+            relation = {"path": folder / f"to_{name}.npy", "source_type": "t0", "target_type": name}
+            settings += [f"source.relations.to_{name}.{key}={value}" for key, value in relation.items()]
+    return settings
+
+
+def peak_disk(folder: Path, further: int, model: str) -> tuple[int, int]:
+    """The planned and the measured bytes, as far as the store."""
+    with scratch(folder) as own:
+        settings = [*write_types(own, further), f"workdir={own / 'run'}", f"train.model={model}"]
+        launch(["run", *settings, f"resources.memory={BUDGET}", "resources.device=cpu", "--until=propagate"])
+        found = state(own / "run")
+    return found["plan"]["peak_disk"], max(stage["disk"] for stage in found["measured"].values())
+
+
+def many_types(folder: Path) -> None:
+    rows = []
+    for model in ("sgc", "auto"):
+        few, many = (peak_disk(folder, further, model) for further in FURTHER_TYPES)
+        for kind, less, more in zip(("planned", "measured"), few, many, strict=True):
+            growth = marked(f"{more / less:.1f}", more <= MOST_GROWTH * less)
+            rows.append([f"{model}, {kind}", f"{less / 1e6:,.0f}", f"{more / 1e6:,.0f}", growth])
+    print_table(["Peak disk, MB", *(f"{count} further types" for count in FURTHER_TYPES), "Ratio"], rows)
+
+
+EXPERIMENTS = {"mag": mag, "types": many_types}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
     parser.add_argument("--folder", type=Path, default=Path("runs"), help="for temporary files")
     options = parser.parse_args()
     print_machine()
-    with scratch(options.folder) as folder:
-        features, edges = write_archive(folder / "mag.zip")
-        settings = [f"workdir={folder / 'run'}", f"source.root={folder}", f"resources.memory={BUDGET}"]
-        outcome = launch(["run", "mag-full", *settings, "resources.device=cpu", "train.epochs=1"])
-        peak = marked(f"{outcome.peak_memory / 2**30:.2f}", outcome.peak_memory <= BUDGET)
-        print_scores(folder / "run")
-        print(f"{outcome.seconds:.0f} s in all, peak memory {peak} GiB\n")
-        report((found := state(folder / "run"))["plan"], found["measured"])
-        compare_with_scipy(HopStore(folder / "run/hops.zarr"), features, edges)
+    for name in options.only:
+        with scratch(options.folder) as folder:
+            EXPERIMENTS[name](folder)
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ class StackedEdges:
             skip = max(0, skip - edges.count)
 
 
-def in_own_columns(batches: Iterable[np.ndarray], first: int, width: int) -> Iterator[np.ndarray]:
+def in_columns(batches: Iterable[np.ndarray], first: int, width: int) -> Iterator[np.ndarray]:
     """Rows of `width` columns that are zero but for the given ones, which begin at column `first`."""
     height = max(1, BATCH_VALUES // width)
     for batch in batches:
@@ -73,7 +73,7 @@ def in_own_columns(batches: Iterable[np.ndarray], first: int, width: int) -> Ite
 
 
 class MergedFeatures:
-    """Each type's features in columns of its own. A type without any has zeros here, which hop 0 fills."""
+    """Each type's features in its columns. A type without any has zeros here, which hop 0 fills."""
 
     def __init__(self, graph: TypedGraph, identity: Any, shape: tuple[int, ...]) -> None:
         self.graph, self.identity, self.shape, self.name = graph, identity, shape, "the features of all types"
@@ -84,13 +84,13 @@ class MergedFeatures:
 
     def _rows(self, skip: int) -> Iterator[np.ndarray]:
         schema, width = self.graph.schema, self.shape[1]
-        height, columns = max(1, BATCH_VALUES // width), offsets(schema.nodes, schema.widths)
+        height, columns = max(1, BATCH_VALUES // width), schema.columns
         for name, nodes in schema.nodes.items():
             firsts = range(skip, nodes, height)
             batches: Iterable[np.ndarray] = (np.empty((min(height, nodes - at), 0)) for at in firsts)
             if firsts and name in self.graph.features:
                 batches = self.graph.features[name].batches(skip, height)
-            yield from (rows.astype(self.dtype) for rows in in_own_columns(batches, columns[name], width))
+            yield from (rows.astype(self.dtype) for rows in in_columns(batches, columns[name].start, width))
             skip = max(0, skip - nodes)
 
 
@@ -107,6 +107,8 @@ def merged(labelled: Dataset, graph: TypedGraph, descriptions: Mapping[str, Any]
     identity: dict[str, Any] = {
         "types": [[count, _identity(graph.features.get(name))] for name, count in schema.nodes.items()]
     }
+    if schema.shares_columns:
+        identity["first columns"] = [each.start for each in schema.columns.values()]
     if len(graph.features) < len(schema.nodes):
         identity["filled along"] = edges.identity
     if all("ones" in rows.identity for rows in graph.features.values()):
@@ -130,7 +132,7 @@ def _identity(rows: Rows | None) -> Any:
 
 
 def _require_within_limits(schema: TypeSchema) -> tuple[int, int]:
-    nodes, width = sum(schema.nodes.values()), sum(schema.widths.values())
+    nodes, width = sum(schema.nodes.values()), schema.merged_width
     if nodes > MAX_NODES or width > MAX_WIDTH:
         raise InputError(
             f"The types have {nodes:,} nodes and {width:,} feature columns together, but at most "

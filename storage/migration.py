@@ -20,6 +20,7 @@ class EarlierWork(NamedTuple):
     splits: list[str]  # the fingerprints of the splits that 0.1.0 or 0.2.0 stored
     trained: bool  # whether either trained here; a split that it drew for a store is saved nowhere
     named_series: bool  # whether 0.2.0 began any; its `auto` made the same ones at every size
+    merged_types: bool  # whether 0.2.0 began a typed graph; it gave each type columns of its own
 
 
 def earlier_work(workdir: WorkdirView) -> EarlierWork:
@@ -45,6 +46,7 @@ def _all_work(workdir: WorkdirView) -> EarlierWork:
         splits=splits + ([fingerprint(published.targets)] if published else []),
         trained=bool(workdir.model_folders()) or any(workdir.cache.glob("checkpoint-*")),
         named_series=any(stage.startswith("series ") for stage in recipes),
+        merged_types=any("types" in each.get("source.features", ()) for each in features if each),
     )
 
 

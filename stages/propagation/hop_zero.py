@@ -9,7 +9,7 @@ import numpy as np
 from hopstream.stages.dataset import Dataset, TypedGraph
 from hopstream.stages.features import features_recipe, store_features
 from hopstream.stages.graph.build import graph_pieces
-from hopstream.stages.node_types import BATCH_VALUES, Placed, StackedEdges, in_own_columns, offsets
+from hopstream.stages.node_types import BATCH_VALUES, Placed, StackedEdges, in_columns, offsets
 from hopstream.stages.propagation.means import Gathering
 from hopstream.stages.settings import GraphSettings, HopSettings
 from hopstream.storage.machine.runtime import Runtime
@@ -51,11 +51,11 @@ class _Filler:
         runtime: Runtime,
     ) -> None:
         self.graph, self.schema, self.recipe, self.dtype = graph, graph.schema, recipe, settings.dtype
-        self.workdir, self.runtime, self.width = workdir, runtime, sum(graph.schema.widths.values())
-        columns = offsets(graph.schema.nodes, graph.schema.widths)
+        self.workdir, self.runtime, self.width = workdir, runtime, graph.schema.merged_width
+        columns = graph.schema.columns
         # For each type that has values: their array, their first row there, and their first merged column.
         self.known = {
-            name: (store_features(rows, settings, workdir, runtime), 0, columns[name])
+            name: (store_features(rows, settings, workdir, runtime), 0, columns[name].start)
             for name, rows in graph.features.items()
         }
 
@@ -102,5 +102,5 @@ class _Filler:
             for start in range(skip, count, height):
                 stop = min(count, start + height)
                 rows = array.read_rows(first + start, first + stop) if array else np.empty((stop - start, 0))
-                yield from in_own_columns([rows.astype(self.dtype, copy=False)], column, self.width)
+                yield from in_columns([rows.astype(self.dtype, copy=False)], column, self.width)
             skip = max(0, skip - count)

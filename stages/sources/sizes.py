@@ -76,7 +76,7 @@ def _merged_sizes(types: list[NodeFiles], relations: list[RelationFile], known: 
         parts[0],
         nodes=sum(schema.nodes.values()),
         edges=edges,
-        width=sum(schema.widths.values()),
+        width=schema.merged_width,
         weighted=any(each.weighted for each in schema.relations.values()),
         staged_bytes=0 if known else STAGED_EDGE_BYTES * edges + sum(part.staged_bytes for part in parts),
         reader_memory=memory + (0 if known else TABLE_READER_BYTES),

@@ -30,6 +30,7 @@ from hopstream.stages.sources.sizes import graph_sizes
 from hopstream.stages.sources.type_reader import TypeReader
 from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.migration import earlier_work
 from hopstream.storage.node_types import Relation, TypeSchema, type_projection_member
 from hopstream.storage.preparation import FeaturePreparation, Preparation
 from hopstream.storage.workdir_view import WorkdirView
@@ -103,7 +104,7 @@ class FileSource(ConvertingSource):
                 for reader in doubtful:
                     self._warn_if_alike(reader, readers)
                     reader.read_values(faults, stop)
-        self._known = self._dataset(readers, list(filter(None, numbered)))
+        self._known = self._dataset(readers, list(filter(None, numbered)), workdir)
         if cache.is_writable:
             self._remark_on(self._known)
         return self._known
@@ -170,7 +171,9 @@ class FileSource(ConvertingSource):
             featured = {name: each.nodes for name, each in readers.items() if each.files.features}
             warn_of_alike_types(reader.checks, reader.nodes, featured)
 
-    def _dataset(self, readers: dict[str, TypeReader], numbered: list[Numbered]) -> Dataset:
+    def _dataset(
+        self, readers: dict[str, TypeReader], numbered: list[Numbered], workdir: WorkdirView
+    ) -> Dataset:
         edges = {name: listed for each in numbered for name, (listed, _) in each.items()}
         if not self.is_typed:
             return readers[self.labelled.name].dataset(*edges.values())
@@ -181,6 +184,7 @@ class FileSource(ConvertingSource):
             nodes={name: part.nodes for name, part in parts.items()},
             widths={name: features[name].shape[1] if name in features else 0 for name in parts},
             relations=self._described(numbered),
+            may_share_columns=self._may_share_columns(workdir),
         )
         members = {
             type_projection_member(name): each for name in parts for each in parts[name].members.values()
@@ -188,6 +192,12 @@ class FileSource(ConvertingSource):
         labelled = replace(parts[self.labelled.name], members=members)
         descriptions = {name: parts[name].description for name in featured}
         return merged(labelled, TypedGraph(schema, features, edges), descriptions)
+
+    def _may_share_columns(self, workdir: WorkdirView) -> bool:
+        """As in the hops that these must match: those of `propagate.like`, or of an earlier release."""
+        if self.like and self.like.types:
+            return self.like.types.shares_columns
+        return not earlier_work(workdir).merged_types
 
     def _described(self, numbered: list[Numbered]) -> dict[str, Relation]:
         relations: dict[str, Relation] = {}

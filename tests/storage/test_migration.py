@@ -18,7 +18,7 @@ def test_what_this_release_makes_is_never_taken_for_earlier_work(tmp_path):
         for kind in ("roles", "checkpoint-sgc"):
             workdir.artefact(kind, {}).write("c/0", b"0")
     with Workdir.locked(tmp_path) as workdir:
-        assert earlier_work(workdir) == EarlierWork(None, False, [], False, False)
+        assert earlier_work(workdir) == EarlierWork(None, False, [], False, False, False)
 
 
 @each_release
