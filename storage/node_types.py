@@ -33,7 +33,7 @@ class TypeSchema(NamedTuple):
 
     @property
     def columns(self) -> dict[str, range]:
-        """Of each type in the merged graph. When they run out, the next type starts after the labelled one."""
+        """Of each type in the merged graph. When they run out, the next starts after the labelled type."""
         most = max(NARROW_WIDTH, MERGED_WIDTHS * max(self.widths.values()))
         columns, first = {}, 0
         for name in self.nodes:

@@ -62,12 +62,14 @@ def series_costs(
     return [_estimate(forecast, task, chosen, hop) for hop in range(1, hops + 1)]
 
 
-def mean_cost(forecast: Forecast, source_rows: int, width: int, itemsize: int) -> Estimate:
+def mean_cost(forecast: Forecast, source_rows: int, width: int, itemsize: int, is_saved: bool) -> Estimate:
     """Of one mean hop, in which the nodes of `forecast` gather from `source_rows` others."""
     nodes, layout, runtime = forecast.sizes.nodes, forecast.layout, forecast.runtime
     shape = HopShape(nodes, source_rows, width, itemsize, layout.keys, layout.weighted)
     least = _with_most_hubs(shape).least_memory()
     machine = Machine.here(runtime, max(least, runtime.memory - forecast.base(forecast.hop_libraries)))
+    if not is_saved:
+        machine = machine._replace(speeds=machine.speeds._replace(disk_write_byte=0, disk_commit=0))
     tiling = tile(shape, machine, False)[0]
     cost, scales = hop_cost(shape, tiling, machine, False, False), SCALE_BYTES_PER_NODE * nodes
     memory, disk = forecast.memory(forecast.hop_libraries, least, tiling.memory), nodes * shape.row_bytes

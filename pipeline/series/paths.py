@@ -59,7 +59,7 @@ def _of_labels(graphs: tuple[Csr, ...], settings: Settings, extent: Extent) -> O
         part = (("classes", (classes.start, classes.stop)),) if len(slabs) > 1 else ()
         named_by = (("of", "the labelled type"), *part)
         seeds = Seeds(rows, classes, folds, "float32" if extent.amounts else dtype, named_by)
-        return KeptRows(Mean(seeds, graphs), folds)
+        return KeptRows(Mean(seeds, graphs, is_passing=True), folds)
 
     return joined(list(map(slab, slabs)))
 

@@ -56,8 +56,10 @@ def masked_seeds(
             seeds = sum(kind.seeds(labels[training], each) @ class_codes(each, codes) for each in slabs)
         else:
             seeds = kind.seeds(labels[training], classes)
-        shown = (fold[training, None] != np.arange(folds)) | (folds == 1)
-        batch[training] = (shown[:, :, None] * np.expand_dims(seeds, 1)).reshape(len(training), width)
+        copies, seeds = batch.reshape(len(batch), folds, -1), np.asarray(seeds)
+        copies[training] = seeds.astype(dtype)[:, None]
+        if folds > 1:
+            copies[training, fold[training]] = (0 * seeds).astype(dtype)  # a negative amount leaves -0.0
         yield batch
 
 
@@ -71,7 +73,7 @@ def class_codes(classes: range, codes: int) -> np.ndarray:
 
 def readable_copy(values: np.ndarray, readers: np.ndarray, folds: int) -> np.ndarray:
     """Of (rows, folds × classes) values, the (rows, classes) that nodes of the folds `readers` may see."""
-    copies, training = values.reshape(len(values), folds, -1), np.flatnonzero(readers != NO_FOLD)
-    visible = copies.mean(axis=1, dtype=np.float32)
-    visible[training] = copies[training, readers[training]] if folds > 1 else 0
+    copies, others = values.reshape(len(values), folds, -1), np.flatnonzero(readers == NO_FOLD)
+    visible = copies[np.arange(len(copies)), readers] if folds > 1 else np.zeros_like(values)
+    visible[others] = copies[others].mean(axis=1, dtype=np.float32)
     return visible

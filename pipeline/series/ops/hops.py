@@ -1,6 +1,6 @@
 """Propagation: the hops of a matrix over the whole graph, their σ, and the means along a path."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from hopstream.jobs.extent import Extent
 from hopstream.jobs.recipes import Recipe, Recipes
 from hopstream.series.ops.graphs import Csr, NeighbourSample
 from hopstream.series.ops.op import Op, Shape, Work
+from hopstream.stages.kernels.devices import expects_gpu
 from hopstream.stages.propagation.chain import Chain
 from hopstream.stages.propagation.engine.operator import rule_recipe, uses_sigma
 from hopstream.stages.propagation.hop_files import HopFiles
@@ -19,7 +20,13 @@ from hopstream.stages.propagation.recipe import ChainRecipe
 from hopstream.stages.propagation.sigma import derive_sigma, known_sigma, sigma_memory, sigma_recipe
 from hopstream.stages.propagation.walk import Walk
 from hopstream.stages.settings import SeriesSettings
+from hopstream.storage.machine.libraries import PROPAGATING
+from hopstream.storage.machine.runtime import MIB, Runtime
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
+from hopstream.storage.unsaved_rows import UnsavedRows
+
+# Means stay in memory only if they leave this much, which is more than any later op needs.
+UNSAVED_MARGIN, UNSAVED_MARGIN_PER_NODE = 384 * MIB, 8
 
 
 @dataclass(frozen=True)
@@ -157,10 +164,11 @@ class Mean(Op):
 
     matrix: Op
     path: tuple[Csr, ...]
+    is_passing: bool = False  # no store holds it or the means before it, so they need not be saved
 
     @property
     def inputs(self) -> tuple[Op, ...]:
-        return self.path[0], Mean(self.matrix, self.path[1:]) if self.path[1:] else self.matrix
+        return self.path[0], replace(self, path=self.path[1:]) if self.path[1:] else self.matrix
 
     def recipe(self, recipes: Recipes) -> Recipe:
         return self.matrix.recipe(recipes) | {"path": [graph.recipe(recipes) for graph in self.path]}
@@ -174,10 +182,31 @@ class Mean(Op):
         return [self.shape(extent).rows]
 
     def make(self, work: Work) -> None:
-        source = work.read(self.inputs[1])
+        source, recipe = work.read(self.inputs[1]), self.recipe(work.recipes)
         gathering = self.path[0].gathering(work.job.dataset)
-        gathering.mean(source, self.recipe(work.recipes), work.title, work.workdir, work.hop_runtime)
+        spare = work.runtime.working_memory(libraries=PROPAGATING)
+        spare += source.values.nbytes if isinstance(source, UnsavedRows) else 0
+        is_begun = bool(work.workdir.artefact(self.kind, recipe).blocks)
+        if self._may_stay_in(spare, work.extent, work.runtime) and not is_begun:
+            work.unsaved[self] = gathering.unsaved_mean(
+                source, recipe, work.title, work.workdir, work.hop_runtime
+            )
+        else:
+            gathering.mean(source, recipe, work.title, work.workdir, work.hop_runtime)
+
+    def _may_stay_in(self, memory: int, extent: Extent, runtime: Runtime) -> bool:
+        needed = sum(op.shape(extent).nbytes for op in (self, self.inputs[1]))
+        needed += UNSAVED_MARGIN + UNSAVED_MARGIN_PER_NODE * extent.nodes
+        return self.is_passing and needed <= memory and not (runtime.scheduler or expects_gpu(runtime))
 
     def estimate(self, forecast: Forecast) -> Estimate:
-        source = self.inputs[1].shape(forecast.extent)
-        return mean_cost(self.path[0].applied_to(forecast), source.rows, source.columns, source.itemsize)
+        """Its disk is counted in any case, since only the run knows what else is in memory."""
+        extent, runtime, source = forecast.extent, forecast.runtime, self.inputs[1].shape(forecast.extent)
+        is_saved = not self._may_stay_in(
+            runtime.memory - forecast.base(forecast.hop_libraries), extent, runtime
+        )
+        own = self.path[0].applied_to(forecast)
+        cost = mean_cost(own, source.rows, source.columns, source.itemsize, is_saved)
+        means = (replace(self, path=self.path[at:]) for at in range(len(self.path) * self.is_passing))
+        memory = min(runtime.memory, cost.memory + sum(op.shape(extent).nbytes for op in means))
+        return replace(cost, memory=max(cost.memory, memory))

@@ -11,8 +11,9 @@ from hopstream.jobs.extent import Extent
 from hopstream.jobs.job import Job
 from hopstream.jobs.recipes import Recipe, Recipes
 from hopstream.series.ops.readers import Readers
+from hopstream.stages.parallel import Committer
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.rows import CHUNK_BYTES, RowArray
+from hopstream.storage.rows import CHUNK_BYTES, RowArray, rebatch
 from hopstream.storage.workdir import BatchesFrom
 
 
@@ -90,6 +91,7 @@ class Work:
         self.extent = Extent.of(job.dataset, job.targets, job.kept)
         self.title = "features"  # the stage under way
         self.hop_runtime = job.runtime  # it shows all the hops of that stage on one bar
+        self.unsaved: dict[Op, RowArray] = {}  # results that are in memory alone
         self.readers = Readers(wanted, self._is_finished)
         self._needed = self._fingerprints()
 
@@ -102,6 +104,8 @@ class Work:
 
     def read(self, op: Op) -> RowArray:
         self.make(op)
+        if op in self.unsaved:
+            return self.unsaved[op]
         return RowArray(self.workdir.locate(op.kind, op.recipe(self.recipes)))
 
     def spare_memory(self, op: Op) -> int:
@@ -110,17 +114,18 @@ class Work:
 
     def write(self, op: Op, batches: Iterable[np.ndarray], **metadata: Any) -> None:
         """Save the result of `op` from all its rows."""
-        self.spare_memory(op)
-        rows, columns, dtype = op.shape(self.extent)
-        self.workdir.array(
-            op.kind, op.recipe(self.recipes), (rows, columns), dtype, lambda: batches, **metadata
-        )
+        _fill(self._begun(op, **metadata), batches, 0)
 
     def write_rest(self, op: Op, batches_from: BatchesFrom) -> None:
         """As `write`, for costly rows: `batches_from(start)` gives only those from `start` on."""
+        start = (array := self._begun(op)).first_missing_row()
+        _fill(array, batches_from(start), start)
+
+    def _begun(self, op: Op, **metadata: Any) -> RowArray:
         self.spare_memory(op)
         rows, columns, dtype = op.shape(self.extent)
-        self.workdir.resumed_array(op.kind, op.recipe(self.recipes), (rows, columns), dtype, batches_from)
+        path = self.workdir.artefact(op.kind, op.recipe(self.recipes)).path
+        return RowArray.create(path, (rows, columns), dtype, **metadata)
 
     def release(self, op: Op) -> None:
         """Note that `op` reads nothing more, and delete what it was the last to need."""
@@ -133,6 +138,7 @@ class Work:
 
     def _delete(self, ops: list[Op]) -> None:
         for spent in ops:
+            self.unsaved.pop(spent, None)
             if self._needed.pop(spent) not in self._needed.values() and not spent.is_lasting:
                 self.workdir.discard(self.workdir.locate(spent.kind, spent.recipe(self.recipes)))
 
@@ -147,4 +153,14 @@ class Work:
     def _is_finished(self, op: Op) -> bool:
         """Damaged blocks are forgotten, and the workdir keeps the rest."""
         artefacts = [self.workdir.artefact(op.kind, recipe) for recipe in op.artefacts(self.recipes)]
-        return all(artefact.finished for artefact in artefacts)
+        return op in self.unsaved or all(artefact.finished for artefact in artefacts)
+
+
+def _fill(array: RowArray, batches: Iterable[np.ndarray], start: int) -> None:
+    """As `RowArray.fill`, but the next chunk is computed while this one goes to the disk. It then seals."""
+    missing = set(array.missing_chunks())
+    with Committer() as committer:
+        for chunk, values in enumerate(rebatch(batches, array.height), start // array.height):
+            if chunk in missing:
+                committer.add(array.begin_write_chunk(chunk, values))
+    array.seal()

@@ -150,6 +150,5 @@ def _masked(
     readers = np.concatenate(list(filtered(masking.node_folds(targets, folds), mask)))
     for batch in batches:
         stop = start + len(batch) // repeats
-        visible = masking.readable_copy(batch, readers[start:stop].repeat(repeats), folds)
-        yield visible.astype(batch.dtype, copy=False)
+        yield masking.readable_copy(batch, readers[start:stop].repeat(repeats), folds)
         start = stop

@@ -43,6 +43,10 @@ class HeldHops:
         self._rows, self._contents = _reused(self._rows, hop), (hop.path, hop.shape)
         return self._rows
 
+    def adopt(self, hop: HopRows, rows: np.ndarray) -> None:
+        """`rows` are the values of `hop`."""
+        self._rows, self._contents = rows, (hop.path, hop.shape)
+
     def load(self, hop: HopRows, pool: Executor) -> np.ndarray:
         rows = self.rows_of(hop)
         return read_in_parallel(hop, 0, len(hop), self.room_for(hop), pool) if rows is None else rows

@@ -43,13 +43,17 @@ def workdir(tmp_path, trained):
 @pytest.fixture
 def means(monkeypatch):
     """How often each hop along a path is computed."""
-    counts, mean = Counter(), Gathering.mean
+    counts = Counter()
 
-    def counting(self, source, recipe, *rest):
-        counts.update([fingerprint(recipe)] if "path" in recipe else [])
-        return mean(self, source, recipe, *rest)
+    def counting(mean):
+        def counted(self, source, recipe, *rest):
+            counts.update([fingerprint(recipe)] if "path" in recipe else [])
+            return mean(self, source, recipe, *rest)
 
-    monkeypatch.setattr(Gathering, "mean", counting)
+        return counted
+
+    for name in ("mean", "unsaved_mean"):
+        monkeypatch.setattr(Gathering, name, counting(getattr(Gathering, name)))
     return counts
 
 

@@ -10,8 +10,10 @@ import scipy.sparse
 import zarr
 
 import hopstream
+from hopstream.series.ops import hops
 from hopstream.stages.propagation import masking
 from hopstream.stages.propagation.engine import hop as engine
+from hopstream.stages.propagation.means import Gathering
 from hopstream.stages.sampling import node_draws
 from hopstream.storage.workdir_view import WorkdirView
 from support import typed
@@ -93,6 +95,15 @@ def test_small_tiles_give_the_same_bits(tmp_path, source, calm, keep):
     assert same_bits(read_hops(tmp_path), np.ascontiguousarray(read_hops(calm[0])[:, rows]))
 
 
+def test_means_of_labels_are_saved_only_if_memory_is_short(tmp_path, monkeypatch, source, calm):
+    saved, mean = [], Gathering.mean
+    monkeypatch.setattr(Gathering, "mean", lambda *given: (saved.append(given[3]), mean(*given))[1])
+    make(tmp_path / "room", source, hops=2)
+    assert "paths of paper" in saved and "paths of labels" not in saved
+    monkeypatch.setattr(hops, "UNSAVED_MARGIN", 1 << 50)
+    assert not differing(make(tmp_path / "short", source), calm[1]) and "paths of labels" in saved
+
+
 def test_classes_may_take_several_slabs(tmp_path, monkeypatch, source, calm):
     monkeypatch.setattr(masking, "class_slabs", lambda classes, folds: [range(2), range(2, classes)])
     for name, values in make(tmp_path, source, hops=2).items():
@@ -108,9 +119,9 @@ def test_kills_at_random_points_end_in_the_same_bits(tmp_path, source, calm):
         make(tmp_path, source, max_paths=6)
 
     for attempt in range(100):
-        child = multiprocessing.get_context("fork").Process(
-            target=disturbed, args=(chance.randint(30, 90 + 10 * attempt),)
-        )
+        is_near_end = (WorkdirView(tmp_path).state().get("running") or "").startswith("paths")
+        operation = chance.randint(30, 90 if is_near_end else 90 + 10 * attempt)
+        child = multiprocessing.get_context("fork").Process(target=disturbed, args=(operation,))
         child.start()
         child.join()
         if child.exitcode == 0:
