@@ -22,7 +22,7 @@ from hopstream.storage.store import HopStore
 CLASSES, BUDGET, HOMOPHILY = 349, 2 << 30, 0.4
 SPLIT_ENDS = (629_571, 694_450)
 # Of each of many types: its nodes, its features, and its edges to the labelled type.
-TYPE_NODES, TYPE_WIDTH, TYPE_EDGES, TYPE_CLASSES = 20_000, 64, 100_000, 5
+TYPE_NODES, TYPE_WIDTH, TYPE_EDGES, TYPE_CLASSES = 8_000, 64, 40_000, 5
 FURTHER_TYPES, MOST_GROWTH = (2, 20), 13
 
 
@@ -120,6 +120,7 @@ def write_types(folder: Path, further: int) -> list[str]:
             pairs = random.integers(TYPE_NODES, size=(TYPE_EDGES, 2))
             alike = pairs[:, 1] - labels[pairs[:, 1]] + labels[pairs[:, 0]]
             pairs[:, 1] = np.where(random.random(TYPE_EDGES) < HOMOPHILY, alike, pairs[:, 1])
+            pairs[0] = 0  # so that the ids plainly count from 0
             np.save(folder / f"to_{name}", pairs)
             relation = {"path": folder / f"to_{name}.npy", "source_type": "t0", "target_type": name}
             settings += [f"source.relations.to_{name}.{key}={value}" for key, value in relation.items()]
