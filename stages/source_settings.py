@@ -213,6 +213,9 @@ class SourceSettings(Section):
         default={}, description="Types of edge by name. Each takes what `edges` takes."
     )
     labelled_type: str | None = _optional("The type whose ids the labels, splits and predictions use.")
+    share_columns: bool = Field(
+        default=True, description="Whether many types with features may share the merged graph's columns."
+    )
     random_features: int | None = Field(
         default=None,
         ge=0,

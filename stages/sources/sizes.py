@@ -103,7 +103,7 @@ def _estimated_schema(types: list[NodeFiles], parts: list[Sizes], files: list[Re
         edges = max(each.edges for each in relations.values() if own.name in (each.source, each.target))
         nodes[own.name] = part.nodes if own.features else max(1, edges // EDGES_PER_NODE)
         widths[own.name] = part.width if own in featured else 0
-    return TypeSchema(nodes, widths, relations)
+    return TypeSchema(nodes, widths, relations, types[0].settings.share_columns)
 
 
 def _listed_rows(lists: list[Rows | None]) -> int | None:

@@ -197,7 +197,7 @@ class FileSource(ConvertingSource):
         """As in the hops that these must match: those of `propagate.like`, or of an earlier release."""
         if self.like and self.like.types:
             return self.like.types.shares_columns
-        return not earlier_work(workdir).merged_types
+        return self.settings.share_columns and not earlier_work(workdir).merged_types
 
     def _described(self, numbered: list[Numbered]) -> dict[str, Relation]:
         relations: dict[str, Relation] = {}
@@ -216,6 +216,11 @@ class FileSource(ConvertingSource):
             remark_on_pairs(self.relations[0], dataset.nodes)
         elif self._trained and (new := sorted(dataset.typed.edges.keys() - self._trained)):
             log.warning("No path reads the relation(s) %s, which were absent in training.", ", ".join(new))
+        if dataset.typed and dataset.typed.schema.shares_columns and not self.like:
+            log.warning(
+                "Types share columns in the merged graph, which saves disk but blurs them for any model that "
+                "reads no paths. To give each its own, set source.share_columns=false."
+            )
         remark_on_folds(self.labelled.targets)
 
 

@@ -30,9 +30,9 @@ SOURCE = {
 MEANS = {"graph": {"self_loops": "none"}, "propagate": {"method": "plain", "r": 0, "hops": 1}}
 
 
-def run(workdir, model="sgc", **settings):
+def run(workdir, model="sgc", source=SOURCE, **settings):
     train = {"model": model, "epochs": 2}
-    hopstream.run(workdir=workdir, source=SOURCE, train=train, progress=False, **settings)
+    hopstream.run(workdir=workdir, source=source, train=train, progress=False, **settings)
     return read_hops(workdir)
 
 
@@ -49,9 +49,10 @@ def expected_hops(first_columns, width):
     return hops
 
 
-def test_types_share_columns_in_the_merged_hops_but_not_along_paths(tmp_path):
+def test_types_share_columns_in_the_merged_hops_but_not_along_paths(tmp_path, caplog):
     workdir = tmp_path / "run"
     np.testing.assert_allclose(run(workdir, "sign", **MEANS), expected_hops(FIRST_COLUMNS, 36), atol=1e-6)
+    assert "source.share_columns=false" in caplog.text
     assert np.array_equal(read_series(workdir)["path-e/hop_1"], FEATURES["e"][NEIGHBOURS["e"]])
     assert scores(workdir, source={"nodes": {"e": {"features": FEATURES["e"]}}}).equals(scores(workdir))
 
@@ -64,6 +65,8 @@ def test_a_workdir_of_an_earlier_release_keeps_a_column_for_each(tmp_path):
     np.testing.assert_allclose(run(old.path, **MEANS), expected_hops(own, 56), atol=1e-6)
     assert scores(old.path, source={"nodes": {"e": {"features": FEATURES["e"]}}}).equals(scores(old.path))
     assert np.array_equal(run(tmp_path / "alike", propagate={"like": old.path}), read_hops(old.path))
+    apart = run(tmp_path / "apart", source=SOURCE | {"share_columns": False}, **MEANS)
+    assert np.array_equal(apart, read_hops(old.path))
 
 
 @pytest.mark.parametrize("name", ["typed", "half-paths", "encoded"])
