@@ -35,7 +35,7 @@ SCAN_ENTRIES, DOUBLING_ENTRIES = 0.4, 0.2
 # One thread's time to map a byte in huge pages and release it, in copies of it.
 MAPPING_COPIES = 0.03
 # Bands keep the rest of the memory, which bounds the reads if the page cache proves smaller than it seemed.
-MOST_PANEL_SHARE = 3 / 4
+MOST_PANEL_SHARE = 4 / 5
 # A panel is read ahead into the page cache, which is taken to have room for this much in any case.
 LEAST_READ_AHEAD = 128 << 20
 
