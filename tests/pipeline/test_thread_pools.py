@@ -4,6 +4,7 @@ import torch
 import hopstream
 from hopstream.execution import runner
 from hopstream.training.candidates.boosting_library import lightgbm
+from hopstream.training.fitting import candidate_fitter
 from support.command_line import cli
 from support.jobs import arguments, write_graph
 
@@ -31,6 +32,7 @@ def test_torch_and_lightgbm_get_the_threads_of_the_setting(tmp_path, monkeypatch
 
     monkeypatch.setattr(torch.Tensor, "backward", note_torch)
     monkeypatch.setattr(lightgbm.Booster, "update", note_trees)
+    monkeypatch.setattr(candidate_fitter, "THREADED_VALUES", 0)  # or so small a table gets one thread
     threads = 3 if torch.get_num_threads() == 1 else 1
     job = {"source": write_graph(tmp_path), "workdir": tmp_path / "run", "resources": {"threads": threads}}
     for model in ("mlp", "lightgbm"):

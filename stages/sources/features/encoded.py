@@ -129,13 +129,17 @@ class Encoding:
         require_within_limits(features.name, *features.shape)
         return features, {"encoders": encoders}
 
+    @cached_property
+    def _planned_entries(self) -> list[dict[str, Any]]:
+        return self._raw.planned()
+
     def sizes(self, sizes: Sizes) -> Sizes:
         """`sizes`, corrected for the encoding that the top of the file suggests."""
         from hopstream.stages.sources.features.raw_columns import packed_width
 
         reading = max(sizes.reader_memory, ENCODING_BYTES)
         with suppress(InputError):  # the rest of the file may settle what its top leaves unclear
-            entries = needed_columns(self.saved) if self.saved else self._raw.planned()
+            entries = needed_columns(self.saved) if self.saved else self._planned_entries
             fitted = self._raw.fitted(entries)
             counted = sizes.width if isinstance(self.source, EncodedSelection) else 0
             costly = packed_width([each for each in fitted if each.encoder.costly])

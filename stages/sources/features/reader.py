@@ -33,6 +33,7 @@ class FeatureReader:
     opened: Opened
     row_ids: Opened | None  # of an array's rows
     like: FeaturePreparation
+    _planned: Encoding | None = None  # kept, since planning one reads the top of the file
 
     @property
     def with_ids(self) -> Opened:
@@ -41,8 +42,8 @@ class FeatureReader:
 
     def sizes(self, sizes: Sizes) -> Sizes:
         """Corrects an estimate that counts the columns as they are in the file."""
-        encoding = self._encoding(self.opened.in_place)
-        return encoding.sizes(sizes) if encoding else sizes
+        self._planned = self._planned or self._encoding(self.opened.in_place)
+        return self._planned.sizes(sizes) if self._planned else sizes
 
     def by_row(self, cache: Conversions) -> Rows | None:
         """The features in the order of their file, if that has no ids."""
