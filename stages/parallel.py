@@ -69,10 +69,10 @@ class Committer:
             self.wait()
 
 
-def write_rows(out: HopTarget, batches: Iterable[np.ndarray]) -> None:
+def write_rows(out: HopTarget, batches: Iterable[np.ndarray], start: int = 0) -> None:
     """As `RowArray.fill`, but the next chunk is made while the disk takes this one."""
     missing = set(out.missing_chunks())
     with Committer() as committer:
-        for chunk, rows in enumerate(rebatch(batches, out.height)):
+        for chunk, rows in enumerate(rebatch(batches, out.height), start // out.height):
             if chunk in missing:
                 committer.add(out.begin_write_chunk(chunk, rows))

@@ -11,9 +11,9 @@ from hopstream.jobs.extent import Extent
 from hopstream.jobs.job import Job
 from hopstream.jobs.recipes import Recipe, Recipes
 from hopstream.series.ops.readers import Readers
-from hopstream.stages.parallel import Committer
+from hopstream.stages.parallel import write_rows
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.rows import CHUNK_BYTES, RowArray, rebatch
+from hopstream.storage.rows import CHUNK_BYTES, RowArray
 from hopstream.storage.workdir import BatchesFrom
 
 
@@ -114,12 +114,15 @@ class Work:
 
     def write(self, op: Op, batches: Iterable[np.ndarray], **metadata: Any) -> None:
         """Save the result of `op` from all its rows."""
-        _fill(self._begun(op, **metadata), batches, 0)
+        array = self._begun(op, **metadata)
+        write_rows(array, batches)
+        array.seal()
 
     def write_rest(self, op: Op, batches_from: BatchesFrom) -> None:
         """As `write`, for costly rows: `batches_from(start)` gives only those from `start` on."""
         start = (array := self._begun(op)).first_missing_row()
-        _fill(array, batches_from(start), start)
+        write_rows(array, batches_from(start), start)
+        array.seal()
 
     def _begun(self, op: Op, **metadata: Any) -> RowArray:
         self.spare_memory(op)
@@ -154,13 +157,3 @@ class Work:
         """Damaged blocks are forgotten, and the workdir keeps the rest."""
         artefacts = [self.workdir.artefact(op.kind, recipe) for recipe in op.artefacts(self.recipes)]
         return op in self.unsaved or all(artefact.finished for artefact in artefacts)
-
-
-def _fill(array: RowArray, batches: Iterable[np.ndarray], start: int) -> None:
-    """As `RowArray.fill`, but the next chunk is computed while this one goes to the disk. It then seals."""
-    missing = set(array.missing_chunks())
-    with Committer() as committer:
-        for chunk, values in enumerate(rebatch(batches, array.height), start // array.height):
-            if chunk in missing:
-                committer.add(array.begin_write_chunk(chunk, values))
-    array.seal()
