@@ -16,6 +16,7 @@ from hopstream.config.default_workdir import store_name
 from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import load_settings
 from hopstream.config.phases import Until
+from hopstream.config.request import Request
 from hopstream.config.settings import Settings
 from hopstream.execution import inspection
 from hopstream.execution.display import print_summary, progress_bar, showing_messages
@@ -112,6 +113,9 @@ def predict(
     workdir: Location,
     output: Location,
     *,
+    nodes: Any = None,
+    at: Any = None,
+    top: int | None = None,
     source: Any = None,
     propagate: Mapping[str, Any] | None = None,
     store: Location | Sequence[Location] = (),
@@ -122,7 +126,9 @@ def predict(
 ) -> Path:
     """Write predictions to a .csv, .parquet or .zarr.
 
-    `source` gives new data, which is read and propagated as in training; `propagate` takes only `keep`.
+    `nodes` lists the ids, pairs or ids with dates to score, as a file, frame or list. `at` is the date as of
+    which to predict. `top` asks for a ranked list of that many. `source` gives new data, which is read and
+    propagated as in training; `propagate` takes only `keep`.
     `store` is scored in place of the one trained on; for a model of several stores, list one for each.
     """
     stores = [os.fspath(each) for each in ([store] if isinstance(store, str | os.PathLike) else store or ())]
@@ -131,7 +137,9 @@ def predict(
     }
     with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
         view = WorkdirView.existing(Path(workdir))
-        commands.write_predictions(view, Path(output), stores, model, embeddings, runtime, new_data)
+        commands.answer(
+            view, Request(Path(output), at, nodes, top, embeddings), stores, model, runtime, new_data
+        )
     return Path(output)
 
 

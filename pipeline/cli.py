@@ -168,6 +168,14 @@ def predict(
             help="New data as source.edges=FILE source.features=FILE; also propagate.keep and resources.KEY.",
         ),
     ] = None,
+    nodes: Annotated[
+        Path | None,
+        typer.Option("--for", metavar="FILE", help="Only these ids, pairs or ids with dates, in this order."),
+    ] = None,
+    at: Annotated[str | None, typer.Option(metavar="DATE", help="Predict as of this date.")] = None,
+    top: Annotated[
+        int | None, typer.Option(metavar="N", help="A ranked list of the N highest that are not yet known.")
+    ] = None,
     store: Annotated[
         list[str] | None,
         typer.Option(help="Score this store, not the one trained on. Repeat it for a model of several."),
@@ -178,6 +186,7 @@ def predict(
 ) -> None:
     """Write predictions by your own node ids, for the trained graph or for new files."""
     given = _sections(settings, "predict", "source", "propagate.keep", "resources")
+    given |= {"nodes": nodes, "at": at, "top": top}
     hopstream.predict(workdir, output, store=store or (), model=model, embeddings=embeddings, **given)
 
 

@@ -1,14 +1,14 @@
 """What each verb does, given its settings. The command line and the Python API both end here."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
+from hopstream.config.request import Request
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.resources import make_runtime
 from hopstream.jobs.job import Goal
-from hopstream.stages.sources.contents import require_inputs_unchanged
+from hopstream.scoring.stored import predict_nodes
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
@@ -19,7 +19,6 @@ from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import locate, require_outside
 from hopstream.training.data.targets import Targets
 from hopstream.training.fitting.trainer import train_store
-from hopstream.training.predicting.prediction import location_of, predict
 from hopstream.training.saved.model_folder import load_model
 
 
@@ -55,12 +54,11 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
     return Targets(labels, splits, names, seed, amounts, drawn)
 
 
-def write_predictions(
+def answer(
     view: WorkdirView,
-    output: Path,
+    request: Request,
     stores: Sequence[str],
     model: str | None,
-    embeddings: bool,
     runtime: Runtime,
     new_data: Mapping[str, Any],
 ) -> None:
@@ -68,18 +66,4 @@ def write_predictions(
     if new_data and stores:
         raise InputError("Give either new files as source settings, or a finished store with `--store`.")
     with Workdir.locked(view.path) as workdir:
-        if new_data:
-            from hopstream.scoring.new_data import predict_new_data
-
-            predict_new_data(workdir, output, new_data, model, embeddings, runtime)
-            return
-        trained = load_model(workdir, model)
-        settings, trained_on = trained.design.spec.settings, location_of(trained.stores[0], workdir)
-        if not stores and (home := WorkdirView.holding(trained_on)):
-            require_inputs_unchanged(
-                home,
-                "Repeat `hopstream run` to train on it, or give new edges or features to predict as "
-                f"source settings. To score the earlier data, add `--store {trained_on}`.",
-            )
-        graph = graph_for(settings, locate(stores[0]) if stores else trained_on, workdir, runtime)
-        predict(workdir, output, runtime, stores=stores, model=trained, embeddings=embeddings, graph=graph)
+        predict_nodes(workdir, load_model(workdir, model), request, runtime, new_data, stores)

@@ -19,6 +19,14 @@ def reading_of(workdir: WorkdirView) -> dict[str, Any]:
     return workdir.recall("store", "reading") or {"source": latest, "columns": {}}
 
 
+def id_names(reading: dict[str, Any]) -> list[str]:
+    """What the user's files called the ids of the nodes that are predicted."""
+    source, columns = reading.get("source", {}), reading.get("columns", {})
+    features = f"nodes.{source['labelled_type']}.features" if source.get("labelled_type") else "features"
+    names = ((source.get("labels") or {}).get("id"), columns.get(features, {}).get("id"))
+    return [name for name in (*names, source.get("labelled_type")) if name and isinstance(name, str)]
+
+
 class FeaturePreparation(NamedTuple):
     """The steps from one file to its features, in order. None is a step that was not taken."""
 

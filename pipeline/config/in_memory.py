@@ -103,7 +103,7 @@ def _saveable(value: Any, setting: str) -> tuple[Any, str, tuple[np.ndarray, ...
         matrix = scipy.sparse.csr_array(value)
         return matrix, "npz", (matrix.data, matrix.indices, matrix.indptr)
     if _is_table(value) and not setting.endswith("weight_file"):
-        contents = _as_parquet(value, setting)
+        contents = as_parquet(value, setting)
         return contents, "parquet", (contents,)
     if np.ma.isMaskedArray(value) and value.mask.any():
         raise InputError(f"{setting} has masked values. Fill them: with -1 for labels, or NaN for features.")
@@ -135,7 +135,7 @@ def _is_table(value: Any) -> bool:
     return value.ndim == 1 and value.hasnans
 
 
-def _as_parquet(frame: Any, setting: str) -> np.ndarray:
+def as_parquet(frame: Any, setting: str) -> np.ndarray:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -1,22 +1,22 @@
 """Scoring new files with a saved model. Their hops are made in a workdir inside the model's cache."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import typed_settings
+from hopstream.config.request import Request
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import Plan, make_plan, source_of
 from hopstream.execution.runner import run_source
 from hopstream.jobs.job import Goal, Subset
 from hopstream.scoring.drift import warn_of_drift
+from hopstream.scoring.nodes import answer_nodes, labelled_ids
 from hopstream.scoring.settings import (
     check_targets,
     files_of,
@@ -30,7 +30,6 @@ from hopstream.stages.sources.rereading import names_its_nodes, require_trained_
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.machine import durable
-from hopstream.storage.machine.file_system import nearest_existing
 from hopstream.storage.machine.libraries import PROPAGATING, TABLES
 from hopstream.storage.machine.runtime import Runtime, too_little_memory
 from hopstream.storage.preparation import Preparation
@@ -39,30 +38,21 @@ from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import OwnMatrix
-from hopstream.training.data.store import require_outside
+from hopstream.training.data.opening import open_store
 from hopstream.training.fitting.problem import libraries_for
-from hopstream.training.predicting import exports
-from hopstream.training.predicting.prediction import location_of, open_stores, predict, scoring_bytes
-from hopstream.training.saved.model_folder import SavedModel, load_model
+from hopstream.training.predicting.prediction import location_of, open_stores, scoring, scoring_bytes
+from hopstream.training.saved.model_folder import SavedModel
 
 log = logging.getLogger("hopstream")
 
 
 def predict_new_data(
-    workdir: Workdir,
-    output: Path,
-    new_data: Mapping[str, Any],
-    model: str | None,
-    embeddings: bool,
-    runtime: Runtime,
+    workdir: Workdir, model: SavedModel, request: Request, runtime: Runtime, new_data: Mapping[str, Any]
 ) -> None:
     """`new_data` holds the user's `source` settings, and perhaps `propagate.keep`."""
-    if not ((folder := nearest_existing(output.absolute().parent)).is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"{output} cannot be written in {folder}. Choose another output.")
     arrays, trained = GivenArrays(new_data), _Trained.of(workdir, model)
     given, like = _source_settings(new_data, arrays), trained.preparation
-    require_outside(output, [like.store.path, workdir.new_data], "Choose another output.")
-    exports.check_output(output, [given, like.reading], trained.model.class_names or ())
+    request.check_output([given, like.reading], [like.store.path, workdir.new_data], model.class_names or ())
     check_targets(given, like.reading, trained.propagates_labels)
     settings = new_data_settings(given, arrays, like, workdir.new_data)
     settings = settings.model_copy(update={"train": trained.model.design.spec.settings})
@@ -77,7 +67,7 @@ def predict_new_data(
         )
         wanted = False
     with Workdir.locked(workdir.new_data) as new:
-        propagate = partial(trained.propagate, settings, source, embeddings, new, runtime)
+        propagate = partial(trained.propagate, settings, source, request.embeddings, new, runtime)
         try:
             scorer = propagate(trained.labels() if wanted else None)
         except NoTrainingNodeError:
@@ -85,8 +75,9 @@ def predict_new_data(
             scorer = propagate(None)
         warn_of_drift(like, Preparation.of(new.path))
         graph = graph_for(scorer.design.spec.settings, new.store_path, new, runtime)
-        stores = [new.store_path]
-        predict(workdir, output, runtime, stores=stores, model=scorer, embeddings=embeddings, graph=graph)
+        stores = open_stores(workdir, scorer, [new.store_path])
+        with scoring(scorer, stores, workdir, runtime, graph) as ready:
+            answer_nodes(ready, request, labelled_ids(open_store(like.store.path)))
         new.discard_unused()
         durable.remove_folder(new.scratch)
 
@@ -108,8 +99,7 @@ class _Trained:
     preparation: Preparation
 
     @classmethod
-    def of(cls, workdir: WorkdirView, name: str | None) -> "_Trained":
-        model = load_model(workdir, name)
+    def of(cls, workdir: WorkdirView, model: SavedModel) -> "_Trained":
         location = location_of(model.stores[0], workdir)
         by_hand = "Make each store for the new data yourself, and give it with `--store`."
         if len(model.stores) > 1:

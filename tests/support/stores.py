@@ -8,10 +8,11 @@ import numpy as np
 import scipy.sparse
 import zarr
 
+from hopstream.config.request import Request
 from hopstream.storage.rows import TEXT, RowArray
 from hopstream.storage.schema import StoreSchema
 from hopstream.storage.store import publish
-from hopstream.training.predicting.prediction import predict
+from hopstream.training.predicting.prediction import open_stores, scoring
 from hopstream.training.saved.model_folder import load_model
 
 
@@ -118,6 +119,15 @@ def learnt_bits(workdir):
     """Every array of the workdir's latest model."""
     arrays = load_model(workdir).arrays
     return {(file, name): values.tobytes() for file in arrays for name, values in arrays[file].items()}
+
+
+def predict(workdir, output, runtime, stores=(), embeddings=False, graph=None):
+    """Write the latest model's predictions, with a graph that no workdir need hold."""
+    model, request = load_model(workdir), Request(output)
+    opened = open_stores(workdir, model, stores)
+    request.check_output(model.stores, [each.location for each in opened], model.class_names or ())
+    with scoring(model, opened, workdir, runtime, graph) as scorer:
+        request.write(scorer.predictions(embeddings=embeddings))
 
 
 def predicted(workdir, runtime, graph=None, **options):

@@ -1,6 +1,6 @@
 """A store as the trainer sees it: hops, and the labels, splits and ids of their rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,6 +62,9 @@ class Store:
         """Text as text, and numbers in this machine's byte order."""
         ids = rows if self.node_ids is None else self.node_ids.take(rows)
         return ids.astype(ids.dtype.newbyteorder("=") if ids.dtype.kind in "iuf" else "T", copy=False)
+
+    def id_batches(self) -> Iterator[np.ndarray]:
+        return map(self.ids, spans(self.rows, 1 << 16))
 
     def nodes_identity(self) -> str:
         return fingerprint([self.rows, self.node_ids and self.node_ids.identity])

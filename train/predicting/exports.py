@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ import numpy as np
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import ONE_CLASS
 from hopstream.storage.machine import durable
+from hopstream.storage.machine.file_system import nearest_existing
 from hopstream.training.tasks import Task
 
 FORMAT = 2
@@ -29,18 +31,33 @@ INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 PATH_KEYS = ("path", "id_file", "weight_file", "keep")
 HEADER_BYTES = 16 << 20
 # Columns whose floats keep every digit in CSV.
-EXACT = ("node_id", "prediction")
+EXACT = ("node_id", "other_id", "date", "prediction")
+# The columns that say which row is meant, and where it ranks.
+KEYS = ("node_id", "date", "rank", "other_id", "score")
 CSV_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Predictions:
-    """Each batch has `node_id`, `prediction`, and perhaps `probability` and `embedding`."""
+class Table:
+    """Batches of named columns, which are written as they are. There is at least one, perhaps of no rows."""
 
-    rows: int
+    batches: Iterable[dict[str, np.ndarray]]
+
+    @property
+    def classes(self) -> list[Any] | None:
+        return None
+
+    def columns(self) -> Iterator[dict[str, np.ndarray]]:
+        """The batches as CSV, Parquet and frames have them. Zarr takes them as they are."""
+        return iter(self.batches)
+
+
+@dataclass(frozen=True)
+class Predictions(Table):
+    """Each batch has some of the `KEYS`, `prediction`, and perhaps `probability` and `embedding`."""
+
     task: Task
     class_names: list[str] | None
-    batches: Iterator[dict[str, np.ndarray]]
     text_classes: bool = False  # the labels were text, even if they look like numbers or booleans
 
     @property
@@ -53,11 +70,24 @@ class Predictions:
             return [name == "True" for name in names]
         return list(map(int, names)) if all(INTEGER.fullmatch(str(name)) for name in names) else names
 
+    def columns(self) -> Iterator[dict[str, np.ndarray]]:
+        """One column for each class, task or target. The embedding stays two-dimensional."""
+        for batch in self.batches:
+            columns = {name: values for name, values in batch.items() if name in KEYS}
+            columns |= self.task.table_columns(batch, self.class_names)
+            if (classes := self.classes) and not isinstance(classes[0], str):
+                columns["prediction"] = np.array(classes)[batch["prediction"]]
+            elif self.text_classes:
+                columns["prediction"] = columns["prediction"].astype("T")
+            yield columns | ({"embedding": batch["embedding"]} if "embedding" in batch else {})
+
 
 def check_output(output: Path, settings: Any = None, targets: Sequence[str] = ()) -> None:
     """`settings` is any nesting of those that name the inputs. `targets` names the model's amounts."""
     if output.suffix.lower() not in SUFFIXES:
         raise InputError(f"{output} has no known format. End its name in {', '.join(SUFFIXES)}.")
+    if not ((folder := nearest_existing(output.absolute().parent)).is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{output} cannot be written in {folder}. Choose another output.")
     if any(_would_be_read(output, path) for path in _paths_in(settings)):
         raise InputError(f"{output} is among the inputs. Choose another output.")
     if output.exists() and not _replaceable(output, targets):
@@ -102,27 +132,18 @@ def _replaceable(output: Path, targets: Sequence[str]) -> bool:
 
 def _are_our_columns(header: list[str], targets: Sequence[str]) -> bool:
     """Several amounts could be anybody's columns, so they count only if they are these `targets`."""
-    names = [name for name in header[1:] if not re.fullmatch(r"embedding(_\d+)?", name)]
+    names = [name for name in header if name not in KEYS and not re.fullmatch(r"embedding(_\d+)?", name)]
     scored = [name.removeprefix("probability_") for name in names if name.startswith("probability_")]
     tasks = scored or targets or map(str, range(len(names)))
     decisions = names[: len(names) - len(scored)]
     several = len(decisions) > 1 and decisions == [f"prediction_{task}" for task in tasks]
-    return header[:1] == ["node_id"] and (decisions == ["prediction"] or several)
+    are_pairs = not names and {"other_id", "score"} <= set(header)
+    return header[:1] == ["node_id"] and (decisions == ["prediction"] or several or are_pairs)
 
 
-def export(predictions: Predictions, output: Path) -> None:
+def export(table: Table, output: Path) -> None:
     durable.remove_partials(output.parent, output.name)
-    {".csv": _csv, ".parquet": _parquet, ".zarr": _zarr}[output.suffix.lower()](predictions, output)
-
-
-def _columns(batch: dict[str, np.ndarray], predictions: Predictions) -> dict[str, np.ndarray]:
-    """One column for each class, task or target. The embedding stays two-dimensional."""
-    columns = {"node_id": batch["node_id"], **predictions.task.table_columns(batch, predictions.class_names)}
-    if (classes := predictions.classes) and not isinstance(classes[0], str):
-        columns["prediction"] = np.array(classes)[batch["prediction"]]
-    elif predictions.text_classes:
-        columns["prediction"] = columns["prediction"].astype("T")
-    return columns | ({"embedding": batch["embedding"]} if "embedding" in batch else {})
+    {".csv": _csv, ".parquet": _parquet, ".zarr": _zarr}[output.suffix.lower()](table, output)
 
 
 def _cells(values: np.ndarray, exact: bool) -> list[Any]:
@@ -130,7 +151,13 @@ def _cells(values: np.ndarray, exact: bool) -> list[Any]:
         return [f"{value:{'' if exact else '.7g'}}" for value in values.tolist()]
     if values.dtype.kind in "iub":
         return values.tolist()
+    if values.dtype.kind == "M":
+        return np.datetime_as_string(values, _coarsest_unit(values)).tolist()
     return _as_text(values.astype("T").tolist())
+
+
+def _coarsest_unit(dates: np.ndarray) -> Any:
+    return next((unit for unit in ("D", "s") if (dates.astype(f"M8[{unit}]") == dates).all()), "us")
 
 
 def _as_text(cells: Iterable[str]) -> list[str]:
@@ -138,14 +165,13 @@ def _as_text(cells: Iterable[str]) -> list[str]:
     return [FORMULA.sub("'", cell) for cell in cells]
 
 
-def _csv(predictions: Predictions, output: Path) -> None:
+def _csv(table: Table, output: Path) -> None:
     with durable.replacing(output) as file:
-        for index, batch in enumerate(predictions.batches):
-            columns = _columns(batch, predictions)
+        for index, columns in enumerate(table.columns()):
             if "embedding" in columns:
                 columns |= {f"embedding_{i}": values for i, values in enumerate(columns.pop("embedding").T)}
             size = max(1, CSV_CELLS // len(columns))
-            for first in range(0, len(batch["node_id"]), size):
+            for first in range(0, max(1, len(columns["node_id"])), size):
                 text = io.StringIO()
                 writer = csv.writer(text)
                 if index == first == 0:
@@ -157,46 +183,47 @@ def _csv(predictions: Predictions, output: Path) -> None:
                 file.write(text.getvalue().encode())
 
 
-def _parquet(predictions: Predictions, output: Path) -> None:
+def as_arrow(columns: dict[str, np.ndarray]) -> Any:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     def column(values: np.ndarray) -> Any:
         if values.ndim == 2:
             return pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
-        return pa.array(values.tolist() if values.dtype.kind == "T" else values)
+        return pa.array(values.tolist(), pa.string()) if values.dtype.kind == "T" else pa.array(values)
 
-    tables = (
-        pa.table({name: column(values) for name, values in _columns(batch, predictions).items()})
-        for batch in predictions.batches
-    )
-    first = next(tables)
+    return pa.table({name: column(values) for name, values in columns.items()})
+
+
+def _parquet(table: Table, output: Path) -> None:
+    import pyarrow.parquet as pq
+
+    groups = map(as_arrow, table.columns())
+    first = next(groups)
     with durable.replacing(output) as file, pq.ParquetWriter(file, first.schema) as writer:
-        for table in chain([first], tables):
-            writer.write_table(table)
+        for group in chain([first], groups):
+            writer.write_table(group)
 
 
-def _zarr(predictions: Predictions, output: Path) -> None:
+def _zarr(table: Table, output: Path) -> None:
     import zarr
 
-    staged, start = durable.temporary_name(output), 0
+    staged = durable.temporary_name(output)
     try:
-        attributes: Any = {ZARR_MARK: FORMAT, "class_names": predictions.classes}
+        attributes: Any = {ZARR_MARK: FORMAT, "class_names": table.classes}
         group, arrays = zarr.create_group(staged, attributes=attributes), {}
-        for batch in predictions.batches:
+        for batch in table.batches:
             for name, values in batch.items():
                 if name not in arrays:
                     dimensions = ("node", "feature" if name == "embedding" else "class")
                     arrays[name] = group.create_array(
                         name,
-                        shape=(predictions.rows, *values.shape[1:]),
-                        chunks=values.shape,
+                        shape=(0, *values.shape[1:]),
+                        chunks=(max(1, len(values)), *values.shape[1:]),
                         dtype=str if values.dtype.kind == "T" else values.dtype,
                         dimension_names=dimensions[: values.ndim],
                         config={"write_empty_chunks": True},
                     )
-                arrays[name][start : start + len(values)] = values
-            start += len(batch["node_id"])
+                arrays[name].append(values)
         for path in staged.rglob("*"):
             durable.sync_folder(path)  # fsync works alike on files
         durable.swap_in(staged, output)

@@ -1,20 +1,22 @@
 """Scoring a store's rows with a saved model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels.coding import ONE_CLASS
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.schema import DEFAULT_SERIES
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import piece_rows, spans
 from hopstream.training.data.opening import open_store
-from hopstream.training.data.store import Store, locate, require_outside
+from hopstream.training.data.store import Store, locate
 from hopstream.training.fitting.adjusted_learner import make_learner
 from hopstream.training.fitting.learner import Predictor
 from hopstream.training.fitting.problem import libraries_for, require_graph
@@ -37,40 +39,75 @@ def location_of(record: dict[str, Any], workdir: WorkdirView) -> str:
     return record["location"] or str(workdir.store_path)
 
 
-def predict(
-    workdir: Workdir,
-    output: Path,
-    runtime: Runtime,
-    *,
-    stores: Sequence[str | Path] = (),
-    model: model_folder.SavedModel | None = None,
-    embeddings: bool = False,
-    graph: GraphAccess | None = None,
-) -> None:
-    """Write predictions for all rows of `stores`. The defaults are the latest model and its own stores."""
-    trained = model or model_folder.load_model(workdir)
-    exports.check_output(output, [workdir.state().get("settings"), trained.stores], trained.class_names or ())
-    shape, spec, task = trained.design.shape, trained.design.spec, trained.design.shape.task
-    if embeddings and not spec.reads_hops and spec.needs_graph:
-        raise InputError(f"{spec.name} combines no hops, so it has no embeddings. Leave that option out.")
-    opened = open_stores(workdir, trained, stores)
-    require_outside(output, [each.location for each in opened], "Choose another output.")
-    embedded = max(shape.columns, shape.blocks * trained.design.hyperparameters.get("hidden", 0))
-    size, count = piece_rows(2 * (16 + 2 * shape.classes + embeddings * embedded)), opened[0].rows
+@dataclass(frozen=True)
+class Scorer:
+    """A model that is ready to score the rows of a store."""
 
-    def batches(predictor: Predictor) -> Iterator[dict[str, np.ndarray]]:
-        with runtime.progress("Predicting", count, "rows") as advance:
-            for rows in spans(count, size):
-                batch = {"node_id": opened[0].ids(rows)}
-                batch |= task.predictions(predictor.outputs(rows), predictor.offsets)
-                yield batch | ({"embedding": predictor.embeddings(rows)} if embeddings else {})
-                advance(len(rows))
+    model: model_folder.SavedModel
+    store: Store
+    predictor: Predictor
+    runtime: Runtime
 
-    with _predictor(trained, opened, workdir, runtime, graph) as predictor:
-        text = bool(opened[0].schema and opened[0].schema.dataset.get("text_classes"))
-        exports.export(
-            exports.Predictions(count, task, trained.class_names, batches(predictor), text), output
+    def predictions(
+        self, rows: np.ndarray | None = None, embeddings: bool = False, **beside: np.ndarray
+    ) -> exports.Predictions:
+        """For `rows` in their order, or for all. `beside` are further columns of as many rows: `date`."""
+        design = self.model.design
+        spec, shape = design.spec, design.shape
+        if embeddings and not spec.reads_hops and spec.needs_graph:
+            raise InputError(f"{spec.name} combines no hops, so it has no embeddings. Leave that option out.")
+        embedded = max(shape.columns, shape.blocks * design.hyperparameters.get("hidden", 0))
+        size = piece_rows(2 * (16 + 2 * shape.classes + embeddings * embedded))
+        count = self.store.rows if rows is None else len(rows)
+
+        def batches() -> Iterator[dict[str, np.ndarray]]:
+            with self.runtime.progress("Predicting", count, "rows") as advance:
+                for places in spans(count, size):
+                    ascending, back = np.unique(places if rows is None else rows[places], return_inverse=True)
+                    batch = shape.task.predictions(self.predictor.outputs(ascending), self.predictor.offsets)
+                    batch |= {"embedding": self.predictor.embeddings(ascending)} if embeddings else {}
+                    keys = {"node_id": self.store.ids(ascending)[back]}
+                    keys |= {name: values[places] for name, values in beside.items()}
+                    yield keys | {name: values[back] for name, values in batch.items()}
+                    advance(len(places))
+
+        is_text = bool(self.store.schema and self.store.schema.dataset.get("text_classes"))
+        return exports.Predictions(batches(), shape.task, self.model.class_names, is_text)
+
+    def ranking(
+        self, rows: np.ndarray, top: int, embeddings: bool = False, **beside: np.ndarray
+    ) -> exports.Predictions:
+        """As `predictions`, for the `top` of the `rows` by their `score`, with their `rank` from 1."""
+        scores = np.concatenate([self._scores(batch) for batch in self.predictions(rows).batches])
+        best = np.argsort(-scores, kind="stable")[:top]
+        beside = {name: values[best] for name, values in beside.items()}
+        return self.predictions(
+            rows[best], embeddings, **beside, rank=np.arange(1, len(best) + 1), score=scores[best]
         )
+
+    def _scores(self, batch: dict[str, np.ndarray]) -> np.ndarray:
+        """Of two classes, the probability of the one to be found; of several, the highest; or the amount."""
+        values = batch.get("probability", batch["prediction"]).reshape(len(batch["node_id"]), -1)
+        is_binary = self.model.design.shape.task.kind is ONE_CLASS and values.shape[1] == 2
+        return values[:, self.model.positive] if is_binary else values.max(axis=1)
+
+
+@contextmanager
+def scoring(
+    trained: model_folder.SavedModel,
+    stores: list[Store],
+    workdir: Workdir,
+    runtime: Runtime,
+    graph: GraphAccess | None = None,
+) -> Iterator[Scorer]:
+    """`stores` come from `open_stores`. Of the `workdir`, only the scratch folder is used."""
+    design, spec = trained.design, trained.design.spec
+    require_graph(spec, stores[0], graph)
+    inputs = inputs_of(trained, stores)
+    least = scoring_bytes(trained, runtime) + inputs.reader_memory
+    runtime.working_memory("predicting", least, libraries_for(spec))
+    with make_learner(design, inputs, workdir, runtime, graph).restored(trained, stores[0]) as predictor:
+        yield Scorer(trained, stores[0], predictor, runtime)
 
 
 def predicted_classes(
@@ -80,7 +117,8 @@ def predicted_classes(
     trained = model_folder.load_model(workdir)
     shape, (ascending, back) = trained.design.shape, np.unique(rows, return_inverse=True)
     found = [shape.task.decide(np.empty((0, shape.classes)))]
-    with _predictor(trained, open_stores(workdir, trained, ()), workdir, runtime, graph) as predictor:
+    with scoring(trained, open_stores(workdir, trained, ()), workdir, runtime, graph) as scorer:
+        predictor = scorer.predictor
         for piece in spans(len(ascending), piece_rows(shape.classes)):
             found.append(shape.task.decide(predictor.outputs(ascending[piece]) + predictor.offsets))
     return np.concatenate(found)[back]
@@ -118,18 +156,3 @@ def open_stores(
 def scoring_bytes(trained: model_folder.SavedModel, runtime: Runtime) -> int:
     """The least memory for predicting, beside the libraries and the stores' readers."""
     return trained.design.spec.working_bytes(trained.design, SCORING_ROWS, runtime.threads) + WRITING_BYTES
-
-
-def _predictor(
-    trained: model_folder.SavedModel,
-    stores: list[Store],
-    workdir: Workdir,
-    runtime: Runtime,
-    graph: GraphAccess | None,
-) -> AbstractContextManager[Predictor]:
-    design, spec = trained.design, trained.design.spec
-    require_graph(spec, stores[0], graph)
-    inputs = inputs_of(trained, stores)
-    least = scoring_bytes(trained, runtime) + inputs.reader_memory
-    runtime.working_memory("predicting", least, libraries_for(spec))
-    return make_learner(design, inputs, workdir, runtime, graph).restored(trained, stores[0])

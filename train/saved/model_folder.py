@@ -32,6 +32,7 @@ class SavedModel:
     class_names: list[str] | None
     stores: list[dict[str, Any]]  # `provenance.store_record` of each store read
     recipe: dict[str, Any]  # the settings, and a fingerprint of each other thing that it depends on
+    positive: int = 1  # of two classes, the one that is to be found
 
 
 def save_model(workdir: Workdir, model: SavedModel, metrics: dict[str, Any], history: dict[str, Any]) -> None:
@@ -133,4 +134,6 @@ def load_model(workdir: WorkdirView, model: str | None = None) -> SavedModel:
     spec, shape = spec_of(TrainSettings(**description["settings"])), Shape(**description["shape"])
     design = Design(spec, description["tuning"], shape, description["label_hops"])
     learnt = {name.removesuffix(".npz"): arrays(name) for name in folder.blocks if name.endswith(".npz")}
-    return SavedModel(design, learnt, *(description[key] for key in ("class_names", "stores", "recipe")))
+    positive = read_part(folder, "history.json").get("curves", {}).get("ranked_class", 1)
+    class_names, stores, recipe = (description[key] for key in ("class_names", "stores", "recipe"))
+    return SavedModel(design, learnt, class_names, stores, recipe, positive)

@@ -13,7 +13,7 @@ from hopstream.storage.errors import DamageError, InputError
 from hopstream.training import HopDataset, Targets
 from hopstream.training.data.foreign import ZarrMatrix
 from hopstream.training.data.opening import open_store
-from hopstream.training.predicting.prediction import predict
+from support.stores import predict
 
 
 def foreign_group(path, data, zarr_format=3, **layout):

@@ -16,9 +16,10 @@ from hopstream.training.data.targets import Targets
 from hopstream.training.fitting.trainer import evaluate_on_validation, is_trained
 from hopstream.training.learners import checkpoint
 from hopstream.training.models import neural
-from hopstream.training.predicting.prediction import predict, predicted_classes
+from hopstream.training.predicting.prediction import predicted_classes
 from hopstream.training.saved.model_folder import load_model
 from hopstream.training.settings import TrainSettings
+from support.stores import predict
 
 RLU = {
     "model": "gamlp",

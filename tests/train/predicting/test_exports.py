@@ -18,7 +18,7 @@ def test_a_csv_keeps_ids_and_classes_apart_and_runs_no_formula(tmp_path):
     classes = ["=1+1", "'=1+1", "''=1+1", "'tis"]
     chosen = np.arange(len(ids)) % 4
     batch = {"node_id": np.array(ids, "T"), "prediction": chosen, "probability": np.eye(4)[chosen]}
-    export(Predictions(len(ids), TASKS["multiclass"], classes, iter([batch])), tmp_path / "p.csv")
+    export(Predictions([batch], TASKS["multiclass"], classes), tmp_path / "p.csv")
     with (tmp_path / "p.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert [unescaped(row["node_id"]) for row in rows] == ids

@@ -15,7 +15,7 @@ def written(path, names, ids=(5, 6), task="multiclass", **options):
     batch = {"node_id": np.array(ids, "T" if isinstance(ids[0], str) else int)}
     batch |= {"prediction": chosen if task == "multiclass" else np.eye(2, dtype=int)[chosen]}
     batch |= {"probability": np.eye(2)[chosen], "embedding": np.ones((len(ids), 2))}
-    export(Predictions(len(ids), TASKS[task], names, iter([batch]), **options), path)
+    export(Predictions([batch], TASKS[task], names, **options), path)
     return path
 
 

@@ -1,0 +1,56 @@
+"""Answers a request about nodes: all of them, some that are listed, or the highest without a known label."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from hopstream.config.request import Request
+from hopstream.storage.errors import InputError
+from hopstream.storage.labels.coding import known
+from hopstream.storage.preparation import id_names
+from hopstream.storage.rows import TEXT_CHUNK_ROWS
+from hopstream.training.data.matrices import spans
+from hopstream.training.data.store import Store
+from hopstream.training.predicting.prediction import Scorer
+
+
+def require_undated(request: Request) -> None:
+    if request.at is not None:
+        raise InputError(
+            "The model was trained on labels without dates, so it cannot predict as of one. Leave out "
+            "`--at`; or train with source.labels.time or source.labels.ahead."
+        )
+
+
+def answer_nodes(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray] = ()) -> None:
+    """`labelled` gives the ids of further nodes whose label is known, beside those in the scored store."""
+    store, rows = scorer.store, None
+    reading = scorer.model.stores[0].get("reading") or {}
+    is_text = store.ids(np.arange(1)).dtype.kind == "T"
+    if listed := request.listed({"node_id": id_names(reading)}, is_text):
+        rows = listed.rows_among(store.id_batches(), of=f"the graph's {store.rows:,} scored nodes")
+    if request.top is None:
+        request.write(scorer.predictions(rows, request.embeddings))
+        return
+    is_open = ~_are_labelled(store, labelled)
+    rows = np.flatnonzero(is_open) if rows is None else np.unique(rows[is_open[rows]])
+    if not len(rows):
+        raise InputError("`--top` ranks the nodes without a known label, but there are none. Leave it out.")
+    request.write(scorer.ranking(rows, request.top, request.embeddings))
+
+
+def labelled_ids(store: Store) -> Iterator[np.ndarray]:
+    if store.labels:
+        for rows in spans(store.rows, TEXT_CHUNK_ROWS):
+            yield store.ids(rows[known(store.labels.take(rows))])
+
+
+def _are_labelled(store: Store, others: Iterable[np.ndarray]) -> np.ndarray:
+    from hopstream.stages.sources.listed import positions
+
+    found = np.zeros(store.rows, bool)
+    if batches := [ids for ids in (*labelled_ids(store), *others) if len(ids)]:
+        alike = [ids.astype("T") for ids in batches] if len({ids.dtype for ids in batches}) > 1 else batches
+        rows = positions(np.concatenate(alike), store.id_batches())
+        found[rows[rows >= 0]] = True
+    return found

@@ -1,0 +1,44 @@
+"""Where the question about nodes predicts: from new files, or from a store that is finished."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hopstream.config.request import Request
+from hopstream.scoring.nodes import answer_nodes, require_undated
+from hopstream.stages.sources.contents import require_inputs_unchanged
+from hopstream.steps.store_graph import graph_for
+from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.data.store import locate
+from hopstream.training.predicting.prediction import location_of, open_stores, scoring
+from hopstream.training.saved.model_folder import SavedModel
+
+
+def predict_nodes(
+    workdir: Workdir,
+    model: SavedModel,
+    request: Request,
+    runtime: Runtime,
+    new_data: Mapping[str, Any],
+    stores: Sequence[str],
+) -> None:
+    require_undated(request)
+    if new_data:
+        from hopstream.scoring.new_data import predict_new_data
+
+        predict_new_data(workdir, model, request, runtime, new_data)
+        return
+    trained_on = location_of(model.stores[0], workdir)
+    if not stores and (home := WorkdirView.holding(trained_on)):
+        require_inputs_unchanged(
+            home,
+            "Repeat `hopstream run` to train on it, or give new edges or features to predict as "
+            f"source settings. To score the earlier data, add `--store {trained_on}`.",
+        )
+    opened, inputs = open_stores(workdir, model, stores), [workdir.state().get("settings"), model.stores]
+    request.check_output(inputs, [each.location for each in opened], model.class_names or ())
+    location = locate(stores[0]) if stores else trained_on
+    graph = graph_for(model.design.spec.settings, location, workdir, runtime)
+    with scoring(model, opened, workdir, runtime, graph) as scorer:
+        answer_nodes(scorer, request)
