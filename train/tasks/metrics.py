@@ -56,11 +56,11 @@ def _micro_f1(task: Classification, labels: np.ndarray, decisions: np.ndarray) -
     return float(hits.sum() / max(1, chances.sum()))
 
 
-def _roc_auc(true: np.ndarray, false: np.ndarray) -> float:
+def area_under_roc(true: np.ndarray, false: np.ndarray) -> float:
     return (np.diff(false, prepend=0) * (true - np.diff(true, prepend=0) / 2)).sum() / true[-1] / false[-1]
 
 
-def _average_precision(true: np.ndarray, false: np.ndarray) -> float:
+def area_under_precision(true: np.ndarray, false: np.ndarray) -> float:
     return (np.diff(true, prepend=0) * true / (true + false)).sum() / true[-1]
 
 
@@ -106,8 +106,8 @@ METRICS = {
     "accuracy": Metric(_accuracy),
     "f1": Metric(_macro_f1, title="macro F1"),
     "f1_micro": Metric(_micro_f1, title="micro F1"),
-    "roc_auc": _ranking(partial(_mean_area, _roc_auc), title="ROC-AUC"),
-    "average_precision": _ranking(partial(_mean_area, _average_precision), title="average precision"),
+    "roc_auc": _ranking(partial(_mean_area, area_under_roc), title="ROC-AUC"),
+    "average_precision": _ranking(partial(_mean_area, area_under_precision), title="average precision"),
     "r2": Metric(partial(_over_targets, _r2), of_amounts=True, format="{:z.3f}".format, title="R²"),
     "rmse": _error(partial(_over_targets, _rmse), title="root mean squared error"),
     "mae": _error(partial(_over_targets, _mae), title="mean absolute error"),
