@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from hopstream.stages.timeline import TimeSchema
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import LabelKind, label_kind
 from hopstream.storage.machine.libraries import Libraries
@@ -61,12 +62,54 @@ class Edges(Protocol):
         """As `Rows.batches`."""
 
 
+class EventBatch(NamedTuple):
+    sources: np.ndarray
+    targets: np.ndarray  # the sources again, if the events have no second end
+    times: np.ndarray  # float64, and never before either end came to be
+    values: np.ndarray  # (events, columns) float32, with NaN for an empty cell; a category is its slot
+
+
+class Events(Protocol):
+    """One relation's dated edges as listed. Each type's nodes are numbered from 0."""
+
+    name: str
+    identity: Any
+    count: int
+
+    def batches(self, start: int, size: int) -> Iterator[EventBatch]:
+        """As `Rows.batches`."""
+
+
+class Examples(NamedTuple):
+    """Labelled nodes at dates, in the order of node and then date. Each stream has a row for each."""
+
+    nodes: Rows  # uint32
+    dates: Rows  # float64
+    labels: Rows  # as `Dataset.labels`
+    previous: Rows  # likewise: the answer of the period before, if there is one
+    splits: Mapping[str, Rows]  # boolean masks
+
+
+class Timeline(NamedTuple):
+    """What is dated in a source. A graph that names no types has the type `node` and the relation `edges`.
+
+    `events` has the relations of the schema. Any other is undated, and joins undated nodes.
+    `node_dates` has (nodes, dates) float64 for each type in the schema's `node_dates`, with NaN for none.
+    """
+
+    schema: TimeSchema
+    events: Mapping[str, Events]
+    node_dates: Mapping[str, Rows]
+    examples: Examples | None = None  # None for links, and for new data
+
+
 class TypedGraph(NamedTuple):
     """Each type's nodes are numbered from 0, and every edge's ends are in range."""
 
     schema: TypeSchema
     features: Mapping[str, Rows]  # of the types that have some
     edges: Mapping[str, Edges]  # by relation
+    ids: Mapping[str, Rows | None] = {}  # of each type in the user's files, as `Dataset.node_ids`
 
 
 @dataclass(frozen=True)
@@ -79,6 +122,7 @@ class Dataset:
     `node_ids` holds the user's id of each node, integer or `TEXT`; None means the node numbers.
     `kept` is the same as a split, for `propagate.keep: FILE`.
     If it is `typed`, those four cover the labelled type, and `nodes`, `edges` and `features` all types.
+    With a `timeline`, the labels and splits are those of its examples, and `edges` are of all dates.
     """
 
     nodes: int
@@ -94,6 +138,10 @@ class Dataset:
     amounts: bool = False
     classes: int = 0  # at least, though the labels may lack the last ones
     typed: TypedGraph | None = None
+    timeline: Timeline | None = None
+    node_times: Rows | None = (
+        None  # without a timeline: the dates by which the labelled type is split, or NaN
+    )
 
     @property
     def labelled_nodes(self) -> int:
@@ -102,7 +150,8 @@ class Dataset:
 
     @property
     def label_kind(self) -> LabelKind:
-        return label_kind(self.labels.shape if self.labels else (), self.amounts)
+        labels = self.timeline.examples.labels if self.timeline and self.timeline.examples else self.labels
+        return label_kind(labels.shape if labels else (), self.amounts)
 
 
 @dataclass(frozen=True)
@@ -131,6 +180,7 @@ class Sizes:
     reader_advice: str = ""  # what to save instead, if a file is read whole
     reader_libraries: Libraries = field(default_factory=dict)  # what `open` imports, and later stages hold
     types: TypeSchema | None = None  # of a typed graph, whose other sizes are those of its types merged
+    time: TimeSchema | None = None  # of a dated run
 
 
 class Source(Protocol):

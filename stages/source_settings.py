@@ -1,14 +1,16 @@
 """The `source` settings."""
 
+import re
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from hopstream.stages.dataset import MAX_WIDTH
+from hopstream.stages.timeline import NUMBER, span_of
 
 Column = int | str  # a position or a name
 DateOrder = Literal["day_first", "month_first"]
@@ -68,7 +70,14 @@ class EdgeFile(GraphFile):
     _setting = "source.edges"
 
     source: Column | None = _optional("Column of the edges' sources, by name or position.")
-    target: Column | None = _optional("Column of the edges' targets.")
+    target: Column | None = _optional("Column of the edges' targets, or `none` for events of one node.")
+    time: Column | None = _optional(
+        "Column of when each edge came to be, or `none`. By default, the only column of dates."
+    )
+    columns: tuple[Column, ...] | None = _optional(
+        "The dated edges' own columns. By default, all numbers and categories that are not called like ids."
+    )
+    dates: DateOrder | None = _optional("How to read a date such as 01/02/2024.")
     weight: Column | None = _optional("Column of the weights, or `none` to ignore them.")
     weight_file: Path | None = _optional("An .npy of one weight for each edge of an array.")
     first_id: int | None = Field(
@@ -81,12 +90,17 @@ class EdgeFile(GraphFile):
     target_type: str | None = _optional("The type of the edges' targets.")
     type: Column | None = _optional("A column whose values split the file into relations.")
 
+    @property
+    def has_targets(self) -> bool:
+        return self.target != "none"
+
 
 class FeatureFile(GraphFile):
     _setting = "source.features"
 
     id: Column | None = _optional("Column of the node ids, or `row` if row i is node i.")
     id_file: Path | None = _optional("A list of the node id of each row of an array.")
+    time: Column | None = _optional("Column of when each node came to be.")
     column: Column | None = _optional("A column that holds each node's features as a list.")
     columns: tuple[Column, ...] | None = _optional("The columns to use, in this order.")
     exclude: tuple[Column, ...] = Field(default=(), description="Columns to leave out.")
@@ -125,14 +139,59 @@ class NodeFile(FileSettings):
 
 
 class LabelFile(NodeFile):
+    path: Path | None = _optional("The file, or a glob of its parts.")  # type: ignore[assignment]
     columns: tuple[Column, ...] | None = _optional(
         "Columns of 0 and 1 for several tasks, or of several amounts."
     )
-    kind: Literal["auto", "class", "multilabel", "number"] = Field(
-        default="auto", description="One class a node, several labels a node, or amounts to predict."
+    kind: Literal["auto", "class", "multilabel", "number", "links"] = Field(
+        default="auto", description="One class a node, several labels a node, amounts, or the edges to come."
     )
     separator: str | None = Field(default=None, min_length=1, description="Between several labels in a cell.")
     unknown: tuple[int | str, ...] | None = _optional("Values that mean unlabelled, as an empty cell does.")
+    time: int | float | str | None = _optional(
+        "Column of the date as of which each label is predicted, or one date for all."
+    )
+    ahead: float | str | None = _optional(
+        "The span that a label covers: `28d`, `13w`, or a number. Without a file, the edges give the labels."
+    )
+    of: Column = Field(
+        default="any", description="The label of the edges ahead: `any`, `none`, `count`, or a column to sum."
+    )
+    relation: str | None = _optional("The relation whose edges give the labels, if there are several.")
+    dates: DateOrder | None = _optional("How to read a date such as 01/02/2024.")
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _spelled_date(cls, value: Any) -> Any:
+        return value.isoformat() if isinstance(value, date) else value
+
+    @field_validator("ahead", mode="before")
+    @classmethod
+    def _span(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        length, has_unit = span_of(value)
+        return (value if isinstance(value, str) else f"{length:.0f}s") if has_unit else length
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        is_links = self.kind == "links"
+        if is_links and (self.path or self.time is not None or self.of != "any"):
+            raise ValueError("links are learnt from the edges, so leave out `path`, `time` and `of`")
+        if not (self.path or is_links or self.ahead):
+            raise ValueError("give a `path`, or a span `ahead` in which the edges give the labels")
+        if self.path and (self.of != "any" or self.relation or (self.ahead and self.time is None)):
+            raise ValueError("`ahead`, `of` and `relation` make labels from the edges, so leave out `path`")
+        if not self.path and self.time is not None:
+            raise ValueError("`time` dates a file of labels. Choose the cuts with source.splits.valid_from")
+        if not (self.path or is_links) and self.kind not in ("auto", "number" if self.sums else "class"):
+            raise ValueError("`of` decides what kind the labels are, so leave out `kind`")
+        return self
+
+    @property
+    def sums(self) -> bool:
+        """Whether the labels that `ahead` makes are amounts."""
+        return self.of not in ("any", "none")
 
 
 class SplitFiles(TextFormat):
@@ -144,14 +203,18 @@ class SplitFiles(TextFormat):
     path: Path | None = _optional("Instead: one file that gives every node's split.")
     id: Column | None = _optional("Its column of node ids, or `row` if row i is node i.")
     column: Column | None = _optional("Its column of train, valid and test, or of dates.")
-    valid_from: datetime | None = _optional("Split by date: the first date of the validation nodes.")
-    test_from: datetime | None = _optional("The first date of the test nodes.")
+    valid_from: datetime | float | None = _optional(
+        "Split by date: the first date of validation. Dated labels need no file for it."
+    )
+    test_from: datetime | float | None = _optional("The first date of the test.")
     dates: DateOrder | None = _optional("How to read a date such as 01/02/2024.")
 
     @field_validator("valid_from", "test_from", mode="before")
     @classmethod
-    def _iso_date(cls, value: Any) -> datetime | None:
-        """pydantic would take 2024 for seconds since 1970."""
+    def _iso_date(cls, value: Any, given: ValidationInfo) -> datetime | float | None:
+        """pydantic would take 2024 for seconds since 1970. Only the edges' times may be numbers."""
+        if not given.data.get("path") and re.fullmatch(NUMBER, str(value)):
+            return float(value)
         try:
             moment = None if value is None else datetime.fromisoformat(str(value))
         except ValueError:
@@ -160,14 +223,17 @@ class SplitFiles(TextFormat):
 
     @model_validator(mode="after")
     def _dates_in_order(self) -> Self:
-        if self.test_from and not (self.valid_from and self.valid_from < self.test_from):
+        first: Any = self.valid_from
+        if self.test_from is not None and not (
+            type(first) is type(self.test_from) and first < self.test_from
+        ):
             raise ValueError("give a `valid_from` that is before `test_from`")
         return self
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
         apart = self.train and self.valid and not self.model_dump(exclude_none=True).keys() - _SPLITS
-        together = self.path and not (self.train or self.valid or self.test)
+        together = (self.path or self.valid_from is not None) and not (self.train or self.valid or self.test)
         if not (apart or together):
             raise ValueError("give either `train`, `valid` and perhaps `test`, or one `path` for them all")
         return self
@@ -285,3 +351,17 @@ class SourceSettings(Section):
     @property
     def labelled(self) -> bool:
         return bool(self.labels or self.dataset)
+
+    @property
+    def label_file(self) -> LabelFile | None:
+        return self.labels if self.labels and self.labels.path else None
+
+    @property
+    def predicts_links(self) -> bool:
+        return bool(self.labels and self.labels.kind == "links")
+
+    @property
+    def has_dated_labels(self) -> bool:
+        """Whether the examples are nodes at dates."""
+        labels = self.labels
+        return bool(labels and not self.predicts_links and (labels.ahead or labels.time is not None))

@@ -24,7 +24,7 @@ class EdgeInput(NamedTuple):
 def layout(source: SourceSettings) -> tuple[list[NodeInput], list[EdgeInput]]:
     """Both are ordered by name, but the labelled type comes first."""
     edges = _edge_inputs(source)
-    nodes = _node_inputs(source, sorted({name for each in edges for name in each.types}))
+    nodes = _node_inputs(source, edges)
     if source.has_features != (source.random_features is None):
         raise InputError(
             "Give some type features, as source.nodes.TYPE.features. If none has any, set "
@@ -47,6 +47,8 @@ def _edge_inputs(source: SourceSettings) -> list[EdgeInput]:
     named |= {*source.nodes, *filter(None, [source.labelled_type])}
     only, inputs = next(iter(named), ONLY_TYPE), []
     for name, file in sorted(files.items()):
+        if not file.has_targets:
+            file = file.model_copy(update={"target_type": file.source_type})
         if len(named) > 1 and not (file.source_type and file.target_type):
             raise InputError(
                 f"{file.setting} does not say which types it joins. Set its source_type and its target_type "
@@ -58,14 +60,25 @@ def _edge_inputs(source: SourceSettings) -> list[EdgeInput]:
     return inputs
 
 
-def _node_inputs(source: SourceSettings, joined: list[str]) -> list[NodeInput]:
+def _asking_type(source: SourceSettings, edges: list[EdgeInput]) -> str | None:
+    """Where the edges give the labels, the type of their sources."""
+    if source.labels is None or source.label_file:
+        return None
+    named = (source.labels.relation or "").partition(":")[0]
+    return next((each.types[0] for each in edges if each.name == named or len(edges) == 1), None)
+
+
+def _node_inputs(source: SourceSettings, edges: list[EdgeInput]) -> list[NodeInput]:
+    joined = sorted({name for each in edges for name in each.types})
     listed = ", ".join(joined)
     for key, name in [*(("nodes", name) for name in source.nodes), ("labelled_type", source.labelled_type)]:
         if name not in (None, *joined):
             raise InputError(
                 f"source.{key} names the type {name}, which no relation joins. They join: {listed}."
             )
-    if not (labelled := source.labelled_type or (joined[0] if len(joined) == 1 else None)):
+    if not (
+        labelled := source.labelled_type or (joined[0] if len(joined) == 1 else _asking_type(source, edges))
+    ):
         raise InputError(
             f"Set source.labelled_type to the type whose nodes are labelled and predicted: one of {listed}."
         )

@@ -191,7 +191,8 @@ class FileSource(ConvertingSource):
         }
         labelled = replace(parts[self.labelled.name], members=members)
         descriptions = {name: parts[name].description for name in featured}
-        return merged(labelled, TypedGraph(schema, features, edges), descriptions)
+        ids = {name: part.node_ids for name, part in parts.items()}
+        return merged(labelled, TypedGraph(schema, features, edges, ids), descriptions)
 
     def _may_share_columns(self, workdir: WorkdirView) -> bool:
         """As in the hops that these must match: those of `propagate.like`, or of an earlier release."""

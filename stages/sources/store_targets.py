@@ -52,7 +52,7 @@ def targets_for_store(
     if settings.missing_nodes == "zeros":
         raise InputError("Nodes cannot be added to a store. Set source.missing_nodes to drop or error.")
     files, rows = TargetFiles(settings), ids.shape[0]
-    files.open(settings.labels, settings.splits, None, None)
+    files.open(settings.label_file, settings.splits, None, None)
     files.unpack_in(workdir.scratch)
     for table in tables_among(*files.labels_and_splits):
         for schema in [] if isinstance(table, DateSelection) else schemas:

@@ -9,8 +9,9 @@ from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample, S
 from hopstream.stages.sources.encoders.scaling import fit_scale, scaled, usual_values, with_marker
 from hopstream.stages.sources.encoders.values import mostly
 from hopstream.stages.sources.formats.tables.table_part import Place
-from hopstream.stages.sources.formats.values.dates import DAY, are_dates, date_clues, date_order, read_dates
+from hopstream.stages.sources.formats.values.dates import are_dates, date_clues, date_order, read_dates
 from hopstream.stages.sources.formats.values.shapes import are_empty
+from hopstream.stages.timeline import DAY
 
 # For each cycle: its length, the step that times are rounded down to (both in seconds), and how many
 # harmonics it gets. Three tell all the days of the week apart.

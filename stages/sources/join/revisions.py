@@ -65,7 +65,7 @@ def source_inputs(settings: SourceSettings, keep: Path | None) -> Iterator[Input
 
 
 def target_inputs(settings: SourceSettings, keep: Path | None) -> Iterator[Input]:
-    yield Input("labels", "labels", [settings.labels])
+    yield Input("labels", "labels", [settings.label_file])
     if splits := settings.splits:
         yield Input("splits", "splits", [splits.combined(), *splits.separate().values()])
     yield Input("kept", "kept", [keep])

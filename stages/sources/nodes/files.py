@@ -50,7 +50,7 @@ class NodeFiles:
 
     def open_targets(self, keep: Path | None) -> None:
         """Only the labelled type has any."""
-        labels, splits = map(self._with_id_column, (self.settings.labels, self.settings.splits))
+        labels, splits = map(self._with_id_column, (self.settings.label_file, self.settings.splits))
         self.targets.open(labels, splits, keep, self.feature_file)
 
     def open(self, labelled: TargetFiles) -> None:

@@ -13,6 +13,7 @@ from hopstream.stages.sources.join.listing import IdBatch
 from hopstream.stages.sources.join.numbering import Numbering
 from hopstream.stages.sources.targets.annotations import fill, per_node
 from hopstream.stages.sources.targets.columns import DateSelection
+from hopstream.stages.timeline import Clock
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import NO_SPLIT, label_kind
 from hopstream.storage.store import SPLITS
@@ -32,7 +33,9 @@ def roles_by_date(
     for columns, place in (parse() for parse in selection.table.batches(selection.values)):
         clues = date_clues(columns[0], place) | clues
     order = date_order(clues, splits.dates, "source.splits.dates")
-    starts = [start.timestamp() for start in (splits.valid_from, splits.test_from) if start]
+    starts = [
+        Clock().time_of(start, "source.splits") for start in (splits.valid_from, splits.test_from) if start
+    ]
     extremes: list[float] = []
 
     def dates(cells: Cells) -> np.ndarray:

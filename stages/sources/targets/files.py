@@ -43,7 +43,7 @@ class TargetFiles:
         with Faults() as faults:
             if labels:
                 faults.attempt(self._open_labels, labels, _id_column_names(features))
-            if splits:
+            if splits and (splits.path or splits.train):
                 faults.attempt(self._open_splits, splits, hints)
             if keep:
                 self.kept = open_members(NodeFile(path=keep), "propagate.keep", hints, self.settings.text_ids)

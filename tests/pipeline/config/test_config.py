@@ -70,7 +70,7 @@ def test_paths_resolve_against_the_file_or_the_current_folder(tmp_path, encoding
         (["propagate.sigma=nan"], "propagate.sigma cannot be"),
         (["resources.memory=lots"], "resources.memory cannot be 'lots'"),
         (["resources.device=gpu"], "Expected: 'auto', 'cpu', 'cuda' or 'cuda:N'."),
-        (["source.labels.id=x"], "source.labels.path is missing"),
+        (["source.labels.id=x"], "source.labels: give a `path`, or a span `ahead`"),
         (["corra"], "Did you mean cora?"),
         (["cora", "citeseer"], "key=value"),
     ],

@@ -14,9 +14,9 @@ import pyarrow as pa
 from hopstream.stages.source_settings import DateOrder
 from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.stages.sources.formats.values.shapes import Clues, Shapes, are_empty, decoded, is_spelled
+from hopstream.stages.timeline import DAY
 from hopstream.storage.errors import InputError
 
-DAY = 86_400
 FIRST_SHORT_YEAR = 1950  # 50 is 1950, and 49 is 2049
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _MONTHS = "january february march april may june july august september october november december"
