@@ -22,11 +22,11 @@ from hopstream.execution import inspection
 from hopstream.execution.display import print_summary, progress_bar, showing_messages
 from hopstream.execution.resources import make_runtime
 from hopstream.execution.runner import run_job
+from hopstream.questions import summary_lines
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime, no_progress
 from hopstream.storage.machine.threads import restrained_pools
 from hopstream.storage.workdir_view import WorkdirView
-from hopstream.training.fitting.summary import summary_lines
 
 Location = str | os.PathLike[str]
 

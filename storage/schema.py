@@ -11,8 +11,10 @@ from hopstream.storage.machine import durable
 from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
 
 # Format 2 adds named series, amounts and types.
-FORMAT = 2
+# Format 3 adds rows that are not nodes, and only those have it.
+FORMAT, FORMAT_OF_NODES = 3, 2
 NODE_IDS, LABELS, PROJECTION = "node_id", "labels", "projection"
+DATES, OTHER_IDS = "date", "other_id"
 # The entries of a data set's description that decide what its feature columns mean.
 FEATURE_KEYS = ("scaling", "columns", "encoders", "random_features", PROJECTION, TYPE_FEATURES)
 DEFAULT_SERIES = "default"
@@ -103,6 +105,7 @@ class StoreSchema:
     dataset: dict[str, Any] = field(default_factory=dict)  # as `Dataset.description`
     members: dict[str, str] = field(default_factory=dict)  # each one's fingerprint, by name
     series: dict[str, SeriesInfo] = field(default_factory=dict)  # the named ones
+    question: str | None = None  # its name, if the rows are examples and not nodes
 
     @classmethod
     def from_attributes(cls, attributes: dict[str, Any], path: Path | str) -> Self:
@@ -110,7 +113,10 @@ class StoreSchema:
         with durable.expecting_entries(path):
             durable.require_format(attributes["format"], FORMAT, path)
             require_checksum(attributes, path)
-            values = {each.name: attributes[each.name] for each in fields(cls) if each.name != "series"}
+            names = (each.name for each in fields(cls) if each.name not in ("series", "question"))
+            values = {name: attributes[name] for name in names}
+            if attributes["format"] > FORMAT_OF_NODES:
+                values["question"] = attributes["question"]
             listed = attributes["series"] if attributes["format"] > 1 else {}
             values["series"] = {
                 name: SeriesInfo(*map(info.__getitem__, SeriesInfo._fields)) for name, info in listed.items()
@@ -124,11 +130,16 @@ class StoreSchema:
     def to_attributes(self) -> dict[str, Any]:
         series = {name: info._asdict() for name, info in self.series.items()}
         values = vars(self) | {"inputs": self.inputs._asdict(), "series": series}
-        return with_checksum({"format": FORMAT, **values})
+        if self.question:
+            return with_checksum({"format": FORMAT, **values})
+        del values["question"]
+        return with_checksum({"format": FORMAT_OF_NODES, **values})
 
     @property
     def has_own_columns(self) -> bool:
         """False if the kept rows' hop 0 was generated, or filled in from their neighbours."""
+        if self.question:
+            return self.dataset.get("has_own_columns", True)
         if types := TypeSchema.of(self.dataset):
             return types.widths[types.labelled] > 0
         origin = (self.inputs.features or {}).get("source.features", ())

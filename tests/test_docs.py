@@ -28,7 +28,7 @@ import hopstream
 from hopstream import cli
 from hopstream.config.loading import all_fields, load_settings, split_arguments
 from hopstream.config.settings import Settings
-from hopstream.steps import STEPS
+from hopstream.questions import QUESTIONS
 from support import settings_page
 from support.jobs import write_graph
 from support.pages import PAGES, ROOT, anchors, blocks, links, prose
@@ -209,7 +209,7 @@ def test_the_pages_that_the_source_names_exist():
 
 def test_the_architecture_page_lists_the_steps_in_order():
     listed = re.findall(r"^\| `(\w+Step)` \|", prose(ROOT / "docs/architecture.md"), re.M)
-    assert listed == [step.__name__ for step in STEPS]
+    assert listed == [step.__name__ for step in QUESTIONS["nodes"].steps]
 
 
 def test_the_readme_lists_every_page():

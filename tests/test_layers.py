@@ -18,6 +18,7 @@ LAYERS = {
         ["pipeline"],
         ["pipeline/tuning", "pipeline/reporting", "pipeline/scoring"],
         ["pipeline/execution"],
+        ["pipeline/questions"],
         ["pipeline/steps"],
         ["pipeline/series"],
         ["pipeline/series/ops"],

@@ -14,8 +14,8 @@ from hopstream.execution.planner import source_of
 from hopstream.execution.resources import make_runtime
 from hopstream.jobs.job import Goal, Job
 from hopstream.jobs.recipes import Recipes
+from hopstream.questions import steps_for
 from hopstream.stages.sources.datasets.catalogue import READERS
-from hopstream.steps import steps_for
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.workdir import Workdir
 from hopstream.training.fitting.trainer import evaluate_on_validation

@@ -153,7 +153,7 @@ def print_status(status: dict[str, Any]) -> None:
 
 
 def print_summary(metrics: dict[str, Any], workdir: Path) -> None:
-    from hopstream.training.fitting.summary import summary_lines  # loads NumPy, which `--help` does without
+    from hopstream.questions import summary_lines  # loads NumPy, which `--help` does without
     from hopstream.training.tasks.metrics import METRICS
 
     for each in metrics.get("candidates", ()):

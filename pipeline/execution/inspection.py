@@ -10,10 +10,9 @@ from hopstream.config.loading import load_settings
 from hopstream.execution.planner import source_of
 from hopstream.jobs.job import Goal
 from hopstream.jobs.recipes import Recipes
-from hopstream.series.schedule import Schedule
+from hopstream.questions import is_published, steps_for
 from hopstream.stages import feature_sample
 from hopstream.stages.graph.build import graph_pieces
-from hopstream.steps import steps_for
 from hopstream.steps.step import State
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError, InputError
@@ -63,7 +62,7 @@ def _stage_states(workdir: WorkdirView, given: dict[str, Any]) -> dict[str, Stat
         )
         return {"source": State("out of date", reason)}
     recipes, steps = Recipes(settings, dataset, workdir), steps_for(settings, Goal())
-    published = Schedule.of(recipes, Goal()).is_published(recipes)
+    published = is_published(recipes, Goal())
     return {name: state for step in steps for name, state in step.states(recipes, published).items()}
 
 

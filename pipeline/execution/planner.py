@@ -6,18 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hopstream.config.reuse import apply_like_settings, without_features
+from hopstream.config.reuse import apply_like_settings
 from hopstream.config.settings import Settings
 from hopstream.execution.calibration import with_measured_speeds
 from hopstream.jobs.estimates import Estimate, Forecast
 from hopstream.jobs.job import Goal
 from hopstream.jobs.recipes import Recipes
-from hopstream.series.schedule import Schedule
+from hopstream.questions import is_published, question_of, steps_for
 from hopstream.stages.dataset import Dataset, Sizes, Source
 from hopstream.stages.kernels.devices import require_device
 from hopstream.stages.sources.choose import choose_source
-from hopstream.steps import Step, steps_for
 from hopstream.steps.counts import counted
+from hopstream.steps.step import Step
 from hopstream.steps.train import training_libraries
 from hopstream.storage import column_groups
 from hopstream.storage.artefact import MANIFEST
@@ -41,8 +41,7 @@ def source_of(
 ) -> tuple[Settings, Source]:
     """The settings with the model and `propagate.like` filled in, and their source."""
     settings, like = apply_like_settings(settings.for_run(until), like)
-    if not spec_of(settings.train).needs_features:
-        settings = settings.model_copy(update={"source": without_features(settings.source)})
+    settings = question_of(settings).adapted(settings)
     keep = settings.propagate.keep if isinstance(settings.propagate.keep, Path) else None
     source = choose_source(settings.source, keep, like)
     if getattr(source, "is_typed", False) and settings.source.labelled:
@@ -110,7 +109,7 @@ class Plan:
         settings, forecast = self.settings, Forecast(self.settings, self.sizes, self.dataset, self.runtime)
         if self.dataset:
             recipes = Recipes(settings, self.dataset, self.workdir)
-            published = Schedule.of(recipes, self.goal).is_published(recipes)
+            published = is_published(recipes, self.goal)
             reused = steps_for(settings, Goal("graph")) if self.searching else self.steps
             forecast.idle = set().union(*(step.idle(recipes, published) for step in reused))
         forecast.held_libraries = self.held_libraries

@@ -14,10 +14,10 @@ from hopstream.execution.outlook import Outlook
 from hopstream.execution.planner import make_plan, require_room_to_read, source_of
 from hopstream.jobs.job import Goal, Job
 from hopstream.jobs.recipes import Recipes, describe_change
+from hopstream.questions import steps_for
 from hopstream.stages.dataset import Dataset, Source
 from hopstream.stages.sources.contents import record_contents
 from hopstream.stages.sources.rereading import columns_read
-from hopstream.steps import steps_for
 from hopstream.steps.publish import PublishStep
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine import durable

@@ -21,6 +21,7 @@ class Extent(NamedTuple):
     types: TypeSchema | None = None
     is_read: bool = True  # or else estimated from the files' beginnings
     edges: int = 0
+    examples: int = 0  # the rows of the store, if they are not nodes
 
     @classmethod
     def of(cls, dataset: Dataset, targets: NodeTargets | None = None, kept: Selection | None = None) -> Self:

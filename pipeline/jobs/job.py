@@ -42,8 +42,11 @@ class Job:
     targets: NodeTargets | None
     kept: Selection | None
     graph: Graph
-    rule: dict[str, Any]  # of the default series, with the value of σ
+    graph_counts: dict[str, Any] = {}
+    rule: dict[str, Any] = {}  # of the default series, with the value of σ
     derived_sigma: dict[str, Any] | None = None
+    question: str | None = None  # its name, if the store's rows are examples
+    description: dict[str, Any] = {}  # what that adds to the data set's
     store: HopStore
     metrics: dict[str, Any] | None = None
 
@@ -57,6 +60,7 @@ class Job:
     ) -> None:
         self.recipes, self.dataset, self.workdir, self.runtime = recipes, recipes.dataset, workdir, runtime
         self.store_path, self.stage = store_path, stage
+        self.targets_recipe = recipes.targets  # of the store's labels and splits
         self.members: Members = {}  # of the store to be published
         self.series: dict[str, SeriesInfo] = {}  # the named ones among them
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hopstream.questions import summary_lines
 from hopstream.reporting.report_data import ReportData, UnavailableError
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.artefact import fingerprint
@@ -18,7 +19,6 @@ from hopstream.training.data.matrices import sample_rows
 from hopstream.training.data.store import is_url
 from hopstream.training.data.targets import Labels, read_splits
 from hopstream.training.fitting.problem import ModelSources
-from hopstream.training.fitting.summary import summary_lines
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.spec import Shape
 from hopstream.training.predicting.prediction import predicted_classes

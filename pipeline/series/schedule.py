@@ -11,7 +11,7 @@ from hopstream.jobs.recipes import Recipes
 from hopstream.series.default import DefaultSeries
 from hopstream.series.ops.op import Work
 from hopstream.series.ops.readers import Readers
-from hopstream.series.stage import Series, Stage, Tally, members_of, not_left_out
+from hopstream.series.stage import Series, Stage, Tally, in_stages, members_of, not_left_out
 from hopstream.series.wanted import of_saved_models, wanted
 from hopstream.storage.artefact import fingerprint
 
@@ -24,7 +24,7 @@ class Schedule:
         self.default = DefaultSeries(settings, extent, (goal.only or settings.propagate).hops)
         self.series = wanted(settings, extent, goal.only)
         (features, *hops), (early, late) = self.default.stages, _early_and_late(self.series)
-        others = [*_in_stages(early), *hops, *_in_stages(late)] if goal.reaches("propagate") else []
+        others = [*in_stages(early), *hops, *in_stages(late)] if goal.reaches("propagate") else []
         self.stages = [features, *others]
         self.gates = [stage.gate for stage in others if stage.gate]
 
@@ -68,10 +68,10 @@ class Schedule:
             default.read_features(work)
         if default.derives_sigma:
             default.derive_sigma(work)
-        for stage in _in_stages(early):
+        for stage in in_stages(early):
             stage.run(work)
         default.propagate(work)
-        for stage in _in_stages(late):
+        for stage in in_stages(late):
             stage.run(work)
         series = not_left_out(early + late, job.recipes)
         members = default.members | members_of(series)
@@ -91,8 +91,3 @@ class Schedule:
 
 def _early_and_late(series: list[Series]) -> tuple[list[Series], list[Series]]:
     return [each for each in series if not each.is_late], [each for each in series if each.is_late]
-
-
-def _in_stages(series: list[Series]) -> list[Stage]:
-    names = dict.fromkeys(each.stage for each in series)
-    return [Stage.of([each for each in series if each.stage == name]) for name in names]

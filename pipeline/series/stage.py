@@ -91,6 +91,11 @@ class Stage(NamedTuple):
         work.hop_runtime = work.runtime
 
 
+def in_stages(series: list[Series]) -> list[Stage]:
+    names = dict.fromkeys(each.stage for each in series)
+    return [Stage.of([each for each in series if each.stage == name]) for name in names]
+
+
 class Tally:
     """Goes through stages as `Work` will, adding up the estimates of their ops. The `wanted` ops stay."""
 

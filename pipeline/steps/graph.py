@@ -30,6 +30,7 @@ class GraphStep(Step):
         settings, is_new = self.settings.graph, not self.idle(job.recipes, False)
         with job.stage_if(is_new, "graph"):
             job.graph = build_graph(job.dataset.edges, job.dataset.nodes, settings, job.workdir, job.runtime)
+        job.graph_counts = job.graph.summary
         if is_new:
             counts, labels = job.graph.summary, job.targets and job.targets.labels
             classes = kind_of(labels).counted(labels.info["classes"]) if labels else "no labels"

@@ -5,7 +5,6 @@ import logging
 from hopstream.jobs.estimates import Estimate, Forecast
 from hopstream.jobs.job import Job
 from hopstream.jobs.recipes import Recipes
-from hopstream.stages.node_members import node_members
 from hopstream.steps.step import Step
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.machine.file_system import abilities, folder_bytes
@@ -34,8 +33,7 @@ class PublishStep(Step):
         return [Estimate("publish", *forecast.memory({}, 0, 0), copies, 0, copies, seconds, detail)]
 
     def run(self, job: Job) -> None:
-        members, path = node_members(job.dataset, job.targets, job.kept, job.workdir), job.store_path
-        members |= job.dataset.members | job.members
+        members, path = job.dataset.members | job.members, job.store_path
         schema = self._schema(job, {name: fingerprint(recipe) for name, (recipe, _) in members.items()})
         in_place = all(path in array.path.parents for _, array in members.values())
         # Of equal members, the steps check only one. Publishing again repairs the others.
@@ -47,14 +45,18 @@ class PublishStep(Step):
             job.workdir.discard_published()
             job.workdir.update_state(damaged=[])
             if not self.goal.only:  # the hops of new data are only a cache
-                log.info("Hops 0 to %d are in %s.", schema.hops, path)
+                held = "The examples" if schema.question else f"Hops 0 to {schema.hops}"
+                log.info("%s are in %s.", held, path)
 
     def _schema(self, job: Job, members: dict[str, str]) -> StoreSchema:
-        propagate, about, recipes = self.settings.propagate, job.dataset.description, job.recipes
+        propagate, recipes = self.settings.propagate, job.recipes
+        about = job.dataset.description | job.description
         made = self.settings.graph.model_dump(include=GRAPH_KEYS)
         made |= propagate.model_dump(include=PROPAGATE_KEYS)
         made |= {key: value for key, value in job.rule.items() if value is not None}
         made |= {key: fingerprint(about[key]) for key in FEATURE_KEYS if about.get(key)}
-        inputs = InputRecipes(recipes.graph, recipes.features, recipes.targets, recipes.kept)
-        last, nodes, counts = max(FEATURE_HOPS.among(members)), job.dataset.nodes, job.graph.summary
-        return StoreSchema(last, nodes, made, job.derived_sigma, counts, inputs, about, members, job.series)
+        inputs = InputRecipes(recipes.graph, recipes.features, job.targets_recipe, recipes.kept)
+        last, nodes, sigma = max(FEATURE_HOPS.among(members)), job.dataset.nodes, job.derived_sigma
+        return StoreSchema(
+            last, nodes, made, sigma, job.graph_counts, inputs, about, members, job.series, job.question
+        )

@@ -12,6 +12,7 @@ from hopstream.series.ops.op import Work
 from hopstream.series.paths import listed_paths
 from hopstream.series.schedule import Schedule
 from hopstream.series.stage import Stage
+from hopstream.stages.node_members import node_members
 from hopstream.steps.step import Step
 
 log = logging.getLogger("hopstream")
@@ -22,6 +23,9 @@ class SeriesStep(Step):
 
     def stages(self, recipes: Recipes) -> list[Stage]:
         return Schedule.of(recipes, self.goal).stages
+
+    def is_published(self, recipes: Recipes) -> bool:
+        return Schedule.of(recipes, self.goal).is_published(recipes)
 
     def idle(self, recipes: Recipes, published: bool) -> set[str]:
         return super().idle(recipes, published) - Schedule.of(recipes, self.goal).default.recomputed(recipes)
@@ -43,5 +47,6 @@ class SeriesStep(Step):
             for name in [] if self.goal.only else sorted(self.settings.propagate.series.keys() - made):
                 log.info("There are no labels, so the series %s is left out.", name)
             schedule.run(job)
+            job.members = node_members(job.dataset, job.targets, job.kept, job.workdir) | job.members
         elif not self.idle(job.recipes, False):
             schedule.default.read_features(Work(job, []))

@@ -35,6 +35,10 @@ class Step:
         """Only stages whose results have recipes are listed."""
         return []
 
+    def is_published(self, recipes: Recipes) -> bool:
+        """Whether the workdir's store holds all that this step adds to it."""
+        return True
+
     def states(self, recipes: Recipes, published: bool) -> dict[str, State]:
         states, begun = {}, recipes.workdir.state().get("recipes", {})
         for stage in self.stages(recipes):

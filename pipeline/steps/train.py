@@ -25,7 +25,8 @@ from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import OwnMatrix
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import Store, is_url, locate
-from hopstream.training.fitting.problem import libraries_for, training_bytes
+from hopstream.training.fitting.learner import Predictor
+from hopstream.training.fitting.problem import Problem, libraries_for, training_bytes
 from hopstream.training.fitting.suitability import require_suitable
 from hopstream.training.fitting.trainer import is_trained, train_store
 from hopstream.training.models import spec_of
@@ -163,4 +164,11 @@ class TrainStep(Step):
         else:
             graph = graph_for(train, store.path, workdir, job.runtime)
             with job.stage_if(not is_trained(store.path, train, workdir), "train"):
-                job.metrics = train_store(store.path, train, workdir, job.runtime, graph=graph)
+                review = partial(self.review, job)
+                job.metrics = train_store(store.path, train, workdir, job.runtime, graph=graph, review=review)
+
+    def review(
+        self, job: Job, problem: Problem, predictor: Predictor, result: dict[str, Any]
+    ) -> dict[str, Any]:
+        """What a question adds to metrics.json or replaces there, with its name under `question`."""
+        return {}

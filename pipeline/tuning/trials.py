@@ -9,10 +9,10 @@ from hopstream.config.reuse import apply_like_settings
 from hopstream.config.settings import Settings
 from hopstream.jobs.job import Goal, Job
 from hopstream.jobs.recipes import Recipes
+from hopstream.questions import steps_for
 from hopstream.series.ops.op import Work
 from hopstream.series.schedule import Schedule
 from hopstream.stages.dataset import Dataset
-from hopstream.steps import steps_for
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable

@@ -10,10 +10,12 @@ import numpy as np
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
 from hopstream.storage.schema import (
+    DATES,
     FEATURE_HOPS,
     LABEL_HOPS,
     LABELS,
     NODE_IDS,
+    OTHER_IDS,
     SeriesInfo,
     StoreSchema,
     named_series,
@@ -44,6 +46,8 @@ class Store:
     label_hops: dict[int, Matrix] = field(default_factory=dict)
     schema: StoreSchema | None = None
     series: dict[str, StoredSeries] = field(default_factory=dict)  # the named ones
+    dates: Matrix | None = None
+    other_ids: Matrix | None = None
 
     @property
     def rows(self) -> int:
@@ -118,6 +122,8 @@ def from_members(location: str, schema: StoreSchema, open_member: Callable[[str]
         label_hops={depth: found[name] for depth, name in LABEL_HOPS.among(found).items()},
         schema=schema,
         series=series,
+        dates=found.get(DATES),
+        other_ids=found.get(OTHER_IDS),
     )
 
 

@@ -1,6 +1,7 @@
 """Training on a store. torch is loaded only once there is something to train."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from hopstream.training.data.targets import Labels, Targets
 from hopstream.training.fitting.adjusted_learner import make_learner
 from hopstream.training.fitting.assessment import assess
 from hopstream.training.fitting.baselines import baseline_scores, beaten_in_words, path_scores
-from hopstream.training.fitting.learner import Learner
+from hopstream.training.fitting.learner import Learner, Predictor
 from hopstream.training.fitting.problem import ModelSources, Problem
 from hopstream.training.fitting.summary import summary_facts
 from hopstream.training.graph_access import GraphAccess
@@ -27,6 +28,8 @@ from hopstream.training.settings import TrainSettings
 log = logging.getLogger("hopstream")
 
 HISTORY_FORMAT = 1
+# From the fitted model and its result so far, the entries of metrics.json to add or replace.
+Review = Callable[[Problem, Predictor, dict[str, Any]], dict[str, Any]]
 
 
 def train_store(
@@ -37,6 +40,7 @@ def train_store(
     *,
     targets: Targets | None = None,
     graph: GraphAccess | None = None,
+    review: Review | None = None,
 ) -> dict[str, Any]:
     """Train if need be, save the best run's model and `metrics.json`, and return the latter.
 
@@ -48,7 +52,7 @@ def train_store(
     if result is None:
         if change:
             log.info("Training %s again: %s.", settings.model, change)
-        result = _train(Problem(sources, graph, on_test=True), recipe, workdir, runtime)
+        result = _train(Problem(sources, graph, on_test=True), recipe, workdir, runtime, review)
     if workdir.latest_metrics() != result:
         durable.write_json(workdir.metrics, result)
     workdir.discard(*workdir.artefact_folders(f"checkpoint-{settings.model}", "shuffled"))
@@ -89,7 +93,9 @@ def _learner(problem: Problem, workdir: Workdir, runtime: Runtime) -> Learner:
     return make_learner(problem.design, problem.sources.inputs, workdir, runtime, problem.graph)
 
 
-def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: Runtime) -> dict[str, Any]:
+def _train(
+    problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: Runtime, review: Review | None
+) -> dict[str, Any]:
     problem.require_memory(runtime)  # before torch is loaded
     sources, baselines = problem.sources, baseline_scores(problem, workdir, runtime)
     paths = path_scores(problem, workdir, runtime)
@@ -102,12 +108,16 @@ def _train(problem: Problem, recipe: dict[str, Any], workdir: Workdir, runtime: 
     settled_bytes()  # gives back the rows that fitting held
     with _learner(problem, workdir, runtime).restored(model, sources.store) as predictor:
         assessed = {split: assess(problem, predictor, split) for split in problem.scored}
+        metrics, last = (
+            {split: each.metrics for split, each in assessed.items()},
+            assessed[problem.scored[-1]],
+        )
+        result = _result(problem, runs) | {"summary": summary_facts(problem, last), "metrics": metrics}
+        result |= notes | ({"paths": paths} if paths else {})
+        result["baselines"] = baselines | notes.get("baselines", {})
+        result |= review(problem, predictor, result) if review else {}
     for store in sources.stores:
         store.require_unchanged()
-    metrics, last = {split: each.metrics for split, each in assessed.items()}, assessed[problem.scored[-1]]
-    result = _result(problem, runs) | {"summary": summary_facts(problem, last), "metrics": metrics}
-    result |= notes | ({"paths": paths} if paths else {})
-    result["baselines"] = baselines | notes.get("baselines", {})
     model_folder.save_model(workdir, model, result, _history(problem, runs) | {"curves": last.curves})
     return result
 

@@ -48,7 +48,8 @@ def _preparation(store: Store) -> dict[str, Any]:
     """How the user's files became the store's features."""
     home, about = WorkdirView.holding(store.location), store.schema.dataset if store.schema else {}
     encoders = {"encoders": about["encoders"]} if "encoders" in about else {}
-    return encoders | ({"reading": reading_of(home)} if home else {})
+    question = {"question": store.schema.question} if store.schema and store.schema.question else {}
+    return encoders | question | ({"reading": reading_of(home)} if home else {})
 
 
 def series_record(inputs: ModelInputs) -> dict[str, Any]:
