@@ -1,5 +1,6 @@
 """What each verb does, given its settings. The command line and the Python API both end here."""
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from hopstream.config.settings import Settings
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.resources import make_runtime
 from hopstream.jobs.job import Goal
-from hopstream.scoring.stored import predict_nodes
+from hopstream.questions import recorded_question
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
@@ -66,4 +67,6 @@ def answer(
     if new_data and stores:
         raise InputError("Give either new files as source settings, or a finished store with `--store`.")
     with Workdir.locked(view.path) as workdir:
-        predict_nodes(workdir, load_model(workdir, model), request, runtime, new_data, stores)
+        trained = load_model(workdir, model)
+        predict = pkgutil.resolve_name(recorded_question(trained.stores[0]).predictor)
+        predict(workdir, trained, request, runtime, new_data, stores)

@@ -13,7 +13,8 @@ from hopstream.training.models import spec_of
 
 class Nodes(Question):
     steps = [source.SourceStep, graph.GraphStep, series.SeriesStep, publish.PublishStep, train.TrainStep]
-    predictor = "hopstream.commands:write_predictions"
+    predictor = "hopstream.scoring.stored:predict_nodes"
+    can_be_tuned = True
 
     def is_asked(self, settings: Settings) -> bool:
         return True

@@ -10,6 +10,7 @@ from hopstream.steps.step import Step
 class Question:
     steps: list[type[Step]]
     predictor: str  # "module:name" of the function that predicts, which is imported only to do so
+    can_be_tuned = False
 
     def is_asked(self, settings: Settings) -> bool:
         raise NotImplementedError

@@ -14,6 +14,7 @@ from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.runner import repairing
 from hopstream.jobs.job import Goal
 from hopstream.jobs.recipes import Recipes
+from hopstream.questions import question_of
 from hopstream.series.schedule import Schedule
 from hopstream.series.stage import Series
 from hopstream.stages.dataset import Dataset, Source
@@ -52,6 +53,8 @@ HEADER = b"# Written by `hopstream tune`, which replaces it each time. Copy it b
 
 def tune_job(settings: Settings, runtime: Runtime) -> Path:
     """Search until `tune.trials` are done. Returns the config of the best."""
+    if not question_of(settings).can_be_tuned:
+        raise InputError("`tune` is for undated labels of nodes. Use `hopstream run`, which tunes itself.")
     settings = settings.light_by_default()  # the default model has nothing to tune
     resolved, source = source_of(settings)
     if tunes_itself(spec_of(settings.train)):
