@@ -26,6 +26,7 @@ LAYERS = {
         ["pipeline/config"],
     ],
     "stages": [
+        ["stages/links"],
         ["stages/propagation"],
         ["stages/propagation/engine"],
         ["stages/kernels"],
