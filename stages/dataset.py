@@ -75,6 +75,7 @@ class Events(Protocol):
     name: str
     identity: Any
     count: int
+    columns: int
 
     def batches(self, start: int, size: int) -> Iterator[EventBatch]:
         """As `Rows.batches`."""
@@ -98,6 +99,7 @@ class Timeline(NamedTuple):
     """
 
     schema: TimeSchema
+    nodes: Mapping[str, int]  # by type, the labelled one first
     events: Mapping[str, Events]
     node_dates: Mapping[str, Rows]
     examples: Examples | None = None  # None for links, and for new data

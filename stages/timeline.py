@@ -78,6 +78,7 @@ class DatedRelation(NamedTuple):
     first: float
     last: float
     time: str | None  # the name of its column of times; None if only its ends are dated
+    order: Any = None  # of day and month in that column
     columns: tuple[EventColumn, ...] = ()
 
     def ends_at(self, node_type: str) -> list[int]:

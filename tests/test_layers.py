@@ -32,7 +32,7 @@ LAYERS = {
         ["stages/kernels"],
         ["stages/kernels/cpu", "stages/kernels/gpu"],
         ["stages/kernels/interface.py"],
-        ["stages/graph"],
+        ["stages/graph", "stages/events"],
         ["stages/sources"],
         ["stages/sources/checks"],
         ["stages/sources/nodes"],
