@@ -29,6 +29,11 @@ def span_of(given: Any) -> tuple[float, bool]:
     return float(match["count"]) * (unit or 1), unit is not None
 
 
+def events_name(relation: str) -> str:
+    """What to call a relation's edges. That of `source.edges` has no name of the user's."""
+    return "events" if relation == "edges" else relation
+
+
 class Clock(NamedTuple):
     has_dates: bool = True  # or else plain numbers
 

@@ -34,7 +34,7 @@ LAYERS = {
         ["stages/kernels/interface.py"],
         ["stages/graph", "stages/events"],
         ["stages/sources"],
-        ["stages/sources/checks"],
+        ["stages/sources/checks", "stages/sources/dated"],
         ["stages/sources/nodes"],
         ["stages/sources/edges", "stages/sources/features"],
         ["stages/sources/targets"],

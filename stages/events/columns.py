@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hopstream.stages.timeline import EventColumn, TimeSchema
+from hopstream.stages.timeline import EventColumn, TimeSchema, events_name
 
 
 class Window(NamedTuple):
@@ -70,7 +70,7 @@ def sorts_needed(columns: list[HistoryColumn]) -> list[tuple[str, int]]:
 
 def _of_relation(schema: TimeSchema, name: str, end: int) -> Iterator[HistoryColumn]:
     relation = schema.relations[name]
-    events = f"{name} {('out', 'in')[end]}" if relation.source == relation.target else name
+    events = events_name(name) + (" out", " in")[end] * (relation.source == relation.target)
     for measure, (wording, windows) in OF_EVENTS.items():
         for window in windows if measure != "partners" or relation.target else ():
             plain = {("age", EVER): "time since the first", ("age", LAST): "time since the last"}

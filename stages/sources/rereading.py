@@ -24,7 +24,10 @@ from hopstream.storage.preparation import FeaturePreparation
 
 # The settings that depend on a file's suffix, and on whether it is a table or an array.
 SUFFIX_KEYS = {"key", "shape", "dtype"}
-COLUMN_KEYS = {"source", "target", "weight", "weight_file", "id", "id_file", "column", "columns", "exclude"}
+COLUMN_KEYS = {
+    *("source", "target", "weight", "weight_file", "time"),
+    *("id", "id_file", "column", "columns", "exclude"),
+}
 
 
 def columns_read(source: Source) -> dict[str, Any]:
@@ -57,7 +60,7 @@ def require_trained_ids(source: Source, read: dict[str, Any], given: dict[str, A
 
 
 def _edge_columns(edges: ColumnSelection) -> dict[str, Any]:
-    names = [edges.table.names[column] for column in (*edges.ids, *edges.values)]
+    names = [edges.table.names[column] for column in (*dict.fromkeys(edges.ids), *edges.values)]
     return dict(zip(("source", "target", "weight"), names, strict=False)) if edges.table.has_header else {}
 
 

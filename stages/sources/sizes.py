@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes
+from hopstream.stages.sources.dated.files import DatedFiles
 from hopstream.stages.sources.edges.files import RelationFile
 from hopstream.stages.sources.join.opened import Opened
 from hopstream.stages.sources.nodes.files import NodeFiles
@@ -18,6 +19,8 @@ TABLE_READER_BYTES = 96 * MIB
 EDGES_PER_NODE = 100
 # On disk for a typed edge: its ends, relation and weight, and meanwhile 16 bytes of source and relation.
 STAGED_EDGE_BYTES = 29
+# Its node, date, label, previous label and split.
+EXAMPLE_BYTES = 21
 
 
 def graph_sizes(types: list[NodeFiles], relations: list[RelationFile], known: Dataset | None) -> Sizes:
@@ -36,6 +39,22 @@ def graph_sizes(types: list[NodeFiles], relations: list[RelationFile], known: Da
         split_rows=_listed_rows(list((known.splits or {}).values())),
         kept_rows=_listed_rows([known.kept]),
         exact=True,
+    )
+
+
+def dated_sizes(sizes: Sizes, files: DatedFiles, known: Dataset | None) -> Sizes:
+    sizes = replace(sizes, labelled=files.settings.has_dated_labels)
+    if known and known.timeline:
+        examples = known.timeline.examples
+        return replace(
+            sizes,
+            time=known.timeline.schema,
+            tasks=max(examples.labels.shape[1:], default=1) if examples else 1,
+        )
+    schema = files.estimated_schema(sizes.types.nodes[sizes.types.labelled] if sizes.types else sizes.nodes)
+    events = sum(each.events * (8 + 4 * len(each.columns)) for each in schema.relations.values())
+    return replace(
+        sizes, time=schema, staged_bytes=sizes.staged_bytes + events + EXAMPLE_BYTES * schema.examples
     )
 
 

@@ -9,15 +9,20 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hopstream.stages.dataset import Dataset, Edges, Sizes, TypedGraph
+import numpy as np
+
+from hopstream.stages.dataset import Dataset, Edges, Rows, Sizes, TypedGraph
 from hopstream.stages.node_types import StackedEdges, merged
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.checks.alike_types import warn_of_alike_types
 from hopstream.stages.sources.checks.remarks import remark_on_folds, remark_on_pairs
 from hopstream.stages.sources.checks.shared_ids import require_one_kind_of_id
+from hopstream.stages.sources.dated.files import DatedFiles, require_no_unused_times
 from hopstream.stages.sources.edges.files import RelationFile
 from hopstream.stages.sources.edges.numbered import EdgeReader
+from hopstream.stages.sources.formats.arrays.views import MappedRows
 from hopstream.stages.sources.formats.tables.table import find_parts
 from hopstream.stages.sources.join.blocks import Conversions, ConvertingSource
 from hopstream.stages.sources.join.opened import ColumnSelection, tables_among
@@ -26,14 +31,19 @@ from hopstream.stages.sources.layout import layout
 from hopstream.stages.sources.nodes.ends import Ends
 from hopstream.stages.sources.nodes.files import NodeFiles
 from hopstream.stages.sources.nodes.id_columns import require_own_ids
-from hopstream.stages.sources.sizes import graph_sizes
+from hopstream.stages.sources.sizes import dated_sizes, graph_sizes
+from hopstream.stages.sources.targets.columns import DateSelection
 from hopstream.stages.sources.type_reader import TypeReader
+from hopstream.stages.timeline import Clock, TimeSchema
 from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.migration import earlier_work
 from hopstream.storage.node_types import Relation, TypeSchema, type_projection_member
 from hopstream.storage.preparation import FeaturePreparation, Preparation
 from hopstream.storage.workdir_view import WorkdirView
+
+if TYPE_CHECKING:
+    from hopstream.stages.sources.dated.reader import TimelineReader
 
 log = logging.getLogger("hopstream")
 
@@ -56,11 +66,17 @@ class FileSource(ConvertingSource):
         self.types = [NodeFiles(each, settings, self._features_like(each.name)) for each in nodes]
         self.labelled = self.types[0]
         self._known: Dataset | None = None
+        trained = TimeSchema.of(like.store.schema.dataset) if like else None
+        reads_times = (
+            settings.has_dated_labels or settings.predicts_links or (trained and not settings.labels)
+        )
+        self.dated = DatedFiles(settings, self.relations, self.types, trained) if reads_times else None
 
     def sizes(self) -> Sizes:
         """Exact once `open` or `peek` has given the data set."""
         self._open_files.stop_if_any()
-        return graph_sizes(self.types, self.relations, self._known)
+        sizes = graph_sizes(self.types, self.relations, self._known)
+        return dated_sizes(sizes, self.dated, self._known) if self.dated else sizes
 
     def tables(self) -> dict[str, ColumnSelection]:
         """The tables of edges and features, by their keys below `source`."""
@@ -85,6 +101,7 @@ class FileSource(ConvertingSource):
             for file in self.relations:
                 if file.opened:
                     file.prepare(cache)
+            times = self._timeline_reader(faults, cache)
             readers: dict[str, TypeReader] = {}
             for own in self.types:
                 stop()
@@ -104,7 +121,7 @@ class FileSource(ConvertingSource):
                 for reader in doubtful:
                     self._warn_if_alike(reader, readers)
                     reader.read_values(faults, stop)
-        self._known = self._dataset(readers, list(filter(None, numbered)), workdir)
+        self._known = self._dated(readers, list(filter(None, numbered)), times, workdir)
         if cache.is_writable:
             self._remark_on(self._known)
         return self._known
@@ -118,12 +135,47 @@ class FileSource(ConvertingSource):
         faults, of_targets = Faults(), Faults()
         listed = {own.name for own in self.types if own.lists_its_nodes}
         for file in self.relations:
-            faults.attempt(file.open, bool(listed & {*file.types}))
-        of_targets.attempt(self.labelled.open_targets, self.keep)
-        for own in self.types:
-            faults.attempt(own.open, self.labelled.targets)
+            file.file = self.dated.as_trained(file) if self.dated else file.file
+            faults.attempt(file.open, bool(listed & {*file.types}), bool(self.dated))
+        of_targets.attempt(self.labelled.open_targets, self.keep, self._end_names)
+        if self.dated and not (faults.found or of_targets.found):
+            faults.attempt(self._open_dated, self.dated)
+        else:
+            for own in self.types:
+                faults.attempt(own.open, self.labelled.targets)
         faults.found |= of_targets.found
+        if not (self.dated or faults.found):
+            faults.attempt(require_no_unused_times, self.settings, self.relations)
         return faults
+
+    def _open_dated(self, dated: DatedFiles) -> None:
+        """Links do without times if the files have none."""
+        if self.settings.predicts_links and not dated.time_columns:
+            self.dated = None
+        for own in self.types:
+            trained = dated.trained.node_dates.get(own.name, []) if dated.trained else None
+            own.open(self.labelled.targets, self.dated and dated.clock, trained)
+        if self.dated:
+            dated.require_usable()
+
+    @property
+    def _end_names(self) -> list[str]:
+        """What the tables of edges call the labelled nodes."""
+        return [
+            file.table.table.names[column]
+            for file in self.relations
+            if file.table
+            for column, name in zip(file.table.ids, file.types, strict=True)
+            if name == self.labelled.name
+        ]
+
+    def _timeline_reader(self, faults: Faults, cache: Conversions) -> "TimelineReader | None":
+        if self.dated is None:
+            return None
+        from hopstream.stages.sources.dated.reader import TimelineReader  # it loads Arrow
+
+        faults.stop_if_any()
+        return TimelineReader(self.dated, cache)
 
     def _cache(self, workdir: WorkdirView, runtime: Runtime) -> Conversions:
         try:
@@ -157,7 +209,7 @@ class FileSource(ConvertingSource):
                 [name for name in self._trained if name.startswith(file.relation_name(""))]
             )
         edges, only = cache.revised(file.file.setting, reader.edges()), readers[self.labelled.name]
-        if cache.is_writable:
+        if cache.is_writable and file.file.has_targets:
             require_one_kind_of_id(only.checks, file, edges, only.nodes)
         return {file.name: (edges, [])}
 
@@ -170,6 +222,34 @@ class FileSource(ConvertingSource):
         if reader.cache.is_writable:
             featured = {name: each.nodes for name, each in readers.items() if each.files.features}
             warn_of_alike_types(reader.checks, reader.nodes, featured)
+
+    def _dated(
+        self,
+        readers: dict[str, TypeReader],
+        numbered: list[Numbered],
+        times: "TimelineReader | None",
+        workdir: WorkdirView,
+    ) -> Dataset:
+        """The data set, with whatever the run needs to know of time."""
+        labelled, node_dates = readers[self.labelled.name], {}
+        if times is None:
+            return replace(self._dataset(readers, numbered, workdir), node_times=self._split_dates(labelled))
+        for name in times.node_dates:
+            node_dates[name], readers[name].early = times.dates_of(name, readers[name].nodes)
+        edges = {
+            file.name: {name: listed for name, (listed, _) in found.items()}
+            for file, found in zip(self.relations, numbered, strict=True)
+        }
+        dataset = self._dataset(readers, numbered, workdir)
+        return times.added_to(dataset, edges, node_dates, labelled.values, labelled.labels)
+
+    def _split_dates(self, labelled: TypeReader) -> Rows | None:
+        if not isinstance(table := self.labelled.targets.split_table, DateSelection):
+            return None
+        from hopstream.stages.sources.dated.node_dates import NodeDates
+
+        dates = NodeDates(labelled.values.with_matching_ids(table), Clock(), labelled.cache)
+        return MappedRows(dates.in_node_order(labelled.nodes, self.settings.missing_nodes), np.ravel, "times")
 
     def _dataset(
         self, readers: dict[str, TypeReader], numbered: list[Numbered], workdir: WorkdirView

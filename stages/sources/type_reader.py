@@ -28,6 +28,7 @@ class TypeReader:
     splits: dict[str, Rows] | None = None
     kept: Rows | None = None
     features: Rows | None = None
+    early: Rows | None = None  # of dated nodes: a mask of those on which anything may be fitted
 
     def __init__(self, files: NodeFiles, ends: Ends, cache: Conversions) -> None:
         self.files, self.cache, self.checks = files, cache, Checks(files, ends, cache)
@@ -48,11 +49,12 @@ class TypeReader:
         features, targets, cache = self.files.features, self.files.targets, self.cache
         by_row, row_ids = (features.by_row(cache), features.row_ids) if features else (None, None)
         rows = by_row.shape[0] if by_row else None
-        reader = NodeValueReader(
+        self.values = reader = NodeValueReader(
             targets, self.nodes, row_ids, rows, cache, asks_about_minus_one=cache.is_writable
         )
-        self.labels = faults.attempt(read_labels, reader) or Labels()
-        self.splits = faults.attempt(read_splits, reader, self.labels)
+        if targets.time_column is None:  # or else they are not by node
+            self.labels = faults.attempt(read_labels, reader) or Labels()
+            self.splits = faults.attempt(read_splits, reader, self.labels)
         self.kept = faults.attempt(read_kept, reader)
         stop_before_long_work()
         if cache.is_writable:
@@ -70,7 +72,7 @@ class TypeReader:
         """`read_values` must have found no fault."""
         files, labels, splits, revised = self.files, self.labels, self.splits, self.cache.revised
         if files.features and self.features:
-            features, description = files.features.prepared(self.features, self.cache)
+            features, description = files.features.prepared(self.features, self.cache, self.early)
         else:
             features, description = generated_features(
                 files.settings, self.nodes, files.like, self.cache.workdir
@@ -92,4 +94,4 @@ class TypeReader:
             description,
             amounts=labels.amounts,
         )
-        return files.reduction.applied(dataset, self.cache)
+        return files.reduction.applied(dataset, self.cache, self.early)

@@ -25,7 +25,8 @@ def write(path, contents):
 
 def load(folder, keep=None, scaling=None, **settings):
     """Edges, labels and splits by the user's ids."""
-    like = scaling and SimpleNamespace(features=lambda _: FeaturePreparation(scaling=scaling))
+    store = SimpleNamespace(schema=SimpleNamespace(dataset={}))
+    like = scaling and SimpleNamespace(features=lambda _: FeaturePreparation(scaling=scaling), store=store)
     source, workdir = FileSource(SourceSettings(**settings), keep, like), Workdir(folder / "work")
     source.sizes()
     with Workdir.locked(workdir.path):

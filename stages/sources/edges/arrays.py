@@ -1,6 +1,6 @@
 """Edges given as an array of pairs or as a SciPy adjacency matrix."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from hopstream.stages.dataset import EdgeBatch, Rows
 from hopstream.stages.source_settings import EdgeFile, FileSettings
 from hopstream.stages.sources.formats.arrays.matrices import open_array, open_edges
 from hopstream.stages.sources.formats.arrays.sparse import SparseRows
-from hopstream.stages.sources.formats.arrays.views import PairEdges
+from hopstream.stages.sources.formats.arrays.views import PairEdges, from_row
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
@@ -20,12 +20,6 @@ NEIGHBOUR_ADVICE = (
     "whose row i lists those of node i, save `np.column_stack([np.arange(len(a)).repeat(a.shape[1]), "
     "a.ravel()])`."
 )
-
-
-def from_row(batches: Iterable[np.ndarray], start: int) -> Iterator[np.ndarray]:
-    for batch in batches:
-        yield batch[start:]
-        start = max(0, start - len(batch))
 
 
 class Adjacency:

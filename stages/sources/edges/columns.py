@@ -11,6 +11,7 @@ from hopstream.stages.sources.edges.layouts import (
     refuse_matrix,
     refuse_trivial_graph_format,
 )
+from hopstream.stages.sources.edges.times import time_column
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.tables.table_part import Cells
@@ -26,6 +27,7 @@ log = logging.getLogger("hopstream")
 @dataclass(frozen=True)
 class EdgeSelection(ColumnSelection):
     header_question: str = ""  # to be asked if the names of the ends turn out to be nodes
+    time: int | None = None  # its column of times, if the run reads them
 
     def weights(self, cells: Cells) -> np.ndarray:
         from hopstream.stages.sources.formats.tables.cells import FLOAT32_MAX, NotNumberError, numbers
@@ -46,20 +48,27 @@ class EdgeSelection(ColumnSelection):
         return values
 
 
-def open_edge_table(file: EdgeFile, text_ids: bool, nodes_are_listed: bool) -> EdgeSelection:
+def open_edge_table(
+    file: EdgeFile, text_ids: bool, nodes_are_listed: bool, is_dated: bool = False
+) -> EdgeSelection:
     """If another file lists the nodes, that will show whether a doubtful first row is an edge."""
     refuse_trivial_graph_format(file)
     try:
-        return edge_columns(Table(file, file.setting, text_ids), file)
+        return edge_columns(Table(file, file.setting, text_ids), file, is_dated)
     except UnclearHeaderError as question:
         if not nodes_are_listed:
             raise
         table = Table(file.model_copy(update={"header": True}), file.setting, text_ids)
-        return replace(edge_columns(table, file), header_question=str(question))
+        return replace(edge_columns(table, file, is_dated), header_question=str(question))
 
 
-def edge_columns(table: Table, file: EdgeFile) -> EdgeSelection:
+def edge_columns(table: Table, file: EdgeFile, is_dated: bool) -> EdgeSelection:
     require_data(table, (*sum(words.ENDPOINTS, ()), *words.WEIGHTS))
+    time = time_column(table, file) if is_dated or file.time is not None else None
+    aside = [time, *(table.find(column, "columns") for column in file.columns or ())]
+    if not file.has_targets:
+        # The source stands for both ends, so that the nodes and the rows that lack one are found as ever.
+        return EdgeSelection(table, [_only_end(table, file, aside)] * 2, [], time=time if is_dated else None)
     ignored = file.weight == "none" and not table.called(["none"])
     if file.weight is not None and not ignored:
         weights = [table.find(file.weight, "weight")]
@@ -70,7 +79,11 @@ def edge_columns(table: Table, file: EdgeFile) -> EdgeSelection:
     }
     by_type = {key: i for key, i in _ends_by_type(table, file).items() if i not in given.values()}
     given, kinds = by_type | given, [] if file.type is None else [table.find(file.type, "type")]
-    free = [i for i in table.columns if i not in (*weights, *kinds, *given.values(), *index_columns(table))]
+    free = [
+        i
+        for i in table.columns
+        if i not in (*weights, *kinds, *aside, *given.values(), *index_columns(table))
+    ]
     free = _without_attributes(table, free, file)
     if len(free) == 2:  # Parquet stores last the index that a frame shows first
         free.sort(key=lambda column: column not in table.named_index)
@@ -99,13 +112,32 @@ def edge_columns(table: Table, file: EdgeFile) -> EdgeSelection:
             f"{table.name} needs a source and a target column, but has {table.listed()}. Its first row "
             f"is {words.show(', '.join(table.sample[0]))}. Check the file, and its `delimiter` and `skip`."
         )
-    if unread and not (weights or ignored):
+    if unread and not (weights or ignored or (is_dated and time is not None)):
         log.info(
             "%s: ignoring %s. For weights, set %s.weight.", table.name, table.listed(unread), file.setting
         )
     if table.sample[0] == ["0", "1"] and table.first.delimiter not in (None, SPACES) and table.header_advice:
         log.info("%s: pandas calls columns 0 and 1.%s", table.name, table.header_advice)
-    return EdgeSelection(table, ids, [] if ignored else weights)
+    return EdgeSelection(table, ids, [] if ignored else weights, time=time if is_dated else None)
+
+
+def _only_end(table: Table, file: EdgeFile, aside: list[int | None]) -> int:
+    """The column that is called like the nodes; or else the first, if nothing speaks against it."""
+    if file.source is not None:
+        return table.find(file.source, "source")
+    sources = [source for source, _ in words.DIRECTED if source != "source"]  # which may be a channel
+    if named := called_like_type(table, file.source_type or "node") or table.called(sources):
+        return named[0]
+    free = [column for column in table.columns if column not in (*aside, *index_columns(table))]
+    recurs = bool(free) and len(set(table.cells(free[0]))) < len(table.sample)
+    is_called_id = [words.is_called_id(table.names[i]) or i in table.called(words.IDS) for i in free]
+    if free and (len(free) == 1 or (not any(is_called_id[1:]) and (recurs or not is_called_id[0]))):
+        log.info("%s: taking column %s for the nodes.", table.name, table.listed(free[:1]))
+        return free[0]
+    raise InputError(
+        f"{table.name}: it is unclear whose events these are. Set {file.setting}.source to one of "
+        f"{table.listed(free or None)}."
+    )
 
 
 def called_like_type(table: Table, name: str) -> list[int]:

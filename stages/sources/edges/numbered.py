@@ -1,25 +1,23 @@
 """A file's edges by node number."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hopstream.stages.dataset import EdgeBatch, Edges, Rows
-from hopstream.stages.node_types import BATCH_EDGES
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.edges.arrays import from_row
 from hopstream.stages.sources.edges.files import RelationFile
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays.views import PairEdges
+from hopstream.stages.sources.formats.arrays.views import ChosenRows, MemoryRows, PairEdges
 from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions
 from hopstream.stages.sources.join.listing import IdBatch, Listing
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.revisions import revised_identity
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable
-from hopstream.storage.rows import rebatch
 
 MOST_RELATIONS = 100  # in one file
 ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -45,26 +43,40 @@ class EdgeReader:
                 pass
 
         recipe = {"edges": file.opened.identity, "nodes": nodes.identity}
-        recipe |= {"ids": self.settings.ids, "dropping": self.dropping}
+        recipe |= {"ids": self.settings.ids, "dropping": self.dropping} | self._dating
         pairs = self.cache.rows("source-edges", recipe, convert, "pairs", file.opened.name)
-        return PairEdges(pairs, _weights_beside(pairs))
+        return self._edges(pairs)
 
     def relations(self, expected: list[str]) -> dict[str, tuple[Edges, list[int]]]:
         """By name: the edges, and digests of them and their reverses. `expected` ones may have no edges."""
         file = self.file
         pairs = self.cache.rows("source-relation", self._recipe, self._convert, "pairs", file.opened.name)
-        weights, info = _weights_beside(pairs), pairs.artefact.info
+        info = pairs.artefact.info
         if file.type_column is None:
-            return {file.name: (PairEdges(pairs, weights), info["digests"][0])}
+            return {file.name: (self._edges(pairs), info["digests"][0])}
         kinds = BlockRows(pairs.artefact, "kinds", pairs.name, None)
         found: dict[str, tuple[Edges, list[int]]] = {}
         codes = {file.relation_name(value): code for code, value in enumerate(info["values"])}
         for name in sorted({*codes, *expected}):
             code = codes.get(name, MOST_RELATIONS)
-            chosen = kinds, code, info["counts"][code], name
-            edges = PairEdges(_OfKind(pairs, *chosen), weights and _OfKind(weights, *chosen))
-            found[name] = edges, info["digests"][code]
+            own = partial(_of_kind, kinds, code, info["counts"][code], name)
+            found[name] = self._edges(pairs, own), info["digests"][code]
         return found
+
+    def _edges(self, pairs: BlockRows, own: Callable[[Rows], Rows] = lambda rows: rows) -> Edges:
+        """`own` chooses one relation's rows of the file."""
+        arrays = pairs.artefact.info["arrays"]
+        weights, times, values = (
+            own(BlockRows(pairs.artefact, name, pairs.name, name)) if name in arrays else None
+            for name in ("weights", "times", "values")
+        )
+        if times is None:
+            return PairEdges(own(pairs), weights)
+        return DatedEdges(own(pairs), weights, times, values, self.file.file.has_targets)
+
+    @property
+    def _dating(self) -> dict[str, Any]:
+        return {"dating": self.file.dating.recipe} if self.file.dating else {}
 
     @property
     def _recipe(self) -> dict[str, Any]:
@@ -73,7 +85,7 @@ class EdgeReader:
             "type": self.file.type_column,
             "nodes": [nodes.identity for nodes in self.nodes],
             "settings": [self.settings.ids, self.dropping],
-        }
+        } | self._dating
 
     def _convert(self, writer: BlockWriter) -> dict[str, Any]:
         counts, digests = np.zeros(MOST_RELATIONS + 1, np.int64), np.zeros((MOST_RELATIONS + 1, 2), np.uint64)
@@ -92,8 +104,16 @@ class EdgeReader:
         writer.add("pairs", np.empty((0, 2), np.uint32))
         for batch, numbers in self._numbered(listing, 0) if in_one_pass else self._in_two_passes(listing):
             kept = (numbers >= 0).all(axis=0) if self.dropping else slice(None)
+            weights = batch.values
+            if self.file.dating:
+                weights, times, values = batch.values
+                if np.isnan(times).any():
+                    kept = (numbers >= 0).all(axis=0) & ~np.isnan(times)
+                writer.add("times", times[kept])
+                if values.shape[1]:
+                    writer.add("values", values[kept])
             writer.add("pairs", numbers[:2, kept].T.astype(np.uint32, order="C"))
-            weights = None if batch.values is None else batch.values[kept].astype(np.float32)
+            weights = None if weights is None else weights[kept].astype(np.float32)
             if weights is not None:
                 writer.add("weights", weights)
             yield numbers[:, kept], weights
@@ -145,9 +165,19 @@ class EdgeReader:
         return nodes.numbering(self.settings.missing_nodes, self.cache).number(listing)
 
 
-def _weights_beside(pairs: BlockRows) -> BlockRows | None:
-    is_weighted = "weights" in pairs.artefact.info["arrays"]
-    return BlockRows(pairs.artefact, "weights", pairs.name, "weights") if is_weighted else None
+class DatedEdges(PairEdges):
+    """Events of one node join nothing, so only `dated` has them."""
+
+    def __init__(
+        self, pairs: Rows, weights: Rows | None, times: Rows, values: Rows | None, has_targets: bool
+    ) -> None:
+        none = MemoryRows(pairs.name, np.empty((0, 2), np.uint32))
+        super().__init__(pairs if has_targets else none, weights if has_targets else None)
+        self.dated = pairs, times, values
+
+
+def _of_kind(kinds: Rows, kind: int, count: int, name: str, rows: Rows) -> Rows:
+    return ChosenRows(rows, kinds, kind, count, {"relation": name, "of": rows.identity})
 
 
 def _spelled_types(cells: Any) -> Any:
@@ -185,15 +215,3 @@ class RenumberedEdges:
                         "Correct the edge or that setting."
                     )
             yield EdgeBatch(batch.sources - first, batch.targets - first, batch.weights)
-
-
-class _OfKind:
-    """The rows that one relation has in its file."""
-
-    def __init__(self, rows: Rows, kinds: Rows, kind: int, count: int, value: str) -> None:
-        self.rows, self.kinds, self.kind, self.name, self.dtype = rows, kinds, kind, rows.name, rows.dtype
-        self.shape, self.identity = (count, *rows.shape[1:]), {"relation": value, "of": rows.identity}
-
-    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
-        pairs = zip(self.rows.batches(0, BATCH_EDGES), self.kinds.batches(0, BATCH_EDGES), strict=True)
-        return rebatch(from_row((rows[kinds == self.kind] for rows, kinds in pairs), start), size)

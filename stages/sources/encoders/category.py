@@ -43,7 +43,7 @@ class CategoryEncoder(ColumnEncoder):
         return [word for word in EMPTIEST_FIRST if word in clues][1:] or None
 
     def fit(self, sample: Sample) -> State:
-        counts = Counter(_names(sample.cells, self.anywhere).to_pylist())
+        counts = Counter(category_names(sample.cells, self.anywhere).to_pylist())
         total, least = counts.total(), 1 if len(counts) <= FEW_VALUES else 2
         if len(counts) > MOST_VALUES:
             least = max(least, round(LEAST_SHARE * total))
@@ -70,7 +70,7 @@ class CategoryEncoder(ColumnEncoder):
     def transform(self, cells: Any, state: State, place: Place) -> np.ndarray:
         kept = [word for word in EMPTY if word.lower() in state.get("kept", ())]
         distinct = folded_text(emptied(cells, kept), place).dictionary_encode()
-        names, other = _names(distinct.dictionary, place), len(state["values"])
+        names, other = category_names(distinct.dictionary, place), len(state["values"])
         columns = pc.index_in(names, pa.array(state["values"], pa.string())).fill_null(other).to_numpy()
         if state["buckets"]:
             columns = np.where(columns == other, other + 1 + cell_hashes(names) % state["buckets"], columns)
@@ -86,7 +86,7 @@ class CategoryEncoder(ColumnEncoder):
         return f"{len(state['values'])} values, {others}"
 
 
-def _names(cells: Any, place: Place) -> Any:
+def category_names(cells: Any, place: Place) -> Any:
     """Each value in one spelling. A spreadsheet turns 02134 into 2134, and pandas turns that into 2134.0."""
     spaced = pc.replace_substring_regex(folded_text(cells, place), r"\s\s+|[\t\r\n]", " ")
     trimmed = pc.replace_substring_regex(pc.utf8_trim_whitespace(spaced), r"(\pL)\.$", r"\1")

@@ -7,7 +7,7 @@ import numpy as np
 from hopstream.stages.dataset import Description, Rows
 from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.features.encoded import Encoding
-from hopstream.stages.sources.formats.arrays.views import MappedRows, small_batches
+from hopstream.stages.sources.formats.arrays.views import MappedRows, marked_rows, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
@@ -32,17 +32,28 @@ def select_columns(rows: Rows, file: FeatureFile) -> Rows:
 
 
 def prepare(
-    rows: Rows, file: FeatureFile, encoding: Encoding | None, like: FeaturePreparation, cache: Conversions
+    rows: Rows,
+    file: FeatureFile,
+    encoding: Encoding | None,
+    like: FeaturePreparation,
+    cache: Conversions,
+    early: Rows | None = None,
 ) -> tuple[Rows, Description]:
-    """The features as the settings ask, and the entries of the description that record how."""
+    """The features as the settings ask, and the entries of the description that record how.
+
+    `early` is a mask of the nodes that the scaling is fitted on.
+    """
     description: Description = {}
     empty = "error" if encoding else file.empty  # encoders leave no empty cell
     if encoding:
         rows, description = encoding.features(rows, cache)
     if not (file.standardize or empty == "mean"):
         return rows if empty == "error" else _rescaled(rows, empty, None), description
-    recipe = {"features": rows.identity}
-    found = like.scaling or cache.converted("scaling", recipe, lambda _: _statistics(rows)).info
+    fitted = marked_rows(rows, early)
+    found = (
+        like.scaling
+        or cache.converted("scaling", {"features": fitted.identity}, lambda _: _statistics(fitted)).info
+    )
     scaling = {"mean": found["mean"], "scale": found["scale"], "standardize": file.standardize}
     return _rescaled(rows, empty, scaling), description | {"scaling": scaling}
 

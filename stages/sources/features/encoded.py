@@ -42,6 +42,7 @@ class Encoding:
     source: EncodedSelection | Rows
     file: FeatureFile
     saved: dict[str, Any] | None
+    early: Rows | None = None  # a mask of the rows on which the encoders are fitted
 
     @cached_property
     def _raw(self) -> "RawColumns":
@@ -69,7 +70,7 @@ class Encoding:
         def fit(_: BlockWriter) -> dict[str, Any]:
             batches = partial(self._raw.listing.batches, cache.runtime)
             if not self.saved:
-                entries = self._raw.fit(batches)
+                entries = self._raw.fit(batches, self.early)
                 self._require_use_of_model(entries)
                 self._report(entries)
                 return {"columns": entries}
@@ -83,6 +84,7 @@ class Encoding:
         text_ids = isinstance(self.source, EncodedSelection) and self.source.table.text_ids
         encoders = fingerprint([VERSION, asked, self.file.dates, text_ids])
         recipe = {"features": self.source.identity, "encoders": encoders}
+        recipe |= {"fitted on": self.early.identity} if self.early else {}
         return cache.converted("source-encoders", recipe, fit).info["columns"]
 
     def _require_use_of_model(self, entries: list[dict[str, Any]]) -> None:

@@ -84,9 +84,13 @@ class RawColumns:
         samples = [sample_of(cells) for cells in top.values.columns]
         return self._entries(samples, lambda: [top], planning=True)
 
-    def fit(self, batches: Batches) -> list[Entry]:
-        """One pass draws the samples that decide the kinds and states. A second checks every cell."""
-        return self._entries(draw_samples(batches(), len(self.names)), batches)
+    def fit(self, batches: Batches, early: Rows | None = None) -> list[Entry]:
+        """One pass draws the samples that decide the kinds and states. A second checks every cell.
+
+        `early` is a mask of the rows that may be drawn.
+        """
+        drawn = batches() if early is None else _marked_rows(batches(), early)
+        return self._entries(draw_samples(drawn, len(self.names)), batches)
 
     def _entries(self, samples: list[Sample], batches: Batches, planning: bool = False) -> list[Entry]:
         kinds = list(map(self._kind, self.names, samples))
@@ -109,9 +113,7 @@ class RawColumns:
         return make_encoder(kind, name, self.file, self.table)
 
     def _kind(self, name: str, sample: Sample) -> str:
-        encoders = ((kind, self._encoder(kind, name)) for kind in ENCODERS)
-        accepting = (kind for kind, encoder in encoders if encoder.accepts(_prepared(encoder, sample)))
-        kind = self.kinds.get(name) or next(accepting)
+        kind = self.kinds.get(name) or kind_of_column(name, sample, self.file, self.table)
         return self._encoder(kind, name).substitute() or kind
 
     def settled(self, batches: Batches, kinds: list[str], saved: list[Any]) -> list[ColumnEncoder]:
@@ -202,8 +204,21 @@ class RawColumns:
                     advance(len(cells))
 
 
+def kind_of_column(name: str, sample: Sample, file: FeatureFile, table: Table | None) -> str:
+    encoders = ((kind, make_encoder(kind, name, file, table)) for kind in ENCODERS)
+    return next(kind for kind, encoder in encoders if encoder.accepts(_prepared(encoder, sample)))
+
+
 def packed_width(fitted: list[Fitted]) -> int:
     return sum(encoder.packed_width(state) for encoder, state in fitted)
+
+
+def _marked_rows(batches: Iterable[IdBatch], marks: Rows) -> Iterator[IdBatch]:
+    first = 0
+    for batch in (each for each in batches if each.rows):
+        kept = pa.array(next(marks.batches(first, batch.rows)))
+        first += batch.rows
+        yield IdBatch([ids.filter(kept) for ids in batch.ids], batch.values.filter(kept), batch.place)
 
 
 def _prepared(encoder: ColumnEncoder, sample: Sample) -> Sample:

@@ -33,6 +33,7 @@ class FeatureReader:
     opened: Opened
     row_ids: Opened | None  # of an array's rows
     like: FeaturePreparation
+    early_rows: Rows | None = None  # of dated nodes: a mask of the file's rows on which encoders are fitted
     _planned: Encoding | None = None  # kept, since planning one reads the top of the file
 
     @property
@@ -79,13 +80,13 @@ class FeatureReader:
 
         return converted() if by_row else self._encoded_if_needed(converted, cache)
 
-    def prepared(self, rows: Rows, cache: Conversions) -> tuple[Rows, Description]:
+    def prepared(self, rows: Rows, cache: Conversions, early: Rows | None = None) -> tuple[Rows, Description]:
         """What `in_node_order` gave, as the settings ask, and the description of that."""
         rows, table = cache.revised(self.file.setting, rows), self.opened.as_table
         if not (table or self.opened.in_place):
             rows = derived.select_columns(rows, self.file)
         encoding = self._encoding(self.opened.in_place and rows)
-        rows, description = derived.prepare(rows, self.file, encoding, self.like, cache)
+        rows, description = derived.prepare(rows, self.file, encoding, self.like, cache, early)
         if table and table.table.has_header and not encoding:
             description["columns"] = [table.table.title(column) for column in table.values]
         if self._in_float64:
@@ -95,7 +96,7 @@ class FeatureReader:
     def _encoding(self, array: Rows | None = None) -> Encoding | None:
         """`array` is given if the features are no table."""
         if isinstance(self.opened, EncodedSelection):
-            return Encoding(self.opened, self.file, self.like.encoders)
+            return Encoding(self.opened, self.file, self.like.encoders, self.early_rows)
         return array_encoding(array, self.file, self.like.encoders) if array else None
 
     def _encoded_if_needed(self, convert: Callable[[], Rows], cache: Conversions) -> Rows:

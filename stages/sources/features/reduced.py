@@ -22,6 +22,7 @@ from hopstream.stages.projection import (
     spaced_rows,
 )
 from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.sources.formats.arrays.views import marked_rows
 from hopstream.stages.sources.join.blocks import Conversions, NotConvertedError
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine.runtime import Runtime
@@ -55,10 +56,14 @@ class Reduction:
             fitting_bytes=4 * sizes.width * (rows + self.components),
         )
 
-    def applied(self, dataset: Dataset, cache: Conversions) -> Dataset:
-        if (recipe := self._recipe(dataset.features)) is None:
+    def applied(self, dataset: Dataset, cache: Conversions, early: Rows | None = None) -> Dataset:
+        """`early` is a mask of the nodes that the projection is fitted on."""
+        if (
+            not self.components
+            or (recipe := self._recipe(fitted := marked_rows(dataset.features, early))) is None
+        ):
             return dataset
-        table, self._is_fitted = self._table(recipe, dataset.features, cache), True
+        table, self._is_fitted = self._table(recipe, fitted, cache), True
         return replace(
             dataset,
             features=ProjectedRows(dataset.features, table, self.setting),

@@ -85,6 +85,7 @@ class _LowestKeys:
         count = max(1, int(np.searchsorted(totals, self.size, side="right")))
         if count < len(order):
             self.limit = keys[order[count]]
+            count = max(1, int(np.count_nonzero(keys < self.limit)))  # equal keys stay or go together
         self.keys, self.cells, self.held = (
             [keys[order[:count]]],
             [cells.take(order[:count])],

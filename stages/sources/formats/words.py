@@ -75,6 +75,11 @@ def plain_names(name: str) -> set[str]:
     return set(map(plain, [name, *filter(None, marked.group("name", "role") if marked else ())]))
 
 
+def name_or_position(title: str) -> int | str:
+    """The setting that finds a column again. One without a name has its position for a title."""
+    return int(title) if title.isdecimal() else title
+
+
 def is_called_id(name: str) -> bool:
     """Whether it is a name such as user_id or userId."""
     return re.search(r"[\W_](?i:id)$|[a-z]I[dD]$", untyped(name)) is not None

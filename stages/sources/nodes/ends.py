@@ -20,7 +20,7 @@ class Ends(Opened):
         self.name = " and ".join(dict.fromkeys(file.opened.name for file in self.files if file.opened))
         self.is_complete = all(file.opened for file in self.files)
         self.first_id = _first_id(node_type, self.files)
-        self.only = None if is_typed else files[0]  # the file of a graph that names no types
+        self.only = None if is_typed or listed else files[0]  # the file of a graph that names no types
         ends = [[file.identity, side] for file, side in self.sides]
         self.identity = self.only.identity if self.only else {"ends": ends, "ids": listed and listed.identity}
 

@@ -4,14 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
+from hopstream.stages.sources.features.dates import only_ids, open_dates
 from hopstream.stages.sources.features.files import open_feature_array, open_features
 from hopstream.stages.sources.features.reader import FeatureReader
 from hopstream.stages.sources.features.reduced import Reduction
+from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.join.opened import ColumnSelection, Opened, OpenedArray, tables_among
 from hopstream.stages.sources.layout import NodeInput
 from hopstream.stages.sources.nodes.id_columns import with_id_column
 from hopstream.stages.sources.targets.columns import DateSelection
 from hopstream.stages.sources.targets.files import TargetFiles, open_members
+from hopstream.stages.timeline import Clock
 from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.preparation import FeaturePreparation
 
@@ -22,6 +25,8 @@ class NodeFiles:
     features: FeatureReader | None = None
     listed: Opened | None = None  # the ids of a type without features
     shape: tuple[int, ...] | None = None  # of the features before any reduction, once they are read
+    dates: ColumnSelection | None = None  # in a dated run: its columns of dates, which are then no features
+    is_dated = False  # whether the first of those says when each node came to be
 
     def __init__(self, given: NodeInput, settings: SourceSettings, like: FeaturePreparation) -> None:
         self.name, self.given, self.settings, self.like = given.name, given, settings, like
@@ -48,13 +53,21 @@ class NodeFiles:
         """Whether its features say which nodes there are, whatever the edges name."""
         return self.feature_file is not None and self.settings.missing_nodes != "zeros"
 
-    def open_targets(self, keep: Path | None) -> None:
-        """Only the labelled type has any."""
+    def open_targets(self, keep: Path | None, end_names: list[str]) -> None:
+        """Only the labelled type has any. `end_names` are those of its columns among the edges."""
         labels, splits = map(self._with_id_column, (self.settings.label_file, self.settings.splits))
-        self.targets.open(labels, splits, keep, self.feature_file)
+        names = [words.plain(name) for name in (*end_names, self.name, f"{self.name}id")]
+        self.targets.open(
+            labels, splits, keep, self.feature_file, [each for each in names if each not in words.LABELS]
+        )
 
-    def open(self, labelled: TargetFiles) -> None:
-        """The columns of the labels and splits are features of no type."""
+    def open(
+        self, labelled: TargetFiles, clock: Clock | None = None, trained: list[str] | None = None
+    ) -> None:
+        """The columns of the labels and splits are features of no type.
+
+        A dated run has a `clock`. `trained` names the columns of dates of `propagate.like`.
+        """
         text_ids = self.settings.text_ids
         if ids := self.given.ids:
             self.listed = open_members(ids, f"source.nodes.{self.name}.ids", [], text_ids)
@@ -64,10 +77,21 @@ class NodeFiles:
         if labelled is not self.targets:  # whose ids and dates say nothing of this type
             foreign = [t for t in targets if not (isinstance(t, DateSelection) or t.table.partition_columns)]
             targets = [ColumnSelection(each.table, [], each.values) for each in foreign]
+        if clock and (dated := open_dates(file, clock, trained, text_ids)):
+            self.is_dated, table, dates = file.time not in (None, "none"), *dated
+            if (ids := only_ids(table, file, dates)) is not None:
+                self.listed, self.dates = ColumnSelection(table, ids, []), ColumnSelection(table, ids, dates)
+                self.feature_file = None
+                return
+            # Left to itself, a table is encoded only if some cell calls for it, which may be a later node's.
+            encodes = {"vectorize": True} if self.is_dated and file.encodes is None else {}
+            file = file.model_copy(update={"exclude": (*file.exclude, *dates)} | encodes)
         with Faults() as faults:
             opened = faults.attempt(open_features, file, targets, self.like.encoders, text_ids)
             row_ids = _open_row_ids(file, text_ids)
         self.features = FeatureReader(file, opened, row_ids, self.like) if opened else None
+        if clock and dated and opened and opened.as_table:
+            self.dates = ColumnSelection(table, opened.as_table.ids, dates)
 
     def unpack_in(self, scratch: Path) -> None:
         """Reopen the arrays that may need unpacking, now that there is a place for it."""

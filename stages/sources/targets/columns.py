@@ -64,6 +64,39 @@ def label_columns(table: Table, file: LabelFile, hints: list[str]) -> ColumnSele
     return selection
 
 
+def label_time_column(table: Table, file: LabelFile) -> int | None:
+    """None if `source.labels.time` is one date for all, or is not set."""
+    time = file.time
+    if isinstance(time, int) and not table.has_header and abs(time) < table.width:
+        return table.find(time, "time")
+    is_name = isinstance(time, str) and (table.called([words.plain(time)]) or not re.match(r"-?\d", time))
+    return table.find(str(time), "time") if is_name else None
+
+
+def with_dated_columns(table: Table, file: LabelFile, time: int, hints: list[str]) -> LabelFile:
+    """`file` with its columns of ids and of labels, where names settle them. Here the ids may repeat."""
+    wanted = file.columns or ([] if file.column is None else [file.column])
+    values = [table.find(column, "column") for column in wanted] or table.called(words.LABELS)[:1]
+    free = [
+        column for column in _free_columns(table, [time, *values]) if column not in table.called(words.SPLITS)
+    ]
+    ids = [] if file.id is None else id_column(table, file.id, [], [])
+    if file.id is None:
+        named = [column for column in table.called([*hints, *words.IDS]) if column in free][:1]
+        ids = named or [column for column in free if words.is_called_id(table.names[column])]
+        ids = ids or (free[:1] if len(free) + bool(values) == 2 else [])
+        if len(ids) != 1:
+            raise InputError(
+                f"{table.name}: it is unclear which column holds the node ids. Set source.labels.id to one "
+                f"of {table.listed(free or None)}."
+            )
+    others = [column for column in free if column not in ids]
+    changes: dict[str, Column] = {"id": table.names[ids[0]] or ids[0]} if file.id is None else {}
+    return file.model_copy(
+        update=changes | ({"column": others[0]} if len(others) == 1 and not values else {})
+    )
+
+
 def _label_column(table: Table, ids: list[int], file: LabelFile) -> list[int]:
     """The one that is called so or is the only one; or the last, if no other could hold such labels."""
     free = _free_columns(table, ids)

@@ -144,8 +144,8 @@ def _two_labels(selection: ColumnSelection, otherwise: str = "") -> str:
     table = selection.table
     if dated := [i for i in table.columns if i not in selection.ids + selection.values and is_time(table, i)]:
         return (
-            f"already has another label, and column {table.listed(dated[:1])} seems to say as of when. A "
-            "node can have only one: keep the rows of one date, or each node's latest."
+            f"already has another label, and column {table.listed(dated[:1])} seems to say as of when. Name "
+            "it in source.labels.time; or keep the rows of one date, or each node's latest."
         )
     return TWO_LABELS + otherwise
 

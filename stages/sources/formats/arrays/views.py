@@ -10,6 +10,7 @@ import xxhash
 from hopstream.stages.dataset import EdgeBatch, Rows
 from hopstream.stages.source_settings import FileSettings
 from hopstream.storage.errors import InputError
+from hopstream.storage.rows import rebatch
 
 
 class MemoryRows:
@@ -50,6 +51,35 @@ class MappedRows:
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         return map(self.function, self.rows.batches(start, size))
+
+
+class ChosenRows:
+    """The `count` rows whose mark is `mark`."""
+
+    def __init__(self, rows: Rows, marks: Rows, mark: int, count: int, identity: Any) -> None:
+        self.rows, self.marks, self.mark, self.name, self.dtype = rows, marks, mark, rows.name, rows.dtype
+        self.shape, self.identity = (count, *rows.shape[1:]), identity
+
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        chosen = (
+            rows[next(self.marks.batches(first, len(rows))) == self.mark]
+            for first, rows in numbered_batches(self.rows)
+        )
+        return rebatch(from_row(chosen, start), size)
+
+
+def marked_rows(rows: Rows, mask: Rows | None) -> Rows:
+    """All of them, if there is no mask."""
+    if mask is None:
+        return rows
+    count = sum(int(np.count_nonzero(batch)) for batch in small_batches(mask))
+    return ChosenRows(rows, mask, True, count, {"rows": mask.identity, "of": rows.identity})
+
+
+def from_row(batches: Iterable[np.ndarray], start: int) -> Iterator[np.ndarray]:
+    for batch in batches:
+        yield batch[start:]
+        start = max(0, start - len(batch))
 
 
 def chosen_key(file: FileSettings, names: list[str]) -> str:

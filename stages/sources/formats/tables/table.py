@@ -19,7 +19,7 @@ TEXT_SETTINGS = {"delimiter", "header", "skip", "decimal", "encoding"}
 # Those whose values are likely to be in its header.
 NAMING_SETTINGS = {
     *("source", "target", "source_type", "target_type", "weight"),
-    *("id", "column", "columns", "exclude"),
+    *("id", "column", "columns", "exclude", "time"),
 }
 
 

@@ -1,0 +1,113 @@
+"""Labels from the edges in the span ahead of each cut."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hopstream.stages.dataset import Timeline
+from hopstream.stages.node_types import BATCH_EDGES
+from hopstream.stages.source_settings import Column
+from hopstream.stages.sources.dated.calendar import TEST, VALID, Calendar
+from hopstream.stages.sources.dated.examples import ExampleBatch
+from hopstream.storage.errors import InputError
+from hopstream.storage.machine.runtime import MIB, Runtime
+
+BATCH_NODES = 1 << 14
+BATCH_BYTES = 48 * MIB
+
+
+@dataclass(frozen=True)
+class CutLabels:
+    """`summed` is the place of the column to sum among the relation's, if `of` names one."""
+
+    timeline: Timeline
+    relation: str
+    of: Column
+    summed: int | None
+    calendar: Calendar
+    cuts: np.ndarray
+    roles: np.ndarray
+
+    def batches(self, runtime: Runtime) -> Iterator[ExampleBatch]:
+        """A node is an example at each cut before which it was seen. A pass covers as many nodes as fit."""
+        span, count = self.calendar.span or 0, next(iter(self.timeline.nodes.values()))
+        spans = np.stack([self.cuts - span, self.cuts, self.cuts + span])
+        bounds = np.unique(spans)
+        before, at, after = np.searchsorted(bounds, spans) + 1
+        node_bytes = 8 * (len(bounds) + 2)
+        least = BATCH_BYTES + min(count, BATCH_NODES) * node_bytes
+        height = (runtime.working_memory("making the labels", least) - BATCH_BYTES) // node_bytes
+        for low in range(0, count, height):
+            nodes = range(low, min(count, low + height))
+            seen, totals = self._first_times(nodes), self._totals(nodes, bounds)
+            for first in range(0, len(nodes), BATCH_NODES):
+                rows = slice(first, first + BATCH_NODES)
+                node, cut = np.nonzero(seen[rows, None] < self.cuts)
+                ahead, behind = (
+                    self._labels(totals[rows], *ends)[node, cut] for ends in ((at, after), (before, at))
+                )
+                yield ExampleBatch(low + first + node, self.cuts[cut], ahead, behind, self.roles[cut])
+
+    @property
+    def _labelled(self) -> str:
+        return next(iter(self.timeline.nodes))
+
+    def _events(self, relation: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The labelled nodes' events: their nodes, times and values. A self loop counts once."""
+        ends = self.timeline.schema.relations[relation].ends_at(self._labelled)
+        for batch in self.timeline.events[relation].batches(0, BATCH_EDGES) if ends else ():
+            yield batch[ends[0]], batch.times, batch.values
+            if len(ends) == 2:
+                other = batch.sources != batch.targets
+                yield batch.targets[other], batch.times[other], batch.values[other]
+
+    def _first_times(self, nodes: range) -> np.ndarray:
+        """Another last entry takes the events of all other nodes."""
+        first = np.full(len(nodes) + 1, np.inf)
+        if self._labelled in self.timeline.schema.dated_types:
+            born = next(self.timeline.node_dates[self._labelled].batches(nodes.start, len(nodes)))[:, 0]
+            np.fmin(first[:-1], born, out=first[:-1])
+        for relation in self.timeline.events:
+            for ends, times, _ in self._events(relation):
+                np.minimum.at(first, _places(ends, nodes), times)
+        return first[:-1]
+
+    def _totals(self, nodes: range, bounds: np.ndarray) -> np.ndarray:
+        """(nodes, bounds + 1): each node's total before the first bound, and from each to the next."""
+        totals, events = np.zeros((len(nodes) + 1, len(bounds) + 1)), np.zeros(len(bounds) + 1, np.int64)
+        for ends, times, values in self._events(self.relation):
+            periods = np.searchsorted(bounds, times, side="right")
+            amounts = 1.0 if self.summed is None else np.nan_to_num(values[:, self.summed].astype(np.float64))
+            np.add.at(totals.reshape(-1), _places(ends, nodes) * totals.shape[1] + periods, amounts)
+            events += np.bincount(periods, minlength=len(events))
+        self._require_events(bounds, events)
+        return totals[:-1]
+
+    def _require_events(self, bounds: np.ndarray, events: np.ndarray) -> None:
+        """One mistyped year puts the last cuts where nothing happens."""
+        show = self.calendar.clock.show
+        for cuts in (self.cuts[self.roles == role] for role in (VALID, TEST)):
+            start, stop = cuts.min(initial=np.inf), cuts.max(initial=-np.inf) + (self.calendar.span or 0)
+            if len(cuts) and not events[1:][(bounds >= start) & (bounds < stop)].any():
+                raise InputError(
+                    f"{self.timeline.events[self.relation].name} has no edge from {show(start)} to "
+                    f"{show(stop)}, so all labels there would be alike. Its dates run to "
+                    f"{show(self.calendar.end)}: correct the latest if they are wrong, or set "
+                    "source.splits.valid_from and test_from."
+                )
+
+    def _labels(self, totals: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """(nodes, cuts) of classes, or (nodes, cuts, 1) of amounts."""
+        sums = np.column_stack(
+            [totals[:, start:stop].sum(axis=1) for start, stop in zip(starts, stops, strict=True)]
+        )
+        if self.of in ("any", "none"):
+            return ((sums > 0) == (self.of == "any")).astype(np.int32)
+        # The last bits of a sum depend on the order of the rows.
+        return sums.astype(np.float32).astype(np.float64)[:, :, None]
+
+
+def _places(ends: np.ndarray, nodes: range) -> np.ndarray:
+    """Each node's place in the range, or else the one after its last. A smaller number wraps round."""
+    return np.minimum(ends.astype(np.uint32) - np.uint32(nodes.start), len(nodes)).astype(np.intp)

@@ -1,0 +1,142 @@
+"""Labels from a file, each as of the date in its row, or all as of one date."""
+
+import copy
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hopstream.stages.dataset import Rows
+from hopstream.stages.sources.dated.calendar import TEST, TOO_EARLY, TRAIN, Calendar
+from hopstream.stages.sources.dated.examples import ExampleBatch
+from hopstream.stages.sources.formats.values.times import ReadTimes
+from hopstream.stages.sources.join.nodes import Nodes
+from hopstream.stages.sources.join.opened import ColumnSelection
+from hopstream.stages.sources.targets.annotations import with_nodes
+from hopstream.stages.sources.targets.labels import Labels, read_labels
+from hopstream.stages.sources.targets.node_values import NodeValueReader
+from hopstream.stages.sources.targets.splits import read_splits
+from hopstream.stages.targets import given_roles
+from hopstream.storage.errors import InputError
+from hopstream.storage.labels.coding import NO_SPLIT, kind_of, known, label_kind
+from hopstream.storage.labels.default_split import roles_by_id
+
+log = logging.getLogger("hopstream")
+
+ROW_BYTES = 80  # beside its labels, while the rows are sorted
+
+
+@dataclass(frozen=True)
+class TableLabels:
+    """`labels` has a row for each node if `dates` is one time, and else for each row of the table."""
+
+    reader: NodeValueReader
+    labels: Labels
+    splits: dict[str, Rows] | None
+    are_splits_by_row: bool
+    dates: float | ReadTimes
+    calendar: Calendar
+
+    @classmethod
+    def by_row(
+        cls, reader: NodeValueReader, rows: int, dates: ReadTimes, calendar: Calendar
+    ) -> "TableLabels":
+        """The readers of labels and splits take each row of the table for a node."""
+        files, table = copy.copy(reader.files), _table(reader)
+        files.labels = replace(table, ids=[])
+        of_rows = NodeValueReader(files, Nodes(rows, None, table.name), None, None, reader.cache)
+        if files.split_table and files.split_table.table.paths == table.table.paths:
+            files.split_table = replace(files.split_table, ids=[])
+            return cls(reader, read_labels(of_rows), read_splits(of_rows, Labels()), True, dates, calendar)
+        return cls(reader, read_labels(of_rows), read_splits(reader, Labels()), False, dates, calendar)
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        files, labels = self.reader.files, self.labels.rows
+        return {
+            "labels": [
+                labels and labels.identity,
+                files.labels and files.labels.identity,
+                self.labels.amounts,
+            ],
+            "time": self.dates if isinstance(self.dates, float) else files.time_column,
+            "splits": {name: rows.identity for name, rows in (self.splits or {}).items()},
+            "nodes": [self.reader.nodes.identity, files.settings.missing_nodes],
+            "settings": [self.calendar, files.settings.seed],
+        }
+
+    def batches(self) -> Iterator[ExampleBatch]:
+        given = self.labels.rows
+        assert given is not None
+        count, kind = given.shape[0], label_kind(given.shape, self.labels.amounts)
+        row_bytes = ROW_BYTES + 24 * max(given.shape[1:], default=1)
+        self.reader.cache.runtime.working_memory("sorting the labels", count * row_bytes)
+        labels, (nodes, dates) = kind.coded(next(given.batches(0, count)), given.name), self._rows(count)
+        rows = np.flatnonzero((nodes >= 0) & ~np.isnan(dates))
+        rows = self._without_repeats(
+            rows[np.lexsort((~known(labels[rows]), dates[rows], nodes[rows]))], nodes, dates, labels
+        )
+        nodes, dates, labels = nodes[rows], dates[rows], labels[rows]
+        roles = self._roles(rows, nodes, dates, labels)
+        roles[~known(labels) & (roles != TEST)] = NO_SPLIT
+        self._require_earlier_events(dates[roles == TRAIN])
+        previous = np.roll(labels, 1, axis=0)
+        previous[np.diff(nodes, prepend=-1) != 0] = kind.unknown
+        yield ExampleBatch(nodes, dates, labels, previous, roles)
+
+    def _rows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each one's node, which is negative if it is dropped, and its date."""
+        if isinstance(read := self.dates, float):
+            return np.arange(count), np.full(count, read)
+        selection = replace(_table(self.reader), values=[self.reader.files.time_column or 0])
+        listing = selection.listing(lambda cells: read(cells.columns[0], cells.place))
+        found = [(nodes, batch.values) for batch, nodes in with_nodes(listing, self.reader.numbering())]
+        return np.concatenate([nodes for nodes, _ in found]), np.concatenate([dates for _, dates in found])
+
+    def _without_repeats(
+        self, rows: np.ndarray, nodes: np.ndarray, dates: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        repeats = 1 + np.flatnonzero((np.diff(nodes[rows]) == 0) & (np.diff(dates[rows]) == 0))
+        ours, theirs = rows[repeats], rows[repeats - 1]
+        are_same = np.isclose(labels[ours], labels[theirs], 0, 0, True).all(axis=tuple(range(1, labels.ndim)))
+        if (clashes := ours[~are_same & known(labels[ours])]).size:
+            ids, node = self.reader.nodes.user_ids, int(nodes[clashes[0]])
+            raise InputError(
+                f"{_table(self.reader).name}: node {next(ids.batches(node, 1))[0] if ids else node} has two "
+                f"labels as of {self.calendar.clock.show(dates[clashes[0]])}. Keep one row for each node and "
+                "date, or correct source.labels.id or time."
+            )
+        return np.delete(rows, repeats)
+
+    def _roles(
+        self, rows: np.ndarray, nodes: np.ndarray, dates: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        listed = self.reader.nodes
+        if self.splits and self.are_splits_by_row:
+            return given_roles(self.splits, next(iter(self.splits.values())).shape[0], None, None, None)[rows]
+        if self.splits:
+            return given_roles(self.splits, listed.count, listed.user_ids, None, None)[nodes]
+        if self.calendar.valid_from is not None or len(np.unique(dates)) > 1:
+            return self.calendar.roles(dates)
+        ids = next(listed.user_ids.batches(0, listed.count))[nodes] if listed.user_ids else nodes
+        classes = max(1, kind_of(labels).columns(labels))
+        return next(roles_by_id(lambda: [(labels, ids)], classes, self.reader.files.settings.seed))
+
+    def _require_earlier_events(self, dates: np.ndarray) -> None:
+        """`dates` are those of the training labels. A few may be of the first day."""
+        if early := int(np.count_nonzero(dates <= self.calendar.first)):
+            show = self.calendar.clock.show
+            problem = (
+                f"{early:,} of the {len(dates):,} training labels are dated before any event: from "
+                f"{show(dates.min())}, and the data begins on {show(self.calendar.first)}."
+            )
+            if 2 * early > len(dates):
+                raise InputError(f"{problem} {TOO_EARLY}")
+            log.warning("%s They have no history to learn from.", problem)
+
+
+def _table(reader: NodeValueReader) -> ColumnSelection:
+    assert reader.files.labels and reader.files.labels.as_table
+    return reader.files.labels.as_table

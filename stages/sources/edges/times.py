@@ -1,0 +1,76 @@
+"""Which columns of a table of edges hold the times, and the edges' own values."""
+
+import re
+
+from hopstream.stages.source_settings import Column, EdgeFile
+from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.join.id_column import index_columns
+from hopstream.stages.sources.targets.columns import is_time
+from hopstream.storage.errors import InputError
+
+# A column of numbers is taken for the times only under one of these names.
+TIME_NAMES = ("time", "timestamp", "ts", "date", "datetime", "unixtime")
+NUMBERING_NAME = re.compile(r"(?i:[\W_](no|nr|number|key))$|[a-z](No|Nr|Number|Key)$")
+
+
+def possible_times(table: Table, file: EdgeFile) -> list[int]:
+    """The column that is given; or else those of dates; or else those that are called like times."""
+    from hopstream.stages.sources.formats.values.times import holds_dates
+
+    if file.time is not None:
+        return [] if file.time == "none" else [table.find(file.time, "time")]
+    given = {key: getattr(file, key) for key in ("source", "target", "weight", "type")}
+    taken = [table.find(name, key) for key, name in given.items() if name not in (None, "none")]
+    free = [column for column in table.columns if column not in taken]
+    dates = [column for column in free if holds_dates(table, column)]
+    return dates or [
+        column for column in free if is_time(table, column) or column in table.called(TIME_NAMES)
+    ]
+
+
+def time_column(table: Table, file: EdgeFile) -> int | None:
+    """Asks rather than take edges for undated, as every example would then see them all."""
+    from hopstream.stages.sources.formats.values.times import holds_dates
+
+    if not (found := possible_times(table, file)):
+        return None
+    dates = [column for column in found if holds_dates(table, column)]
+    likely = found if file.time is not None else dates or [i for i in found if i in table.called(TIME_NAMES)]
+    if len(likely) != 1:
+        raise InputError(
+            f"{table.name}: it is unclear which column says when each edge came to be. Set "
+            f"{file.setting}.time to one of {table.listed(found)}, or to none if the edges were always there."
+        )
+    return likely[0]
+
+
+def own_columns(table: Table, file: EdgeFile, taken: list[int], summed: int | None) -> list[int]:
+    """`taken` hold the ends, the times and the types. `summed` is the one that gives the labels."""
+    asked = [] if summed is None else [summed]
+    if file.columns is None:
+        aside = {*taken, *index_columns(table), *table.called(words.IDS)}
+        columns = [
+            i for i in table.columns if i in asked or not (i in aside or _is_numbering(table.names[i]))
+        ]
+    else:
+        columns = [*(table.find(column, "columns") for column in file.columns), *asked]
+    if twice := [column for column in columns if column in taken]:
+        raise InputError(
+            f"{table.name}: column {table.listed(twice)} holds the edges' ends, times or types. Take it out "
+            f"of {file.setting}.columns, or source.labels.of."
+        )
+    return list(dict.fromkeys(columns))
+
+
+def summed_column(table: Table, name: Column) -> int:
+    if isinstance(name, str) and not table.called([words.plain(name)]):
+        raise InputError(
+            f"source.labels.of cannot be {words.show(name)}. Expected: any, none, count, or a column of "
+            f"{table.name} to sum: {table.listed()}."
+        )
+    return table.find(name, "columns")
+
+
+def _is_numbering(name: str) -> bool:
+    return words.is_called_id(name) or NUMBERING_NAME.search(name) is not None

@@ -1,0 +1,51 @@
+"""The columns of dates in a table of features. In a dated run they become ages at each example's date."""
+
+from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.sources.formats import find_format, words
+from hopstream.stages.sources.formats.arrays.matrices import is_array
+from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.join.id_column import id_column, index_columns
+from hopstream.stages.timeline import Clock
+from hopstream.storage.errors import InputError
+
+
+def open_dates(
+    file: FeatureFile, clock: Clock, trained: list[str] | None, text_ids: bool
+) -> tuple[Table, list[int]] | None:
+    """The table and those columns, if it has any. `file.time` comes first."""
+    from hopstream.stages.sources.formats.values.times import holds_dates
+
+    time = [] if file.time is None or file.time == "none" else [file.time]
+    if is_array(file) or find_format(file.path, "index lists"):
+        if time:
+            raise InputError(
+                f"{file.path} is no table, so it has no column for {file.setting}.time. Save it as one."
+            )
+        return None
+    table = Table(file, file.setting, text_ids)
+    columns = [table.find(column, "time") for column in time]
+    if trained is not None:
+        columns += [table.find(words.name_or_position(name), "columns") for name in trained[len(time) :]]
+    elif clock.has_dates:
+        wanted = file.columns or (table.columns if file.column is None else [])
+        unused = {
+            table.find(each, "exclude") for each in (*file.exclude, file.id) if each not in (None, "row")
+        }
+        kinds = {words.plain(name): kind for name, kind in file.kinds.items()}
+        for column in (table.find(each, "columns") for each in wanted):
+            kind = kinds.get(words.plain(table.title(column)))
+            if column not in unused and (kind == "date" if kind else holds_dates(table, column)):
+                columns.append(column)
+    return (table, list(dict.fromkeys(columns))) if columns else None
+
+
+def only_ids(table: Table, file: FeatureFile, dates: list[int]) -> list[int] | None:
+    """The column of ids, if the table has no feature but the `dates`."""
+    unused = [*dates, *(table.find(column, "exclude") for column in file.exclude)]
+    if file.columns:
+        has_features = any(table.find(column, "columns") not in unused for column in file.columns)
+    else:
+        has_features = len({*table.columns} - {*unused, *index_columns(table)}) > 1
+    if has_features or not (ids := id_column(table, file.id, unused, [])):
+        return None
+    return ids if file.columns or {*table.columns} <= {*ids, *unused, *index_columns(table)} else None

@@ -1,0 +1,254 @@
+"""The times and own columns of edges and nodes, as the history shows them."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hopstream.stages.timeline import DAY
+from hopstream.storage.errors import InputError
+from hopstream.storage.preparation import FeaturePreparation
+from support.events import orders, plain_history, read_dated, saved, typed
+from support.user_files import load, read_whole
+
+AHEAD = {"ahead": "14d"}
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clean")
+    return read_dated(folder, edges=typed(saved(folder, orders(), "orders.parquet")), labels=AHEAD)
+
+
+def seconds(dates):
+    return (pd.Series(dates) - pd.Timestamp(0)).dt.total_seconds()
+
+
+def test_the_history_of_a_file_equals_a_plain_reference(clean):
+    frame = orders().rename(columns={"customer": "source", "product": "target"})
+    some = clean.history.sample(25, random_state=0)
+    nodes, dates = some.index.get_level_values(0), seconds(some.index.get_level_values(1))
+    expected = plain_history(
+        frame.assign(time=seconds(frame.day)), nodes, dates, clean.columns, clean.schema, DAY
+    )
+    np.testing.assert_allclose(some, expected, rtol=1e-6)
+    assert {"events: sum of amount in the last 14 days", "events: share with channel = web ever"} < {*some}
+
+
+def in_zones(frame):
+    east = (frame.day + pd.Timedelta("5h30min")).dt.strftime("%Y-%m-%dT%H:%M+05:30")
+    west = (frame.day - pd.Timedelta("8h")).dt.strftime("%Y-%m-%d %H:%M:%S-0800")
+    return np.choose(frame.index % 3, [east, west, frame.day.dt.strftime("%Y-%m-%d")])
+
+
+SPELLINGS = {
+    "shuffled": lambda frame: frame.sample(frac=1, random_state=1),
+    "zones": lambda frame: frame.assign(day=in_zones(frame)),
+    "day first": lambda frame: frame.assign(day=frame.day.dt.strftime("%d/%m/%Y")),
+    "unix": lambda frame: frame.assign(day=seconds(frame.day) * 1000).rename(columns={"day": "timestamp"}),
+    "compact": lambda frame: frame.assign(day=frame.day.dt.strftime("%Y%m%d")).rename(
+        columns={"day": "date"}
+    ),
+    "money": lambda frame: frame.assign(amount=frame.amount.map("${:,.2f}".format, na_action="ignore")),
+    "letter case": lambda frame: frame.assign(
+        channel=frame.channel.where(frame.index % 2 > 0, frame.channel.str.upper())
+    ),
+    "ids": lambda frame: frame.assign(order_id=frame.index[::-1], InvoiceNo=frame.index // 3).reset_index(),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_an_ordinary_file_gives_the_clean_result(tmp_path, clean, spelling):
+    read = read_dated(tmp_path, edges=typed(saved(tmp_path, SPELLINGS[spelling](orders()))), labels=AHEAD)
+    pd.testing.assert_frame_equal(read.history, clean.history, check_exact=True)
+    pd.testing.assert_frame_equal(read.examples, clean.examples)
+
+
+def test_events_without_a_date_are_counted_and_left_out(tmp_path, clean, caplog):
+    frame = pd.concat([orders(1)[:7].assign(day=pd.NaT), orders()])
+    read = read_dated(tmp_path, edges=typed(saved(tmp_path, frame)), labels=AHEAD)
+    assert f"7 of {len(frame)} rows have no date. They are left out." in caplog.text
+    assert read.data.edges.count == len(frame) - 7
+    pd.testing.assert_frame_equal(read.history, clean.history, check_exact=True)
+
+
+def test_events_of_one_node_have_a_history_and_no_edges(tmp_path, clean):
+    edges = {"path": saved(tmp_path, orders().drop(columns="product")), "target": "none"}
+    read = read_dated(tmp_path, edges=edges, labels=AHEAD)
+    assert read.data.edges.count == 0
+    pd.testing.assert_frame_equal(
+        read.history, clean.history.loc[:, ~clean.history.columns.str.contains("partners")]
+    )
+
+
+def test_a_column_of_types_gives_a_history_for_each(tmp_path, clean):
+    edges = typed(saved(tmp_path, orders()), type="channel")
+    read = read_dated(tmp_path, edges=edges, labels=AHEAD | {"relation": "web"})
+    counts = read.history[[f"{channel}: count ever" for channel in ("web", "app", "shop")]]
+    assert counts.sum(axis=1).tolist() == clean.history["events: count ever"].tolist()
+
+
+def test_codes_are_categories_if_they_are_listed(tmp_path):
+    frame = orders().assign(statusId=lambda frame: 1 + frame.index % 2)
+    read = read_dated(tmp_path, edges=typed(saved(tmp_path, frame), columns=["statusId"]), labels=AHEAD)
+    ((name, slots, *_),) = read.schema.relations["edges"].columns
+    assert (name, slots[:3]) == ("statusId", ["1", "2", None])
+
+
+def test_new_data_is_read_with_the_trained_columns(tmp_path, clean):
+    store = SimpleNamespace(schema=SimpleNamespace(dataset=clean.data.description))
+    like = SimpleNamespace(
+        store=store, types=clean.data.typed.schema, features=lambda _: FeaturePreparation()
+    )
+    later = orders(1).assign(day=pd.Timestamp("2024-06-01"), channel="fax")
+    frame = pd.concat([later, orders()]).assign(shipped=pd.Timestamp("2025-01-01")).iloc[:, ::-1]
+    read = read_dated(tmp_path, like, edges=typed(saved(tmp_path, frame)), labelled_type="customer")
+    assert read.schema.clock.show(read.schema.end) == "2024-06-02"
+    pd.testing.assert_frame_equal(*(each.history_at(clean.ids, "2024-04-01") for each in (read, clean)))
+
+
+def customers(seed, numbers, first_day):
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "customer_id": [f"c{number}" for number in numbers],
+            "joined": pd.Timestamp(first_day) + pd.to_timedelta(random.integers(9, size=len(numbers)), "D"),
+            "income": random.lognormal(3 * seed, 1, len(numbers)),
+            "plan": random.choice([f"plan {seed}", "free"], len(numbers)),
+            "upgraded": pd.Timestamp("2024-01-01")
+            + pd.to_timedelta(random.integers(90, size=len(numbers)), "D"),
+        }
+    )
+
+
+@pytest.mark.parametrize(("seed", "options"), [(0, {}), (1, {"standardize": True}), (2, {"reduce": 2})])
+def test_nothing_on_or_after_a_date_changes_the_inputs_at_it(tmp_path, seed, options):
+    """The later orders and customers have other values, categories and empty cells."""
+    date, early = (
+        pd.Timestamp("2024-02-01") + pd.Timedelta(days=15 * seed),
+        customers(0, range(25), "2024-01-01"),
+    )
+    past, reads = orders(seed, 1500).query("day < @date"), []
+    for version in (1, 2):
+        later = orders(version + 10, 500 * version, 25 + 10 * version).query("day >= @date")
+        later = later.assign(amount=later.amount * 100**version, channel=later.channel + "x" * (version - 1))
+        people = pd.concat([customers(version, range(25, 25 + 10 * version), date), early])
+        people["upgraded"] = people.upgraded.where(
+            people.upgraded < date, date + pd.Timedelta(days=version - 1)
+        )
+        labels = pd.DataFrame(
+            {
+                "customer": "c1",
+                "asof": pd.date_range("2024-01-20", periods=5, freq="20D"),
+                "y": [0, 1, 0, 1, version - 1],
+            }
+        )
+        folder = tmp_path / str(version)
+        folder.mkdir()
+        read = read_dated(
+            folder,
+            edges=typed(saved(folder, pd.concat([later, past]))),
+            features={"path": saved(folder, people, "people.csv"), "time": "joined"} | options,
+            labelled_type="customer",
+            labels={"path": saved(folder, labels, "labels.csv"), "time": "asof"},
+        )
+        features = read_whole(read.data.typed.features["customer"])[read.ids.get_indexer(early.customer_id)]
+        reads.append(
+            np.hstack(
+                [features, *(read.history_at(early.customer_id, date - pd.Timedelta(days=n)) for n in (0, 9))]
+            )
+        )
+    np.testing.assert_array_equal(*reads)
+
+
+def test_a_node_s_dates_become_ages_and_its_edges_wait_for_it(tmp_path):
+    people = pd.DataFrame(
+        {
+            "id": ["a", "b", "c"],
+            "joined": ["2024-01-01", "2024-01-20", None],
+            "paid": ["2024-01-05", "2024-03-01", None],
+        }
+    )
+    friends = pd.DataFrame({"source": ["a", "a"], "target": ["b", "c"]})
+    labels = pd.DataFrame({"id": ["a", "b", "c"], "label": [0, 1, 0]})
+    read = read_dated(
+        tmp_path,
+        edges=saved(tmp_path, friends),
+        features={"path": saved(tmp_path, people, "people.csv"), "time": "joined"},
+        labels={"path": saved(tmp_path, labels, "labels.csv"), "time": "2024-01-20"},
+        splits={"path": saved(tmp_path, labels.assign(label=["train", "valid", "test"]), "splits.csv")},
+    )
+    shown = ["time since joined", "time since paid", "events out: count ever"]
+    np.testing.assert_array_equal(
+        read.history[shown], [[19, 15, 0], [np.nan, np.nan, 0], [np.nan, np.nan, 0]]
+    )
+    np.testing.assert_array_equal(read.history_at(["a"], "2024-01-21")[shown], [[20, 16, 1]])
+
+
+def test_undated_labels_read_a_dated_file_as_any_other(tmp_path):
+    labels = saved(tmp_path, pd.DataFrame({"id": ["c1", "c10"], "label": [0, 1]}), "labels.csv")
+    path = saved(tmp_path, orders())
+    edges = {"path": path, "source": "customer", "target": "product"}
+    read = load(tmp_path, edges=edges, labels=labels, random_features=0)
+    assert read.data.timeline is None and len(read.edges) == len(orders())
+    ignoring = load(tmp_path, edges=edges | {"time": "none"}, labels=labels, random_features=0)
+    assert read.data.edges.identity == ignoring.data.edges.identity
+
+
+def test_a_split_by_date_asks_as_of_when_undated_labels_are(tmp_path):
+    people = customers(0, range(25), "2024-01-01").assign(label=[0, 1, 0, 1, 1] * 5)
+    path, edges = (
+        saved(tmp_path, people, "people.csv"),
+        {"path": saved(tmp_path, orders()), "source": 0, "target": 1},
+    )
+    settings = {
+        "labels": path,
+        "splits": {"path": path, "column": "joined", "valid_from": "2024-01-06"},
+        "random_features": 0,
+    }
+    with pytest.raises(
+        InputError, match=r"column 'day'.*As of when.*source\.labels\.time.*source\.edges\.time=none"
+    ):
+        load(tmp_path, edges=edges, **settings)
+    read = load(tmp_path, edges=edges | {"time": "none"}, **settings)
+    times = pd.Series(read_whole(read.data.node_times), read.ids)
+    assert times[people.customer_id].tolist() == seconds(people.joined).tolist()
+    assert times.isna().sum() == orders()["product"].nunique()
+    dated = read_dated(tmp_path, edges=edges, **settings | {"labels": {"path": path, "time": "2024-02-01"}})
+    assert sorted(dated.examples.query("split == 'train'").index.get_level_values(0)) == read.splits["train"]
+
+
+def test_links_have_a_timeline_only_if_the_edges_have_times(tmp_path):
+    frame = orders()
+    assert (
+        read_dated(tmp_path, edges=typed(saved(tmp_path, frame)), labels={"kind": "links"}).schema.examples
+        == 0
+    )
+    edges = saved(tmp_path, frame[["customer", "product"]])
+    assert load(tmp_path, edges=edges, labels={"kind": "links"}, random_features=0).data.timeline is None
+
+
+FAULTS = {
+    r"more than one order\. Set source\.edges\.dates=day_first": lambda frame: frame[
+        frame.day.dt.day < 13
+    ].assign(day=frame.day.dt.strftime("%d/%m/%Y")),
+    r"line 7.*impossible date": lambda frame: frame.assign(
+        day=frame.day.astype(str).mask(frame.index == 5, "2024-02-30")
+    ),
+    r"Set source\.edges\.time to one of 'day', 'shipped'": lambda frame: frame.assign(shipped=frame.day),
+    r"no edge or node has\. Set source\.edges\.time": lambda frame: frame.drop(columns="day"),
+    r"line 7, column 'amount'.*source\.edges\.columns": lambda frame: frame.assign(
+        amount=frame.amount.astype(object).mask(frame.index == 5, "free")
+    ),
+    "no dates or Unix times": lambda frame: frame.assign(day=frame.index).rename(columns={"day": "time"}),
+    "no edge from 2203.*correct the latest": lambda frame: frame.assign(
+        day=frame.day.mask(frame.index == 5, pd.Timestamp("2204-01-05"))
+    ),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_bad_file_is_refused_with_its_remedy(tmp_path, message):
+    with pytest.raises(InputError, match=message):
+        read_dated(tmp_path, edges=typed(saved(tmp_path, FAULTS[message](orders()))), labels=AHEAD)
