@@ -22,7 +22,8 @@ PREPARED = """
 create temp table orders as
 with timed as (select customer, shop, epoch(ordered_at) as t, amount, channel from '{path}'),
 ordered as (
-    select *, {leads}, lag(t) over own as t_before, lead(t) over (partition by customer, shop order by t) as next_visit
+    select *, {leads}, lag(t) over own as t_before,
+        lead(t) over (partition by customer, shop order by t) as next_visit
     from timed window own as (partition by customer order by t))
 select customer, t, amount, channel, t_before, coalesce(next_visit, 'inf') as next_visit, {ties}
 from ordered window tied as (partition by customer, t)
@@ -34,6 +35,7 @@ def aggregate(column: HistoryColumn, schema: TimeSchema, cut: float) -> str:
     inside = "true" if window == EVER else f"t >= {cut - window.periods * schema.period}"
     inside = f"later_{window.last} >= {cut}" if window.last else inside
     slots = {each.name: each.slots for each in schema.relations["edges"].columns}.get(column.column or "")
+    has_value = f"{column.column} = '{slots and slots[column.slot]}'"
 
     def total(function: str, condition: str = "true") -> str:
         return f"{function} filter ({inside} and {condition})"
@@ -49,7 +51,7 @@ def aggregate(column: HistoryColumn, schema: TimeSchema, cut: float) -> str:
         "mean": total(f"avg({column.column})"),
         "sum": f"coalesce({total(f'sum({column.column})')}, 0)",
         "filled": f"{total(f'count({column.column})')} / nullif({count}, 0)",
-        "share": f"{total('count(*)', f'{column.column} = {str(slots and slots[column.slot])!r}')} / nullif({count}, 0)",
+        "share": f"{total('count(*)', has_value)} / nullif({count}, 0)",
     }[column.measure]
 
 
