@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from hopstream.stages.node_types import BATCH_EDGES
 from hopstream.stages.source_settings import Column
 from hopstream.stages.sources.dated.calendar import TEST, VALID, Calendar
 from hopstream.stages.sources.dated.examples import ExampleBatch
+from hopstream.stages.sources.targets.labels import Labels
+from hopstream.stages.timeline import events_name
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import MIB, Runtime
 
@@ -17,19 +20,39 @@ BATCH_NODES = 1 << 14
 BATCH_BYTES = 48 * MIB
 
 
-@dataclass(frozen=True)
+@dataclass
 class CutLabels:
-    """`summed` is the place of the column to sum among the relation's, if `of` names one."""
+    """`summed` is the title of the column to sum, if `of` names one."""
 
     timeline: Timeline
     relation: str
     of: Column
-    summed: int | None
+    summed: str | None
     calendar: Calendar
-    cuts: np.ndarray
-    roles: np.ndarray
+    runtime: Runtime
 
-    def batches(self, runtime: Runtime) -> Iterator[ExampleBatch]:
+    def __post_init__(self) -> None:
+        self.cuts, self.roles = self.calendar.cuts()
+        self.name = f"The labels from {self.timeline.events[self.relation].name}"
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        timeline = self.timeline
+        return {
+            "events": [each.identity for each in timeline.events.values()],
+            "nodes": [list(timeline.nodes.items()), [each.identity for each in timeline.node_dates.values()]],
+            "labels": [self.relation, self.of, self.calendar.span, self.cuts.tolist(), self.roles.tolist()],
+        }
+
+    @property
+    def labels(self) -> Labels:
+        events, are_amounts = events_name(self.relation), self.of not in ("any", "none")
+        wordings = {"any": f"any {events}", "none": f"no {events}", "count": f"count of {events}"}
+        what = wordings.get(str(self.of), f"sum of {self.summed}")
+        title = f"{what} in the next {self.calendar.clock.show_span(self.calendar.span or 0)}"
+        return Labels(None, [title] if are_amounts else None, are_amounts, {"label_columns": [title]})
+
+    def batches(self) -> Iterator[ExampleBatch]:
         """A node is an example at each cut before which it was seen. A pass covers as many nodes as fit."""
         span, count = self.calendar.span or 0, next(iter(self.timeline.nodes.values()))
         spans = np.stack([self.cuts - span, self.cuts, self.cuts + span])
@@ -37,7 +60,7 @@ class CutLabels:
         before, at, after = np.searchsorted(bounds, spans) + 1
         node_bytes = 8 * (len(bounds) + 2)
         least = BATCH_BYTES + min(count, BATCH_NODES) * node_bytes
-        height = (runtime.working_memory("making the labels", least) - BATCH_BYTES) // node_bytes
+        height = (self.runtime.working_memory("making the labels", least) - BATCH_BYTES) // node_bytes
         for low in range(0, count, height):
             nodes = range(low, min(count, low + height))
             seen, totals = self._first_times(nodes), self._totals(nodes, bounds)
@@ -76,9 +99,14 @@ class CutLabels:
     def _totals(self, nodes: range, bounds: np.ndarray) -> np.ndarray:
         """(nodes, bounds + 1): each node's total before the first bound, and from each to the next."""
         totals, events = np.zeros((len(nodes) + 1, len(bounds) + 1)), np.zeros(len(bounds) + 1, np.int64)
+        names = [column.name for column in self.timeline.schema.relations[self.relation].columns]
         for ends, times, values in self._events(self.relation):
             periods = np.searchsorted(bounds, times, side="right")
-            amounts = 1.0 if self.summed is None else np.nan_to_num(values[:, self.summed].astype(np.float64))
+            amounts = (
+                1.0
+                if self.summed is None
+                else np.nan_to_num(values[:, names.index(self.summed)].astype(np.float64))
+            )
             np.add.at(totals.reshape(-1), _places(ends, nodes) * totals.shape[1] + periods, amounts)
             events += np.bincount(periods, minlength=len(events))
         self._require_events(bounds, events)

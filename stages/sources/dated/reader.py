@@ -4,18 +4,17 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hopstream.stages.dataset import Dataset, Edges, Examples, Rows, Timeline
+from hopstream.stages.dataset import Dataset, Edges, Rows, Timeline
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.dated.calendar import TOO_EARLY, Calendar
 from hopstream.stages.sources.dated.cut_labels import CutLabels
 from hopstream.stages.sources.dated.event_columns import OwnColumns
 from hopstream.stages.sources.dated.events import RelationEvents
-from hopstream.stages.sources.dated.examples import saved_examples
+from hopstream.stages.sources.dated.examples import with_examples
 from hopstream.stages.sources.dated.files import DatedFiles
 from hopstream.stages.sources.dated.node_dates import NodeDates, surveyed
 from hopstream.stages.sources.dated.table_labels import TableLabels
@@ -28,7 +27,7 @@ from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.opened import ColumnSelection
 from hopstream.stages.sources.targets.labels import Labels
 from hopstream.stages.sources.targets.node_values import NodeValueReader
-from hopstream.stages.timeline import DAY, TIME, DatedRelation, EventColumn, events_name
+from hopstream.stages.timeline import DAY, TIME, DatedRelation, EventColumn
 from hopstream.storage.errors import InputError
 
 log = logging.getLogger("hopstream")
@@ -53,14 +52,13 @@ class TimelineReader:
         }
         self.births = {own.name: self.node_dates[own.name].surveys[0] for own in files.types if own.is_dated}
         for name, survey in self.births.items():
-            self._report_undated(
-                self.node_dates[name].table, survey, "They count from their first dated edge."
-            )
-        self.whole = self._calendar([*self.surveys.values(), *self.births.values()])
+            self._report_undated(self.node_dates[name].table, survey, "They begin with their first edge.")
+        # A table of nodes may list some that are still to come, so those do not move the end of the data.
+        self.calendar = self._calendar(list((self.surveys or self.births).values()))
+        first = min(each.first for each in (*self.surveys.values(), *self.births.values()))
+        self.calendar = self.calendar._replace(first=first)
         self.first_example = self._first_example()
-        self.columns = {
-            file.name: self._date_edges(file) for file in files.relations if file.name in self.surveys
-        }
+        self.columns = {file.name: self._own_columns(file) for file in files.relations}
         for own in files.types:
             if own.features and own.is_dated:
                 dates = self.node_dates[own.name]
@@ -76,11 +74,7 @@ class TimelineReader:
             raise InputError(f"{table.name}: no row has a date. Check {table.table.setting}.time.")
         if survey.undated and self.cache.is_writable:
             log.warning(
-                "%s: %s of %s rows have no date. %s",
-                table.name,
-                f"{survey.undated:,}",
-                f"{survey.rows:,}",
-                fate,
+                "%s: %s rows have no date. %s", table.name, f"{survey.undated:,} of {survey.rows:,}", fate
             )
 
     def _calendar(self, surveys: list[TimeSurvey]) -> Calendar:
@@ -91,9 +85,8 @@ class TimelineReader:
         else:
             end = math.floor(last) + 1 if self.clock.has_dates else last
         end = max(float(end), math.nextafter(last, math.inf))
-        return Calendar(
-            self.clock, min(each.first for each in surveys), end, self.files.span, *self.files.starts
-        )
+        first = min(each.first for each in surveys)
+        return Calendar(self.clock, first, end, self.files.span, *self.files.starts)
 
     def _first_example(self) -> float:
         """Links and new data have none that is known here."""
@@ -101,28 +94,30 @@ class TimelineReader:
         if not (labels and self.settings.has_dated_labels):
             return -math.inf
         if file := self.files.labelling:
-            self.cuts, self.roles = self._calendar([self.surveys[file.name]]).cuts()
-            return float(self.cuts[0])
+            cuts, _ = self._calendar([self.surveys[file.name]]).cuts()
+            return float(cuts[0])
         if targets.labels and (table := targets.labels.as_table) and targets.time_column is not None:
             self.label_survey = self._surveyed(table, targets.time_column, None)
             first, last = self.label_survey.first, self.label_survey.last
         else:
             first = last = self.clock.time_of(labels.time, "source.labels.time")
-        if last <= self.whole.first:
+        if last <= self.calendar.first:
             raise InputError(
                 f"The labels are dated before any event: up to {self.clock.show(last)}, and the data begins "
-                f"on {self.clock.show(self.whole.first)}. {TOO_EARLY}"
+                f"on {self.clock.show(self.calendar.first)}. {TOO_EARLY}"
             )
         return first
 
-    def _date_edges(self, file: RelationFile) -> tuple[EventColumn, ...]:
-        """Fits the file's own columns, and has them converted along with its edges."""
-        assert file.table and file.time is not None
-        table, order, trained = (
-            file.table.table,
-            self.surveys[file.name].order,
-            self.files.trained_relation(file),
-        )
+    def _own_columns(self, file: RelationFile) -> tuple[EventColumn, ...]:
+        """Fits them, and has them and the times converted along with the file's edges."""
+        if not file.table or file.time is None:
+            if self.cache.is_writable:
+                log.info(
+                    "%s has no times, so its edges are there as soon as their ends are.", file.opened.name
+                )
+            return ()
+        table, order = file.table.table, self.surveys[file.name].order
+        trained = self.files.trained_relation(file)
         selection = ColumnSelection(table, file.table.ids, [file.time, *self.files.own_columns(file)])
         own = OwnColumns(selection, time_reader(table, self.clock, order), self.cache.runtime)
         summed = self.files.summed_name(file)
@@ -130,10 +125,10 @@ class TimelineReader:
         def fit(_: BlockWriter) -> dict[str, Any]:
             if len(selection.values) == 1:
                 return {"columns": [], "unused": {}}
-            columns, unused = (
-                (list(trained.columns), {}) if trained else own.fitted(self.first_example, summed)
-            )
-            return {"columns": own.settled(columns, fills_slots=not trained), "unused": unused}
+            if trained:
+                return {"columns": own.settled(list(trained.columns), fills_slots=False), "unused": {}}
+            columns, unused = own.fitted(self.first_example, summed)
+            return {"columns": own.settled(columns, fills_slots=True), "unused": unused}
 
         recipe = {"columns": selection.identity, "times": [self.clock.has_dates, order]}
         fitting = {"fitted": trained.columns if trained else [self.first_example, summed, file.file.columns]}
@@ -169,34 +164,20 @@ class TimelineReader:
             for name, listed in edges[file.name].items() if file.dating or any(births) else ():
                 events[name] = RelationEvents(listed, births)
                 relations[name] = self._described(file, events[name].count)
-        schema = self.files.schema(relations)._replace(end=self.whole.end, period=self._period())
+        schema = self.files.schema(relations)._replace(end=self.calendar.end, period=self._period())
         nodes = dataset.typed.schema.nodes if dataset.typed else {self.files.types[0].name: dataset.nodes}
-        timeline, description = Timeline(schema, nodes, events, node_dates), dataset.description
-        if self.settings.has_dated_labels:
-            if self.files.labelling:
-                labels, (examples, info) = self._from_cuts(
-                    timeline, self.files.labelling, list(edges[self.files.labelling.name])
-                )
-            else:
-                labels, (examples, info) = self._from_table(reader, by_node, dataset)
-            schema = schema._replace(examples=examples.nodes.shape[0], cuts=info["cuts"])
-            timeline = timeline._replace(schema=schema, examples=examples)
-            split = (
-                "given"
-                if reader.files.split_table or reader.files.splits
-                else "date"
-                if info["cuts"] > 1
-                else "random"
-            )
-            description = {"split": split} | labels.description | description
-            dataset = replace(
-                dataset, labels=None, splits=None, class_names=labels.names, amounts=labels.amounts
-            )
-            dataset = replace(dataset, classes=2) if self.files.labelling and not labels.amounts else dataset
-        return replace(dataset, timeline=timeline, description=description | {TIME: schema.to_json()})
+        timeline = Timeline(schema, nodes, events, node_dates)
+        if file := self.files.labelling:
+            dataset, timeline = with_examples(dataset, timeline, self._from_cuts(timeline, file), self.cache)
+        elif self.settings.has_dated_labels:
+            labels = self._from_table(reader, replace(by_node, rows=dataset.labels), dataset.splits)
+            dataset, timeline = with_examples(dataset, timeline, labels, self.cache)
+        return replace(
+            dataset, timeline=timeline, description=dataset.description | {TIME: timeline.schema.to_json()}
+        )
 
     def _described(self, file: RelationFile, count: int) -> DatedRelation:
-        relation = self.files.described(file, count, self.columns.get(file.name, ()))
+        relation = self.files.described(file, count, self.columns[file.name])
         if survey := self.surveys.get(file.name):
             return relation._replace(first=survey.first, last=survey.last, order=survey.order)
         ends = [self.births[name] for name in file.types if name in self.births]
@@ -207,62 +188,32 @@ class TimelineReader:
             return given
         if self.clock.has_dates:
             return USUAL_PERIOD
-        before = self.first_example - self.whole.first
-        length = before if before > 0 else (self.whole.end - self.whole.first) / 8
+        before = self.first_example - self.calendar.first
+        length = before if before > 0 else (self.calendar.end - self.calendar.first) / 8
         return 2.0 ** round(math.log2(length / PERIODS_BEFORE_EXAMPLES))
 
-    def _from_cuts(
-        self, timeline: Timeline, file: RelationFile, names: list[str]
-    ) -> tuple[Labels, tuple[Examples, dict[str, Any]]]:
-        labels, span = self.settings.labels, self.files.span
-        assert labels and span
+    def _from_cuts(self, timeline: Timeline, file: RelationFile) -> CutLabels:
+        labels = self.settings.labels
+        assert labels is not None
+        names = list(filter(file.holds, timeline.events))
         if (name := labels.relation or (names[0] if len(names) == 1 else "")) not in names:
             raise InputError(self.files.which_relation(names))
-        summed = self.files.summed_name(file)
-        place = [each.name for each in self.columns[file.name]].index(summed) if summed else None
         calendar = self._calendar([self.surveys[file.name]])
-        made = CutLabels(timeline, name, labels.of, place, calendar, self.cuts, self.roles)
-        recipe = {
-            "events": [each.identity for each in timeline.events.values()],
-            "labels": [name, labels.of, span, self.cuts.tolist(), self.roles.tolist()],
-            "nodes": [list(timeline.nodes.items()), [each.identity for each in timeline.node_dates.values()]],
-        }
-        events = events_name(name)
-        wordings = {"any": f"any {events}", "none": f"no {events}", "count": f"count of {events}"}
-        what = wordings.get(str(labels.of), f"sum of {summed}")
-        title = f"{what} in the next {self.clock.show_span(span)}"
-        described = Labels(None, [title] if labels.sums else None, labels.sums, {"label_columns": [title]})
-        batches = partial(made.batches, self.cache.runtime)
-        return described, saved_examples(recipe, batches, f"The labels from {file.opened.name}", self.cache)
+        return CutLabels(
+            timeline, name, labels.of, self.files.summed_name(file), calendar, self.cache.runtime
+        )
 
     def _from_table(
-        self, reader: NodeValueReader, by_node: Labels, dataset: Dataset
-    ) -> tuple[Labels, tuple[Examples, dict[str, Any]]]:
-        assert reader.files.labels
-        if (table := reader.files.labels.as_table) and reader.files.time_column is not None:
-            dates = time_reader(table.table, self.clock, self.label_survey.order)
-            given = TableLabels.by_row(reader, self.label_survey.rows, dates, self.whole)
-            recipe = given.recipe | {"order": self.label_survey.order}
-        else:
-            labels = replace(by_node, rows=dataset.labels)
-            given = TableLabels(
-                reader, labels, dict(dataset.splits or {}), False, self.first_example, self.whole
-            )
-            recipe = given.recipe
-        name = f"The labels in {reader.files.labels.name}"
-        return given.labels, saved_examples(recipe, given.batches, name, self.cache)
+        self, reader: NodeValueReader, by_node: Labels, splits: Mapping[str, Rows] | None
+    ) -> TableLabels:
+        if reader.files.time_column is None:
+            return TableLabels(reader, by_node, splits, False, self.first_example, self.calendar)
+        return TableLabels.by_row(reader, self.label_survey, self.calendar)
 
 
 def _report_columns(selection: ColumnSelection, columns: list[EventColumn], unused: dict[str, str]) -> None:
-    table = selection.table
-    kinds = ", ".join(
-        f"{words.show(each.name)} ({'category' if each.slots else 'number'})" for each in columns
-    )
-    log.info(
-        "%s is dated by column %s. Its own columns: %s.",
-        table.name,
-        table.listed(selection.values[:1]),
-        kinds or "none",
-    )
+    table, time = selection.table, selection.table.listed(selection.values[:1])
+    kinds = [f"{words.show(each.name)} ({'category' if each.slots else 'number'})" for each in columns]
+    log.info("%s is dated by column %s. Its own columns: %s.", table.name, time, ", ".join(kinds) or "none")
     for name, holding in unused.items():
         log.info("%s: leaving out column %s, which holds %s.", table.name, words.show(name), holding)

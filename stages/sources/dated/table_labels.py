@@ -2,16 +2,16 @@
 
 import copy
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hopstream.stages.dataset import Rows
 from hopstream.stages.sources.dated.calendar import TEST, TOO_EARLY, TRAIN, Calendar
 from hopstream.stages.sources.dated.examples import ExampleBatch
-from hopstream.stages.sources.formats.values.times import ReadTimes
+from hopstream.stages.sources.formats.values.times import TimeSurvey, time_reader
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.opened import ColumnSelection
 from hopstream.stages.sources.targets.annotations import with_nodes
@@ -34,23 +34,27 @@ class TableLabels:
 
     reader: NodeValueReader
     labels: Labels
-    splits: dict[str, Rows] | None
+    splits: Mapping[str, Rows] | None
     are_splits_by_row: bool
-    dates: float | ReadTimes
+    dates: float | TimeSurvey
     calendar: Calendar
 
     @classmethod
-    def by_row(
-        cls, reader: NodeValueReader, rows: int, dates: ReadTimes, calendar: Calendar
-    ) -> "TableLabels":
+    def by_row(cls, reader: NodeValueReader, dates: TimeSurvey, calendar: Calendar) -> Self:
         """The readers of labels and splits take each row of the table for a node."""
         files, table = copy.copy(reader.files), _table(reader)
         files.labels = replace(table, ids=[])
-        of_rows = NodeValueReader(files, Nodes(rows, None, table.name), None, None, reader.cache)
-        if files.split_table and files.split_table.table.paths == table.table.paths:
+        of_rows = NodeValueReader(files, Nodes(dates.rows, None, table.name), None, None, reader.cache)
+        has_splits = bool(files.split_table and files.split_table.table.paths == table.table.paths)
+        if files.split_table and has_splits:
             files.split_table = replace(files.split_table, ids=[])
-            return cls(reader, read_labels(of_rows), read_splits(of_rows, Labels()), True, dates, calendar)
-        return cls(reader, read_labels(of_rows), read_splits(reader, Labels()), False, dates, calendar)
+        labels, splits = read_labels(of_rows), read_splits(of_rows if has_splits else reader, Labels())
+        labels = replace(labels, description=labels.description | ({"split": "given"} if splits else {}))
+        return cls(reader, labels, splits, has_splits, dates, calendar)
+
+    @property
+    def name(self) -> str:
+        return f"The labels in {self.labels.rows and self.labels.rows.name}"
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -61,7 +65,7 @@ class TableLabels:
                 files.labels and files.labels.identity,
                 self.labels.amounts,
             ],
-            "time": self.dates if isinstance(self.dates, float) else files.time_column,
+            "time": [self.dates, files.time_column],
             "splits": {name: rows.identity for name, rows in (self.splits or {}).items()},
             "nodes": [self.reader.nodes.identity, files.settings.missing_nodes],
             "settings": [self.calendar, files.settings.seed],
@@ -88,8 +92,9 @@ class TableLabels:
 
     def _rows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each one's node, which is negative if it is dropped, and its date."""
-        if isinstance(read := self.dates, float):
-            return np.arange(count), np.full(count, read)
+        if not isinstance(self.dates, TimeSurvey):
+            return np.arange(count), np.full(count, self.dates)
+        read = time_reader(_table(self.reader).table, self.calendar.clock, self.dates.order)
         selection = replace(_table(self.reader), values=[self.reader.files.time_column or 0])
         listing = selection.listing(lambda cells: read(cells.columns[0], cells.place))
         found = [(nodes, batch.values) for batch, nodes in with_nodes(listing, self.reader.numbering())]
