@@ -11,6 +11,7 @@ from hopstream.config.settings import Settings
 from hopstream.jobs.extent import Extent
 from hopstream.stages.dataset import Dataset, Sizes
 from hopstream.stages.graph.layout import SortLayout
+from hopstream.stages.propagation.engine.tiling import Machine
 from hopstream.storage.labels.coding import label_kind
 from hopstream.storage.machine.file_system import nearest_existing
 from hopstream.storage.machine.libraries import PROPAGATING, SORTING, Libraries
@@ -89,6 +90,15 @@ class Forecast:
 
     def writing_seconds(self, size: float) -> float:
         return size * self.runtime.speeds.disk_write_byte
+
+    def reading_seconds(self, size: float) -> float:
+        """On one thread, which waits for the disk for what the page cache cannot hold."""
+        speeds, is_cached = self.runtime.speeds, size <= Machine.here(self.runtime, 0).page_cache
+        return size * (speeds.copied_byte + (0 if is_cached else speeds.disk_read_byte))
+
+    def converting_seconds(self, values: int, itemsize: int) -> float:
+        """Between stored values and the float32 ones that are computed with, on one thread."""
+        return values * self.runtime.speeds.stored_value["float16" if itemsize == 2 else "float32"] / 2
 
     def altered(self, **changes: Any) -> Self:
         other = copy(self)

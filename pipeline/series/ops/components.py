@@ -83,6 +83,9 @@ class Projected(Op):
     def shape(self, extent: Extent) -> Shape:
         return Shape(extent.nodes, projection.prepared_width(extent.width, self.components), self.dtype)
 
+    def converted(self, extent: Extent) -> Shape:
+        return self.features.shape(extent)
+
     def memory(self, extent: Extent) -> int:
         chunks = 3 * min(CHUNK_BYTES, 4 * extent.nodes * extent.width)
         return chunks + projection.projection_memory(extent.width, self.components)

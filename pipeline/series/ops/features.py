@@ -112,6 +112,9 @@ class LogNorms(Op):
     def shape(self, extent: Extent) -> Shape:
         return Shape(extent.nodes, 1, "float32")
 
+    def converted(self, extent: Extent) -> Shape:
+        return self.features.shape(extent)
+
     def memory(self, extent: Extent) -> int:
         return min(3 * CHUNK_BYTES, extent.nodes * (4 * extent.width + 64))
 

@@ -145,7 +145,9 @@ class Hop(Op):
     def estimate(self, forecast: Forecast) -> Estimate:
         hops, nodes, result = self.hops, forecast.sizes.nodes, self.shape(forecast.extent).nbytes
         if not (costs := hops.costs(forecast)[self._previous : self.number]):
-            return Estimate("", 0, 0, result, result, 0, forecast.writing_seconds(result))
+            reads = hops.matrix.shape(forecast.extent).nbytes
+            seconds = forecast.reading_seconds(reads) + forecast.writing_seconds(result)
+            return Estimate("", 0, 0, result, result, reads, seconds)
         # Beside the hop that is written lie the whole one that is read, and the others that are cut with it.
         whole, first = hops.matrix.shape(forecast.extent).nbytes, self._previous + 1
         is_passing = [hop > first or (hops.is_cut and hop > 1) for hop in range(first, self.number + 1)]

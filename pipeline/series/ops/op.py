@@ -70,12 +70,17 @@ class Op:
         largest = max(op.shape(extent).nbytes for op in (self, *self.inputs))
         return 3 * extent.nodes + 4 * min(CHUNK_BYTES, largest)
 
+    def converted(self, extent: Extent) -> Shape:
+        """The largest matrix that it computes with, and does not only copy. By default, its result."""
+        return self.shape(extent)
+
     def estimate(self, forecast: Forecast) -> Estimate:
         """By default, that of reading its inputs and writing its result."""
         shape, least = self.shape(forecast.extent), self.memory(forecast.extent)
         reads = sum(op.shape(forecast.extent).nbytes for op in self.inputs)
-        converting = forecast.runtime.speeds.stored_value["float16" if shape.itemsize == 2 else "float32"]
-        seconds = forecast.writing_seconds(shape.nbytes) + shape.rows * shape.columns * converting / 2
+        rows, columns, dtype = self.converted(forecast.extent)
+        seconds = forecast.reading_seconds(reads) + forecast.writing_seconds(shape.nbytes)
+        seconds += forecast.converting_seconds(rows * columns, np.dtype(dtype).itemsize)
         memory = forecast.memory(forecast.libraries, least, least)
         return Estimate("", *memory, shape.nbytes, shape.nbytes, reads, seconds)
 
