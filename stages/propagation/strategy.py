@@ -89,12 +89,11 @@ def in_bands(task: Task, machine: Machine, groups: int = 1, is_loaded: bool = Fa
 
 
 def _restricting_cost(task: Task, shape: HopShape, machine: Machine, is_held: bool) -> Cost:
-    reads = task.entries * shape.entry_bytes + (0 if is_held else shape.source_rows * shape.row_bytes)
-    writes = shape.rows * shape.row_bytes + shape.entries * shape.entry_bytes
+    alone, source = machine._replace(threads=1), 0 if is_held else shape.source_rows * shape.row_bytes
+    graph = copying_cost(alone, task.entries * shape.entry_bytes, shape.entries * shape.entry_bytes)
+    own_rows = copying_cost(alone, source, shape.rows * shape.row_bytes)
     keys = SCANNED_KEYS * task.entries + RESTRICTED_KEYS * shape.entries
-    return copying_cost(machine._replace(threads=1), reads, writes).plus(
-        Cost(keys * machine.speeds.sorted_key)
-    )
+    return graph.plus(own_rows, Cost(keys * machine.speeds.sorted_key))
 
 
 def best_slabs(task: Task, machine: Machine) -> Strategy:
