@@ -33,6 +33,15 @@ def test_the_plan_says_where_npa_reads_too_much(tmp_path, monkeypatch, method, m
     assert ["source.features.reduce=" in advice for advice in plan["advice"]] == [True] * advised
 
 
+def test_a_narrow_series_is_given_the_time_to_read_all_features(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plan = hopstream.plan("papers100m", train={"model": "auto"}, resources={"memory": "16GiB"})
+    stages, features = {stage["name"]: stage for stage in plan["stages"]}, 111_059_956 * 128 * 2
+    for name in ("series auto-sample", "series auto-sample-degrees"):
+        assert stages[name]["reads"] >= features
+        assert stages[name]["seconds"] >= features * Speeds().copied_byte
+
+
 @pytest.mark.parametrize(("interleaved", "left"), [(False, 60), (True, 70)])
 def test_the_time_left_counts_the_later_stages(interleaved, left):
     seconds = {"hop 1": 10, "hop 2": 20, "hop 3": 40, "train": None}
