@@ -1,5 +1,6 @@
 """The graph that pairs are described from, and the names of what describes them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -45,6 +46,24 @@ DIRECTION_NAMES = (
     "paths from the node to the other",
     "common sources",
 )
+
+# In spans.
+HISTORY_WINDOWS = {
+    "in the last 64th of a span": 1 / 64,
+    "in the last 8th of a span": 1 / 8,
+    "in the last span": 1,
+    "in the last 4 spans": 4,
+    "in all": math.inf,
+}
+
+
+def history_names() -> list[str]:
+    """Of the columns of `history.pair_history`."""
+    kinds = ["from the node to the other", "from the other to the node"]
+    kinds += [f"{way} the {end}" for end in ("node", "other") for way in ("from", "to")]
+    patterns = [f"events {{}} {window}" for window in HISTORY_WINDOWS]
+    patterns += ["time since the last event {}", "time since the first event {}"]
+    return [pattern.format(kind) for kind in kinds for pattern in patterns]
 
 
 def input_names(graphs: Sequence[str], two_types: bool, directed: bool, tables: Sequence[str]) -> list[str]:
