@@ -10,7 +10,20 @@ from typing import TYPE_CHECKING, Any
 from hopstream.storage.errors import DamageError, HopstreamError, InputError
 
 if TYPE_CHECKING:
-    from hopstream.api import Result, clean, export, plan, predict, report, run, status, train, tune, verify
+    from hopstream.api import (
+        Result,
+        clean,
+        export,
+        plan,
+        predict,
+        report,
+        run,
+        similar,
+        status,
+        train,
+        tune,
+        verify,
+    )
     from hopstream.interop.transform import SIGN
     from hopstream.interop.views import open_hop, open_xarray
 
@@ -28,6 +41,7 @@ __all__ = [
     "predict",
     "report",
     "run",
+    "similar",
     "status",
     "train",
     "tune",

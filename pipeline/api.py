@@ -163,6 +163,30 @@ def export(
     return Path(output)
 
 
+def similar(
+    workdir: Location,
+    ids: Any,
+    *,
+    top: int = 10,
+    type: str | None = None,
+    output: Location | None = None,
+    progress: bool = True,
+    resources: Mapping[str, Any] | None = None,
+) -> Any:
+    """A DataFrame of the `top` nodes most like each of `ids`: node_id, rank, other_id and score.
+
+    `type` is that of the ids, if the graph has several. With `output`, the table is also written there.
+    """
+    import pandas as pd
+
+    from hopstream.scoring.similar import find_similar
+
+    request = Request(Path(output) if output else None, top=top)
+    with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
+        columns = find_similar(WorkdirView.existing(Path(workdir)), ids, type, request, runtime)
+    return pd.DataFrame({name: values.tolist() for name, values in columns.items()})
+
+
 def tune(config: Location | None = None, *, progress: bool = True, **settings: Unpack[Overrides]) -> Path:
     """Search settings on validation data. Returns the config file of the best."""
     from hopstream.tuning.search import tune_job

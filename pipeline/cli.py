@@ -191,6 +191,22 @@ def predict(
 
 
 @app.command()
+def similar(
+    workdir: Path,
+    words: Annotated[list[str], typer.Argument(metavar="ID... [resources.KEY=VALUE]...")],
+    top: Annotated[int, typer.Option(metavar="N", help="How many for each id.")] = 10,
+    node_type: Annotated[str | None, typer.Option("--type", help="The ids' type of node.")] = None,
+    output: Annotated[Path | None, typer.Option(help="A .csv, .parquet or .zarr to write.")] = None,
+) -> None:
+    """List the nodes most like the given ones. The workdir needs no model."""
+    settings = [word for word in words if word.startswith("resources.") and "=" in word]
+    ids, given = [word for word in words if word not in settings], _sections(settings, "similar", "resources")
+    found = hopstream.similar(workdir, ids, top=top, type=node_type, output=output, **given)
+    if output is None and len(found):
+        print(found.to_string(index=False, float_format="{:.3f}".format))
+
+
+@app.command()
 def export(
     path: Annotated[Path, typer.Argument(metavar="WORKDIR|STORE")],
     output: Annotated[Path, typer.Option(help="A .parquet or .npy to write.")],
