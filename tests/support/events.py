@@ -72,7 +72,8 @@ def orders(seed=0, count=600, customers=25, days=100):
             "channel": random.choice(["web", "app", "shop"], count),
         }
     )
-    return frame[(frame.customer < "c2") | (random.random(count) < 0.5)].reset_index(drop=True)
+    frame.loc[[0, 1], "day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, days - 1], "D")
+    return frame
 
 
 def saved(folder, frame, name="orders.csv", **options):

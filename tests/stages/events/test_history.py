@@ -24,7 +24,7 @@ class FrameEvents:
     name, columns = "events", 2
 
     def __init__(self, frame):
-        self.frame, self.count, self.identity = frame, len(frame), fingerprint(frame.to_json())
+        self.frame, self.count, self.identity = frame, len(frame), fingerprint(frame.to_csv())
         self.starts = []
 
     def batches(self, start, size):
