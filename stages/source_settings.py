@@ -124,6 +124,10 @@ class FeatureFile(GraphFile):
     )
 
     @property
+    def is_dated(self) -> bool:
+        return self.time not in (None, "none")
+
+    @property
     def encodes(self) -> bool | None:
         """Whether a table is encoded, or None if its cells decide."""
         if self.vectorize is not None:

@@ -11,9 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from hopstream.stages.dataset import Dataset, Edges, Rows, Sizes, TypedGraph
+from hopstream.stages.dataset import Dataset, Edges, Sizes, TypedGraph
 from hopstream.stages.node_types import StackedEdges, merged
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.checks.alike_types import warn_of_alike_types
@@ -22,7 +20,6 @@ from hopstream.stages.sources.checks.shared_ids import require_one_kind_of_id
 from hopstream.stages.sources.dated.files import DatedFiles, require_no_unused_times
 from hopstream.stages.sources.edges.files import RelationFile
 from hopstream.stages.sources.edges.numbered import EdgeReader
-from hopstream.stages.sources.formats.arrays.views import MappedRows
 from hopstream.stages.sources.formats.tables.table import find_parts
 from hopstream.stages.sources.join.blocks import Conversions, ConvertingSource
 from hopstream.stages.sources.join.opened import ColumnSelection, tables_among
@@ -32,9 +29,8 @@ from hopstream.stages.sources.nodes.ends import Ends
 from hopstream.stages.sources.nodes.files import NodeFiles
 from hopstream.stages.sources.nodes.id_columns import require_own_ids
 from hopstream.stages.sources.sizes import dated_sizes, graph_sizes
-from hopstream.stages.sources.targets.columns import DateSelection
 from hopstream.stages.sources.type_reader import TypeReader
-from hopstream.stages.timeline import Clock, TimeSchema
+from hopstream.stages.timeline import TimeSchema
 from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.migration import earlier_work
@@ -145,7 +141,7 @@ class FileSource(ConvertingSource):
                 faults.attempt(own.open, self.labelled.targets)
         faults.found |= of_targets.found
         if not (self.dated or faults.found):
-            faults.attempt(require_no_unused_times, self.settings, self.relations)
+            faults.attempt(require_no_unused_times, self.settings, self.relations, self.types)
         return faults
 
     def _open_dated(self, dated: DatedFiles) -> None:
@@ -233,7 +229,7 @@ class FileSource(ConvertingSource):
         """The data set, with whatever the run needs to know of time."""
         labelled, node_dates = readers[self.labelled.name], {}
         if times is None:
-            return replace(self._dataset(readers, numbered, workdir), node_times=self._split_dates(labelled))
+            return self._dataset(readers, numbered, workdir)
         for name in times.node_dates:
             node_dates[name], readers[name].early = times.dates_of(name, readers[name].nodes)
         edges = {
@@ -242,14 +238,6 @@ class FileSource(ConvertingSource):
         }
         dataset = self._dataset(readers, numbered, workdir)
         return times.added_to(dataset, edges, node_dates, labelled.values, labelled.labels)
-
-    def _split_dates(self, labelled: TypeReader) -> Rows | None:
-        if not isinstance(table := self.labelled.targets.split_table, DateSelection):
-            return None
-        from hopstream.stages.sources.dated.node_dates import NodeDates
-
-        dates = NodeDates(labelled.values.with_matching_ids(table), Clock(), labelled.cache)
-        return MappedRows(dates.in_node_order(labelled.nodes, self.settings.missing_nodes), np.ravel, "times")
 
     def _dataset(
         self, readers: dict[str, TypeReader], numbered: list[Numbered], workdir: WorkdirView

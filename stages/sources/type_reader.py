@@ -15,6 +15,7 @@ from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.nodes.ends import Ends
 from hopstream.stages.sources.nodes.files import NodeFiles
 from hopstream.stages.sources.nodes.finding import find_nodes, rows_without_ids
+from hopstream.stages.sources.targets.columns import DateSelection
 from hopstream.stages.sources.targets.labels import Labels, read_labels
 from hopstream.stages.sources.targets.node_values import NodeValueReader
 from hopstream.stages.sources.targets.splits import read_kept, read_splits
@@ -28,6 +29,7 @@ class TypeReader:
     splits: dict[str, Rows] | None = None
     kept: Rows | None = None
     features: Rows | None = None
+    times: Rows | None = None  # of the nodes, if their undated labels are split by date
     early: Rows | None = None  # of dated nodes: a mask of those on which anything may be fitted
 
     def __init__(self, files: NodeFiles, ends: Ends, cache: Conversions) -> None:
@@ -55,6 +57,15 @@ class TypeReader:
         if targets.time_column is None:  # or else they are not by node
             self.labels = faults.attempt(read_labels, reader) or Labels()
             self.splits = faults.attempt(read_splits, reader, self.labels)
+        if (
+            self.splits
+            and isinstance(targets.split_table, DateSelection)
+            and not self.files.settings.has_dated_labels
+        ):
+            from hopstream.stages.sources.dated.node_dates import times_under_split  # it loads Arrow
+
+            with faults.noting():
+                self.times, self.early = times_under_split(self.files, targets.split_table, reader)
         self.kept = faults.attempt(read_kept, reader)
         stop_before_long_work()
         if cache.is_writable:
@@ -93,5 +104,6 @@ class TypeReader:
             labels.names,
             description,
             amounts=labels.amounts,
+            node_times=self.times,
         )
         return files.reduction.applied(dataset, self.cache, self.early)

@@ -1,5 +1,6 @@
 """What the settings and the tops of the files show about time, before anything is read."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,19 +15,32 @@ from hopstream.stages.sources.nodes.files import NodeFiles
 from hopstream.stages.timeline import DAY, Clock, DatedRelation, EventColumn, TimeSchema, span_of
 from hopstream.storage.errors import InputError
 
+log = logging.getLogger("hopstream")
+
 AS_OF_WHEN = (
     "Set source.labels.time to the date, or the column of dates, as of which each label is predicted; or "
     "make the labels from the edges, with source.labels.ahead."
 )
 
 
-def require_no_unused_times(settings: SourceSettings, relations: list[RelationFile]) -> None:
-    """For a run that reads no times."""
+def require_no_unused_times(
+    settings: SourceSettings, relations: list[RelationFile], types: list[NodeFiles]
+) -> None:
+    """For a run whose labels have no dates."""
     splits = settings.splits
+    is_split_by_date = settings.label_file and splits and splits.valid_from is not None
+    for own in types:
+        if not (own.feature_file and own.feature_file.is_dated):
+            continue
+        if is_split_by_date and own is not types[0]:
+            raise InputError(f"With {own.feature_file.setting}.time, the labels need dates too. {AS_OF_WHEN}")
+        if settings.label_file and not is_split_by_date:
+            message = "%s.time hides nothing, as the labels have no dates and are not split by date."
+            log.warning(message, own.feature_file.setting)
     for file in relations:
         if not file.file.has_targets:
             raise InputError(f"With {file.file.setting}.target=none, the labels need dates. {AS_OF_WHEN}")
-        if not (settings.label_file and splits and splits.valid_from is not None and file.table):
+        if not (is_split_by_date and file.table):
             continue
         if dated := possible_times(file.table.table, file.file):
             raise InputError(

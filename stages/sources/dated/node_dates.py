@@ -15,7 +15,10 @@ from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.stages.sources.join.listing import with_rows
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.opened import ColumnSelection
+from hopstream.stages.sources.nodes.files import NodeFiles
 from hopstream.stages.sources.targets.annotations import fill, per_node
+from hopstream.stages.sources.targets.columns import DateSelection
+from hopstream.stages.sources.targets.node_values import NodeValueReader
 from hopstream.stages.timeline import Clock
 
 # If fewer nodes precede the first example, encoders are fitted on so many of the earliest.
@@ -28,7 +31,8 @@ def surveyed(table: ColumnSelection, column: int, clock: Clock, saved: Any, cach
 
     def survey(_: BlockWriter) -> dict[str, Any]:
         def batches(work: Any) -> Any:
-            return (batch.values for batch in own.listing(work).batches(cache.runtime))
+            listing = own.listing(lambda cells: (work(cells), cells.columns[0]))  # which counts the rows
+            return (batch.values[0] for batch in listing.batches(cache.runtime))
 
         return {"survey": survey_times(table.table, column, clock, saved, batches)}
 
@@ -44,10 +48,11 @@ class NodeDates:
     table: ColumnSelection
     clock: Clock
     cache: Conversions
+    order: Any = None  # of day and month, if the table's own settings give none
 
     def __post_init__(self) -> None:
         table, clock = self.table, self.clock
-        self.surveys = [surveyed(table, column, clock, None, self.cache) for column in table.values]
+        self.surveys = [surveyed(table, column, clock, self.order, self.cache) for column in table.values]
         readers = [time_reader(table.table, clock, survey.order) for survey in self.surveys]
 
         def times(cells: Cells) -> np.ndarray:
@@ -94,3 +99,30 @@ class NodeDates:
         return MappedRows(
             dates, lambda batch: batch[:, 0] < max(before, least), {"before": max(before, least)}
         )
+
+
+def times_under_split(files: NodeFiles, splits: DateSelection, reader: NodeValueReader) -> tuple[Rows, Rows]:
+    """For undated labels that are split by date: each node's time, and a mask of those before validation."""
+    table, features, cache = reader.with_matching_ids(splits), files.features, reader.cache
+    own = features.opened.as_table if features else None
+    if features and own and features.file.is_dated:
+        table = ColumnSelection(own.table, own.ids, [own.table.find(features.file.time or 0, "time")])
+    dates = NodeDates(table, Clock(), cache, splits.splits.dates)
+    by_node = dates.in_node_order(reader.nodes, files.settings.missing_nodes)
+    start = Clock().time_of(splits.splits.valid_from, "source.splits.valid_from")
+    early = MappedRows(by_node, lambda batch: batch[:, 0] < start, {"before": start})
+    if features and own:
+        features.early_rows = _in_order_of(own, early, reader) if own.ids else early
+    return MappedRows(by_node, np.ravel, "times"), early
+
+
+def _in_order_of(table: ColumnSelection, mask: Rows, reader: NodeValueReader) -> Rows:
+    """A mask of the nodes, for the rows of a table that names them."""
+
+    def convert(writer: BlockWriter) -> None:
+        marks = next(mask.batches(0, mask.shape[0]))
+        for _, (nodes,) in reader.numbering().look_up(table.listing()):
+            writer.add("marks", marks[nodes])
+
+    recipe = {"mask": mask.identity, "rows": table.ids_identity}
+    return reader.cache.rows("source-dates", recipe, convert, "marks", table.name)

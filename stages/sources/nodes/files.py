@@ -78,7 +78,7 @@ class NodeFiles:
             foreign = [t for t in targets if not (isinstance(t, DateSelection) or t.table.partition_columns)]
             targets = [ColumnSelection(each.table, [], each.values) for each in foreign]
         if clock and (dated := open_dates(file, clock, trained, text_ids)):
-            self.is_dated, table, dates = file.time not in (None, "none"), *dated
+            self.is_dated, table, dates = file.is_dated, *dated
             if (ids := only_ids(table, file, dates)) is not None:
                 self.listed, self.dates = ColumnSelection(table, ids, []), ColumnSelection(table, ids, dates)
                 self.feature_file = None

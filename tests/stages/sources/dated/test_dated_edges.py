@@ -252,3 +252,20 @@ FAULTS = {
 def test_a_bad_file_is_refused_with_its_remedy(tmp_path, message):
     with pytest.raises(InputError, match=message):
         read_dated(tmp_path, edges=typed(saved(tmp_path, FAULTS[message](orders()))), labels=AHEAD)
+
+
+@pytest.mark.parametrize("options", [{}, {"time": "joined", "standardize": True}])
+def test_under_a_split_by_date_later_nodes_do_not_change_the_encoding(tmp_path, options):
+    early, found = customers(0, range(25), "2024-01-01"), []
+    for version in (1, 2):
+        people = pd.concat([customers(version, range(25, 35 * version), "2024-02-01"), early])
+        path = saved(tmp_path, people.assign(label=np.arange(len(people)) % 2), f"people{version}.csv")
+        read = load(
+            tmp_path,
+            edges=saved(tmp_path, pd.DataFrame({"source": ["c1"], "target": ["c2"]})),
+            features={"path": path} | options,
+            labels=path,
+            splits={"path": path, "column": "joined", "valid_from": "2024-02-01"},
+        )
+        found.append(pd.DataFrame(read.features, read.ids).loc[early.customer_id])
+    pd.testing.assert_frame_equal(*found, check_exact=True)
