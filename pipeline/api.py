@@ -150,16 +150,20 @@ def export(
     hops: int | Iterable[int] = (),
     series: str | Iterable[str] = (),
     split: str | None = None,
+    named: bool = False,
     progress: bool = True,
     resources: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Write hops of a workdir or store, by id, to a .parquet or .npy. By default, every `hop_k`."""
+    """Write hops of a workdir or store, by id, to a .parquet or .npy. By default, every `hop_k`.
+
+    With `named`, Parquet gets a column for each feature and hop, such as `views_hop2`, in place of lists.
+    """
     from hopstream.execution.export import export_hops
 
     numbers = list(hops) if isinstance(hops, Iterable) else [hops]
     names = [series] if isinstance(series, str) else list(series)
     with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
-        export_hops(Path(path), Path(output), numbers, names, split, runtime)
+        export_hops(Path(path), Path(output), numbers, names, split, named, runtime)
     return Path(output)
 
 

@@ -214,6 +214,7 @@ def export(
     hops: Annotated[list[str] | None, typer.Option(help="The hops, such as 0,3. By default, all.")] = None,
     series: Annotated[list[str] | None, typer.Option(help="The series, such as default,known.")] = None,
     split: Annotated[str | None, typer.Option(help="Only the rows of train, valid or test.")] = None,
+    named: Annotated[bool, typer.Option("--named", help="A column for each feature: views_hop2.")] = False,
 ) -> None:
     """Write hops by your own node ids, for other tools."""
     given = _sections(resources, "export", "resources")
@@ -222,7 +223,7 @@ def export(
     )
     if not all(map(str.isdecimal, numbers)):
         raise InputError(f"--hops cannot be {','.join(numbers)!r}. List the hops with commas, as in 0,2,3.")
-    hopstream.export(path, output, hops=map(int, numbers), series=names, split=split, **given)
+    hopstream.export(path, output, hops=map(int, numbers), series=names, split=split, named=named, **given)
 
 
 @app.command()

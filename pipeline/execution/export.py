@@ -1,13 +1,16 @@
 """Chosen hops of a store, by id, as Parquet or .npy for other tools."""
 
+import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from hopstream.stages.sources.contents import require_inputs_unchanged
+from hopstream.storage.column_names import series_names
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.machine.libraries import TABLES
@@ -24,6 +27,11 @@ PARQUET_MARK = b"hopstream_export"
 # An .npy header allows no keys of our own, so an export is known by a padding that NumPy never writes.
 NPY_HEADER_BYTES = 448
 NPY_START = b"\x93NUMPY\x01\x00" + (NPY_HEADER_BYTES - 10).to_bytes(2, "little")
+
+
+class Hop(NamedTuple):
+    array: RowArray
+    names: list[str]  # of its columns, such as views_hop2
 
 
 class Rows:
@@ -46,7 +54,13 @@ class Rows:
 
 
 def export_hops(
-    path: Path, output: Path, hops: Sequence[int], series: Sequence[str], split: str | None, runtime: Runtime
+    path: Path,
+    output: Path,
+    hops: Sequence[int],
+    series: Sequence[str],
+    split: str | None,
+    named: bool,
+    runtime: Runtime,
 ) -> None:
     """Without `hops`, all that each series has; without `series`, the default one."""
     store, is_parquet = finished_store(path), _is_parquet(output)
@@ -54,22 +68,30 @@ def export_hops(
         remedy = "Repeat `hopstream run`; or, for the earlier hops, export that store by its own path."
         require_inputs_unchanged(WorkdirView(path), remedy)
     require_outside(output, [store.path], "Choose another output.")
-    for file in [output] if is_parquet else [output, ids_path(output)]:
+    for file in [output] if is_parquet else [output, ids_path(output), names_path(output)]:
         if file.exists() and not _is_replaceable(file):
             raise InputError(f"{file} exists and is not an export of hops. Choose another output.")
         durable.remove_partials(file.parent, file.name)
-    arrays = _chosen(store, hops, series or [DEFAULT_SERIES])
-    row_bytes = 4 * sum(array.shape[1] for array in arrays.values())
+    chosen = chosen_hops(store, hops, series or [DEFAULT_SERIES])
+    arrays = [hop.array for hop in chosen.values()]
+    row_bytes = 4 * sum(array.shape[1] for array in arrays)
     rows = Rows(store, split, max(1, min(TEXT_CHUNK_ROWS, BATCH_BYTES // row_bytes)))
-    chunk = max(array.height * array.row_bytes for array in arrays.values())
+    chunk = max(array.height * array.row_bytes for array in arrays)
     least = BATCH_COPIES * min(rows.count, rows.height) * row_bytes + chunk
     runtime.working_memory("exporting", least, TABLES if is_parquet else {})
     with runtime.progress("Exporting", rows.count, "rows") as advance:
-        (_write_parquet if is_parquet else _write_npy)(output, rows, arrays, advance)
+        if is_parquet:
+            _write_parquet(output, rows, chosen, named, advance)
+        else:
+            _write_npy(output, rows, chosen, advance)
 
 
 def ids_path(output: Path) -> Path:
     return output.with_suffix(".ids.npy")
+
+
+def names_path(output: Path) -> Path:
+    return output.with_suffix(".columns.npy")
 
 
 def _is_parquet(output: Path) -> bool:
@@ -93,9 +115,9 @@ def _is_replaceable(file: Path) -> bool:
             return False
 
 
-def _chosen(store: HopStore, hops: Sequence[int], series: Sequence[str]) -> dict[str, RowArray]:
-    """The arrays to export, by the names of their columns."""
-    held, arrays = [DEFAULT_SERIES, *store.schema.series], {}
+def chosen_hops(store: HopStore, hops: Sequence[int], series: Sequence[str]) -> dict[str, Hop]:
+    """The hops to export, each by a name such as hop_2 or mean_hop_2."""
+    held, chosen = [DEFAULT_SERIES, *store.schema.series], {}
     for name in series:
         if name not in held:
             raise InputError(f"{store.path} has no series {name!r}. Choose among {', '.join(held)}.")
@@ -107,8 +129,10 @@ def _chosen(store: HopStore, hops: Sequence[int], series: Sequence[str]) -> dict
                 raise InputError(
                     f"The series {name} of {store.path} has no hop {hop}. Choose among {stored}."
                 )
-            arrays[f"{prefix}hop_{hop}"] = store.array(members[hop])
-    return arrays
+            array = store.array(members[hop])
+            columns = series_names(store.schema, name, array.shape[1])
+            chosen[f"{prefix}hop_{hop}"] = Hop(array, [f"{column}_hop{hop}" for column in columns])
+    return chosen
 
 
 def _split(store: HopStore, name: str) -> RowArray:
@@ -121,42 +145,62 @@ def _split(store: HopStore, name: str) -> RowArray:
 
 
 def _write_parquet(
-    output: Path, rows: Rows, arrays: dict[str, RowArray], advance: Callable[[int], None]
+    output: Path, rows: Rows, hops: dict[str, Hop], named: bool, advance: Callable[[int], None]
 ) -> None:
-    """Each hop is one column of lists, which stays readable at any width. Spark has no float16."""
+    """Unless `named`, a hop is one column of lists, which suits any width. Spark has no float16."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    def columns(values: np.ndarray) -> list[Any]:
+        values = values.astype(np.float32, copy=False)
+        if named:
+            return list(map(pa.array, values.T))
+        return [pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])]
+
     id_type = pa.string() if rows.ids.is_text else pa.from_numpy_dtype(rows.ids.dtype)
-    lists = {name: pa.list_(pa.float32(), array.shape[1]) for name, array in arrays.items()}
-    schema = pa.schema({NODE_IDS: id_type, **lists})
+    types = {title: pa.list_(pa.float32(), len(hop.names)) for title, hop in hops.items()}
+    schema = pa.schema(
+        {NODE_IDS: id_type} | (dict.fromkeys(all_names(hops), pa.float32()) if named else types)
+    )
+    if not named:  # pandas gives this key as `frame.attrs`
+        schema = schema.with_metadata({"PANDAS_ATTRS": json.dumps({k: hop.names for k, hop in hops.items()})})
     options: dict[str, Any] = {"use_dictionary": False, "write_statistics": [NODE_IDS]}
     with durable.replacing(output) as file, pq.ParquetWriter(file, schema, **options) as writer:
         # In the footer and not the schema, which a table made from this one would inherit.
         writer.add_key_value_metadata({PARQUET_MARK: b"1"})
-        for ids, *hops in zip(rows.id_batches(), *map(rows.of, arrays.values()), strict=True):
-            flat = (hop.astype(np.float32, copy=False).reshape(-1) for hop in hops)
-            columns = map(pa.FixedSizeListArray.from_arrays, flat, (hop.shape[1] for hop in hops))
-            named = pa.array(ids.tolist() if rows.ids.is_text else ids, id_type)
-            writer.write_table(pa.table([named, *columns], schema=schema))
+        for ids, *batches in zip(
+            rows.id_batches(), *(rows.of(hop.array) for hop in hops.values()), strict=True
+        ):
+            keys = pa.array(ids.tolist() if rows.ids.is_text else ids, id_type)
+            writer.write_table(pa.table([keys, *chain(*map(columns, batches))], schema=schema))
             advance(len(ids))
 
 
-def _write_npy(output: Path, rows: Rows, arrays: dict[str, RowArray], advance: Callable[[int], None]) -> None:
-    """The hops side by side, and their ids in a second file."""
-    dtype, id_type = np.result_type(*(array.dtype for array in arrays.values())), rows.ids.dtype
+def all_names(hops: dict[str, Hop]) -> list[str]:
+    return [name for hop in hops.values() for name in hop.names]
+
+
+def _write_npy(output: Path, rows: Rows, hops: dict[str, Hop], advance: Callable[[int], None]) -> None:
+    """The hops side by side. Their ids, and the names of their columns, each have another file."""
+    arrays, names = [hop.array for hop in hops.values()], np.array(all_names(hops))
+    dtype, id_type = np.result_type(*(array.dtype for array in arrays)), rows.ids.dtype
     if rows.ids.is_text:
         id_type = np.dtype(f"U{max(1, *(np.strings.str_len(ids).max() for ids in rows.id_batches()))}")
 
     def joined() -> Iterator[np.ndarray]:
-        for hops in zip(*map(rows.of, arrays.values()), strict=True):
-            yield np.hstack(hops)
-            advance(len(hops[0]))
+        for batches in zip(*map(rows.of, arrays), strict=True):
+            yield np.hstack(batches)
+            advance(len(batches[0]))
 
-    with durable.replacing(output) as file, durable.replacing(ids_path(output)) as id_file:
-        _write_array(file, (rows.count, sum(array.shape[1] for array in arrays.values())), dtype, joined())
+    with (
+        durable.replacing(output) as file,
+        durable.replacing(ids_path(output)) as id_file,
+        durable.replacing(names_path(output)) as name_file,
+    ):
+        _write_array(file, (rows.count, len(names)), dtype, joined())
         size = math.ceil(BATCH_BYTES / id_type.itemsize)
         _write_array(id_file, (rows.count,), id_type, rebatch(rows.id_batches(), min(rows.height, size)))
+        _write_array(name_file, names.shape, names.dtype, [names])
         output.unlink(missing_ok=True)  # so that an interruption never leaves old hops beside new ids
 
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hopstream.storage.column_names import column_names
 from hopstream.storage.errors import InputError
 from hopstream.storage.schema import DEFAULT_SERIES, FEATURE_HOPS, NODE_IDS, named_series
 from hopstream.storage.workdir_view import finished_store
@@ -31,7 +32,9 @@ def open_hop(path: str | os.PathLike[str], hop: int, series: str = DEFAULT_SERIE
 
 
 def open_xarray(path: str | os.PathLike[str]) -> "xarray.Dataset":
-    """A store or workdir, lazily, with `node_id` as a coordinate."""
+    """A store or workdir, lazily. Its coordinates are `node_id`, and the columns' names as `feature`."""
     import xarray
 
-    return xarray.open_zarr(finished_store(Path(path)).path, consolidated=False).set_coords(NODE_IDS)
+    store = finished_store(Path(path))
+    hops = xarray.open_zarr(store.path, consolidated=False).set_coords(NODE_IDS)
+    return hops.assign_coords(feature=column_names(store.schema.dataset, hops.sizes["feature"]))

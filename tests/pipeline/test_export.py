@@ -67,3 +67,23 @@ def test_a_mistake_writes_nothing(workdir, tmp_path, name, options, message):
     with pytest.raises(InputError, match=message):
         hopstream.export(workdir, tmp_path / name, progress=False, **options)
     assert [np.load(path).tolist() for path in tmp_path.iterdir()] == [[7]]
+
+
+def test_the_columns_keep_their_names(tmp_path):
+    features = pd.DataFrame({"views": [1.0, 2, 4], "plan": ["a", "b", "a"], "place": [[0.5, 1]] * 3})
+    edges, names = (
+        np.array([[0, 1], [1, 2]]),
+        ["views", "plan=a", "plan=b", "plan_other", "place_0", "place_1"],
+    )
+    for columns, expected in ((["views", "place"], [names[0], *names[4:]]), (list(features), names)):
+        source = {"edges": edges, "features": {"path": features[columns], "id": "row"}}
+        workdir = hopstream.run(workdir=tmp_path / "run", source=source, progress=False).workdir
+        assert hopstream.open_xarray(workdir).feature.values.tolist() == expected
+    assert hopstream.open_xarray(workdir).hop_0.sel(feature="plan=b").values.tolist() == [0, 1, 0]
+    at_1 = [f"{name}_hop1" for name in names]
+    lists = pd.read_parquet(hopstream.export(workdir, tmp_path / "lists.parquet", hops=1, progress=False))
+    cli("export", workdir, "--hops", "1", "--named", "--output", tmp_path / "named.parquet")
+    named = pd.read_parquet(tmp_path / "named.parquet").set_index("node_id")
+    assert list(named) == lists.attrs["hop_1"] == at_1 and (named.to_numpy() == np.stack(lists.hop_1)).all()
+    hopstream.export(workdir, tmp_path / "hops.npy", hops=1, progress=False)
+    assert np.load(tmp_path / "hops.columns.npy").tolist() == at_1

@@ -89,6 +89,7 @@ class FeatureReader:
         rows, description = derived.prepare(rows, self.file, encoding, self.like, cache, early)
         if table and table.table.has_header and not encoding:
             description["columns"] = [table.table.title(column) for column in table.values]
+            description |= {"column_widths": table.widths} if max(table.widths) > 1 else {}
         if self._in_float64:
             description["scaling"]["float64"] = True
         return rows, description
