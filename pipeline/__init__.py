@@ -1,4 +1,13 @@
-"""Out-of-core multi-hop node features and node classifiers.
+"""Predictions from a graph of any size: of its nodes' labels, their future, and its missing edges.
+
+The main inputs are frames, arrays or paths: `edges` (two ids a row), `features` (an id and columns of any
+kind) and `labels` (an id and what to predict).
+
+    model = hopstream.fit(edges, features, labels)
+    model.predict()                                 # a DataFrame indexed by id
+    model.explain(2568)
+    model.save("fraud.hopstream")                   # which hopstream.load reads
+    hopstream.features(edges, features, hops=2)     # a DataFrame: views_hop0, views_hop1, ...
 
 The names in `__all__` are the public interface, with `hopstream.training.HopDataset`. They are imported on
 first use, so that `import hopstream` is quick and loads no torch.
@@ -24,6 +33,8 @@ if TYPE_CHECKING:
         tune,
         verify,
     )
+    from hopstream.interop.frames import features
+    from hopstream.interop.model import Model, fit, load
     from hopstream.interop.transform import SIGN
     from hopstream.interop.views import open_hop, open_xarray
 
@@ -32,9 +43,13 @@ __all__ = [
     "DamageError",
     "HopstreamError",
     "InputError",
+    "Model",
     "Result",
     "clean",
     "export",
+    "features",
+    "fit",
+    "load",
     "open_hop",
     "open_xarray",
     "plan",
@@ -47,7 +62,15 @@ __all__ = [
     "tune",
     "verify",
 ]
-_HOMES = {"SIGN": "interop.transform", "open_hop": "interop.views", "open_xarray": "interop.views"}
+_HOMES = {
+    "SIGN": "interop.transform",
+    "open_hop": "interop.views",
+    "open_xarray": "interop.views",
+    "features": "interop.frames",
+    "Model": "interop.model",
+    "fit": "interop.model",
+    "load": "interop.model",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -135,11 +135,9 @@ def predict(
     new_data = {
         name: given for name, given in (("source", source), ("propagate", propagate)) if given is not None
     }
-    with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
-        view = WorkdirView.existing(Path(workdir))
-        commands.answer(
-            view, Request(Path(output), at, nodes, top, embeddings), stores, model, runtime, new_data
-        )
+    request = Request(Path(output), at, nodes, top, embeddings)
+    with running(resources, progress) as runtime, commands.model_at(Path(workdir), model) as (view, trained):
+        commands.answer(view, trained, request, runtime, new_data, stores)
     return Path(output)
 
 
@@ -162,7 +160,7 @@ def export(
 
     numbers = list(hops) if isinstance(hops, Iterable) else [hops]
     names = [series] if isinstance(series, str) else list(series)
-    with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
+    with running(resources, progress) as runtime:
         export_hops(Path(path), Path(output), numbers, names, split, named, runtime)
     return Path(output)
 
@@ -217,6 +215,12 @@ def _settings(
         )
     arrays = GivenArrays(settings)
     return arrays, load_settings(config, [arrays.overrides], name)
+
+
+@contextmanager
+def running(resources: Mapping[str, Any] | None, progress: bool) -> Iterator[Runtime]:
+    with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
+        yield runtime
 
 
 @contextmanager

@@ -18,8 +18,29 @@ if TYPE_CHECKING:
     from hopstream.config.settings import Settings
     from hopstream.storage.machine.runtime import Runtime
 
+# Click keeps the lines of a paragraph that begins with \b.
+MAIN_INPUTS = """\b
+The main inputs are tables or arrays:
+  source.edges=FILE      a row for each edge: two ids, and perhaps a date
+  source.features=FILE   a row for each node: its id, and columns of any kind
+  source.labels=FILE     ids, and what to predict of them; or source.labels.ahead=28d
+                         to forecast, or source.labels.kind=links to suggest edges
+
+\b
+Example:
+  hopstream run source.edges=payments.csv source.features=accounts.csv \\
+    source.labels=fraud.csv workdir=runs/fraud
+  hopstream predict runs/fraud --top 50 --output suspects.csv
+"""
+PREDICT_EXAMPLE = """\b
+Example:
+  hopstream predict runs/fraud source.edges=week1.csv,week2.csv \\
+    source.labels=fraud.csv --top 50 --output suspects.csv
+"""
+
 app = typer.Typer(
-    help="Multi-hop node features for graphs larger than memory, and models trained on them.",
+    help="Predictions from a graph of any size: of its nodes' labels, their future, and its missing edges.",
+    epilog=MAIN_INPUTS,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -89,13 +110,13 @@ def _prepare(context: typer.Context, version: Version = False, verbose: Verbose 
     context.with_resource(restrained_pools())
 
 
-@app.command()
+@app.command(epilog=MAIN_INPUTS)
 def run(
     arguments: Arguments = None,
     until: Annotated[Until, typer.Option(help="Stop after this stage.")] = "train",
     verbose: Verbose = False,
 ) -> None:
-    """Do what is out of date, resuming an interrupted run."""
+    """Train a model, doing only what is out of date and resuming an interrupted run."""
     from hopstream.execution.display import print_summary
     from hopstream.execution.runner import run_job
 
@@ -157,15 +178,15 @@ def train(store: str, arguments: Arguments = None, verbose: Verbose = False) -> 
     print_summary(train_on_store(store, settings, _runtime(settings)), settings.workdir)
 
 
-@app.command()
+@app.command(epilog=PREDICT_EXAMPLE)
 def predict(
-    workdir: Path,
+    workdir: Annotated[Path, typer.Argument(metavar="WORKDIR|FILE", help="A workdir, or a saved model.")],
     output: Annotated[Path, typer.Option(help="A .csv, .parquet or .zarr to write.")],
     settings: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[KEY=VALUE]...",
-            help="New data as source.edges=FILE source.features=FILE; also propagate.keep and resources.KEY.",
+            help="New data as source.edges, source.features and source.labels; also resources.KEY.",
         ),
     ] = None,
     nodes: Annotated[
@@ -180,7 +201,7 @@ def predict(
         list[str] | None,
         typer.Option(help="Score this store, not the one trained on. Repeat it for a model of several."),
     ] = None,
-    model: Annotated[str | None, typer.Option(help="Use this saved model, not the latest.")] = None,
+    model: Annotated[str | None, typer.Option(help="Use this model, or `previous`, not the latest.")] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the combined hops.")] = False,
     verbose: Verbose = False,
 ) -> None:
@@ -204,6 +225,16 @@ def similar(
     found = hopstream.similar(workdir, ids, top=top, type=node_type, output=output, **given)
     if output is None and len(found):
         print(found.to_string(index=False, float_format="{:.3f}".format))
+
+
+@app.command()
+def save(
+    workdir: Path,
+    output: Annotated[Path, typer.Option(help="The file to write, such as fraud.hopstream.")],
+    model: Annotated[str | None, typer.Option(help="Save this model, not the latest.")] = None,
+) -> None:
+    """Save the model as one file, which scores new data without the workdir."""
+    hopstream.load(workdir, model).save(output)
 
 
 @app.command()

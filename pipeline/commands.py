@@ -1,7 +1,11 @@
 """What each verb does, given its settings. The command line and the Python API both end here."""
 
+import logging
 import pkgutil
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from hopstream.config.request import Request
@@ -15,12 +19,15 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.migration import earlier_work
 from hopstream.storage.workdir import Workdir
-from hopstream.storage.workdir_view import WorkdirView
+from hopstream.storage.workdir_view import PREVIOUS, WorkdirView
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.store import locate, require_outside
 from hopstream.training.data.targets import Targets
 from hopstream.training.fitting.trainer import train_store
-from hopstream.training.saved.model_folder import load_model
+from hopstream.training.predicting.portable import is_stripped, save_file, unpack_file
+from hopstream.training.saved.model_folder import SavedModel, load_model
+
+log = logging.getLogger("hopstream")
 
 
 def plan_job(settings: Settings) -> dict[str, Any]:
@@ -55,18 +62,50 @@ def _given_targets(store: str, settings: Settings, workdir: Workdir, runtime: Ru
     return Targets(labels, splits, names, seed, amounts, drawn)
 
 
-def answer(
-    view: WorkdirView,
-    request: Request,
-    stores: Sequence[str],
-    model: str | None,
-    runtime: Runtime,
-    new_data: Mapping[str, Any],
-) -> None:
-    """`new_data` has settings by section. Without any, or `stores`, the stores trained on are scored."""
+@contextmanager
+def model_at(path: Path, name: str | None = None) -> Iterator[tuple[WorkdirView, SavedModel]]:
+    """A model and its workdir. That of a saved file is unpacked, and lasts as long as the context."""
+    with ExitStack() as stack:
+        if path.is_file():
+            view = unpack_file(
+                path, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hopstream-")))
+            )
+        else:
+            view = WorkdirView.existing(path)
+        if name == PREVIOUS and view.previous.exists():
+            view, name = WorkdirView.existing(view.previous), None
+        yield view, load_model(view, name)
+
+
+def to_score(workdir: WorkdirView, new_data: Mapping[str, Any], stores: Sequence[str]) -> Mapping[str, Any]:
+    """`new_data`, which has settings by section. A saved file has no store, so it always reads files."""
     if new_data and stores:
         raise InputError("Give either new files as source settings, or a finished store with `--store`.")
+    return new_data or ({"source": {}} if is_stripped(workdir) and not stores else {})
+
+
+def answer(
+    view: WorkdirView,
+    model: SavedModel,
+    request: Request,
+    runtime: Runtime,
+    new_data: Mapping[str, Any],
+    stores: Sequence[str] = (),
+) -> None:
+    """Without `new_data` or `stores`, the stores trained on are scored."""
+    predict = pkgutil.resolve_name(recorded_question(model.stores[0]).predictor)
     with Workdir.locked(view.path) as workdir:
-        trained = load_model(workdir, model)
-        predict = pkgutil.resolve_name(recorded_question(trained.stores[0]).predictor)
-        predict(workdir, trained, request, runtime, new_data, stores)
+        predict(workdir, model, request, runtime, to_score(workdir, new_data, stores), stores)
+
+
+def save(view: WorkdirView, model: SavedModel, output: Path) -> None:
+    from hopstream.scoring.labels import narrowed, propagates_labels
+
+    with_labels = propagates_labels(narrowed(model, set()))
+    with Workdir.locked(view.path) as workdir:
+        require_outside(output, [workdir.store_path], "Choose another output.")
+        save_file(workdir, model, output, with_labels)
+    if with_labels:
+        log.warning("%s holds the nodes' ids and labels, since the model propagates labels.", output)
+    else:
+        log.info("%s holds no node's id, label or features.", output)

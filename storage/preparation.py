@@ -19,12 +19,23 @@ def reading_of(workdir: WorkdirView) -> dict[str, Any]:
     return workdir.recall("store", "reading") or {"source": latest, "columns": {}}
 
 
+def features_of(reading: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """The settings of the predicted nodes' features, and their column of ids. Both may be empty."""
+    source = reading.get("source", {})
+    own = source.get("nodes", {}).get(node_type := source.get("labelled_type")) or {}
+    key, file = (
+        (f"nodes.{node_type}.features", own["features"])
+        if own.get("features")
+        else ("features", source.get("features"))
+    )
+    return file or {}, reading.get("columns", {}).get(key, {}).get("id", "")
+
+
 def id_names(reading: dict[str, Any]) -> list[str]:
     """What the user's files called the ids of the nodes that are predicted."""
-    source, columns = reading.get("source", {}), reading.get("columns", {})
-    features = f"nodes.{source['labelled_type']}.features" if source.get("labelled_type") else "features"
-    names = ((source.get("labels") or {}).get("id"), columns.get(features, {}).get("id"))
-    return [name for name in (*names, source.get("labelled_type")) if name and isinstance(name, str)]
+    source = reading.get("source", {})
+    names = (source.get("labels") or {}).get("id"), features_of(reading)[1], source.get("labelled_type")
+    return [name for name in names if name and isinstance(name, str)]
 
 
 class FeaturePreparation(NamedTuple):

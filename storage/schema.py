@@ -49,6 +49,11 @@ def projection_member(series: str) -> str:
     return f"series/{series}/projection"
 
 
+def is_projection(member: str) -> bool:
+    """Whether a member is the components of the features, of a series or of a type."""
+    return member.rpartition("/")[2] == PROJECTION or member.startswith("projections/")
+
+
 class SeriesInfo(NamedTuple):
     """What a series holds. Two series with equal infos were made alike."""
 

@@ -13,6 +13,7 @@ from hopstream.storage.store import HopStore
 FORMAT = 1
 STATE = "workdir.json"
 LOCK = ".lock"
+PREVIOUS = "previous"
 ARTEFACT_NAME = re.compile(r"(?P<kind>.+)-[0-9a-f]{16}")
 # How our files are told from a user's own under the same name.
 METRICS_KEYS = {"model", "store", "metric", "valid"}
@@ -31,6 +32,7 @@ class WorkdirView:
         self.scratch = self.path / ".hopstream-scratch"  # deleted whole, so it has no ordinary name
         self.inputs = self.path / "arrays"  # given to the Python API
         self.models = self.path / "models"
+        self.previous = self.models / PREVIOUS  # a workdir without data, of the model that was last replaced
         self.metrics = self.path / "metrics.json"
         self.report = self.path / "report.html"
         self.tuning = self.path / "tune"

@@ -23,6 +23,9 @@ class TrainSettings(BaseModel):
     calibrate: bool = Field(
         default=False, description="Calibrate probabilities and choose thresholds on validation data."
     )
+    refit: bool = Field(
+        default=False, description="Once the model is chosen and scored, fit it again on all the labels."
+    )
     hops: int | None = Field(
         default=None, ge=0, description="Use hops 0 to this one; null: all that the store has."
     )

@@ -25,7 +25,7 @@ Test = Callable[[WorkdirView], bool | None]
 def workdir_for_source(source: Mapping[str, Any], name: str | None) -> Path:
     """`name` is the config's, if there is one."""
     file = source.get("edges") or next(iter((source.get("relations") or {}).values()), None)
-    stem = re.sub(r"[*?\[\]]", "", Path((file or {}).get("path") or "").name.split(".")[0])
+    stem = re.sub(r"[*?\[\]{}]", "", Path((file or {}).get("path") or "").name.split(".")[0])
     if not (file or source.get("dataset")):
         return Path("runs", name or "graph").absolute()
     return _first_fitting(name or source.get("dataset") or stem or "graph", partial(_is_of, source, not name))

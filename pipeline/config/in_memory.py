@@ -17,6 +17,7 @@ from hopstream.config.pyg import source_of_data
 from hopstream.config.settings import Settings
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable
+from hopstream.storage.machine.file_system import one_path, paths_in
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -48,7 +49,12 @@ class GivenArrays:
             }
         setting = ".".join(keys)
         if isinstance(value, list | tuple | range) and re.fullmatch(FILE_SETTINGS, setting):
-            raise InputError(f"{setting} is a {type(value).__name__}. Give a path, or a NumPy array.")
+            if len(value) and all(isinstance(each, str | os.PathLike) or _is_table(each) for each in value):
+                return [self._as_paths(each, keys) for each in value]
+            raise InputError(
+                f"{setting} is a {type(value).__name__}. Give a path, or a NumPy array. A list may hold only "
+                "paths, and frames with named columns."
+            )
         if not (scipy.sparse.issparse(value) or (hasattr(value, "__array__") and getattr(value, "ndim", 1))):
             return value
         if setting.endswith(LIST_SETTINGS):  # such as a slice of a frame's columns
@@ -165,7 +171,11 @@ def _with_folder(settings: Settings, folder: Path) -> Settings:
     def moved(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: moved(item) for key, item in value.items()}
-        is_placeholder = isinstance(value, str) and Path(value).parent == PLACEHOLDER_FOLDER
-        return folder / Path(value).name if is_placeholder else value
+        if not (isinstance(value, str) and PLACEHOLDER_FOLDER.name in value):
+            return value
+        listed = paths_in(Path(value))
+        return one_path(
+            [folder / path.name if path.parent == PLACEHOLDER_FOLDER else path for path in listed]
+        )
 
     return load_settings(overrides=[moved(as_overrides(settings))])

@@ -1,6 +1,7 @@
 """From a config file or preset and overrides to checked settings."""
 
 import difflib
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,9 @@ from hopstream.config.default_workdir import workdir_for_source
 from hopstream.config.settings import REGISTRIES, Settings
 from hopstream.config.yaml_text import MAX_BYTES, Unquoted, parse_yaml
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.file_system import one_path
+
+log = logging.getLogger("hopstream")
 
 PRESETS = Path(__file__).parent / "presets"
 SEE_THE_LIST = " See docs/settings.md."
@@ -61,10 +65,13 @@ def typed_settings(overrides: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[dict[str, Any]]]:
     """The command line's [CONFIG] [key=value ...]."""
-    config, overrides = None, []
+    config = None
+    overrides: list[dict[str, Any]] = []
     for position, argument in enumerate(arguments):
         key, equals, text = argument.partition("=")
         if equals and not (position == 0 and os.path.isfile(argument)):
+            if key in ("source.edges", "source.features") and any(key in earlier for earlier in overrides):
+                log.warning("Only the last %s is read. Give several files as %s=[a.csv,b.csv].", key, key)
             structured = re.fullmatch(r"\[.*\]|\{.*\}|\".*\"|'.*'", text, re.DOTALL)
             overrides.append({key: parse_yaml(text, key) if structured else Unquoted(text)})
         elif position == 0:
@@ -137,7 +144,7 @@ def _typed_section(
 
     `prefix` is the section's dotted name, and `where` the file's name; both are for messages.
     """
-    if "path" in section.model_fields and isinstance(given, str | os.PathLike):
+    if "path" in section.model_fields and isinstance(given, str | os.PathLike | list | tuple):
         given = {"path": given}
     values: dict[str, Any] = {}
     for dotted, value in _mapping(given, prefix, where).items():
@@ -155,12 +162,23 @@ def _typed_section(
             parse = _typed_sections if _is_by_name(field) else _typed_section
             typed = parse(inner, {rest: value} if rest else value, f"{prefix}{key}.", folder, where)
             _merge(values, {key: typed})
+        elif key == "path" and (listed := _listed_files(value, folder)):
+            values[key] = one_path([_typed_value(each, [Path], folder, False) for each in listed])
         elif key == "text_model" and isinstance(value, str | os.PathLike):  # a folder, or else a model's name
             place = folder / Path(value).expanduser()
             values[key] = os.path.abspath(place) if place.is_dir() else str(os.fspath(value))
         else:
             values[key] = _typed_value(value, list(_types(field.annotation)), folder, key == "extra_stores")
     return values
+
+
+def _listed_files(value: Any, folder: Path) -> Sequence[Any]:
+    """The files of a list, or of `a.csv,b.csv` unless a file has that name. Empty for anything else."""
+    if isinstance(value, str) and "," in value and not os.path.exists(folder / value):
+        names = value.split(",")
+        return names if all(name and os.path.exists(folder / name) for name in names) else ()
+    is_list = isinstance(value, list | tuple) and all(isinstance(each, str | os.PathLike) for each in value)
+    return value if is_list else ()
 
 
 def _typed_sections(

@@ -12,6 +12,7 @@ from hopstream.execution.display import showing_time_left
 from hopstream.execution.meter import Meter
 from hopstream.execution.outlook import Outlook
 from hopstream.execution.planner import make_plan, require_room_to_read, source_of
+from hopstream.execution.retraining import keep_replaced, set_aside
 from hopstream.jobs.job import Goal, Job
 from hopstream.jobs.recipes import Recipes, describe_change
 from hopstream.questions import steps_for
@@ -34,7 +35,9 @@ def run_job(settings: Settings, runtime: Runtime, until: str = "train") -> dict[
     for step in steps_for(settings, Goal(until)):
         step.check()
     with Workdir.locked(settings.workdir) as workdir:
-        return run_source(settings, source, workdir, runtime, Goal(until))
+        if metrics := run_source(settings, source, workdir, runtime, Goal(until)):
+            keep_replaced(workdir, runtime)
+        return metrics
 
 
 def run_source(
@@ -83,6 +86,8 @@ def _run_steps(
         with meter.stage(name), outlook.stage(name), showing_time_left(outlook.seconds_left):
             yield
 
+    if not (goal.only or {each.name for each in plan.forecast.stages} <= plan.forecast.idle):
+        set_aside(workdir, settings.train.model if goal.reaches("train") else None)
     job = Job(recipes, workdir, plan.forecast.runtime, workdir.store_path, stage)
     named = settings.with_model(settings.train.model)  # so that the record does not depend on a default
     workdir.update_state(settings=as_overrides(named), plan=plan.as_dict())

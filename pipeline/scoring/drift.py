@@ -28,6 +28,8 @@ def warn_of_drift(trained: Preparation, new: Preparation) -> None:
         log.warning("The graph has drifted: %s.", finding)
     drifted = []
     for suffix, old_rows, new_rows, about in _features_to_compare(trained, new):
+        if not len(old_rows):  # a saved file holds no features
+            continue
         samples = _Samples.of(old_rows, new_rows, about)
         for title, column in _columns(about, old_rows.shape[1], samples.old.shape[1]):
             if findings := list(samples.findings(column)):

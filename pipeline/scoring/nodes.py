@@ -1,5 +1,6 @@
 """Answers a request about nodes: all of them, some that are listed, or the highest without a known label."""
 
+import logging
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -9,9 +10,14 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import known
 from hopstream.storage.preparation import id_names
 from hopstream.storage.rows import TEXT_CHUNK_ROWS
+from hopstream.storage.schema import LABELS, NODE_IDS
+from hopstream.storage.store import HopStore
 from hopstream.training.data.matrices import spans
 from hopstream.training.data.store import Store
+from hopstream.training.data.targets import Labels
 from hopstream.training.predicting.prediction import Scorer
+
+log = logging.getLogger("hopstream")
 
 
 def require_undated(request: Request) -> None:
@@ -33,24 +39,29 @@ def answer_nodes(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray
         request.write(scorer.predictions(rows, request.embeddings))
         return
     is_open = ~_are_labelled(store, labelled)
+    if is_open.all():
+        log.warning("No labels are known here, so all nodes are ranked. Give them as source.labels.")
     rows = np.flatnonzero(is_open) if rows is None else np.unique(rows[is_open[rows]])
     if not len(rows):
         raise InputError("`--top` ranks the nodes without a known label, but there are none. Leave it out.")
     request.write(scorer.ranking(rows, request.top, request.embeddings))
 
 
-def labelled_ids(store: Store) -> Iterator[np.ndarray]:
-    if store.labels:
-        for rows in spans(store.rows, TEXT_CHUNK_ROWS):
-            yield store.ids(rows[known(store.labels.take(rows))])
+def labelled_ids(store: HopStore) -> Iterator[np.ndarray]:
+    if LABELS in store.members:
+        batches = (store.array(name).batches(size=TEXT_CHUNK_ROWS) for name in (NODE_IDS, LABELS))
+        yield from (ids[known(labels)] for ids, labels in zip(*batches, strict=True))
 
 
 def _are_labelled(store: Store, others: Iterable[np.ndarray]) -> np.ndarray:
     from hopstream.stages.sources.listed import positions
 
     found = np.zeros(store.rows, bool)
-    if batches := [ids for ids in (*labelled_ids(store), *others) if len(ids)]:
-        alike = [ids.astype("T") for ids in batches] if len({ids.dtype for ids in batches}) > 1 else batches
-        rows = positions(np.concatenate(alike), store.id_batches())
+    if store.labels:
+        labels = Labels(store)
+        for rows in spans(store.rows, TEXT_CHUNK_ROWS):
+            found[rows] = known(labels.take(rows))
+    if batches := list(others):
+        rows = positions(np.concatenate(batches), store.id_batches())
         found[rows[rows >= 0]] = True
     return found

@@ -6,7 +6,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from hopstream.config.in_memory import PLACEHOLDER_FOLDER, GivenArrays
+from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import load_settings
 from hopstream.config.reuse import preparation_of
 from hopstream.config.settings import Settings
@@ -29,24 +29,26 @@ def new_data_settings(
     new = without_targets(given.get("source", {}))
     source = _merged(without_targets(like.reading["source"]), new, like.workdir)
     propagate = given.get("propagate", {}) | {"like": like.workdir.path}
-    settings = arrays.saved(
-        load_settings(overrides=[{"workdir": workdir, "source": source, "propagate": propagate}])
-    )
+    overrides = {"workdir": workdir, "source": source, "propagate": propagate}
+    settings = arrays.saved(load_settings(overrides=[overrides]))
     return settings.model_copy(update={"source": _with_columns(settings.source, new, like)})
 
 
-def check_targets(given: dict[str, Any], reading: dict[str, Any], propagates_labels: bool) -> None:
-    """Labels and splits are never read from new data, so refuse any that would be expected to count."""
-    for name in TARGET_FILES:
-        if not (file := given.get("source", {}).get(name)) or _is_trained(file, reading["source"].get(name)):
-            continue
-        if propagates_labels:
-            raise InputError(
-                f"source.{name} cannot be given to predict: the model propagates the labels that it was "
-                "trained on, matched by id. Leave it out; or, to use newer labels, train on them with "
-                "`hopstream run`."
-            )
-        log.warning("source.%s is not read, since the model needs no labels to predict.", name)
+def newer_labels(
+    given: dict[str, Any], arrays: GivenArrays, settings: Settings, like: Preparation, kind: str
+) -> SourceSettings | None:
+    """The new data's `source` with the labels that were given. `kind` is as `source.labels.kind`."""
+    if not (file := given["source"].get("labels")):
+        return None
+    trained = like.reading["source"].get("labels") or {}
+    if trained and file.get("path"):
+        trained = rereading.settings_that_apply(trained, file["path"])
+    labels = trained | {"kind": kind} | file
+    own = arrays.saved(load_settings(overrides=[{"workdir": settings.workdir, "source.labels": labels}]))
+    assert own.source.labels is not None
+    names = like.store.schema.dataset.get("label_columns", [])
+    labels = rereading.with_label_columns(own.source.labels, file, names)
+    return settings.source.model_copy(update={"labels": labels})
 
 
 def rows_are_trained_nodes(given: dict[str, Any], source: SourceSettings, like: Preparation) -> bool:
@@ -68,14 +70,6 @@ def rows_are_trained_nodes(given: dict[str, Any], source: SourceSettings, like: 
     ]
     edges = [key for key in files_of(source.model_dump()) if key.startswith(("edges", "relations."))]
     return any(map(is_trained, features)) or all(map(is_trained, edges))
-
-
-def _is_trained(given: Any, trained: Any) -> bool:
-    if isinstance(given, dict):
-        return isinstance(trained, dict) and all(_is_trained(given[key], trained.get(key)) for key in given)
-    if isinstance(given, Path) and trained:  # an array in memory is named by its contents
-        return given in (Path(trained), PLACEHOLDER_FOLDER / Path(trained).name)
-    return given == trained
 
 
 def without_targets(source: dict[str, Any]) -> dict[str, Any]:

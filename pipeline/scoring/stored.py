@@ -1,17 +1,20 @@
 """Where the question about nodes predicts: from new files, or from a store that is finished."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from hopstream.config.request import Request
-from hopstream.scoring.nodes import answer_nodes, require_undated
+from hopstream.scoring.nodes import answer_nodes, labelled_ids, require_undated
 from hopstream.stages.sources.contents import require_inputs_unchanged
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import locate
-from hopstream.training.predicting.prediction import location_of, open_stores, scoring
+from hopstream.training.predicting.prediction import Scorer, location_of, open_stores, scoring
 from hopstream.training.saved.model_folder import SavedModel
 
 
@@ -23,11 +26,27 @@ def predict_nodes(
     new_data: Mapping[str, Any],
     stores: Sequence[str],
 ) -> None:
+    with node_scorer(workdir, model, request, runtime, new_data, stores) as scorer:
+        trained_on = Path(location_of(model.stores[0], workdir))
+        is_elsewhere = bool(new_data) and request.top is not None
+        answer_nodes(scorer, request, labelled_ids(HopStore(trained_on)) if is_elsewhere else ())
+
+
+@contextmanager
+def node_scorer(
+    workdir: Workdir,
+    model: SavedModel,
+    request: Request,
+    runtime: Runtime,
+    new_data: Mapping[str, Any],
+    stores: Sequence[str] = (),
+) -> Iterator[Scorer]:
     require_undated(request)
     if new_data:
-        from hopstream.scoring.new_data import predict_new_data
+        from hopstream.scoring.new_data import scoring_new_data
 
-        predict_new_data(workdir, model, request, runtime, new_data)
+        with scoring_new_data(workdir, model, request, runtime, new_data) as scorer:
+            yield scorer
         return
     trained_on = location_of(model.stores[0], workdir)
     if not stores and (home := WorkdirView.holding(trained_on)):
@@ -41,4 +60,4 @@ def predict_nodes(
     location = locate(stores[0]) if stores else trained_on
     graph = graph_for(model.design.spec.settings, location, workdir, runtime)
     with scoring(model, opened, workdir, runtime, graph) as scorer:
-        answer_nodes(scorer, request)
+        yield scorer

@@ -105,7 +105,7 @@ def read_listed(
             columns[role] = _times(cells, order, name)
         else:
             read = id_reader(table, column, text_ids)
-            columns[role] = _joined([read(*each) for each in cells])
+            columns[role] = joined_ids([read(*each) for each in cells])
     return Listed(name, columns, table.header_advice.replace("set header=true", f"call it {NODE_ID}"))
 
 
@@ -115,7 +115,7 @@ def _from_array(file: FeatureFile, roles: list[str], name: str) -> Listed:
         raise InputError(f"{name} has the shape {rows.shape}. Give rows of {', '.join(roles)}.")
     values = np.concatenate(list(rows.batches(0, rows.shape[0]))).reshape(rows.shape[0], -1)
     columns = {
-        role: column.astype(np.float64) if role == DATE else _joined([arrow_ids(column, name)])
+        role: column.astype(np.float64) if role == DATE else joined_ids([arrow_ids(column, name)])
         for role, column in zip(roles, values.T, strict=False)
     }
     return Listed(name, columns)
@@ -151,7 +151,7 @@ def _chosen_columns(table: Table, wanted: Mapping[str, Sequence[str]], name: str
     return {role: chosen[role] for role in wanted if role in chosen}
 
 
-def _joined(ids: list[Any]) -> np.ndarray:
+def joined_ids(ids: list[Any]) -> np.ndarray:
     if all(pa.types.is_integer(each.type) and each.type == ids[0].type for each in ids):
         return np.concatenate([each.to_numpy() for each in ids])
     return np.concatenate([np.array(each.cast(pa.string()).to_pylist(), "T") for each in ids])

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.dataset import Dataset, Sizes, Source
+from hopstream.stages.dataset import Dataset, Rows, Sizes, Source
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.join.blocks import (
     BlockWriter,
     Conversions,
@@ -18,13 +19,16 @@ from hopstream.stages.sources.join.blocks import (
 )
 from hopstream.stages.sources.join.listing import array_listing
 from hopstream.stages.sources.join.nodes import ComputedRows, Nodes
+from hopstream.stages.sources.newer_labels import Coding, read_newer
+from hopstream.stages.sources.targets.labels import Labels
 from hopstream.stages.sources.targets.split_arrays import mask_of
 from hopstream.storage.errors import InputError
-from hopstream.storage.labels.coding import AMOUNTS, NO_SPLIT, kind_of
+from hopstream.storage.labels.coding import AMOUNTS, NO_SPLIT
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.node_types import TYPES
 from hopstream.storage.preparation import Preparation
-from hopstream.storage.schema import NODE_IDS, PROJECTION
+from hopstream.storage.rows import RowArray
+from hopstream.storage.schema import PROJECTION
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -45,30 +49,36 @@ class TrainedLabels:
     """Its rows are those of the trained store."""
 
     identity: Any
+    ids: RowArray
     splits: Mapping[str, Callable[[], Iterable[np.ndarray]]]  # each gives its rows in batches
     labels_of: Callable[[np.ndarray], np.ndarray]  # for ascending training rows
-    classes: int
-    class_names: list[str] | None
+    knows_held_out: bool = False  # whether `labels_of` takes the other rows too
 
 
+@dataclass
 class NewData(ConvertingSource):
-    """`source` has no labels of its own."""
+    """`source` has no labels of its own. `newer` are settings that name some."""
 
-    def __init__(self, source: Source, like: Preparation, labels: TrainedLabels | None) -> None:
-        self.source, self.like, self.trained, self.labels = source, like, like.store, labels
+    source: Source
+    like: Preparation
+    coding: Coding
+    labels: TrainedLabels | None = None
+    newer: SourceSettings | None = None
 
     def sizes(self) -> Sizes:
-        if self.labels is None:
+        if not (self.labels or self.newer):
             return self.source.sizes()
-        tasks = math.prod(self.labels.labels_of(np.arange(0)).shape[1:])
-        return replace(self.source.sizes(), labelled=True, classes=self.labels.classes, tasks=tasks)
+        tasks = math.prod(self.coding.unknown(0).shape[1:])
+        return replace(self.source.sizes(), labelled=True, classes=self.coding.classes, tasks=tasks)
 
     def read(self, workdir: WorkdirView, runtime: Runtime) -> Dataset:
         dataset = self._described(dataset_of(self.source, workdir, runtime))
-        return self._labelled(dataset, self.labels, Conversions(workdir, runtime)) if self.labels else dataset
+        return (
+            self._labelled(dataset, Conversions(workdir, runtime)) if self.labels or self.newer else dataset
+        )
 
     def _described(self, dataset: Dataset) -> Dataset:
-        schema, width = self.trained.schema, self.like.features().width
+        schema, width = self.like.store.schema, self.like.features().width
         if dataset.features.shape[1] != width:
             raise InputError(
                 f"{dataset.features.name} has {dataset.features.shape[1]:,} feature columns, but the model "
@@ -83,48 +93,68 @@ class NewData(ConvertingSource):
         description |= {key: value for key, value in dataset.description.items() if key in OWN_KEYS}
         return replace(dataset, labels=None, splits=None, class_names=None, description=description)
 
-    def _labelled(self, dataset: Dataset, labels: TrainedLabels, cache: Conversions) -> Dataset:
-        convert, name = partial(self._match, labels, dataset, cache), "the training labels"
-        nodes = dataset.node_ids.identity if dataset.node_ids else dataset.labelled_nodes
-        recipe = {"labels": labels.identity, "of": self.trained.members[NODE_IDS], "nodes": nodes}
+    def _labelled(self, dataset: Dataset, cache: Conversions) -> Dataset:
+        newer = read_newer(self.newer, dataset, cache) if self.newer else None
+        convert, name = partial(self._match, newer, dataset, cache), "the training labels"
+        recipe = {
+            "labels": self.labels and [self.labels.identity, self.labels.ids.digest()],
+            "newer": newer and [newer[1].identity, self.coding.classes, self.coding.names],
+            "nodes": dataset.node_ids.identity if dataset.node_ids else dataset.labelled_nodes,
+        }
         values, roles = (cache.rows("trained-labels", recipe, convert, a, name) for a in ("labels", "roles"))
-        if cache.is_writable:
+        if cache.is_writable and newer:
+            log.info(
+                "%s has %s new or changed label(s).", newer[1].name, f"{values.artefact.info['newer']:,}"
+            )
+        elif cache.is_writable:
             _report_overlap(values.artefact.info["found"], values.artefact.info["trained"])
         return replace(
             dataset,
             labels=values,
             splits={split: mask_of(roles, split) for split in ("train", "test")},
-            class_names=labels.class_names,
-            classes=labels.classes,
-            amounts=kind_of(values) is AMOUNTS,
+            class_names=self.coding.names,
+            classes=self.coding.classes,
+            amounts=self.coding.kind is AMOUNTS,
         )
 
     def _match(
-        self, known: TrainedLabels, dataset: Dataset, cache: Conversions, out: BlockWriter
+        self, newer: tuple[Labels, Rows] | None, dataset: Dataset, cache: Conversions, out: BlockWriter
     ) -> dict[str, int]:
-        """Validation and test nodes lose their labels, and make up the test split together."""
-        ids, none = self.trained.array(NODE_IDS), known.labels_of(np.arange(0))
-        count, row_bytes = dataset.labelled_nodes, none.itemsize * math.prod(none.shape[1:])
-        cache.runtime.working_memory("matching the training labels", len(ids) + count * (1 + row_bytes))
-        before, roles = np.full(len(ids), NO_SPLIT, np.int8), np.full(count, NO_SPLIT, np.int8)
-        for split, batches in known.splits.items():
-            for rows in batches():
-                before[rows] = TRAIN if split == "train" else TEST
-        labels = np.full((count, *none.shape[1:]), kind_of(none).unknown, none.dtype)
-        numbering = Nodes(count, dataset.node_ids, "the new graph").numbering("drop", cache)
-        first, trained = 0, array_listing(ComputedRows("the trained ids", len(ids), ids.take, None))
-        for _, (nodes,) in numbering.look_up(trained):
-            present = np.flatnonzero(nodes >= 0)
-            roles[nodes[present]] = before[first + present]
-            training = present[before[first + present] == TRAIN]
-            labels[nodes[training]] = known.labels_of(first + training)
-            first += len(nodes)
+        """Validation and test nodes make up the test split together, so their labels are not propagated."""
+        count, trained = dataset.labelled_nodes, len(self.labels.ids) if self.labels else 0
+        row_bytes = self.coding.unknown(1).nbytes * (4 if newer else 1)
+        cache.runtime.working_memory("matching the training labels", trained + count * (1 + row_bytes))
+        labels, roles = self.coding.unknown(count), np.full(count, NO_SPLIT, np.int8)
+        counts = {"trained": _fill(labels, roles, self.labels, dataset, cache) if self.labels else 0}
+        counts["found"] = int(np.count_nonzero(roles == TRAIN))
+        if newer:
+            given, kind = self.coding.coded(*newer), self.coding.kind
+            is_given = ~np.isnan(given) if kind is AMOUNTS else given >= 0
+            is_new = (is_given & (given != labels)).reshape(count, -1).any(axis=1)
+            np.copyto(labels, given, where=is_given)
+            roles[is_new], counts["newer"] = TRAIN, int(is_new.sum())
         out.add("labels", labels)
         out.add("roles", roles)
-        return {
-            "found": int(np.count_nonzero(roles == TRAIN)),
-            "trained": int(np.count_nonzero(before == TRAIN)),
-        }
+        return counts
+
+
+def _fill(
+    labels: np.ndarray, roles: np.ndarray, known: TrainedLabels, dataset: Dataset, cache: Conversions
+) -> int:
+    """Give the trained nodes of the new graph their labels and roles. Returns how many had trained."""
+    before = np.full(len(known.ids), NO_SPLIT, np.int8)
+    for split, batches in known.splits.items():
+        for rows in batches():
+            before[rows] = TRAIN if split == "train" else TEST
+    numbering = Nodes(len(roles), dataset.node_ids, "the new graph").numbering("drop", cache)
+    first, trained = 0, array_listing(ComputedRows("the trained ids", len(before), known.ids.take, None))
+    for _, (nodes,) in numbering.look_up(trained):
+        present = np.flatnonzero(nodes >= 0)
+        roles[nodes[present]] = before[first + present]
+        labelled = present if known.knows_held_out else present[before[first + present] == TRAIN]
+        labels[nodes[labelled]] = known.labels_of(first + labelled)
+        first += len(nodes)
+    return int(np.count_nonzero(before == TRAIN))
 
 
 def _report_overlap(found: int, trained: int) -> None:

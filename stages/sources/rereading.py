@@ -11,7 +11,7 @@ from hopstream.stages.source_settings import (
     EdgeFile,
     FeatureFile,
     FileSettings,
-    GraphFile,
+    LabelFile,
     TextFormat,
 )
 from hopstream.stages.sources.formats import FORMATS, words
@@ -92,7 +92,7 @@ def settings_that_apply(trained: dict[str, Any], path: Path) -> dict[str, Any]:
 def with_edge_columns(file: EdgeFile, given: Collection[str], read: dict[str, str]) -> EdgeFile:
     """`file` with the trained columns, if it has them all. `given` are the keys that the user has set."""
     wanted = _without(read, given)
-    if not wanted or (table := _table(file)) is None:
+    if not wanted or (table := _table(file, file.setting)) is None:
         return file
     found = {key: _find(table, name) for key, name in wanted.items()}
     if None in found.values():
@@ -105,7 +105,7 @@ def with_feature_columns(
     file: FeatureFile, given: Collection[str], read: dict[str, Any], trained: FeaturePreparation
 ) -> FeatureFile:
     """`file` with the trained columns, in their order."""
-    if (table := _table(file)) is None:
+    if (table := _table(file, file.setting)) is None:
         return file
     changes: dict[str, Any] = {}
     if read:
@@ -117,6 +117,20 @@ def with_feature_columns(
     if names and table.has_header and len(set(names)) == len(names) and not {"column", "columns"} & {*given}:
         changes["columns"] = _all_columns(table, names)
         changes.setdefault("exclude", ())
+    return file.model_copy(update=_without(changes, given))
+
+
+def with_label_columns(file: LabelFile, given: Collection[str], names: list[str]) -> LabelFile:
+    """`file` with the columns that held the labels and their ids in training, as far as it has them."""
+    if (table := _table(file, "source.labels")) is None:
+        return file
+    changes: dict[str, Any] = {}
+    if isinstance(file.id, str) and file.id != "row":
+        changes["id"] = _find(table, file.id)
+    if found := [name for each in names if (name := _find(table, each))]:
+        changes |= {"columns": tuple(found)} if len(names) > 1 else {"column": found[0]}
+    elif names:
+        changes |= {"column": None, "columns": None}
     return file.model_copy(update=_without(changes, given))
 
 
@@ -132,10 +146,10 @@ def _all_columns(table: Table, names: list[str]) -> tuple[Column, ...]:
     return tuple(column for column in found.values() if column is not None)
 
 
-def _table(file: GraphFile) -> Table | None:
+def _table(file: FileSettings, setting: str) -> Table | None:
     if not (is_array(file) or FORMATS["json"].matches(file.path)):
         with suppress(InputError):  # the file's reader says what is wrong
-            return Table(file, file.setting)
+            return Table(file, setting)
     return None
 
 

@@ -1,11 +1,16 @@
 """What a file system can do, and how much of it some folders take."""
 
 import os
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable, locking
+
+LONGEST_NAME = 255
 
 
 class Abilities(NamedTuple):
@@ -15,6 +20,28 @@ class Abilities(NamedTuple):
 
 def nearest_existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def one_path(paths: Sequence[Path]) -> Path:
+    """Absolute paths as one, as a shell would write them: /data/{week1.csv,week2.csv}."""
+    paths = list(dict.fromkeys(paths))
+    if len(paths) == 1:
+        return paths[0]
+    folder = Path(os.path.commonpath([path.parent for path in paths]))
+    names = [str(path.relative_to(folder)) for path in paths]
+    joined = folder / f"{{{','.join(names)}}}"
+    if paths_in(joined) != paths or max(len(os.fsencode(part)) for part in joined.parts) > LONGEST_NAME:
+        raise InputError(
+            f"The list that begins with {paths[0]} is too long, or a name in it has a comma or a brace. "
+            "Give a folder or a glob such as edges-*.csv."
+        )
+    return joined
+
+
+def paths_in(path: Path) -> list[Path]:
+    """Undoes `one_path`."""
+    listed = re.fullmatch(r"(.*/)\{([^{}]+,[^{}]+)\}", str(path))
+    return [Path(listed[1], name) for name in listed[2].split(",")] if listed else [path]
 
 
 def abilities(folder: Path) -> Abilities:

@@ -1,11 +1,16 @@
 """The account that ends every training: its facts for metrics.json, and its lines for people."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hopstream.storage.artefact import fingerprint
+from hopstream.storage.errors import DamageError
 from hopstream.storage.labels.coding import known
+from hopstream.storage.machine.durable import parsing_json
 from hopstream.storage.node_types import TypeSchema
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.assessment import Assessment
 from hopstream.training.fitting.baselines import NO_GRAPH
 from hopstream.training.fitting.problem import Problem
@@ -13,6 +18,8 @@ from hopstream.training.tasks.metrics import METRICS
 
 SPLIT_KINDS = {"random": "Random split", "date": "Split by date", "given": "Given split"}
 MOST_NAMES = 3
+# Beside the previous model: how it compares with the one that replaced it.
+COMPARISON = "comparison.json"
 
 
 def summary_facts(problem: Problem, last: Assessment) -> dict[str, Any]:
@@ -37,6 +44,7 @@ def summary_lines(result: dict[str, Any], workdir: Path) -> list[str]:
     lines = _score_table(result, split)
     if facts:
         lines = [_opening(facts), *lines, *_remarks(result, split)]
+    lines += _retraining(result, workdir)
     return [*lines, f"Next: hopstream predict {shlex.quote(_shortest(workdir))} --output scores.csv"]
 
 
@@ -80,6 +88,21 @@ def _remarks(result: dict[str, Any], split: str) -> list[str]:
     if split != "test":
         remarks.append("The validation nodes made the choices, so this is a little high. Add a test split.")
     return remarks
+
+
+def _retraining(result: dict[str, Any], workdir: Path) -> list[str]:
+    lines = []
+    with suppress(DamageError, OSError), parsing_json(WorkdirView(workdir).previous / COMPARISON) as found:
+        kept = "The previous model is kept as `--model previous`"
+        if found["of"] == fingerprint(result["valid"]) and "reason" in found:
+            lines.append(f"{kept}. It is not compared, as {found['reason']}.")
+        elif found["of"] == fingerprint(result["valid"]):
+            new, old = map(METRICS[result["metric"]].format, found["scores"])
+            nodes = f"{found['nodes']:,} test nodes that neither has learned from"
+            lines.append(f"{kept}. On {nodes}, it scores {old} and this one {new}.")
+    if "refit" in result:
+        lines.append(f"After scoring, the model was fitted again on all {result['refit']:,} labels.")
+    return lines
 
 
 def _shortest(path: Path) -> str:

@@ -17,7 +17,7 @@ import numpy as np
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import ONE_CLASS
 from hopstream.storage.machine import durable
-from hopstream.storage.machine.file_system import nearest_existing
+from hopstream.storage.machine.file_system import nearest_existing, paths_in
 from hopstream.training.tasks import Task
 
 FORMAT = 2
@@ -99,7 +99,7 @@ def _paths_in(settings: Any, key: str = "") -> Iterator[Path]:
         for name, value in settings.items() if isinstance(settings, Mapping) else enumerate(settings):
             yield from _paths_in(value, str(name))
     elif settings and key in PATH_KEYS:
-        yield Path(settings)
+        yield from paths_in(Path(settings))
 
 
 def _would_be_read(output: Path, given: Path) -> bool:

@@ -114,7 +114,7 @@ def predicted_classes(
     workdir: Workdir, rows: np.ndarray, runtime: Runtime, *, graph: GraphAccess | None = None
 ) -> np.ndarray:
     """The latest model's decisions for `rows`, in their order, shaped as the labels are."""
-    trained = model_folder.load_model(workdir)
+    trained = model_folder.load_model(workdir).as_scored()
     shape, (ascending, back) = trained.design.shape, np.unique(rows, return_inverse=True)
     found = [shape.task.decide(np.empty((0, shape.classes)))]
     with scoring(trained, open_stores(workdir, trained, ()), workdir, runtime, graph) as scorer:

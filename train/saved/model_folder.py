@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ from hopstream.training.settings import TrainSettings
 # Format 2 adds amounts, and blocks of several widths.
 FORMAT = 2
 CHECKPOINT_FILE = "state.pt"
+# Begins the names of the arrays that a model had before it was fitted again.
+SCORED = "scored-"
 # Named arrays, by the .npz file that holds them.
 Arrays = dict[str, dict[str, Any]]
 
@@ -33,6 +35,17 @@ class SavedModel:
     stores: list[dict[str, Any]]  # `provenance.store_record` of each store read
     recipe: dict[str, Any]  # the settings, and a fingerprint of each other thing that it depends on
     positive: int = 1  # of two classes, the one that is to be found
+    metrics: dict[str, Any] = field(default_factory=dict)  # as metrics.json
+
+    def as_scored(self) -> "SavedModel":
+        """The model whose scores are reported: before `train.refit`, which learns from the test nodes too."""
+        scored = {name.removeprefix(SCORED): v for name, v in self.arrays.items() if name.startswith(SCORED)}
+        return replace(self, arrays=scored or self.arrays)
+
+    def without_scored(self) -> "SavedModel":
+        return replace(
+            self, arrays={name: v for name, v in self.arrays.items() if not name.startswith(SCORED)}
+        )
 
 
 def save_model(workdir: Workdir, model: SavedModel, metrics: dict[str, Any], history: dict[str, Any]) -> None:
@@ -136,4 +149,6 @@ def load_model(workdir: WorkdirView, model: str | None = None) -> SavedModel:
     learnt = {name.removesuffix(".npz"): arrays(name) for name in folder.blocks if name.endswith(".npz")}
     positive = read_part(folder, "history.json").get("curves", {}).get("ranked_class", 1)
     class_names, stores, recipe = (description[key] for key in ("class_names", "stores", "recipe"))
-    return SavedModel(design, learnt, class_names, stores, recipe, positive)
+    return SavedModel(
+        design, learnt, class_names, stores, recipe, positive, read_part(folder, "metrics.json")
+    )

@@ -50,6 +50,9 @@ class Multiclass(Classification):
         """`fraud` sorts before `ok`, and finding the common class is no achievement."""
         return Multiclass(0 if len(shares) == 2 and shares[0] < MINORITY else 1)
 
+    def finding(self, positive: int) -> "Multiclass":
+        return Multiclass(positive)
+
     def ranked_classes(self, classes: int) -> slice:
         return slice(self.positive, self.positive + 1) if classes == 2 else slice(None)
 

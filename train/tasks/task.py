@@ -109,6 +109,10 @@ class Task(Protocol):
         """The task as it is scored where the classes have these `shares`."""
         return self
 
+    def finding(self, positive: int) -> "Task":
+        """The task in which, of two classes, that one is ranked."""
+        return self
+
     def metric_for(self, shares: np.ndarray) -> str:
         """The metric that suits classes of these `shares`."""
 

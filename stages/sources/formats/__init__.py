@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from hopstream.stages.sources.formats.compression import name_of_contents
+from hopstream.storage.machine.file_system import paths_in
 
 Kind = Literal["array", "table", "index lists"]
 
@@ -23,6 +24,7 @@ class Format(NamedTuple):
     is_text: bool = False  # it may then be compressed, and its reader uses `compression.unpacked`
 
     def matches(self, path: Path) -> bool:
+        path = paths_in(path)[0]
         marked = any((path / name).exists() for name in self.marker_files)
         name = name_of_contents(path) if self.is_text else path.name
         return marked or name.lower().endswith(self.suffixes)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from hopstream.stages.source_settings import FileSettings
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.cells import id_reader, is_text
-from hopstream.stages.sources.formats.tables.json_lists import Entry, read_entries
+from hopstream.stages.sources.formats.tables.json_lists import Entry, JsonLists, read_entries
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.tables.table_part import Cells
 from hopstream.stages.sources.join.listing import IdBatch, Listing, LooseEnds
@@ -111,4 +111,4 @@ def json_listing(file: FileSettings, width: int | None) -> Listing:
                 entries, size = [], 0
         yield partial(batch, entries)
 
-    return Listing(str(file.path), tasks, max(1, file.path.stat().st_size // 100))
+    return Listing(str(file.path), tasks, max(1, JsonLists(file).identity["bytes"] // 100))

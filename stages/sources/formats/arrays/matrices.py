@@ -9,6 +9,7 @@ from hopstream.stages.sources.formats.arrays.sparse import SparseRows
 from hopstream.stages.sources.formats.arrays.views import MappedRows
 from hopstream.stages.sources.formats.arrays.whole import WholeDense
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.file_system import paths_in
 
 
 def is_array(file: FileSettings) -> bool:
@@ -20,6 +21,10 @@ def is_array(file: FileSettings) -> bool:
 
 def open_array(file: FileSettings, scratch: Path | None = None) -> Rows:
     """The array as stored, of one or two dimensions. `scratch` is a folder for temporary copies."""
+    if len(paths_in(file.path)) > 1:
+        raise InputError(
+            f"{file.path} lists arrays, but only tables are read as one. Save them as one array."
+        )
     file_identity(file.path)  # refuses a path that does not exist
     entry = find_format(file.path, "array") or FORMATS["npy"]
     if file.path.is_dir() and not entry.marker_files:

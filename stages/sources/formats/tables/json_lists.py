@@ -8,6 +8,7 @@ from hopstream.stages.source_settings import FileSettings
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables import text
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.file_system import paths_in
 
 # ijson's memory grows with the square of the nesting. So it is given little text at a time, and no more
 # once an entry has more brackets than its id would explain.
@@ -22,10 +23,17 @@ class JsonLists:
 
     def __init__(self, file: FileSettings) -> None:
         self.file, self.name = file, str(file.path)
-        self.identity: Any = file_identity(file.path) | {"encoding": file.encoding, "shape": str(file.shape)}
+        parts = list(map(file_identity, paths_in(file.path)))
+        whole = {"parts": parts, "bytes": sum(part["bytes"] for part in parts)} if parts[1:] else parts[0]
+        self.identity: Any = whole | {"encoding": file.encoding, "shape": str(file.shape)}
 
 
 def read_entries(file: FileSettings) -> Iterator[Entry]:
+    for path in paths_in(file.path):
+        yield from _entries_of_part(file.model_copy(update={"path": path}))
+
+
+def _entries_of_part(file: FileSettings) -> Iterator[Entry]:
     import ijson
 
     name, length, brackets = None, 0, 0

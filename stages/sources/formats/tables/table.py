@@ -13,6 +13,7 @@ from hopstream.stages.source_settings import Column, FileSettings
 from hopstream.stages.sources.formats import FORMATS, find_format, words
 from hopstream.stages.sources.formats.tables.table_part import Cells, TableHints, TablePart
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.file_system import paths_in
 
 # The settings that enter a table's identity, when they are set.
 TEXT_SETTINGS = {"delimiter", "header", "skip", "decimal", "encoding"}
@@ -27,6 +28,8 @@ def find_parts(path: Path) -> list[Path]:
     """The file, the files under a folder or those that match a glob, with part-2 before part-10."""
     if path.is_file():
         return [path]
+    if len(listed := paths_in(path)) > 1:
+        return list({part.resolve(): part for each in listed for part in find_parts(each)}.values())
     if (path / "_delta_log").is_dir():
         raise InputError(f"{path} is a Delta table, whose files include deleted rows. Export it as Parquet.")
     found = _files_under(path) if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))

@@ -1,0 +1,142 @@
+"""Frames in and out, in the user's order of rows, types and names."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from hopstream import api
+from hopstream.execution.export import all_names, chosen_hops
+from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.sources.formats import find_format, words
+from hopstream.stages.sources.formats.tables.cells import id_reader
+from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.listed import joined_ids, positions
+from hopstream.storage.errors import InputError
+from hopstream.storage.preparation import features_of, reading_of
+from hopstream.storage.schema import DEFAULT_SERIES, NODE_IDS
+from hopstream.storage.workdir_view import WorkdirView, finished_store
+from hopstream.training.predicting.exports import as_arrow
+
+
+def features(
+    edges: Any = None,
+    features: Any = None,
+    hops: int | None = None,
+    *,
+    progress: bool = False,
+    **settings: Unpack[api.Overrides],
+) -> pd.DataFrame:
+    """Each node's columns at every hop from 0, indexed by id: views_hop0, views_hop1 and so on.
+
+    The inputs are those of `fit`. Without a `workdir`, nothing stays on the disk.
+
+        hopstream.features(payments, accounts, hops=2)
+    """
+    settings["source"] = source_with(settings.get("source"), edges, features, None)
+    settings["propagate"] = {**settings.get("propagate", {}), **({} if hops is None else {"hops": hops})}
+    with tempfile.TemporaryDirectory(prefix="hopstream-") as folder:
+        settings.setdefault("workdir", folder)
+        workdir = api.run(until="propagate", progress=progress, **settings).workdir
+        store = finished_store(workdir)
+        chosen = chosen_hops(store, (), [DEFAULT_SERIES])
+        values = np.hstack([hop.array.read_rows() for hop in chosen.values()], dtype=np.float32)
+        frame = pd.DataFrame(values, columns=all_names(chosen), copy=False)
+        frame[NODE_IDS] = as_frame([{NODE_IDS: store.array(NODE_IDS).read_rows()}])[NODE_IDS]
+        return UsersIds(reading_of(WorkdirView(workdir))).indexed(frame, reorder=True)
+
+
+def source_with(source: Any, edges: Any, features: Any, labels: Any) -> Any:
+    """The `source` settings with those three among them. `edges` may also be a PyG `Data`."""
+    given = {"edges": edges, "features": features, "labels": _beside(labels, features)}
+    if hasattr(edges, "edge_stores"):
+        source, given["edges"] = edges, None
+    if not (given := {key: value for key, value in given.items() if value is not None}):
+        return source
+    if not isinstance(source, Mapping | None):
+        raise InputError("A PyG graph brings its own edges, features and labels. Give it alone.")
+    source = dict(source or {})
+    for key, value in given.items():
+        if isinstance(value, list | tuple) and not all(map(_is_file, value)):
+            value = np.asarray(value)
+        source[key] = _as_mapping(source.get(key, {})) | _as_mapping(value)
+    return source
+
+
+def _is_file(value: Any) -> bool:
+    return hasattr(value, "columns") or (isinstance(value, str | os.PathLike) and bool(Path(value).suffix))
+
+
+def _as_mapping(value: Any) -> dict[str, Any]:
+    return dict(value) if isinstance(value, Mapping) else {"path": value}
+
+
+def _beside(labels: Any, features: Any) -> Any:
+    """Labels that name a column of a frame of features, or follow its rows, become a column of that frame."""
+    if not isinstance(features, pd.DataFrame) or isinstance(labels, Mapping | os.PathLike | None):
+        return labels
+    if isinstance(labels, str):
+        return {"path": features, "column": labels} if labels in features.columns else labels
+    if isinstance(labels, pd.DataFrame) or np.ndim(labels) != 1:
+        return labels
+    if not isinstance(labels, pd.Series):
+        labels = pd.Series(labels, features.index if len(labels) == len(features) else None)
+    name = "label" if labels.name is None else str(labels.name)
+    if labels.index.name is not None or not labels.index.isin(features.index).all():
+        return {"path": labels.to_frame(name), "column": name}
+    # The index may only count the rows of a frame that has its ids in a column.
+    return {"path": features.assign(**{name: labels.convert_dtypes()}), "column": name}
+
+
+def as_frame(batches: list[dict[str, np.ndarray]]) -> pd.DataFrame:
+    return pa.concat_tables(map(as_arrow, batches)).to_pandas()
+
+
+class UsersIds:
+    """The column of ids in a run's table of features, if it has one and is still there."""
+
+    def __init__(self, reading: dict[str, Any]) -> None:
+        self._file, self._name = features_of(reading)
+        self._text_ids = reading.get("source", {}).get("ids") == "text"
+
+    def indexed(self, frame: pd.DataFrame, reorder: bool) -> pd.DataFrame:
+        """`frame` by its `node_id`, with the user's type and name for it. `reorder` gives their order."""
+        if reorder and self._all is not None:
+            ids = frame[NODE_IDS].to_numpy()
+            places = positions(ids.astype("T") if ids.dtype == object else ids, [self._all])
+            frame = frame.iloc[np.argsort(np.where(places < 0, len(self._all), places), kind="stable")]
+        frame = frame.set_index(NODE_IDS)
+        with suppress(ValueError):  # a node that only the edges name may be of another type
+            frame.index = frame.index.astype(self._type or frame.index.dtype)
+        is_named = self._name and words.plain(self._name) not in words.ROW_INDEXES
+        return frame.rename_axis(self._name if is_named else NODE_IDS)
+
+    @cached_property
+    def _type(self) -> Any:
+        """None for a text file, which has no types."""
+        entry = find_format(Path(self._file["path"]), "table") if self._file else None
+        if entry is None or entry.is_text or (ids := self._read(batches=1)) is None:
+            return None
+        return str if ids.dtype.kind == "T" else ids.dtype
+
+    @cached_property
+    def _all(self) -> np.ndarray | None:
+        return self._read(None)
+
+    def _read(self, batches: int | None) -> np.ndarray | None:
+        if not self._name:
+            return None
+        with suppress(InputError):
+            table = Table(FeatureFile(**self._file), "source.features", self._text_ids)
+            read = id_reader(table, column := table.find(self._name, "id"), self._text_ids)
+            parsed = (parse() for parse in islice(table.batches([column]), batches))
+            return joined_ids([read(cells.columns[0], cells.place) for cells in parsed])
+        return None
