@@ -17,6 +17,7 @@ class Member(NamedTuple):
     candidate: Candidate
     terms: list[Terms]  # of each block
     state: State
+    points: int = 0  # how far along its method's path it is
 
     @property
     def series(self) -> set[str]:
@@ -42,11 +43,16 @@ class Member(NamedTuple):
 
     def arrays(self) -> dict[str, np.ndarray]:
         fitted = joined({"state": self.state} | dict(enumerate(self.terms)))
-        return {"candidate": np.array(json.dumps(self.candidate._asdict())), **fitted}
+        return {
+            "candidate": np.array(json.dumps(self.candidate._asdict())),
+            "points": np.array(self.points),
+            **fitted,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         fields = json.loads(arrays["candidate"].item())
         blocks = [Block(series, tuple(hops), *rest) for series, hops, *rest in fields["blocks"]]
         terms = [part_of(arrays, number) for number in range(len(blocks))]
-        return cls(Candidate(**fields | {"blocks": blocks}), terms, part_of(arrays, "state"))
+        candidate = Candidate(**fields | {"blocks": blocks})
+        return cls(candidate, terms, part_of(arrays, "state"), int(arrays.get("points", 0)))

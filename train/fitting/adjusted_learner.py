@@ -51,6 +51,9 @@ class AdjustedLearner(SeedBySeedLearner):
                 outputs, offsets = _fit_calibration(problem, outputs, arrays, notes)
             return Fitted([run | {"scores": problem.scores(outputs, offsets)}], arrays, notes)
 
+    def refit(self, problem: Problem, arrays: Arrays, run: dict[str, Any]) -> Arrays:
+        return self._plain(run["seed"]).refit(problem, arrays, run)
+
     @contextmanager
     def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
         with self._plain(self.settings.seed).restored(model, store) as predictor:

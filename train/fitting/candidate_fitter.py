@@ -1,7 +1,10 @@
 """Fits candidates to a problem, one at a time, each from a table of its own rows."""
 
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,7 @@ from hopstream.storage.machine.runtime import Runtime, no_progress
 from hopstream.storage.workdir import Workdir
 from hopstream.training.candidates.blocks import Block, BlockMatrix, Terms, reader_of
 from hopstream.training.candidates.member import Member
-from hopstream.training.candidates.method import Candidate, FitRows, method_of
+from hopstream.training.candidates.method import Candidate, FitRows, Method, method_of
 from hopstream.training.candidates.path import Race, best_point
 from hopstream.training.data.matrices import sample_rows
 from hopstream.training.data.store import StoredSeries
@@ -40,6 +43,21 @@ class CandidateFitter:
         race: Race | None = None,
     ) -> tuple[Member, np.ndarray]:
         """The point with the least `loss`, and its outputs for the problem's judged rows."""
+        with self._prepared(candidate, seed) as (method, terms, rows):
+            found = best_point(method, rows, loss, checkpoint, race)
+        points = len(found.losses) - int(np.argmin(found.losses[::-1]))
+        return Member(candidate, terms, found.best, points), found.outputs
+
+    def refit(self, member: Member, seed: int) -> Member:
+        """The same point of the same candidate, for this problem's training rows."""
+        with self._prepared(member.candidate, seed) as (method, terms, rows):
+            [(state, _)] = deque(islice(method.path(rows(), {}, 0), member.points), maxlen=1)
+        return member._replace(terms=terms, state=method.learnt(state))
+
+    @contextmanager
+    def _prepared(
+        self, candidate: Candidate, seed: int
+    ) -> Iterator[tuple[Method, list[Terms], Callable[[], FitRows]]]:
         problem, shape, train = self.problem, self.problem.design.shape, self.problem.splits["train"]
         readers = [reader_of(block, self.held, problem.task) for block in candidate.blocks]
         for reader in readers:
@@ -62,5 +80,4 @@ class CandidateFitter:
         threads = self.runtime.threads if len(train) * matrix.shape[1] > THREADED_VALUES else 1
         method = method_of(candidate, matrix.widths, shape.task, shape.classes, threads)
         with gatherer.temporarily():
-            found = best_point(method, rows, loss, checkpoint, race)
-        return Member(candidate, terms, found.best), found.outputs
+            yield method, terms, rows

@@ -51,6 +51,10 @@ class Learner(ABC):
         """`checkpoints` is a folder for whatever lets an interrupted fit go on; None while only scoring."""
 
     @abstractmethod
+    def refit(self, problem: Problem, arrays: Arrays, run: dict[str, Any]) -> Arrays:
+        """What replaces some of a `run`'s `arrays` if it learns from `problem`, with every choice as made."""
+
+    @abstractmethod
     def restored(self, model: SavedModel, store: Store) -> AbstractContextManager[Predictor]: ...
 
     def input_rows(self, rows: np.ndarray) -> np.ndarray:

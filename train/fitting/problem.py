@@ -1,5 +1,6 @@
 """A training job's data, opened and checked before torch is loaded."""
 
+import copy
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -196,6 +197,14 @@ class Problem:
         scored = (self.labels.take(self.splits[split]) for split in self.scored)
         return "f1" if METRICS[name].ranks and not all(map(has_both_answers, scored)) else name
 
+    def on_all_labels(self) -> "Problem":
+        """For `train.refit`. Its validation rows are among the training rows, so they must decide nothing."""
+        rows = np.sort(np.concatenate(list(self.splits.values())))
+        whole = copy.copy(self)
+        whole.splits = {"train": rows[known(self.labels.take(rows))], "valid": self.judged.rows}
+        whole.scored, whole.rows = ["valid"], sum(map(len, whole.splits.values()))
+        return whole
+
     def require_memory(self, runtime: Runtime) -> int:
         """What the budget leaves beyond the least that training needs. Refuses one that is too small."""
         spec = spec_of(self.settings.model_copy(update={"metric": self.metric_name}))
@@ -282,6 +291,12 @@ class Problem:
                 f"train.label_hops is {sources.label_hops}, but {sources.store.location} has no "
                 f"label_hop_{sources.label_hops} made from these training labels. Make one with `hopstream "
                 "run` and train.model=gamlp, or set train.label_hops=0."
+            )
+        makes_own = sources.spec.rounds > 1 or (sources.label_hops and sources.stored_label_hop is None)
+        if self.settings.refit and makes_own:
+            raise InputError(
+                "train.refit cannot follow a training that propagates labels itself, as with "
+                "train.rlu_epochs. Unset one of the two."
             )
         if sources.spec.label_hops and not sources.label_hops:
             log.warning(

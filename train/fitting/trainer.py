@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -116,9 +117,15 @@ def _train(
         result |= notes | ({"paths": paths} if paths else {})
         result["baselines"] = baselines | notes.get("baselines", {})
         result |= review(problem, predictor, result) if review else {}
+    history = _history(problem, runs) | {"curves": last.curves}
+    if problem.settings.refit:
+        whole = problem.on_all_labels()
+        refitted = _learner(whole, workdir, runtime).refit(whole, arrays, runs[history["best_run"]])
+        scored = {model_folder.SCORED + name: each for name, each in arrays.items()}
+        model, result["refit"] = replace(model, arrays=arrays | refitted | scored), len(whole.splits["train"])
     for store in sources.stores:
         store.require_unchanged()
-    model_folder.save_model(workdir, model, result, _history(problem, runs) | {"curves": last.curves})
+    model_folder.save_model(workdir, model, result, history)
     return result
 
 

@@ -32,7 +32,7 @@ from hopstream.training.fitting.learner import Fitted, Predictor, SeedBySeedLear
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.models.auto import Auto
 from hopstream.training.models.inputs import ModelInputs
-from hopstream.training.saved.model_folder import SavedModel
+from hopstream.training.saved.model_folder import Arrays, SavedModel
 from hopstream.training.tasks.task import Calibration, Task
 
 log = logging.getLogger("hopstream")
@@ -85,6 +85,14 @@ class EnsembleLearner(SeedBySeedLearner):
             mixture = self._mixture([each.voter for each in own], self._weights(problem, own))
             notes["baselines"][NO_GRAPH] = calibrated_scores(problem, mixture)
         return Fitted([{"seed": seed, "scores": {"valid": notes["mixture"]}}], arrays, notes)
+
+    def refit(self, problem: Problem, arrays: Arrays, run: dict[str, Any]) -> Arrays:
+        fitter, refitted = CandidateFitter(problem, self.held, self.workdir, self.runtime), {}
+        for number in range(len(arrays["mixture"]["weights"])):
+            saved = arrays[name := f"member-{number}"]
+            member = fitter.refit(Member.from_arrays(saved), run["seed"] + number)
+            refitted[name] = member.arrays() | {key: saved[key] for key in Calibration._fields}
+        return refitted
 
     def _results(
         self, problem: Problem, candidates: list[Candidate], seed: int, checkpoints: Path | None

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -23,7 +24,7 @@ from hopstream.training.learners.epochs import EpochLoop, Stopping
 from hopstream.training.learners.loader import Feed, Loader
 from hopstream.training.learners.objective import Objective
 from hopstream.training.learners.scorer import Scorer
-from hopstream.training.models import neural
+from hopstream.training.models import neural, spec_of
 from hopstream.training.models.hyperparameters import Hyperparameters
 from hopstream.training.saved.model_folder import CHECKPOINT_FILE, Arrays, SavedModel
 
@@ -54,6 +55,14 @@ class TorchLearner(Learner):
             self.checkpoint = Checkpoint(checkpoints and checkpoints / CHECKPOINT_FILE)
             self._finish_runs()
         return Fitted(self.checkpoint.runs, self._learnt())
+
+    def refit(self, problem: Problem, arrays: Arrays, run: dict[str, Any]) -> Arrays:
+        settings = self.settings.model_copy(update={"seed": run["seed"], "runs": 1, "select": "last"})
+        sizes = self.design.hyperparameters | {"epochs": run["stages"][0]["epoch"], "patience": 0}
+        design = replace(self.design, spec=spec_of(settings), hyperparameters=sizes)
+        return (
+            type(self)(design, self.inputs, self.workdir, self.runtime, self.graph).fit(problem, None).arrays
+        )
 
     def _prepare(self) -> None:
         problem, stores = self.problem, self.problem.sources.stores

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from hopstream.training.data.store import Store, StoredSeries
 from hopstream.training.fitting.candidate_fitter import CandidateFitter
 from hopstream.training.fitting.learner import Fitted, Predictor, SeedBySeedLearner
 from hopstream.training.fitting.problem import Problem
-from hopstream.training.saved.model_folder import SavedModel
+from hopstream.training.saved.model_folder import Arrays, SavedModel
 
 # Only breaks ties, as while a rare class is not yet predicted at all.
 LOG_LOSS_WEIGHT = 1e-6
@@ -47,6 +48,10 @@ class TreesLearner(SeedBySeedLearner):
             advance(skipped=left)
         scores = problem.scores(member.outputs(self._held(), self.shape, self.runtime.threads))
         return Fitted([{"seed": seed, "scores": scores}], {"trees": member.arrays()})
+
+    def refit(self, problem: Problem, arrays: Arrays, run: dict[str, Any]) -> Arrays:
+        fitter = CandidateFitter(problem, self._held(), self.workdir, self.runtime)
+        return {"trees": fitter.refit(Member.from_arrays(arrays["trees"]), run["seed"]).arrays()}
 
     @contextmanager
     def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
