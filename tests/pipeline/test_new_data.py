@@ -88,8 +88,18 @@ def test_training_labels_follow_their_ids_among_new_nodes(tmp_path):
     found = scores(workdir, source=write_tables(tmp_path / "new", pd.concat([newcomers, CUSTOMERS])))
     assert len(found) == NODES + 50
     pd.testing.assert_frame_equal(found.loc[sorted(IDS)], scores(workdir), atol=1e-5)
-    with pytest.raises(InputError, match=r"source\.labels cannot be given to predict"):
-        scores(workdir, source={"labels": tmp_path / "new/customers.csv"})
+
+
+@pytest.mark.parametrize("model", ["gamlp", "smoothed"])
+def test_newer_labels_are_propagated_if_they_are_new_or_changed(tmp_path, model):
+    workdir = train(tmp_path, model)
+    before, labels = scores(workdir), CUSTOMERS[["customer", "churn"]]
+    pd.testing.assert_frame_equal(scores(workdir, source={"labels": labels[::-1]}), before, check_exact=True)
+    after = scores(workdir, source={"labels": labels[GROUP == 0].assign(churn="yes")})
+    changed = IDS[GROUP == 0]
+    assert (after.probability_yes - before.probability_yes)[changed].mean() > 0.01
+    with pytest.raises(InputError, match="the class 'maybe', which the model was not trained on"):
+        scores(workdir, source={"labels": labels[:3].assign(churn="maybe")})
 
 
 def test_the_command_takes_one_new_file_and_leaves_the_run_current(trained, tmp_path, caplog):

@@ -1,0 +1,129 @@
+"""`fit`, `load` and `features`, and the model in one file."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hopstream
+from hopstream import InputError
+from support.accounts import QUICK, accounts
+from support.command_line import cli
+
+PAYMENTS, ACCOUNTS, FRAUD = accounts()
+KNOWN = FRAUD[:300]
+TREES = QUICK | {"train": {"model": "lightgbm", "epochs": 10}, "propagate": {"hops": 1}}
+PINNED = Path(__file__).parents[2] / "fixtures" / "saved"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return hopstream.fit(
+        PAYMENTS, ACCOUNTS, KNOWN, workdir=tmp_path_factory.mktemp("frames") / "run", **QUICK
+    )
+
+
+def test_predictions_come_in_the_users_order_types_and_names(model):
+    found = model.predict()
+    pd.testing.assert_index_equal(found.index, ACCOUNTS.index)
+    assert list(found) == ["prediction", "probability_False", "probability_True"]
+    assert found.prediction.dtype == bool and (found.prediction == FRAUD).mean() > 0.85
+    assert model.summary.startswith("Predicting fraud")
+    pd.testing.assert_frame_equal(model.predict(nodes=[1007, 1003, 1007]), found.loc[[1007, 1003, 1007]])
+    with pytest.raises(InputError, match=r"name a node that is not in .* such as '5'"):
+        model.predict(nodes=[1007, 5])
+    with pytest.raises(InputError, match="without dates"):
+        model.predict(at="2024-01-31")
+
+
+def test_top_ranks_the_nodes_without_a_label(model):
+    expected = model.predict().probability_True[300:].sort_index().nlargest(10)
+    found = model.predict(top=10)
+    assert found["rank"].tolist() == list(range(1, 11))
+    pd.testing.assert_series_equal(found.score, expected, check_names=False)
+    newer = model.predict(labels=FRAUD[found.index[:3]], top=100)
+    assert sorted(newer.index) == sorted(set(FRAUD.index[300:]) - set(found.index[:3]))
+
+
+def test_top_ranks_by_the_rare_class_though_it_sorts_first(tmp_path):
+    labels = KNOWN.map({True: "fraud", False: "ok"})
+    found = hopstream.fit(PAYMENTS, ACCOUNTS, labels, workdir=tmp_path, **TREES).predict(top=5)
+    assert (found.score == found.probability_fraud).all() and found.score.is_monotonic_decreasing
+
+
+def test_several_frames_and_files_are_read_as_one(model, tmp_path):
+    PAYMENTS[:500].to_csv(tmp_path / "old.csv", index=False)
+    found = model.predict([tmp_path / "old.csv", PAYMENTS[500:]], [ACCOUNTS[100:], ACCOUNTS[:100]])
+    assert found.index.tolist() == [*ACCOUNTS.index[100:], *ACCOUNTS.index[:100]]
+    pd.testing.assert_frame_equal(found.loc[ACCOUNTS.index], model.predict(), check_exact=True)
+
+
+@pytest.mark.parametrize("form", ["name", "series", "array", "text ids"])
+def test_labels_may_follow_the_rows_of_the_features(tmp_path, form):
+    table, payments = ACCOUNTS.assign(fraud=FRAUD).reset_index(), PAYMENTS
+    if form == "text ids":
+        table, payments = table.astype({"account": str}), payments.astype(str)
+    labels = {"series": table.fraud, "array": table.fraud.to_numpy()}.get(form, "fraud")
+    features = table if isinstance(labels, str) else table.drop(columns="fraud")
+    model = hopstream.fit(payments, features, labels, workdir=tmp_path, **TREES)
+    assert model.predict().index.tolist() == table.account.tolist()
+    stored = hopstream.open_xarray(tmp_path)
+    assert not any("fraud" in name or "label" in name for name in stored.feature.values)
+    assert stored.labels.values.tolist() == FRAUD.sort_index().tolist()
+
+
+def test_features_are_named_hops(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    views = pd.DataFrame({"views": [4.0, 1, 7]}, pd.Index(["c", "a", "b"], name="user"))
+    mean = {"graph": {"self_loops": "none"}, "propagate": {"method": "plain", "r": 0}}
+    found = hopstream.features([("a", "b"), ("b", "c")], views, hops=1, **mean)
+    expected = pd.DataFrame(
+        {"views_hop0": [4, 1, 7], "views_hop1": [7, 7, 2.5]}, views.index, dtype=np.float32
+    )
+    pd.testing.assert_frame_equal(found, expected)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("settings", [QUICK, TREES], ids=["with labels", "without"])
+def test_a_saved_file_scores_alone_and_holds_no_features(tmp_path, settings, caplog):
+    model = hopstream.fit(PAYMENTS, ACCOUNTS, KNOWN, workdir=tmp_path / "run", **settings)
+    expected, stored = model.predict(), hopstream.open_xarray(model.path).load()
+    cli("save", model.path, "--output", file := tmp_path / "fraud.hopstream")
+    shutil.rmtree(model.path)
+    pd.testing.assert_frame_equal(
+        hopstream.load(file).predict(PAYMENTS, ACCOUNTS), expected, check_exact=True
+    )
+    with zipfile.ZipFile(file) as archive:
+        contents = b"".join(map(archive.read, archive.namelist()))
+    assert not any(value.tobytes() in contents for value in stored.hop_0.values[:20, :2])
+    holds_ids = stored.node_id.values[:4].tobytes() in contents
+    assert holds_ids == ("holds the nodes' ids and labels" in caplog.text) == (settings is QUICK)
+    with pytest.raises(InputError, match=r"which is gone\. Give source\.edges"):
+        hopstream.load(file).predict()
+
+
+def test_a_damaged_or_newer_file_is_refused(model, tmp_path):
+    whole, file = model.save(tmp_path / "whole.hopstream").read_bytes(), tmp_path / "other.hopstream"
+    middle = whole.index(b"model.json") + 100
+    for contents in (b"id,label\n", whole[:-100], whole[:middle] + b"\0\1\2" + whole[middle + 3 :]):
+        file.write_bytes(contents)
+        assert "is not a saved model, or is damaged" in cli("predict", file, "--output", "p.csv", status=2)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("hopstream.json", json.dumps({"format": 2}))
+    with pytest.raises(InputError, match=r"has format 2, .* Upgrade hopstream"):
+        hopstream.load(file)
+    file.write_text("mine")
+    with pytest.raises(InputError, match="exists and is not a saved model"):
+        model.save(file)
+
+
+def test_a_file_of_format_1_still_gives_its_predictions():
+    edges, features, expected = (
+        pd.read_csv(PINNED / f"{name}.csv") for name in ("edges", "features", "scores")
+    )
+    found = hopstream.load(PINNED / "format-1.hopstream").predict(edges, features)
+    pd.testing.assert_frame_equal(found.reset_index(), expected, check_dtype=False, atol=1e-5)
