@@ -28,7 +28,8 @@ def features_of(reading: dict[str, Any]) -> tuple[dict[str, Any], str]:
         if own.get("features")
         else ("features", source.get("features"))
     )
-    return file or {}, reading.get("columns", {}).get(key, {}).get("id", "")
+    name = reading.get("columns", {}).get(key, {}).get("id") or (file or {}).get("id")
+    return file or {}, name if isinstance(name, str) and name != "row" else ""
 
 
 def id_names(reading: dict[str, Any]) -> list[str]:

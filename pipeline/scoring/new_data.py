@@ -67,7 +67,7 @@ def scoring_new_data(
     """
     arrays, like, shape = GivenArrays(new_data), trained_preparation(workdir, model), model.design.shape
     given, coding = (
-        _source_settings(new_data, arrays),
+        source_settings(new_data, arrays),
         Coding(shape.task.kind, shape.classes, model.class_names),
     )
     request.check_output([given, like.reading], [like.store.path, workdir.new_data], model.class_names or ())
@@ -99,7 +99,7 @@ def scoring_new_data(
         durable.remove_folder(new.scratch)
 
 
-def _source_settings(new_data: Mapping[str, Any], arrays: GivenArrays) -> dict[str, Any]:
+def source_settings(new_data: Mapping[str, Any], arrays: GivenArrays) -> dict[str, Any]:
     given: dict[str, Any] = {"source": {}} | typed_settings([arrays.overrides])
     if other := next((key for key in given.get("propagate", ()) if key != "keep"), None):
         raise InputError(f"New data is propagated as in training. Leave out `propagate.{other}`.")

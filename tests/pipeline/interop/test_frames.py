@@ -17,7 +17,7 @@ from support.command_line import cli
 PAYMENTS, ACCOUNTS, FRAUD = accounts()
 KNOWN = FRAUD[:300]
 TREES = QUICK | {"train": {"model": "lightgbm", "epochs": 10}, "propagate": {"hops": 1}}
-PINNED = Path(__file__).parents[2] / "fixtures" / "saved"
+PINNED = Path(__file__).parents[2] / "fixtures/saved/format-1"
 
 
 @pytest.fixture(scope="module")
@@ -125,5 +125,5 @@ def test_a_file_of_format_1_still_gives_its_predictions():
     edges, features, expected = (
         pd.read_csv(PINNED / f"{name}.csv") for name in ("edges", "features", "scores")
     )
-    found = hopstream.load(PINNED / "format-1.hopstream").predict(edges, features)
+    found = hopstream.load(PINNED / "model.hopstream").predict(edges, features)
     pd.testing.assert_frame_equal(found.reset_index(), expected, check_dtype=False, atol=1e-5)
