@@ -7,7 +7,7 @@ from hopstream.stages.links.reach import Reach
 from hopstream.stages.sampling import node_draws
 
 # The candidate at place p is drawn as a negative at a rate in proportion to 1 / (p + FLAT_PLACES).
-FLAT_PLACES = 20
+FLAT_PLACES = 10
 FIRST_PURPOSE = 1 << 30  # of `node_draws`, so that these draws are independent of all others
 
 

@@ -9,7 +9,7 @@ from hopstream.storage.rows import RowArray
 
 # The walks that share an input, by their number of steps.
 WALK_LENGTHS = ((2, 2), (3, 3), (4, 4), (5, 5), (6, 7), (8, 11), (12, 17))
-# The columns of `paths.describe`. A value x is given as log(1 + x / unit).
+# The columns of `paths.path_inputs`. A value x is given as log(1 + x / unit).
 PATH_UNITS = {
     "neighbours of the node": 1,
     "neighbours of the other": 1,
