@@ -75,7 +75,7 @@ class EdgeFile(GraphFile):
         "Column of when each edge came to be, or `none`. By default, the only column of dates."
     )
     columns: tuple[Column, ...] | None = _optional(
-        "The dated edges' own columns. By default, all numbers and categories that are not called like ids."
+        "The dated edges' own columns. By default, all numbers and categories, but no ids."
     )
     dates: DateOrder | None = _optional("How to read a date such as 01/02/2024.")
     weight: Column | None = _optional("Column of the weights, or `none` to ignore them.")

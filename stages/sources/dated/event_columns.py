@@ -34,13 +34,8 @@ from hopstream.storage.machine.runtime import Runtime
 MOST_SLOTS, SPARE_SLOTS = 12, 2
 # Fewer early cells do not show what a column will hold.
 TELLING_CELLS = 200
-UNUSED_KINDS = {
-    "date": "dates",
-    "list": "lists",
-    "tags": "tags",
-    "text": "text",
-    "skip": "no values that recur",
-}
+CODES_SHARE = 2 / 3
+UNUSED_KINDS = {"date": "dates", "id": "ids", "list": "lists", "skip": "no values that recur"}
 
 
 @dataclass(frozen=True)
@@ -61,15 +56,13 @@ class OwnColumns:
         columns, unused = [], {}
         for name, whole, early in zip(names, samples[::2], samples[1::2], strict=True):
             is_telling = early.filled >= TELLING_CELLS
-            kind = (
-                kind_of_column(name, early if is_telling else whole, file, table)
-                if whole.filled
-                else "number"
-            )
+            sample = early if is_telling else whole
+            kind = kind_of_column(name, sample, file, table) if sample.filled else "number"
+            if words.is_called_id(name) and not (are_chosen or _are_codes(sample)):
+                kind = "id"
             if kind == "number" or name == summed:
-                columns.append(
-                    EventColumn(name, may_be_empty=early.filled < max(TELLING_CELLS, early_rows.filled))
-                )
+                may_be_empty = not is_telling or early.filled < early_rows.filled
+                columns.append(EventColumn(name, may_be_empty=may_be_empty))
             elif kind == "category" or (are_chosen and kind not in ("date", "list")):
                 columns.append(EventColumn(name, _commonest(early, is_telling)))
             else:
@@ -162,6 +155,12 @@ def _coded(cells: Any, place: Place) -> tuple[Any, np.ndarray]:
     coded = coded.cast(pa.string()) if pa.types.is_null(coded.type) else coded
     coded = coded.dictionary_encode(null_encoding="encode")
     return category_names(emptied(plain_cells(coded.dictionary)), place), coded.indices.to_numpy()
+
+
+def _are_codes(sample: Sample) -> bool:
+    """Whether a column such as status_id has a few values that recur, and fill most of its cells."""
+    counts = np.sort(pc.value_counts(sample.cells).field("counts").to_numpy())[-MOST_SLOTS:]
+    return bool(counts[counts > 1].sum() > CODES_SHARE * len(sample.cells))
 
 
 def _commonest(early: Sample, is_telling: bool) -> list[str | None]:

@@ -51,7 +51,9 @@ def own_columns(table: Table, file: EdgeFile, taken: list[int], summed: int | No
     if file.columns is None:
         aside = {*taken, *index_columns(table), *table.called(words.IDS)}
         columns = [
-            i for i in table.columns if i in asked or not (i in aside or _is_numbering(table.names[i]))
+            i
+            for i in table.columns
+            if i in asked or not (i in aside or NUMBERING_NAME.search(table.names[i]))
         ]
     else:
         columns = [*(table.find(column, "columns") for column in file.columns), *asked]
@@ -70,7 +72,3 @@ def summed_column(table: Table, name: Column) -> int:
             f"{table.name} to sum: {table.listed()}."
         )
     return table.find(name, "columns")
-
-
-def _is_numbering(name: str) -> bool:
-    return words.is_called_id(name) or NUMBERING_NAME.search(name) is not None

@@ -89,11 +89,16 @@ def test_a_column_of_types_gives_a_history_for_each(tmp_path, clean):
     assert counts.sum(axis=1).tolist() == clean.history["events: count ever"].tolist()
 
 
-def test_codes_are_categories_if_they_are_listed(tmp_path):
-    frame = orders().assign(statusId=lambda frame: 1 + frame.index % 2)
-    read = read_dated(tmp_path, edges=typed(saved(tmp_path, frame), columns=["statusId"]), labels=AHEAD)
-    ((name, slots, *_),) = read.schema.relations["edges"].columns
-    assert (name, slots[:3]) == ("statusId", ["1", "2", None])
+@pytest.mark.parametrize(("columns", "names"), [(None, ["statusId"]), (["basket_id"], ["basket_id"])])
+def test_ids_are_categories_if_they_are_few_or_listed(tmp_path, columns, names):
+    frame = (
+        orders()
+        .iloc[:, :3]
+        .assign(statusId=lambda rows: rows.index % 2, basket_id=lambda rows: rows.index // 3)
+    )
+    read = read_dated(tmp_path, edges=typed(saved(tmp_path, frame), columns=columns), labels=AHEAD)
+    assert [column.name for column in read.schema.relations["edges"].columns if column.slots] == names
+    assert len(read.schema.relations["edges"].columns) == 1
 
 
 def test_new_data_is_read_with_the_trained_columns(tmp_path, clean):
