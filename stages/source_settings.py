@@ -282,7 +282,9 @@ class SourceSettings(Section):
     relations: dict[str, EdgeFile] = Field(
         default={}, description="Types of edge by name. Each takes what `edges` takes."
     )
-    labelled_type: str | None = _optional("The type whose ids the labels, splits and predictions use.")
+    labelled_type: str | None = _optional(
+        "The type whose ids the labels, splits and predictions use. If edges give the labels: their sources'."
+    )
     share_columns: bool = Field(
         default=True, description="Whether many types with features may share the merged graph's columns."
     )
@@ -322,6 +324,17 @@ class SourceSettings(Section):
             name: own.with_features(partial(FeatureFile.given_as, setting=f"source.nodes.{name}.features"))
             for name, own in nodes.items()
         }
+
+    @model_validator(mode="after")
+    def _labelled_sources(self) -> Self:
+        """Where the edges give the labels, their sources are labelled. New data must find that set."""
+        if self.labels and not (self.labels.path or self.labelled_type):
+            files = [self.edges] if self.edges else list(self.relations.values())
+            named = self.relations.get((self.labels.relation or "").partition(":")[0])
+            if (file := named or (files[0] if len(files) == 1 else None)) and file.source_type:
+                vars(self)["labelled_type"] = file.source_type  # the model is frozen
+                self.model_fields_set.add("labelled_type")
+        return self
 
     def with_files(self, change: Callable[[Any], GraphFile]) -> Self:
         """With `change` applied to every file of edges and of features."""

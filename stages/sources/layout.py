@@ -60,14 +60,6 @@ def _edge_inputs(source: SourceSettings) -> list[EdgeInput]:
     return inputs
 
 
-def _asking_type(source: SourceSettings, edges: list[EdgeInput]) -> str | None:
-    """Where the edges give the labels, the type of their sources."""
-    if source.labels is None or source.label_file:
-        return None
-    named = (source.labels.relation or "").partition(":")[0]
-    return next((each.types[0] for each in edges if each.name == named or len(edges) == 1), None)
-
-
 def _node_inputs(source: SourceSettings, edges: list[EdgeInput]) -> list[NodeInput]:
     joined = sorted({name for each in edges for name in each.types})
     listed = ", ".join(joined)
@@ -76,9 +68,7 @@ def _node_inputs(source: SourceSettings, edges: list[EdgeInput]) -> list[NodeInp
             raise InputError(
                 f"source.{key} names the type {name}, which no relation joins. They join: {listed}."
             )
-    if not (
-        labelled := source.labelled_type or (joined[0] if len(joined) == 1 else _asking_type(source, edges))
-    ):
+    if not (labelled := source.labelled_type or (joined[0] if len(joined) == 1 else None)):
         raise InputError(
             f"Set source.labelled_type to the type whose nodes are labelled and predicted: one of {listed}."
         )

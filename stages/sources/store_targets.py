@@ -51,6 +51,12 @@ def targets_for_store(
     """
     if settings.missing_nodes == "zeros":
         raise InputError("Nodes cannot be added to a store. Set source.missing_nodes to drop or error.")
+    splits_have_no_file = settings.splits and not (settings.splits.path or settings.splits.train)
+    if settings.has_dated_labels or settings.predicts_links or splits_have_no_file:
+        raise InputError(
+            "A store's hops have read all its edges, whatever their dates. For labels with dates, or for "
+            "links, give the edges to `hopstream run`."
+        )
     files, rows = TargetFiles(settings), ids.shape[0]
     files.open(settings.label_file, settings.splits, None, None)
     files.unpack_in(workdir.scratch)

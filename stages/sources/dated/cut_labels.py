@@ -16,8 +16,9 @@ from hopstream.stages.timeline import events_name
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import MIB, Runtime
 
-BATCH_NODES = 1 << 14
-BATCH_BYTES = 48 * MIB
+BATCH_NODES = 1 << 13
+# The blocks of the examples that are being written, and a batch of events or of nodes.
+BATCH_BYTES = 64 * MIB
 
 
 @dataclass
@@ -54,23 +55,29 @@ class CutLabels:
 
     def batches(self) -> Iterator[ExampleBatch]:
         """A node is an example at each cut before which it was seen. A pass covers as many nodes as fit."""
-        span, count = self.calendar.span or 0, next(iter(self.timeline.nodes.values()))
+        span, count = self.calendar.span or 0, self.timeline.nodes[self._labelled]
         spans = np.stack([self.cuts - span, self.cuts, self.cuts + span])
+        node_bytes = 8 * (len(np.unique(spans)) + 2)
+        beside = BATCH_BYTES + sum(
+            rows.shape[0] * 8 * rows.shape[1] for rows in self.timeline.node_dates.values()
+        )
+        memory = self.runtime.working_memory(
+            "making the labels", beside + min(count, BATCH_NODES) * node_bytes
+        )
+        for low in range(0, count, height := (memory - beside) // node_bytes):
+            yield from self._of_nodes(range(low, min(count, low + height)), spans)
+
+    def _of_nodes(self, nodes: range, spans: np.ndarray) -> Iterator[ExampleBatch]:
+        """`spans` is (3, cuts): a span before each cut, the cut, and a span after it."""
         bounds = np.unique(spans)
         before, at, after = np.searchsorted(bounds, spans) + 1
-        node_bytes = 8 * (len(bounds) + 2)
-        least = BATCH_BYTES + min(count, BATCH_NODES) * node_bytes
-        height = (self.runtime.working_memory("making the labels", least) - BATCH_BYTES) // node_bytes
-        for low in range(0, count, height):
-            nodes = range(low, min(count, low + height))
-            seen, totals = self._first_times(nodes), self._totals(nodes, bounds)
-            for first in range(0, len(nodes), BATCH_NODES):
-                rows = slice(first, first + BATCH_NODES)
-                node, cut = np.nonzero(seen[rows, None] < self.cuts)
-                ahead, behind = (
-                    self._labels(totals[rows], *ends)[node, cut] for ends in ((at, after), (before, at))
-                )
-                yield ExampleBatch(low + first + node, self.cuts[cut], ahead, behind, self.roles[cut])
+        seen, totals = self._first_times(nodes), self._totals(nodes, bounds)
+        for first in range(0, len(nodes), BATCH_NODES):
+            rows = slice(first, first + BATCH_NODES)
+            node, cut = np.nonzero(seen[rows, None] < self.cuts)
+            ahead = self._labels(totals[rows], at, after)[node, cut]
+            behind = self._labels(totals[rows], before, at)[node, cut]
+            yield ExampleBatch(nodes.start + first + node, self.cuts[cut], ahead, behind, self.roles[cut])
 
     @property
     def _labelled(self) -> str:

@@ -46,7 +46,10 @@ def time_column(table: Table, file: EdgeFile) -> int | None:
 
 
 def own_columns(table: Table, file: EdgeFile, taken: list[int], summed: int | None) -> list[int]:
-    """`taken` hold the ends, the times and the types. `summed` is the one that gives the labels."""
+    """`taken` hold the ends, the times and the types. `summed` is the one that gives the labels.
+
+    They are in the order of their names, so that the order in the file changes no model.
+    """
     asked = [] if summed is None else [summed]
     if file.columns is None:
         aside = {*taken, *index_columns(table), *table.called(words.IDS)}
@@ -62,7 +65,7 @@ def own_columns(table: Table, file: EdgeFile, taken: list[int], summed: int | No
             f"{table.name}: column {table.listed(twice)} holds the edges' ends, times or types. Take it out "
             f"of {file.setting}.columns, or source.labels.of."
         )
-    return list(dict.fromkeys(columns))
+    return sorted(set(columns), key=lambda column: (words.plain(table.names[column]), column))
 
 
 def summed_column(table: Table, name: Column) -> int:

@@ -44,6 +44,7 @@ def in_zones(frame):
 
 SPELLINGS = {
     "shuffled": lambda frame: frame.sample(frac=1, random_state=1),
+    "columns reversed": lambda frame: frame.iloc[:, ::-1],
     "zones": lambda frame: frame.assign(day=in_zones(frame)),
     "day first": lambda frame: frame.assign(day=frame.day.dt.strftime("%d/%m/%Y")),
     "unix": lambda frame: frame.assign(day=seconds(frame.day) * 1000).rename(columns={"day": "timestamp"}),

@@ -168,3 +168,8 @@ def test_labels_that_cannot_be_made_are_refused(tmp_path, labels, splits, messag
 def test_settings_that_contradict_each_other_are_refused(labels):
     with pytest.raises(ValueError, match="labels"):
         SourceSettings(labels=labels)
+
+
+def test_the_labelled_type_is_saved_as_that_of_the_sources():
+    source = SourceSettings(edges=typed("orders.csv"), labels={"ahead": "7d"})
+    assert source.model_dump(exclude_unset=True)["labelled_type"] == "customer"
