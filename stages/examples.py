@@ -1,6 +1,7 @@
 """Rows that are not nodes, and the store's members that describe them."""
 
 import io
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from hopstream.stages.dataset import Rows
 from hopstream.stages.node_members import Members
 from hopstream.storage.artefact import Artefact
-from hopstream.storage.schema import DATES, LABELS, NODE_IDS, OTHER_IDS, split_member
+from hopstream.storage.schema import DATES, LABELS, NODE_IDS, OTHER_IDS, PREVIOUS_LABELS, split_member
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Workdir
 
@@ -24,6 +25,7 @@ class Examples(NamedTuple):
     others: np.ndarray | None = None  # numbered within their type
     labels: np.ndarray | None = None  # as their `LabelKind` codes them
     roles: np.ndarray | None = None  # int8: a position in SPLITS, or NO_SPLIT
+    previous: np.ndarray | None = None  # as `labels`: the answer of the period before
 
     def save(self, artefact: Artefact, info: dict[str, Any] | None = None) -> None:
         packed = io.BytesIO()
@@ -44,6 +46,13 @@ class Naming(NamedTuple):
     other_ids: Rows | None = None
     classes: int = 2  # or tasks, or targets
     class_names: list[str] | None = None
+
+
+def id_batches(ids: Rows | None, nodes: int) -> Iterator[np.ndarray]:
+    """The user's ids of all `nodes`."""
+    if ids is not None:
+        return ids.batches(0, ID_BATCH_ROWS)
+    return (np.arange(first, min(nodes, first + ID_BATCH_ROWS)) for first in range(0, nodes, ID_BATCH_ROWS))
 
 
 def ids_of(nodes: np.ndarray, ids: Rows | None) -> np.ndarray:
@@ -76,6 +85,8 @@ def example_members(examples: Examples, naming: Naming, recipe: Any, workdir: Wo
     if examples.labels is not None:
         attributes = {"classes": naming.classes, "class_names": naming.class_names}
         add(LABELS, examples.labels, attributes, dimensions=("node", "task"), attributes=attributes)
+    if examples.previous is not None:
+        add(PREVIOUS_LABELS, examples.previous, dimensions=("node", "task"))
     if examples.roles is not None:
         for role, name in enumerate(SPLITS):
             add(split_member(name), np.flatnonzero(examples.roles == role), dimensions=(f"{name}_row",))

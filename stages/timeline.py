@@ -14,6 +14,7 @@ import numpy as np
 from hopstream.storage.errors import InputError
 
 TIME = "time"  # the schema's key in a data set's description
+ONLY_TYPE, ONLY_RELATION = "node", "edges"  # of a graph that names no types
 DAY = 86_400
 NUMBER = r"-?\d+(\.\d*)?([eE][-+]?\d+)?"
 UNIT_SECONDS = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60, "second": 1}

@@ -14,7 +14,7 @@ from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
 # Format 3 adds rows that are not nodes, and only those have it.
 FORMAT, FORMAT_OF_NODES = 3, 2
 NODE_IDS, LABELS, PROJECTION = "node_id", "labels", "projection"
-DATES, OTHER_IDS = "date", "other_id"
+DATES, OTHER_IDS, PREVIOUS_LABELS = "date", "other_id", "previous_labels"
 # The entries of a data set's description that decide what its feature columns mean.
 FEATURE_KEYS = ("scaling", "columns", "encoders", "random_features", PROJECTION, TYPE_FEATURES)
 DEFAULT_SERIES = "default"

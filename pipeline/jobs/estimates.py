@@ -77,7 +77,7 @@ class Forecast:
         columns, is_read = self.seed_columns * sizes.labelled, dataset is not None
         self.extent = Extent(
             sizes.nodes, self.kept, sizes.width, columns, self.amounts, sizes.types, is_read, sizes.edges
-        )
+        )._replace(time=sizes.time)
 
     @property
     def hop_libraries(self) -> Libraries:

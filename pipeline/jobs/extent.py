@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from hopstream.stages.dataset import Dataset
 from hopstream.stages.selection import Selection
 from hopstream.stages.targets import NodeTargets
+from hopstream.stages.timeline import TimeSchema
 from hopstream.storage.node_types import TypeSchema
 
 # From so many edges on, with a node counted as eight, passes over the graph take longer than training.
@@ -22,6 +23,7 @@ class Extent(NamedTuple):
     is_read: bool = True  # or else estimated from the files' beginnings
     edges: int = 0
     examples: int = 0  # the rows of the store, if they are not nodes
+    time: TimeSchema | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, targets: NodeTargets | None = None, kept: Selection | None = None) -> Self:
@@ -29,7 +31,8 @@ class Extent(NamedTuple):
         columns = targets.seed_columns if targets and targets.labels else int(dataset.labels is not None)
         rows, types = kept.count if kept else dataset.nodes, dataset.typed.schema if dataset.typed else None
         width, edges = dataset.features.shape[1], dataset.edges.count
-        return cls(dataset.nodes, rows, width, columns, dataset.amounts, types, edges=edges)
+        time = dataset.timeline.schema if dataset.timeline else None
+        return cls(dataset.nodes, rows, width, columns, dataset.amounts, types, edges=edges, time=time)
 
     @property
     def is_large(self) -> bool:

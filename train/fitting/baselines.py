@@ -21,11 +21,12 @@ from hopstream.training.tree_sizes import MOST_TREE_CLASSES
 
 log = logging.getLogger("hopstream")
 
-NO_GRAPH = "no_graph"
+NO_GRAPH, PREVIOUS = "no_graph", "previous"
 NAMES = {
     "majority": "always the commonest class",
     "mean": "always the mean",
     NO_GRAPH: "the best model without the graph",
+    PREVIOUS: "the last period's answer",
     "linear": "a linear model without the graph",
     "label_propagation": "label propagation",
 }

@@ -12,7 +12,7 @@ from hopstream.storage.machine.durable import parsing_json
 from hopstream.storage.node_types import TypeSchema
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.assessment import Assessment
-from hopstream.training.fitting.baselines import NO_GRAPH
+from hopstream.training.fitting.baselines import NO_GRAPH, PREVIOUS
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.tasks.metrics import METRICS
 
@@ -64,6 +64,8 @@ def _score_table(result: dict[str, Any], split: str) -> list[str]:
     scores = {f"This model ({result['model']})": result[split]["mean"]}
     if NO_GRAPH in baselines:
         scores["Without the graph"] = baselines[NO_GRAPH][split]
+    if PREVIOUS in baselines:
+        scores["The last period's answer"] = baselines[PREVIOUS][split]
     if constant := baselines.get("majority") or baselines.get("mean"):
         scores["Always the same answer"] = constant[split]
     left, right = max(map(len, scores)), max(len(metric.format(score)) for score in scores.values())

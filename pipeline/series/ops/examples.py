@@ -8,7 +8,7 @@ from hopstream.series.ops.op import Op, Work
 from hopstream.stages.examples import Examples
 
 # An example's entries as they are listed, sorted, saved and named.
-EXAMPLE_BYTES = 160
+EXAMPLE_BYTES = 96
 
 
 @dataclass(frozen=True)
