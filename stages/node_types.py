@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH, Dataset, EdgeBatch, Edges, Rows, TypedGraph
+from hopstream.stages.sight import Sight, sight_of
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TYPE_FEATURES, TYPES, TypeSchema
 from hopstream.storage.rows import rebatch
@@ -44,6 +45,7 @@ class StackedEdges:
         self.weighted = any(part.edges.weighted for part in parts)
         listed = [[part.edges.identity, *part[1:]] for part in parts]
         self.identity: Any = {"relations": listed, "weighted": self.weighted}
+        self.sight = _stacked_sight(parts)
 
     def batches(self, start: int, size: int) -> Iterator[EdgeBatch]:
         for batch in rebatch(self._records(start), size):
@@ -61,6 +63,18 @@ class StackedEdges:
                 records["weight"] = 1 if batch.weights is None else batch.weights
                 yield records
             skip = max(0, skip - edges.count)
+
+
+def _stacked_sight(parts: list[Placed]) -> Sight | None:
+    found: Sight | None = None
+    firsts: list[int | None] = [None, None]
+    for edges, *shifts, flipped in parts:
+        if sight := sight_of(edges):
+            found = sight
+            for end, first in enumerate(sight.firsts):
+                if first is not None:
+                    firsts[end ^ flipped] = first + shifts[end]
+    return found and found._replace(firsts=(firsts[0], firsts[1]))
 
 
 def in_columns(batches: Iterable[np.ndarray], first: int, width: int) -> Iterator[np.ndarray]:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 from hopstream.stages.dataset import Dataset
 from hopstream.stages.selection import Selection
+from hopstream.stages.sight import sight_of
 from hopstream.stages.targets import NodeTargets
 from hopstream.stages.timeline import TimeSchema
 from hopstream.storage.node_types import TypeSchema
@@ -24,6 +25,7 @@ class Extent(NamedTuple):
     edges: int = 0
     examples: int = 0  # the rows of the store, if they are not nodes
     time: TimeSchema | None = None
+    hides_later: bool = False  # whether a split by date hides later nodes from earlier ones
 
     @classmethod
     def of(cls, dataset: Dataset, targets: NodeTargets | None = None, kept: Selection | None = None) -> Self:
@@ -32,7 +34,8 @@ class Extent(NamedTuple):
         rows, types = kept.count if kept else dataset.nodes, dataset.typed.schema if dataset.typed else None
         width, edges = dataset.features.shape[1], dataset.edges.count
         time = dataset.timeline.schema if dataset.timeline else None
-        return cls(dataset.nodes, rows, width, columns, dataset.amounts, types, edges=edges, time=time)
+        sizes = cls(dataset.nodes, rows, width, columns, dataset.amounts, types, edges=edges)
+        return sizes._replace(time=time, hides_later=sight_of(dataset.edges) is not None)
 
     @property
     def is_large(self) -> bool:

@@ -3,7 +3,7 @@
 from hopstream.config.series import series_of
 from hopstream.config.settings import Settings
 from hopstream.jobs.extent import Extent
-from hopstream.series.ops.components import FittedTable, Projected, ReusedTable, SpacedRows
+from hopstream.series.ops.components import EarlyRows, FittedTable, Projected, ReusedTable, SpacedRows
 from hopstream.series.ops.features import Degrees, Features, LogNorms
 from hopstream.series.ops.gate import Gate
 from hopstream.series.ops.graphs import Csr
@@ -112,7 +112,8 @@ def _matrix(name: str, own: SeriesSettings, settings: Settings, extent: Extent) 
 
 def _projection(name: str, features: Features, components: int, settings: Settings, extent: Extent) -> Op:
     stride = sample_stride(extent.nodes)
-    fitted = FittedTable(features, SpacedRows(features, stride) if stride > 1 else features, components)
+    sample = SpacedRows(features, stride) if stride > 1 else features
+    fitted = FittedTable(features, EarlyRows(features, stride) if extent.hides_later else sample, components)
     like = settings.propagate.like
     if (theirs := Preparation.of(like).projection(projection_member(name)) if like else None) is None:
         return fitted

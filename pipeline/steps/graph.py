@@ -34,9 +34,13 @@ class GraphStep(Step):
         if is_new:
             counts, labels = job.graph.summary, job.targets and job.targets.labels
             classes = kind_of(labels).counted(labels.info["classes"]) if labels else "no labels"
+            repeats = "later nodes hidden from earlier ones"
+            if counts["repeats"] is not None:
+                repeats = (
+                    f"{counts['repeats']:,} repeats {'dropped' if settings.repeats == 'drop' else 'summed'}"
+                )
             log.info(
-                f"Graph: {counts['nodes']:,} nodes, {counts['edges']:,} edges listed, "
-                f"{counts['repeats']:,} repeats {'dropped' if settings.repeats == 'drop' else 'summed'}, "
+                f"Graph: {counts['nodes']:,} nodes, {counts['edges']:,} edges listed, {repeats}, "
                 f"{counts['self_loops']:,} self loops {SELF_LOOPS[settings.self_loops]}, "
                 f"{counts['isolated']:,} isolated nodes, {classes}."
             )

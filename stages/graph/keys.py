@@ -6,6 +6,7 @@ from hopstream.stages.compiling import compiled
 from hopstream.stages.dataset import EdgeBatch
 from hopstream.stages.graph.radix import sort_keys
 from hopstream.stages.settings import GraphSettings
+from hopstream.stages.sight import Sight
 from hopstream.storage.errors import InputError
 
 SHIFT = np.uint64(32)
@@ -44,6 +45,25 @@ def keys_of(batch: EdgeBatch, settings: GraphSettings) -> tuple[np.ndarray, np.n
         return keys, np.ones(len(keys), np.float32) if settings.repeats == "sum" else None, loops
     weights = batch.weights.astype(np.float32)
     return keys, np.concatenate([weights, weights[mirrored]]) if both else weights, loops
+
+
+def seen_keys(
+    batch: EdgeBatch, settings: GraphSettings, sight: Sight
+) -> tuple[np.ndarray, np.ndarray | None, int]:
+    """As `keys_of`, but only the entries that `sight` allows."""
+    keys, weights = [], []
+    for end, direction in enumerate(("out", "in")):
+        if settings.direction in (direction, "both"):
+            seen = sight.sees(batch[end], batch[1 - end], end)
+            if settings.direction == "both" and end:  # a self loop is one entry
+                seen &= batch.sources != batch.targets
+            part = EdgeBatch(*(None if values is None else values[seen] for values in batch))
+            own_keys, own_weights, _ = keys_of(
+                part, GraphSettings(direction=direction, repeats=settings.repeats)
+            )
+            keys.append(own_keys)
+            weights.append(own_weights)
+    return np.concatenate(keys), None if weights[0] is None else np.concatenate(weights), 0
 
 
 @compiled

@@ -1,6 +1,7 @@
 """The external sort that turns edges into the CSR's parts."""
 
 import logging
+from functools import partial
 from itertools import takewhile
 
 import numpy as np
@@ -11,6 +12,7 @@ from hopstream.stages.graph.layout import SortLayout
 from hopstream.stages.graph.spill import Spill
 from hopstream.stages.parallel import Committer, in_order
 from hopstream.stages.settings import GraphSettings
+from hopstream.stages.sight import sight_of
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.errors import DamageError
 from hopstream.storage.machine import durable
@@ -53,7 +55,8 @@ class ExternalSort:
     def _write_runs(self, edges: Edges, nodes: int) -> None:
         if self.spill.artefact.finished:
             return
-        size = self.layout.run_edges
+        size, sight = self.layout.run_edges, sight_of(edges)
+        keys_of = partial(edge_keys.seen_keys, sight=sight) if sight else edge_keys.keys_of
         # The last run is always read again: an archive's CRC is checked only at the stream's end.
         first = len(list(takewhile(self.spill.has_run, range(self.layout.runs - 1))))
 
@@ -62,7 +65,7 @@ class ExternalSort:
             if self.spill.has_run(run):
                 return lambda: None, len(batch.sources)
             edge_keys.check_edges(batch, run * size, nodes, edges.name)
-            keys, weights, loops = edge_keys.keys_of(batch, self.settings)
+            keys, weights, loops = keys_of(batch, self.settings)
             return self.spill.begin_write_run(run, *self._merged(keys, weights), loops), len(batch.sources)
 
         batches = enumerate(edges.batches(first * size, size), first)
@@ -106,5 +109,10 @@ class ExternalSort:
         sizes = [parts.blocks[f"columns/{part}"].size // 4 for part in numbers]
         distinct = sum(sizes) // (2 if self.settings.direction == "both" else 1)
         repeats = edges.count - self.is_square * self.spill.artefact.info["loops"] - distinct
-        counts = {"part_entries": sizes, "edges": edges.count, "repeats": repeats}
+        # Hidden entries cannot be told from repeats.
+        counts = {
+            "part_entries": sizes,
+            "edges": edges.count,
+            "repeats": None if sight_of(edges) else repeats,
+        }
         parts.seal({"weighted": self.layout.weighted, **counts})

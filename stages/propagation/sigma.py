@@ -65,9 +65,10 @@ def derive_sigma(
     features: RowArray,
     targets: NodeTargets | None,
     workdir: Workdir,
+    among: np.ndarray | None = None,
 ) -> None:
-    """Save `sigma`, and the evidence for it."""
-    distance, homophily = _median_distance(graph, features), _training_homophily(graph, targets)
+    """Save `sigma`, and the evidence for it. With the mask `among`, no other node's features are read."""
+    distance, homophily = _median_distance(graph, features, among), _training_homophily(graph, targets)
     sigma = sigma_for(distance, _sharpness(homophily)) if distance else 1.0
     evidence = {"median_distance": distance, "training_homophily": homophily and homophily.estimate}
     workdir.artefact("sigma", recipe).seal(
@@ -83,9 +84,9 @@ def _sharpness(homophily: Homophily | None) -> float:
     return LOW_HOMOPHILY_SHARPNESS if is_low else MEDIUM_HOMOPHILY_SHARPNESS
 
 
-def _median_distance(graph: Graph, features: RowArray) -> float:
+def _median_distance(graph: Graph, features: RowArray, among: np.ndarray | None) -> float:
     count = max(16, min(MOST_SAMPLED_EDGES, SAMPLE_VALUES // features.shape[1]))
-    edges = sample_edges(graph.csr, count)
+    edges = sample_edges(graph.csr, count, among)
     left, right = np.split(features.take(np.concatenate([edges.rows, edges.columns]).astype(np.int64)), 2)
     distances = np.linalg.norm(np.subtract(left, right, dtype=np.float32), axis=1)
     return float(np.median(distances[distances > 0])) if distances.any() else 0.0

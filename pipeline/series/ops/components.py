@@ -10,6 +10,8 @@ from hopstream.jobs.recipes import Recipe, Recipes
 from hopstream.series.ops.features import Features
 from hopstream.series.ops.op import Op, Shape, Work
 from hopstream.stages import projection
+from hopstream.stages.selection import filtered
+from hopstream.stages.sight import sight_of
 from hopstream.storage.rows import CHUNK_BYTES, RowArray, chunk_height
 
 
@@ -31,6 +33,24 @@ class SpacedRows(Op):
 
 
 @dataclass(frozen=True)
+class EarlyRows(SpacedRows):
+    """The same among the nodes before validation, where a split by date hides the others."""
+
+    def recipe(self, recipes: Recipes) -> Recipe:
+        return super().recipe(recipes) | {"early in": recipes.graph["source.edges"]}
+
+    def make(self, work: Work) -> None:
+        sight, (_, width, dtype) = sight_of(work.job.dataset.edges), self.shape(work.extent)
+        assert sight is not None
+        early = sight.early(work.extent.nodes)
+        stride = projection.sample_stride(count := int(early.sum()))
+        rows = projection.spaced_rows(filtered(work.read(self.features).batches(), early), stride)
+        work.workdir.array(
+            self.kind, self.recipe(work.recipes), (-(-count // stride), width), dtype, lambda: rows
+        )
+
+
+@dataclass(frozen=True)
 class FittedTable(Op):
     """A projection, as `Projection.table` gives it."""
 
@@ -39,7 +59,12 @@ class FittedTable(Op):
     components: int
 
     def recipe(self, recipes: Recipes) -> Recipe:
-        return self.features.recipe(recipes) | {"components": self.components}
+        fitted_to = (
+            self.sample.recipe(recipes)
+            if isinstance(self.sample, EarlyRows)
+            else self.features.recipe(recipes)
+        )
+        return fitted_to | {"components": self.components}
 
     def shape(self, extent: Extent) -> Shape:
         return Shape(extent.width, projection.table_columns(extent.width, self.components), "float32")

@@ -20,6 +20,7 @@ from hopstream.stages.propagation.recipe import ChainRecipe
 from hopstream.stages.propagation.sigma import derive_sigma, known_sigma, sigma_memory, sigma_recipe
 from hopstream.stages.propagation.walk import Walk
 from hopstream.stages.settings import SeriesSettings
+from hopstream.stages.sight import sight_of
 from hopstream.storage.machine.libraries import PROPAGATING
 from hopstream.storage.machine.runtime import MIB, Runtime
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
@@ -50,7 +51,8 @@ class Sigma(Op):
     def make(self, work: Work) -> None:
         matrix, targets = work.read(self.matrix), work.job.targets if self.reads_labels else None
         work.spare_memory(self)
-        derive_sigma(self.recipe(work.recipes), self.graph.open(work), matrix, targets, work.workdir)
+        early = sight.early(work.extent.nodes) if (sight := sight_of(work.job.dataset.edges)) else None
+        derive_sigma(self.recipe(work.recipes), self.graph.open(work), matrix, targets, work.workdir, early)
 
 
 @dataclass(frozen=True)
