@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.accuracy import amounts, scale, table, typed
+from benchmarks.accuracy import amounts, forecasts, scale, table, typed
 from benchmarks.accuracy.graphs import GRAPHS, warm_up
 from benchmarks.harness import scratch
 
-SECTIONS = ("table", "fraud", "amounts", "typed", "gcn", "scale")
+SECTIONS = ("table", "fraud", "amounts", "typed", "forecasts", "gcn", "scale")
 
 
 def parse_options() -> argparse.Namespace:
@@ -17,6 +17,7 @@ def parse_options() -> argparse.Namespace:
     add("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS), help="the table's rows")
     variants = list(table.VARIANTS)
     add("--variants", nargs="*", choices=variants, default=variants, help="the table's further columns")
+    add("--tasks", nargs="+", choices=forecasts.TASKS, default=list(forecasts.TASKS), help="the forecasts")
     add("--data", type=Path, default=Path("../shared/data"), help="where the public graphs are")
     add("--folder", type=Path, default=Path("runs"), help="for temporary files")
     add("--validation", action="store_true", help="show validation scores, and no test score")
@@ -46,6 +47,8 @@ def main() -> None:
             amounts.run(data, folder, part)
         if "typed" in options.only:
             typed.run(data, folder, part)
+        if "forecasts" in options.only:
+            forecasts.run(options.tasks, data, folder, part)
         if "gcn" in options.only:
             from benchmarks.accuracy import gcn  # only this section needs PyG
 

@@ -146,6 +146,8 @@ def by_class(scored: Scored) -> list[GroupScore]:
 
 def by_degree(scored: Scored, model: Model, data: ReportData) -> list[GroupScore]:
     """The task's `measure` for each power of two of neighbours."""
+    if data.schema.question:
+        raise UnavailableError("An example has no one degree, since its graph is its own.")
     if data.store is None or str(data.store.path) != model.store:
         raise UnavailableError("The model was trained on a store whose edges are not at hand.")
     nodes = data.kept().nodes_of(scored.rows)

@@ -23,6 +23,7 @@ from hopstream.reporting.edges import study_edges
 from hopstream.reporting.hops import hop_statistics
 from hopstream.reporting.report_data import ReportData, UnavailableError, find_report_data
 from hopstream.reporting.series import series_in_words
+from hopstream.stages.timeline import TimeSchema
 from hopstream.storage.encoded_columns import OriginalColumn, original_columns
 from hopstream.storage.errors import HopstreamError
 from hopstream.storage.machine import durable
@@ -89,6 +90,7 @@ class PageVariables:
             "data": self.data,
             "columns": _columns_of_every_type(self.data.schema.dataset),
             "types": TypeSchema.of(self.data.schema.dataset),
+            "time": TimeSchema.of(self.data.schema.dataset),
             "borrowed": self.borrowed,
             "graph": graph,
             "degree_ranges": [models.degree_range(power) for power in range(len(histogram))],
@@ -104,10 +106,11 @@ class PageVariables:
 
     def _propagation(self) -> dict[str, Any]:
         statistics, attention, agreement = hop_statistics(self.data), None, None
-        if self.data.hops:
+        has_nodes = not self.data.schema.question
+        if self.data.hops and has_nodes:
             with self._part("edges"):
                 attention, agreement = study_edges(self.data)
-        found = findings.judge_propagation(self.data, statistics, attention, agreement)
+        found = findings.judge_propagation(self.data, statistics, attention, agreement) if has_nodes else []
         beaten = self.current and comparisons.judge_baselines(self.current)
         return {
             "statistics": statistics,

@@ -22,7 +22,9 @@ def series_in_words(
     prepared = (
         "principal components of the features" if width > NARROW_COLUMNS else f"{features}, standardised"
     )
-    words = {DEFAULT_SERIES: _in_words(default, features) if default else "Hops that were made elsewhere"}
+    words = {DEFAULT_SERIES: "Each example's own inputs" if default else "Hops that were made elsewhere"}
+    if default and "method" in default:
+        words[DEFAULT_SERIES] = _in_words(default, features)
     for name, settings in named.items():
         origin = ORIGINS.get(settings["of"], prepared if settings.get("components") else features)
         if "method" in settings:
