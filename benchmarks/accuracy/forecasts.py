@@ -73,7 +73,7 @@ def cdnow(data: Path, folder: Path) -> Task:
 
 
 def contagion(nodes: int, weeks: int, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Undated friendships, and purchases. One buys by habit, and more so if friends bought the week before."""
+    """Undated friendships, and purchases. One buys by habit, and more if friends bought last week."""
     random = np.random.default_rng(seed)
     friends = random.integers(nodes, size=(3 * nodes, 2))
     one, other = np.concatenate([friends, friends[:, ::-1]]).T

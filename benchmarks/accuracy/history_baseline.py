@@ -1,4 +1,4 @@
-"""What a practitioner would write: each node's history in pandas, and LightGBM. It shares no code with ours."""
+"""What a practitioner would write: each node's history in pandas, and LightGBM."""
 
 import lightgbm
 import numpy as np
