@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hopstream.config.loading import load_settings
+from hopstream.config.in_memory import GivenArrays
+from hopstream.config.loading import load_settings, typed_settings
 from hopstream.config.request import Request
+from hopstream.config.settings import Settings
 from hopstream.execution.planner import source_of
 from hopstream.jobs.job import Goal, Job, Subset
 from hopstream.jobs.recipes import Recipes
 from hopstream.questions import is_published
-from hopstream.scoring.new_data import new_source
+from hopstream.scoring.labels import narrowed
+from hopstream.scoring.settings import TARGET_FILES, files_of, new_data_settings
 from hopstream.series.ops.dated import AskedDates
 from hopstream.stages.dataset import Dataset, Timeline
 from hopstream.stages.events.history import History
@@ -21,6 +24,8 @@ from hopstream.stages.events.walks import in_node_order
 from hopstream.stages.examples import id_batches
 from hopstream.stages.sources.contents import require_inputs_unchanged
 from hopstream.stages.sources.new_data import NewData
+from hopstream.stages.sources.newer_labels import Coding
+from hopstream.stages.sources.rereading import require_trained_ids
 from hopstream.stages.timeline import Clock
 from hopstream.steps.forecast import PastStep
 from hopstream.steps.publish import PublishStep
@@ -30,6 +35,7 @@ from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.preparation import id_names
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.store import Store
+from hopstream.training.predicting.portable import trained_preparation
 from hopstream.training.predicting.prediction import open_stores, scoring
 from hopstream.training.saved.model_folder import SavedModel
 
@@ -57,6 +63,7 @@ def predict_forecast(
         raise InputError("A forecast is made from events, not from `--store`. Give them as source settings.")
     inputs = [workdir.state().get("settings"), model.stores, new_data]
     request.check_output(inputs, [workdir.store_path, workdir.new_data], model.class_names or ())
+    model = model if request.embeddings else narrowed(model, set())
     with (
         example_store(workdir, model, request, runtime, new_data) as (store, rows, dates),
         scoring(model, [store], workdir, runtime) as scorer,
@@ -100,10 +107,24 @@ def _events(
         if recipes := _trained_data(workdir):
             yield recipes, workdir
             return
-    settings, source, like = new_source(workdir, model, new_data)
+    settings, source = _new_source(workdir, model, new_data)
     with Workdir.locked(workdir.new_data) as home:
-        yield Recipes(settings, NewData(source, like, None).open(home, runtime), home), home
+        yield Recipes(settings, source.open(home, runtime), home), home
         home.discard_unused()
+
+
+def _new_source(workdir: Workdir, model: SavedModel, new_data: Mapping[str, Any]) -> tuple[Settings, NewData]:
+    arrays, like, shape = GivenArrays(new_data), trained_preparation(workdir, model), model.design.shape
+    given = {"source": {}} | typed_settings([arrays.overrides])
+    if given.get("propagate") or any(map(given["source"].get, TARGET_FILES)):
+        raise InputError(
+            "A forecast reads only new events and features. Leave out source.labels, source.splits and "
+            "propagate.keep; `--for` lists the rows to score."
+        )
+    settings = new_data_settings(given, arrays, like, workdir.new_data)
+    settings, source = source_of(settings.model_copy(update={"train": model.design.spec.settings}), like=like)
+    require_trained_ids(source, like.reading["columns"], files_of(given["source"]))
+    return settings, NewData(source, like, Coding(shape.task.kind, shape.classes, model.class_names))
 
 
 def _trained_data(workdir: Workdir) -> Recipes | None:

@@ -1,18 +1,23 @@
 """Under a split by date, no node's hops read a node that came later."""
 
 from dataclasses import replace
+from datetime import datetime
 from functools import cache
 
 import numpy as np
 
-from hopstream.stages.dataset import Dataset, Edges, Rows
+from hopstream.stages.dataset import Dataset, Edges
 from hopstream.stages.node_types import BATCH_VALUES, merged
 from hopstream.stages.sight import Sight, SightedEdges
+from hopstream.stages.source_settings import SplitFiles
 from hopstream.storage.node_types import TYPE_FEATURES
 
 
-def hiding_later_nodes(dataset: Dataset, times: Rows, valid_from: float) -> Dataset:
-    """`times` are those of the labelled type's nodes."""
+def hiding_later_nodes(dataset: Dataset, splits: SplitFiles | None) -> Dataset:
+    if (times := dataset.node_times) is None:
+        return dataset
+    assert splits and isinstance(splits.valid_from, datetime)
+    valid_from = splits.valid_from.timestamp()
     sight = Sight(cache(lambda: np.concatenate(list(times.batches(0, BATCH_VALUES)))), valid_from, (0, 0))
     if (graph := dataset.typed) is None:
         return replace(dataset, edges=SightedEdges(dataset.edges, sight, times.identity))

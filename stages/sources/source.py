@@ -24,6 +24,7 @@ from hopstream.stages.sources.formats.tables.table import find_parts
 from hopstream.stages.sources.join.blocks import Conversions, ConvertingSource
 from hopstream.stages.sources.join.opened import ColumnSelection, tables_among
 from hopstream.stages.sources.join.revisions import source_inputs
+from hopstream.stages.sources.later_nodes import hiding_later_nodes
 from hopstream.stages.sources.layout import layout
 from hopstream.stages.sources.nodes.ends import Ends
 from hopstream.stages.sources.nodes.files import NodeFiles
@@ -229,7 +230,7 @@ class FileSource(ConvertingSource):
         """The data set, with whatever the run needs to know of time."""
         labelled, node_dates = readers[self.labelled.name], {}
         if times is None:
-            return self._dataset(readers, numbered, workdir)
+            return hiding_later_nodes(self._dataset(readers, numbered, workdir), self.settings.splits)
         for name in times.node_dates:
             node_dates[name], readers[name].early = times.dates_of(name, readers[name].nodes)
         edges = {
