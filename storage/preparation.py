@@ -8,7 +8,7 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema, type_projection_member
 from hopstream.storage.random_features import random_features_of
 from hopstream.storage.rows import RowArray
-from hopstream.storage.schema import FEATURE_HOPS, PROJECTION
+from hopstream.storage.schema import FEATURE_HOPS, FEATURE_WIDTH, PROJECTION
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -81,7 +81,7 @@ class Preparation:
         """`node_type` is None for a graph that names no types."""
         about, member = self.store.schema.dataset, PROJECTION
         if node_type is None:
-            width = self.hop_0.shape[1]
+            width = about.get(FEATURE_WIDTH, self.hop_0.shape[1])
         else:
             width = self.types.widths.get(node_type, 0) if self.types else 0
             about, member = about.get(TYPE_FEATURES, {}).get(node_type, {}), type_projection_member(node_type)

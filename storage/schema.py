@@ -17,6 +17,7 @@ NODE_IDS, LABELS, PROJECTION = "node_id", "labels", "projection"
 DATES, OTHER_IDS, PREVIOUS_LABELS = "date", "other_id", "previous_labels"
 # The entries of a data set's description that decide what its feature columns mean.
 FEATURE_KEYS = ("scaling", "columns", "encoders", "random_features", PROJECTION, TYPE_FEATURES)
+FEATURE_WIDTH = "feature_width"  # in the description of a store whose hop 0 is not the features
 DEFAULT_SERIES = "default"
 # The neighbours that lie side by side in a row of a series with `method: sample`.
 SAMPLED_NEIGHBOURS = 8

@@ -39,8 +39,8 @@ class Job:
     """`with job.stage(name)` surrounds the work of a stage, to explain and measure it."""
 
     # Set by the steps, in this order.
-    targets: NodeTargets | None
-    kept: Selection | None
+    targets: NodeTargets | None = None
+    kept: Selection | None = None
     graph: Graph
     graph_counts: dict[str, Any] = {}
     rule: dict[str, Any] = {}  # of the default series, with the value of σ

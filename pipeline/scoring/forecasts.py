@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,6 +122,9 @@ def _new_source(workdir: Workdir, model: SavedModel, new_data: Mapping[str, Any]
             "A forecast reads only new events and features. Leave out source.labels, source.splits and "
             "propagate.keep; `--for` lists the rows to score."
         )
+    if like.types:  # the labels may have implied it
+        named = like.reading["source"] | {"labelled_type": like.types.labelled}
+        like = replace(like, reading=like.reading | {"source": named})
     settings = new_data_settings(given, arrays, like, workdir.new_data)
     settings, source = source_of(settings.model_copy(update={"train": model.design.spec.settings}), like=like)
     require_trained_ids(source, like.reading["columns"], files_of(given["source"]))

@@ -16,7 +16,7 @@ from hopstream.stages.examples import Naming, example_members
 from hopstream.steps.step import FINISHED, State, Step
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
-from hopstream.storage.schema import DEFAULT_SERIES, FEATURE_HOPS, SeriesInfo
+from hopstream.storage.schema import DEFAULT_SERIES, FEATURE_HOPS, FEATURE_WIDTH, SeriesInfo
 from hopstream.training.models import spec_of
 
 STAGE = "examples"
@@ -62,7 +62,7 @@ class ExamplesStep(Step):
 
     def is_published(self, recipes: Recipes) -> bool:
         (rows, series), store = self.ops(Extent.of(recipes.dataset), recipes.dataset), recipes.workdir.store()
-        if store is None or store.schema.inputs.targets != rows.recipe(recipes):
+        if store is None or fingerprint(store.schema.inputs.targets) != fingerprint(rows.recipe(recipes)):
             return False
         return all(
             store.members.get(name) == fingerprint(op.recipe(recipes)) and op.exists(recipes)
@@ -93,7 +93,8 @@ class ExamplesStep(Step):
         Stage(STAGE, [rows], [rows]).run(work)
         examples = rows.open(work)
         work.extent = work.extent._replace(examples=len(examples.nodes))
-        naming, job.description = self.described(rows, work)
+        naming, about = self.described(rows, work)
+        job.description = about | {FEATURE_WIDTH: work.extent.width}
         job.question, job.targets_recipe = self.question, rows.recipe(job.recipes)
         job.members = example_members(examples, naming, job.targets_recipe, job.workdir)
         del examples

@@ -93,7 +93,11 @@ def test_nothing_on_or_after_an_examples_date_changes_its_inputs(seed, tmp_path)
     for name, events, table in (("before", orders, labels), ("after", changed, relabelled)):
         table.to_csv(file := tmp_path / f"{name}-labels.csv", index=False)
         given = {"path": file, "id": "customer", "column": "label", "time": "as_of"}
-        found.append(inputs_of(run(tmp_path / name, events, labels=given, until="propagate").store))
+        found.append(
+            inputs_of(
+                run(tmp_path / name, events, labels=given, labelled_type="customer", until="propagate").store
+            )
+        )
     is_early = found[0].index.get_level_values(1) <= cut.timestamp()
     assert len(found[0].columns.levels[0]) == 3 and is_early.any()
     pd.testing.assert_frame_equal(found[0][is_early], found[1][is_early], check_exact=True)
@@ -103,7 +107,7 @@ def test_nothing_on_or_after_an_examples_date_changes_its_inputs(seed, tmp_path)
 def test_the_neighbours_columns_are_the_means_that_their_names_say(trained):
     orders, found = orders_of(), inputs_of(trained.store)["series/past-edges/hop_1"]
     names = [each["name"] for each in HopStore(trained.store).schema.series["past-edges"].settings["inputs"]]
-    column = names.index("edges: count in the last 14 days, of product nodes along edges")
+    column = names.index("events: count in the last 14 days, of product nodes along edges")
     for (customer, time), row in found.iloc[::40].iterrows():
         date = pd.Timestamp(time, unit="s")
         past = orders[orders.ordered_at < date].sort_values(["ordered_at", "product"])

@@ -194,6 +194,8 @@ class Problem:
     def _suitable_metric(self) -> str:
         """A ranking cannot be scored on a split that lacks the rare class."""
         name = self.design.shape.task.metric_for(self.shares)
+        if name == "accuracy" and len(self.shares) == 2 and self.sources.store.dates:
+            name = "roc_auc"  # rates drift, and a forecast is mostly used to rank
         scored = (self.labels.take(self.splits[split]) for split in self.scored)
         return "f1" if METRICS[name].ranks and not all(map(has_both_answers, scored)) else name
 
