@@ -193,6 +193,10 @@ class LabelFile(NodeFile):
         return self
 
     @property
+    def has_amounts(self) -> bool:
+        return self.kind == "number" or self.sums
+
+    @property
     def sums(self) -> bool:
         """Whether the labels that `ahead` makes are amounts."""
         return self.of not in ("any", "none")

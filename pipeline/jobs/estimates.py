@@ -65,7 +65,7 @@ class Forecast:
         self.layout = SortLayout.of(sizes.edges, sizes.weighted, settings.graph)
         self.itemsize = np.dtype(settings.propagate.dtype).itemsize
         labels = settings.source.labels
-        self.amounts = dataset.amounts if dataset else bool(labels and labels.kind == "number")
+        self.amounts = dataset.amounts if dataset else bool(labels and labels.has_amounts)
         self.classes = max(1 if self.amounts else 2, sizes.classes, sizes.tasks)
         self.seed_columns = self.classes * label_kind((), self.amounts).seed_terms
         keep = settings.propagate.keep

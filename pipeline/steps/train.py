@@ -72,7 +72,7 @@ class TrainStep(Step):
                 f"{propagate.label_hops}. Make them equal, or set only one."
             )
         labels = self.settings.source.labels
-        require_suitable(train, bool(labels and labels.kind == "number"))
+        require_suitable(train, bool(labels and labels.has_amounts))
         check_extra_stores(spec)
         for location in map(locate, train.extra_stores):
             if not is_url(location) and not Path(location).exists():
@@ -141,7 +141,8 @@ class TrainStep(Step):
             spec.uneven_widths(counts, widths),
         )
         train_rows = min(forecast.kept, sizes.train_rows or forecast.split_rows)
-        return Design(spec, spec.hyperparameters(train_rows, shape.columns), shape, spec.label_hops)
+        hyperparameters = spec.hyperparameters(train_rows, shape.columns)
+        return Design(spec, hyperparameters, shape, spec.label_hops, self.settings.source.has_dated_labels)
 
     def _graph_bytes(self, forecast: Forecast, design: Design, room: int) -> int:
         """For a model that holds the graph, or else propagates over it between fits."""

@@ -162,7 +162,8 @@ class Problem:
         self.rows = sum(map(len, self.splits.values()))
         shape = self._shape(train_labels := self.labels.take(self.splits["train"]))
         hyperparameters = spec.hyperparameters(len(train_labels), shape.columns)
-        self.design = Design(spec, hyperparameters, shape, sources.label_hops)
+        is_dated = bool(store.dates and not store.other_ids)
+        self.design = Design(spec, hyperparameters, shape, sources.label_hops, is_dated)
         self.shares = shape.task.shares(train_labels, shape.classes)
         self.task, self.metric_name = shape.task.for_shares(self.shares), self._choose_metric()
         self.metric = METRICS[self.metric_name]
@@ -194,7 +195,7 @@ class Problem:
     def _suitable_metric(self) -> str:
         """A ranking cannot be scored on a split that lacks the rare class."""
         name = self.design.shape.task.metric_for(self.shares)
-        if name == "accuracy" and len(self.shares) == 2 and self.sources.store.dates:
+        if name == "accuracy" and len(self.shares) == 2 and self.design.is_dated:
             name = "roc_auc"  # rates drift, and a forecast is mostly used to rank
         scored = (self.labels.take(self.splits[split]) for split in self.scored)
         return "f1" if METRICS[name].ranks and not all(map(has_both_answers, scored)) else name

@@ -14,6 +14,7 @@ import numpy as np
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.schema import DEFAULT_SERIES
+from hopstream.training.candidates.dated_lineup import dated_lineup
 from hopstream.training.candidates.lineup import (
     LABEL_PROPAGATION,
     is_of_large_graph,
@@ -57,7 +58,8 @@ class EnsembleLearner(SeedBySeedLearner):
 
     def fit_seed(self, problem: Problem, seed: int, checkpoints: Path | None) -> Fitted:
         spec, sizes = cast(Auto, self.design.spec), self.design.hyperparameters
-        candidates = lineup(spec, self.held, sizes, len(problem.splits["train"]), self.shape)
+        choose = dated_lineup if self.design.is_dated else lineup
+        candidates = choose(spec, self.held, sizes, len(problem.splits["train"]), self.shape)
         if not candidates:
             raise InputError(f"auto has no candidate that reads {', '.join(self.held)}. Unset train.series.")
         # With few rows the lineup has no trees, but the score without the graph still tries them.

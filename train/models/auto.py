@@ -38,6 +38,8 @@ RAW_COLUMNS = 8192
 TREE_HOP_COLUMNS = 1024  # the same for trees, of each of two hops
 TREE_VALUES = 1 << 20  # rows × classes
 MOST_CANDIDATES = 20
+# The trees of a forecast read so many columns. With fewer they take more rows, up to so many times as many.
+DATED_COLUMNS, DATED_ROWS_FACTOR = 2048, 4
 
 MEAN = {"method": "plain", "r": 0, "self_loops": "none"}
 DEEP, SPREAD = AUTO_PREFIX + "deep", AUTO_PREFIX + "spread"
@@ -148,6 +150,10 @@ class Auto(AnySeriesSpec):
         columns = TREE_HOP_COLUMNS * (1 + effort.extras)
         return OwnTrees(effort.trees, effort.tree_rate / 2, effort.tree_rows, columns, TREE_VALUES)
 
+    def dated_tree_rows(self, shape: Shape) -> int:
+        factor = min(DATED_ROWS_FACTOR, max(1, DATED_COLUMNS // 2 // shape.columns))
+        return factor * self.own_trees.most_rows(shape.classes)
+
     def table_columns(self, shape: Shape, rows: int) -> int:
         """An upper bound, from the columns of its series or else from the caps on its blocks."""
         mixed = 1500 + 24 * min(shape.classes, 128)
@@ -163,6 +169,9 @@ class Auto(AnySeriesSpec):
         network += 4 * sizes["batch_size"] * (3 * columns + 80 * hidden + 6 * shape.classes)
         tree_columns = min(columns, 600 + 2 * TREE_HOP_COLUMNS * bool(shape.amounts and self.effort.extras))
         trees = tree_bytes(min(rows, self.own_trees.most_rows(shape.classes)), tree_columns, shape.classes)
+        if design.is_dated:
+            tree_columns = min(shape.columns, DATED_COLUMNS)
+            trees = tree_bytes(min(rows, self.dated_tree_rows(shape)), tree_columns, shape.classes)
         models = 2 * repeats * (6000 * max(self.effort.trees, 20 * shape.classes) + 8 * columns * hidden)
         labels = shape.classes if shape.multilabel or shape.amounts else 1  # of each judged row
         fits = 8 * MOST_CANDIDATES * min(rows, judged_rows(shape.classes)) * labels

@@ -224,6 +224,7 @@ class Design:
     hyperparameters: dict[str, Any]
     shape: Shape
     label_hops: int  # the depth that it does read, which a store may limit
+    is_dated: bool = False  # whether it is being fitted to nodes at dates
 
     @property
     def calibrates(self) -> bool:
