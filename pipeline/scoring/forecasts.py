@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hopstream.config.in_memory import GivenArrays
-from hopstream.config.loading import load_settings, typed_settings
+from hopstream.config.loading import load_settings
 from hopstream.config.request import Request
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import source_of
@@ -17,6 +17,7 @@ from hopstream.jobs.job import Goal, Job, Subset
 from hopstream.jobs.recipes import Recipes
 from hopstream.questions import is_published
 from hopstream.scoring.labels import narrowed
+from hopstream.scoring.new_data import source_settings
 from hopstream.scoring.settings import TARGET_FILES, files_of, new_data_settings
 from hopstream.series.ops.dated import AskedDates
 from hopstream.stages.dataset import Dataset, Timeline
@@ -116,7 +117,7 @@ def _events(
 
 def _new_source(workdir: Workdir, model: SavedModel, new_data: Mapping[str, Any]) -> tuple[Settings, NewData]:
     arrays, like, shape = GivenArrays(new_data), trained_preparation(workdir, model), model.design.shape
-    given = {"source": {}} | typed_settings([arrays.overrides])
+    given = source_settings(new_data, arrays)
     if given.get("propagate") or any(map(given["source"].get, TARGET_FILES)):
         raise InputError(
             "A forecast reads only new events and features. Leave out source.labels, source.splits and "

@@ -23,6 +23,7 @@ from hopstream.training.graph_access import GraphAccess
 from hopstream.training.models import spec_of
 from hopstream.training.models.spec import Design
 from hopstream.training.saved.model_folder import Arrays, SavedModel
+from hopstream.training.tasks.regression import Regression
 from hopstream.training.tasks.task import Calibration
 
 log = logging.getLogger("hopstream")
@@ -125,8 +126,10 @@ def _fit_calibration(
 ) -> tuple[RowFunction, np.ndarray]:
     """The calibrated outputs, and the offsets for deciding."""
     rows, labels = problem.judged
-    calibration, offsets, notes["calibration"] = problem.task.adjustment(
-        outputs(rows), labels, problem.decision_merit
-    )
+    task, judged = problem.task, outputs(rows)
+    calibration, offsets, notes["calibration"] = task.adjustment(judged, labels, problem.decision_merit)
+    if problem.metric.wants_median and isinstance(task, Regression):
+        calibration = task.towards_median(calibration, judged, labels)
+        notes["calibration"] = {name: values.tolist() for name, values in calibration._asdict().items()}
     arrays["calibration"] = calibration._asdict() | {"offsets": offsets}
     return _calibrated(outputs, calibration), offsets

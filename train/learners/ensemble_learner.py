@@ -34,12 +34,15 @@ from hopstream.training.fitting.problem import Problem
 from hopstream.training.models.auto import Auto
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.saved.model_folder import Arrays, SavedModel
+from hopstream.training.tasks.classification import LEAST_LIKELIHOOD
 from hopstream.training.tasks.task import Calibration, Task
 
 log = logging.getLogger("hopstream")
 
 # A lighter member is not worth its time in predicting.
 LEAST_WEIGHT = 0.02
+# In standard errors. Examples of one node or date are alike, so the true errors are larger.
+CLEAR_ERRORS = 5
 
 
 class Result(NamedTuple):
@@ -136,6 +139,9 @@ class EnsembleLearner(SeedBySeedLearner):
     def _weights(self, problem: Problem, results: list[Result]) -> np.ndarray:
         """The most likely mixture, unless one candidate beats it by the metric, and by more than chance."""
         weights = _pruned_weights(problem.task, results)
+        if self.design.is_dated and not problem.metric.of_amounts:
+            weights, close = np.zeros(len(results)), _close_to_best(results)
+            weights[close] = _pruned_weights(problem.task, list(compress(results, close)))
         if problem.metric.of_amounts:  # these follow the loss, but for what the last calibration mends
             return weights
         merits = [problem.metric.merit(result.score) for result in results]
@@ -201,6 +207,13 @@ def _shuffled_scores(problem: Problem, mixture: Mixture) -> dict[str, float]:
             reduced[name].append(problem.metric.reduce(problem.task, each))
     score = partial(problem.metric.score, problem.task, np.concatenate(labels))
     return {name: score(np.concatenate(pieces)) for name, pieces in reduced.items()}
+
+
+def _close_to_best(results: list[Result]) -> np.ndarray:
+    """Which candidates have a log loss that is not clearly worse. The others would only blur a ranking."""
+    best = np.log(min(results, key=lambda result: result.loss).fits + LEAST_LIKELIHOOD)
+    gaps = (best - np.log(result.fits + LEAST_LIKELIHOOD) for result in results)
+    return np.array([gap.mean() <= CLEAR_ERRORS * gap.std() / math.sqrt(len(gap)) for gap in gaps])
 
 
 def _pruned_weights(task: Task, results: list[Result]) -> np.ndarray:

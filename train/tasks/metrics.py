@@ -31,6 +31,7 @@ class Metric:
     greater_is_better: bool = True
     of_amounts: bool = False  # otherwise it is of classes, and a share from 0 to 1
     format: Callable[[float], str] = _percentage
+    wants_median: bool = False  # whether the median scores better than the mean
     title: str = ""  # for the summary; by default its name
 
     def reduce(self, task: Any, outputs: np.ndarray, offsets: np.ndarray | float = 0) -> np.ndarray:
@@ -110,7 +111,7 @@ METRICS = {
     "average_precision": _ranking(partial(_mean_area, area_under_precision), title="average precision"),
     "r2": Metric(partial(_over_targets, _r2), of_amounts=True, format="{:z.3f}".format, title="R²"),
     "rmse": _error(partial(_over_targets, _rmse), title="root mean squared error"),
-    "mae": _error(partial(_over_targets, _mae), title="mean absolute error"),
+    "mae": _error(partial(_over_targets, _mae), wants_median=True, title="mean absolute error"),
 }
 
 

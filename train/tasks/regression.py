@@ -127,6 +127,23 @@ class Regression(Task):
         notes = {name: values.tolist() for name, values in shifted._asdict().items()}
         return Adjustment(shifted, np.zeros_like(offsets), notes)
 
+    def towards_median(self, start: Calibration, outputs: np.ndarray, labels: np.ndarray) -> Calibration:
+        """The line of each target with the least absolute error. Where most amounts are 0, it predicts 0."""
+        from scipy.optimize import minimize
+
+        lines = []
+        for warp, own, amounts, *line in zip(self.warps, outputs.T, labels.T, *start, strict=True):
+            known = ~np.isnan(amounts)
+            corners = np.array(line) + np.array([[0, 0], [0.5, 0], [0, -0.5]])
+            options = {"initial_simplex": corners, "fatol": np.inf, "xatol": 1e-3}
+            given = warp, own[known], amounts[known]
+            lines.append(
+                minimize(_absolute_error, line, given, "Nelder-Mead", options=options).x
+                if known.any()
+                else line
+            )
+        return Calibration(*np.array(lines).T)
+
     def in_words(self, shares: np.ndarray, names: list[str] | None) -> str:
         return "an amount" if len(shares) == 1 else f"{len(shares):,} amounts"
 
@@ -145,6 +162,10 @@ class Regression(Task):
             rows = rows[:: max(1, -(-len(rows) // CHARTED_POINTS))]
             charted.append({"actual": actual[rows].tolist(), "predicted": predicted[rows].tolist()})
         return {"amounts": charted}
+
+
+def _absolute_error(line: np.ndarray, warp: Warp, outputs: np.ndarray, amounts: np.ndarray) -> float:
+    return float(np.abs(warp.undo(line[0] * outputs + line[1]) - amounts).mean())
 
 
 def _means(values: np.ndarray) -> np.ndarray:
