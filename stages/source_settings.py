@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
@@ -231,10 +231,8 @@ class SplitFiles(TextFormat):
 
     @model_validator(mode="after")
     def _dates_in_order(self) -> Self:
-        first: Any = self.valid_from
-        if self.test_from is not None and not (
-            type(first) is type(self.test_from) and first < self.test_from
-        ):
+        first, second = cast(tuple[Any, Any], (self.valid_from, self.test_from))
+        if second is not None and not (type(first) is type(second) and first < second):
             raise ValueError("give a `valid_from` that is before `test_from`")
         return self
 

@@ -151,7 +151,7 @@ class FileSource(ConvertingSource):
             self.dated = None
         for own in self.types:
             trained = dated.trained.node_dates.get(own.name, []) if dated.trained else None
-            own.open(self.labelled.targets, self.dated and dated.clock, trained)
+            own.open(self.labelled.targets, dated.clock if self.dated else None, trained)
         if self.dated:
             dated.require_usable()
 

@@ -50,7 +50,7 @@ class OwnColumns:
         """The columns as the events `before` a time show them, and what each of the others holds."""
         table = self.selection.table
         names = list(map(table.title, self.selection.values[1:]))
-        file = FeatureFile(path=table.file.path).given_as(table.setting)
+        file = FeatureFile.model_validate(table.file.path).given_as(table.setting)
         are_chosen = getattr(table.file, "columns", None) is not None
         *samples, early_rows = draw_samples(self._batches(self._with_early(before)), 2 * len(names) + 1)
         columns, unused = [], {}

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.dataset import Dataset, Edges, Rows, Timeline
+from hopstream.stages.dataset import Dataset, Description, Edges, Rows, Timeline
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.dated.calendar import TOO_EARLY, Calendar
 from hopstream.stages.sources.dated.cut_labels import CutLabels
 from hopstream.stages.sources.dated.event_columns import OwnColumns
 from hopstream.stages.sources.dated.events import RelationEvents
-from hopstream.stages.sources.dated.examples import with_examples
+from hopstream.stages.sources.dated.examples import DatedLabels, with_examples
 from hopstream.stages.sources.dated.files import DatedFiles
 from hopstream.stages.sources.dated.node_dates import NodeDates, surveyed
 from hopstream.stages.sources.dated.table_labels import TableLabels
@@ -28,7 +28,9 @@ from hopstream.stages.sources.join.opened import ColumnSelection
 from hopstream.stages.sources.targets.labels import Labels
 from hopstream.stages.sources.targets.node_values import NodeValueReader
 from hopstream.stages.timeline import DAY, TIME, DatedRelation, EventColumn
+from hopstream.storage.encoded_columns import original_columns
 from hopstream.storage.errors import InputError
+from hopstream.storage.node_types import TYPE_FEATURES
 
 log = logging.getLogger("hopstream")
 
@@ -158,6 +160,7 @@ class TimelineReader:
         by_node: Labels,
     ) -> Dataset:
         """`edges` are by file and relation. `reader` and `by_node` are the labelled type's."""
+        self._require_no_fixed_dates(dataset.description)
         relations, events = {}, {}
         for file in self.files.relations:
             births = [node_dates[name] if name in self.births else None for name in file.types]
@@ -167,14 +170,28 @@ class TimelineReader:
         schema = self.files.schema(relations)._replace(end=self.calendar.end, period=self._period())
         nodes = dataset.typed.schema.nodes if dataset.typed else {self.files.types[0].name: dataset.nodes}
         timeline = Timeline(schema, nodes, events, node_dates)
-        if file := self.files.labelling:
-            dataset, timeline = with_examples(dataset, timeline, self._from_cuts(timeline, file), self.cache)
-        elif self.settings.has_dated_labels:
-            labels = self._from_table(reader, replace(by_node, rows=dataset.labels), dataset.splits)
+        if self.settings.has_dated_labels:
+            labels: DatedLabels
+            if self.files.labelling:
+                labels = self._from_cuts(timeline, self.files.labelling)
+            else:
+                labels = self._from_table(reader, replace(by_node, rows=dataset.labels), dataset.splits)
             dataset, timeline = with_examples(dataset, timeline, labels, self.cache)
-        return replace(
-            dataset, timeline=timeline, description=dataset.description | {TIME: timeline.schema.to_json()}
-        )
+        description = dataset.description | {TIME: timeline.schema.to_json()}
+        return replace(dataset, timeline=timeline, description=description)
+
+    def _require_no_fixed_dates(self, description: Description) -> None:
+        """A column of dates whose first rows are empty was encoded, and would show dates still to come."""
+        for own in self.files.types if self.clock.has_dates else ():
+            about = description.get(TYPE_FEATURES, {}).get(own.name, description)
+            dates = [each.name for each in original_columns(about) if each.kind == "date"]
+            if own.features and dates:
+                file = own.features.file
+                raise InputError(
+                    f"{file.path}: column {words.show(dates[0])} holds dates, though its first rows have "
+                    f"none. Give it the kind date in {file.setting}.kinds, to use each once it has passed; "
+                    f"or list it in {file.setting}.exclude."
+                )
 
     def _described(self, file: RelationFile, count: int) -> DatedRelation:
         relation = self.files.described(file, count, self.columns[file.name])

@@ -57,9 +57,8 @@ class NodeFiles:
         """Only the labelled type has any. `end_names` are those of its columns among the edges."""
         labels, splits = map(self._with_id_column, (self.settings.label_file, self.settings.splits))
         names = [words.plain(name) for name in (*end_names, self.name, f"{self.name}id")]
-        self.targets.open(
-            labels, splits, keep, self.feature_file, [each for each in names if each not in words.LABELS]
-        )
+        id_names = [name for name in names if name not in words.LABELS]
+        self.targets.open(labels, splits, keep, self.feature_file, id_names)
 
     def open(
         self, labelled: TargetFiles, clock: Clock | None = None, trained: list[str] | None = None
@@ -79,8 +78,8 @@ class NodeFiles:
             targets = [ColumnSelection(each.table, [], each.values) for each in foreign]
         if clock and (dated := open_dates(file, clock, trained, text_ids)):
             self.is_dated, table, dates = file.is_dated, *dated
-            if (ids := only_ids(table, file, dates)) is not None:
-                self.listed, self.dates = ColumnSelection(table, ids, []), ColumnSelection(table, ids, dates)
+            if (own := only_ids(table, file, dates)) is not None:  # the table lists nodes without features
+                self.listed, self.dates = ColumnSelection(table, own, []), ColumnSelection(table, own, dates)
                 self.feature_file = None
                 return
             # Left to itself, a table is encoded only if some cell calls for it, which may be a later node's.

@@ -192,6 +192,16 @@ def test_a_node_s_dates_become_ages_and_its_edges_wait_for_it(tmp_path):
     np.testing.assert_array_equal(read.history_at(["a"], "2024-01-21")[shown], [[20, 16, 1]])
 
 
+def test_dates_that_the_top_of_a_table_lacks_are_not_taken_for_features(tmp_path):
+    people = customers(0, range(400), "2024-01-01")
+    path = saved(tmp_path, people.assign(upgraded=people.upgraded[350:]), "people.csv")
+    settings = {"edges": typed(saved(tmp_path, orders())), "labels": AHEAD}
+    with pytest.raises(InputError, match=r"'upgraded' holds dates.*source\.features\.kinds"):
+        read_dated(tmp_path, features=path, **settings)
+    read = read_dated(tmp_path, features={"path": path, "kinds": {"upgraded": "date"}}, **settings)
+    assert read.schema.node_dates == {"customer": ["joined", "upgraded"]}
+
+
 def test_undated_labels_read_a_dated_file_as_any_other(tmp_path):
     labels = saved(tmp_path, pd.DataFrame({"id": ["c1", "c10"], "label": [0, 1]}), "labels.csv")
     path = saved(tmp_path, orders())
