@@ -154,9 +154,9 @@ def print_status(status: dict[str, Any]) -> None:
 
 def print_summary(metrics: dict[str, Any], workdir: Path) -> None:
     from hopstream.questions import summary_lines  # loads NumPy, which `--help` does without
-    from hopstream.training.tasks.metrics import METRICS
+    from hopstream.training.tasks.metrics import reported_metric
 
     for each in metrics.get("candidates", ()):
-        score = METRICS[metrics["metric"]].format(each["valid"])
+        score = reported_metric(metrics["metric"]).format(each["valid"])
         log.debug("Candidate %s: valid %s, weight %.0f%%.", each["name"], score, 100 * each["weight"])
     print("\n".join(summary_lines(metrics, workdir)))

@@ -6,13 +6,14 @@ from typing import Any
 from hopstream.config.settings import Settings
 from hopstream.jobs.job import Goal
 from hopstream.jobs.recipes import Recipes
-from hopstream.questions import forecast, nodes
+from hopstream.questions import forecast, links, nodes
 from hopstream.questions.question import Question
 from hopstream.steps.step import Step
 
 # A run answers the first that its settings ask.
 QUESTIONS: dict[str, Question] = {
     "forecast": forecast.Forecast(),
+    "links": links.Links(),
     "nodes": nodes.Nodes(),
 }
 

@@ -6,7 +6,7 @@ from hopstream.reporting.findings import Finding
 from hopstream.reporting.models import Model
 from hopstream.reporting.series import path_in_words, series_in_words
 from hopstream.training.fitting.baselines import NAMES, beaten_in_words, winning_baseline
-from hopstream.training.tasks.metrics import METRICS
+from hopstream.training.tasks.metrics import reported_metric
 
 
 class Baseline(NamedTuple):
@@ -24,12 +24,16 @@ class Reliance(NamedTuple):
 
 def shown(score: float, metric: str) -> str:
     """A share as a percentage, and a score of amounts as it is."""
-    return METRICS[metric].format(score) if METRICS[metric].of_amounts else f"{score:.1%}"
+    return reported_metric(metric).format(score) if reported_metric(metric).of_amounts else f"{score:.1%}"
 
 
 def shown_change(change: float, metric: str) -> str:
     """A change of a share is in percentage points."""
-    return METRICS[metric].format(change) if METRICS[metric].of_amounts else f"{100 * change:z.1f}"
+    return (
+        reported_metric(metric).format(change)
+        if reported_metric(metric).of_amounts
+        else f"{100 * change:z.1f}"
+    )
 
 
 def baselines(model: Model) -> list[Baseline]:
@@ -48,7 +52,10 @@ def reliances(model: Model, featureless: bool) -> list[Reliance]:
     named = {name: info["settings"] for name, info in store.get("series", {}).items()}
     words = series_in_words(store["propagation"], named, store["width"], featureless)
     read = {name for each in metrics["candidates"] if each["weight"] for name in each["series"]}
-    falls = {name: METRICS[metrics["metric"]].merit(fall) for name, fall in metrics["contributions"].items()}
+    falls = {
+        name: reported_metric(metrics["metric"]).merit(fall)
+        for name, fall in metrics["contributions"].items()
+    }
     largest = max(falls.values())
     return [
         Reliance(name, words[name], fall if name in read else None, fall / largest if fall > 0 else 0)
@@ -58,6 +65,6 @@ def reliances(model: Model, featureless: bool) -> list[Reliance]:
 
 def paths(model: Model) -> list[tuple[str, str, float]]:
     """Each path's name, its description and its own score, the best first."""
-    made, metric = model.description["stores"][0]["series"], METRICS[model.metrics["metric"]]
+    made, metric = model.description["stores"][0]["series"], reported_metric(model.metrics["metric"])
     ranked = sorted(model.metrics["paths"].items(), key=lambda pair: -metric.merit(pair[1]))
     return [(name, path_in_words(made[name]["settings"]), score) for name, score in ranked]

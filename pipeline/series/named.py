@@ -3,7 +3,7 @@
 from hopstream.config.series import series_of
 from hopstream.config.settings import Settings
 from hopstream.jobs.extent import Extent
-from hopstream.series.ops.components import EarlyRows, FittedTable, Projected, ReusedTable, SpacedRows
+from hopstream.series.ops.components import Projected, ReusedTable, fitted_table
 from hopstream.series.ops.features import Degrees, Features, LogNorms
 from hopstream.series.ops.gate import Gate
 from hopstream.series.ops.graphs import Csr
@@ -12,7 +12,6 @@ from hopstream.series.ops.labels import Seeds
 from hopstream.series.ops.op import Op
 from hopstream.series.ops.rows import Masked, SampledNeighbours, joined
 from hopstream.series.stage import Series
-from hopstream.stages.projection import sample_stride
 from hopstream.stages.propagation import masking
 from hopstream.stages.settings import SeriesSettings
 from hopstream.storage.errors import InputError
@@ -111,10 +110,7 @@ def _matrix(name: str, own: SeriesSettings, settings: Settings, extent: Extent) 
 
 
 def _projection(name: str, features: Features, components: int, settings: Settings, extent: Extent) -> Op:
-    stride = sample_stride(extent.nodes)
-    sample = SpacedRows(features, stride) if stride > 1 else features
-    fitted = FittedTable(features, EarlyRows(features, stride) if extent.hides_later else sample, components)
-    like = settings.propagate.like
+    fitted, like = fitted_table(features, components, extent), settings.propagate.like
     if (theirs := Preparation.of(like).projection(projection_member(name)) if like else None) is None:
         return fitted
     if extent.is_read and len(theirs) != extent.width:

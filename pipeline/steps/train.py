@@ -142,7 +142,10 @@ class TrainStep(Step):
         )
         train_rows = min(forecast.kept, sizes.train_rows or forecast.split_rows)
         hyperparameters = spec.hyperparameters(train_rows, shape.columns)
-        return Design(spec, hyperparameters, shape, spec.label_hops, self.settings.source.has_dated_labels)
+        source = self.settings.source
+        return Design(
+            spec, hyperparameters, shape, spec.label_hops, source.has_dated_labels, source.predicts_links
+        )
 
     def _graph_bytes(self, forecast: Forecast, design: Design, room: int) -> int:
         """For a model that holds the graph, or else propagates over it between fits."""

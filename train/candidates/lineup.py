@@ -33,6 +33,7 @@ EXTRA_TREES = {
     "min_data_in_leaf": 5,
 }
 FULL_TREES = {"num_leaves": 31, "feature_fraction": 0.15, "lambda_l2": 1, "min_data_in_leaf": 10}
+PAIR_TREES = EXTRA_TREES | {"feature_fraction": 0.5, "min_data_in_leaf": 20}
 
 Held = Mapping[str, StoredSeries]
 
@@ -99,6 +100,21 @@ def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape
         if shape.amounts:
             flexible.append(_trees_on_columns(spec, both_ways, sizes, shape))
     return linear + [each for each in flexible if each.blocks] + trees_without_graph(spec, held, classes)
+
+
+def pair_lineup(
+    spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape: Shape
+) -> list[Candidate]:
+    """For rows that are pairs. Each node has many to be scored, so the models are few and small."""
+    effort, given = spec.effort, spec.settings.model_fields_set
+    boosting = _boosting(effort.trees // 2, shape.classes, PAIR_TREES | {"learning_rate": effort.tree_rate})
+    small = {"hidden": 64 * effort.repeats, "epochs": effort.epochs // 3}
+    network = {"lr": 0.005, "dropout": 0.0, "epoch_rows": 2 * effort.epoch_rows} | sizes
+    network |= {name: value for name, value in small.items() if name not in given}
+    return [
+        Candidate("trees", "trees", [Block(DEFAULT_SERIES, (0,), scale="none")], boosting, spec.pair_rows),
+        Candidate("network", "network", [Block(DEFAULT_SERIES, (0,), scale="columns")], network),
+    ]
 
 
 def trees_without_graph(spec: Auto, held: Held, classes: int) -> list[Candidate]:

@@ -75,11 +75,11 @@ class OwnMatrix(Matrix):
 
 class MemoryMatrix(Matrix):
     def __init__(self, name: str, values: Any) -> None:
-        self.name, self._values = name, np.asarray(values)
-        self.shape, self.dtype = self._values.shape, self._values.dtype
+        self.name, self.values = name, np.asarray(values)
+        self.shape, self.dtype = self.values.shape, self.values.dtype
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        return self._values[rows]
+        return self.values[rows]
 
 
 def runs_of_equal(keys: np.ndarray) -> Iterator[tuple[int, int]]:

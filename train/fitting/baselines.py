@@ -16,7 +16,7 @@ from hopstream.training.data.store import StoredSeries
 from hopstream.training.fitting.candidate_fitter import CandidateFitter
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.models.inputs import default_series
-from hopstream.training.tasks.metrics import METRICS
+from hopstream.training.tasks.metrics import reported_metric
 from hopstream.training.tree_sizes import MOST_TREE_CLASSES
 
 log = logging.getLogger("hopstream")
@@ -29,6 +29,10 @@ NAMES = {
     PREVIOUS: "the last period's answer",
     "linear": "a linear model without the graph",
     "label_propagation": "label propagation",
+    "common_neighbours": "common neighbours",
+    "item_cosine": "item cosine",
+    "popularity": "popularity",
+    "chance": "at random",
 }
 # The linear model is fitted to this many training values at most, so that it adds little time.
 LINEAR_VALUES = 1 << 24
@@ -81,7 +85,7 @@ def _fitted(
 
 def winning_baseline(result: dict[str, Any]) -> str | None:
     """The best baseline, if it beats the model. `result` is metrics.json, which in 0.1.0 has none."""
-    metric, own = METRICS[result["metric"]], result["valid"]["mean"]
+    metric, own = reported_metric(result["metric"]), result["valid"]["mean"]
     scores = {name: each["valid"] for name, each in result.get("baselines", {}).items()}
     best = max(scores, key=lambda name: metric.merit(scores[name]), default=None)
     return best if best and metric.merit(scores[best]) > metric.merit(own) + 1e-9 * abs(own) else None
@@ -92,7 +96,7 @@ def beaten_in_words(result: dict[str, Any]) -> str | None:
     if "candidates" in result or not (best := winning_baseline(result)):
         return None
     scores = result["baselines"][best]["valid"], result["valid"]["mean"]
-    theirs, own = map(METRICS[result["metric"]].format, scores)
+    theirs, own = map(reported_metric(result["metric"]).format, scores)
     return (
         f"On validation data, {NAMES[best]} scores {theirs} and beats {result['model']}, which scores {own}. "
         "Try `train.model=auto`."

@@ -163,7 +163,9 @@ class Problem:
         shape = self._shape(train_labels := self.labels.take(self.splits["train"]))
         hyperparameters = spec.hyperparameters(len(train_labels), shape.columns)
         is_dated = bool(store.dates and not store.other_ids)
-        self.design = Design(spec, hyperparameters, shape, sources.label_hops, is_dated)
+        self.design = Design(
+            spec, hyperparameters, shape, sources.label_hops, is_dated, bool(store.other_ids)
+        )
         self.shares = shape.task.shares(train_labels, shape.classes)
         self.task, self.metric_name = shape.task.for_shares(self.shares), self._choose_metric()
         self.metric = METRICS[self.metric_name]

@@ -14,7 +14,7 @@ from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.fitting.assessment import Assessment
 from hopstream.training.fitting.baselines import NO_GRAPH, PREVIOUS
 from hopstream.training.fitting.problem import Problem
-from hopstream.training.tasks.metrics import METRICS
+from hopstream.training.tasks.metrics import METRICS, reported_metric
 
 SPLIT_KINDS = {"random": "Random split", "date": "Split by date", "given": "Given split"}
 MOST_NAMES = 3
@@ -44,8 +44,14 @@ def summary_lines(result: dict[str, Any], workdir: Path) -> list[str]:
     lines = _score_table(result, split)
     if facts:
         lines = [_opening(facts), *lines, *_remarks(result, split)]
-    lines += _retraining(result, workdir)
-    return [*lines, f"Next: hopstream predict {shlex.quote(_shortest(workdir))} --output scores.csv"]
+    return lines + closing_lines(result, workdir, "--output scores.csv")
+
+
+def closing_lines(result: dict[str, Any], workdir: Path, options: str) -> list[str]:
+    return [
+        *_retraining(result, workdir),
+        f"Next: hopstream predict {shlex.quote(_shortest(workdir))} {options}",
+    ]
 
 
 def _opening(facts: dict[str, Any]) -> str:
@@ -68,11 +74,17 @@ def _score_table(result: dict[str, Any], split: str) -> list[str]:
         scores["The last period's answer"] = baselines[PREVIOUS][split]
     if constant := baselines.get("majority") or baselines.get("mean"):
         scores["Always the same answer"] = constant[split]
+    heading = f"{'test' if split == 'test' else 'validation'} {metric.title or result['metric']}"
+    return score_table(heading, scores, result)
+
+
+def score_table(heading: str, scores: dict[str, float], result: dict[str, Any]) -> list[str]:
+    """The model's score comes first."""
+    metric = reported_metric(result["metric"])
     left, right = max(map(len, scores)), max(len(metric.format(score)) for score in scores.values())
     rows = [f"  {name:<{left}} {metric.format(score):>{right}}" for name, score in scores.items()]
     if "summary" in result:
         rows[0] += f" ± {metric.format(result['summary']['standard_error'])}"
-    heading = f"{'test' if split == 'test' else 'validation'} {metric.title or result['metric']}"
     return [f"  {'':<{left}} {heading}", *rows]
 
 

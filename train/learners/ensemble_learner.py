@@ -19,6 +19,7 @@ from hopstream.training.candidates.lineup import (
     LABEL_PROPAGATION,
     is_of_large_graph,
     lineup,
+    pair_lineup,
     trees_without_graph,
 )
 from hopstream.training.candidates.member import Member
@@ -61,7 +62,7 @@ class EnsembleLearner(SeedBySeedLearner):
 
     def fit_seed(self, problem: Problem, seed: int, checkpoints: Path | None) -> Fitted:
         spec, sizes = cast(Auto, self.design.spec), self.design.hyperparameters
-        choose = dated_lineup if self.design.is_dated else lineup
+        choose = pair_lineup if self.design.has_pairs else dated_lineup if self.design.is_dated else lineup
         candidates = choose(spec, self.held, sizes, len(problem.splits["train"]), self.shape)
         if not candidates:
             raise InputError(f"auto has no candidate that reads {', '.join(self.held)}. Unset train.series.")

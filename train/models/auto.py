@@ -58,6 +58,10 @@ class Auto(AnySeriesSpec):
         return EFFORTS[self.settings.effort]
 
     @property
+    def pair_rows(self) -> int:
+        return 8 * self.effort.tree_rows
+
+    @property
     def needs_every_row(self) -> bool:
         return False  # it skips train.smooth instead
 
@@ -172,6 +176,8 @@ class Auto(AnySeriesSpec):
         if design.is_dated:
             tree_columns = min(shape.columns, DATED_COLUMNS)
             trees = tree_bytes(min(rows, self.dated_tree_rows(shape)), tree_columns, shape.classes)
+        if design.has_pairs:
+            trees = tree_bytes(min(rows, self.pair_rows), shape.columns, shape.classes)
         models = 2 * repeats * (6000 * max(self.effort.trees, 20 * shape.classes) + 8 * columns * hidden)
         labels = shape.classes if shape.multilabel or shape.amounts else 1  # of each judged row
         fits = 8 * MOST_CANDIDATES * min(rows, judged_rows(shape.classes)) * labels

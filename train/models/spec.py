@@ -225,6 +225,7 @@ class Design:
     shape: Shape
     label_hops: int  # the depth that it does read, which a store may limit
     is_dated: bool = False  # whether it is being fitted to nodes at dates
+    has_pairs: bool = False  # or to pairs of nodes
 
     @property
     def calibrates(self) -> bool:

@@ -1,7 +1,7 @@
 """The scores that `train.metric` can name. Rows, tasks and targets whose label is unknown are left out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -113,6 +113,16 @@ METRICS = {
     "rmse": _error(partial(_over_targets, _rmse), title="root mean squared error"),
     "mae": _error(partial(_over_targets, _mae), wants_median=True, title="mean absolute error"),
 }
+
+
+# A model of links is fitted by one of those, and is then judged by how it ranks each node's candidates.
+TOP = 20
+RECALL = f"recall_at_{TOP}"
+
+
+def reported_metric(name: str) -> Metric:
+    """One that metrics.json names. Those of a ranking of links are shares, as average precision is."""
+    return METRICS.get(name) or replace(METRICS["average_precision"], title=name)
 
 
 def metrics_for(task: Task) -> dict[str, Metric]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hopstream.jobs.extent import Extent
 from hopstream.jobs.recipes import Recipe, Recipes
-from hopstream.series.ops.features import Features
+from hopstream.series.ops.features import Features, TypeFeatures
 from hopstream.series.ops.op import Op, Shape, Work
 from hopstream.stages import projection
 from hopstream.stages.selection import filtered
@@ -19,14 +19,15 @@ from hopstream.storage.rows import CHUNK_BYTES, RowArray, chunk_height
 class SpacedRows(Op):
     """Evenly spaced rows of the features, copied because fitting reads them many times."""
 
-    features: Features
+    features: Features | TypeFeatures
     stride: int
 
     def recipe(self, recipes: Recipes) -> Recipe:
         return {"sample of": self.features.recipe(recipes)}
 
     def shape(self, extent: Extent) -> Shape:
-        return self.features.shape(extent)._replace(rows=-(-extent.nodes // self.stride))
+        shape = self.features.shape(extent)
+        return shape._replace(rows=-(-shape.rows // self.stride))
 
     def make(self, work: Work) -> None:
         work.write(self, projection.spaced_rows(work.read(self.features).batches(), self.stride))
@@ -54,7 +55,7 @@ class EarlyRows(SpacedRows):
 class FittedTable(Op):
     """A projection, as `Projection.table` gives it."""
 
-    features: Features
+    features: Features | TypeFeatures
     sample: Op  # the rows that it is fitted to
     components: int
 
@@ -67,16 +68,23 @@ class FittedTable(Op):
         return fitted_to | {"components": self.components}
 
     def shape(self, extent: Extent) -> Shape:
-        return Shape(extent.width, projection.table_columns(extent.width, self.components), "float32")
+        width = self.features.shape(extent).columns
+        return Shape(width, projection.table_columns(width, self.components), "float32")
 
     def memory(self, extent: Extent) -> int:
-        return projection.projection_memory(extent.width, self.components)
+        return projection.projection_memory(self.features.shape(extent).columns, self.components)
 
     def make(self, work: Work) -> None:
         sample = work.read(self.sample)
         work.spare_memory(self)
         table = projection.fitted_table(projection.prepared_components, sample, self.components)
         work.write(self, [table], dimensions=projection.TABLE_DIMENSIONS)
+
+
+def fitted_table(features: Features | TypeFeatures, components: int, extent: Extent) -> FittedTable:
+    stride = projection.sample_stride(features.shape(extent).rows)
+    sample = SpacedRows(features, stride) if stride > 1 else features
+    return FittedTable(features, EarlyRows(features, stride) if extent.hides_later else sample, components)
 
 
 @dataclass(frozen=True)
@@ -97,7 +105,7 @@ class ReusedTable(Op):
 
 @dataclass(frozen=True)
 class Projected(Op):
-    features: Features
+    features: Features | TypeFeatures
     table: Op
     components: int
     dtype: str
@@ -106,14 +114,15 @@ class Projected(Op):
         return self.features.recipe(recipes) | {"projection": self.table.recipe(recipes), "dtype": self.dtype}
 
     def shape(self, extent: Extent) -> Shape:
-        return Shape(extent.nodes, projection.prepared_width(extent.width, self.components), self.dtype)
+        rows, width, _ = self.features.shape(extent)
+        return Shape(rows, projection.prepared_width(width, self.components), self.dtype)
 
     def converted(self, extent: Extent) -> Shape:
         return self.features.shape(extent)
 
     def memory(self, extent: Extent) -> int:
-        chunks = 3 * min(CHUNK_BYTES, 4 * extent.nodes * extent.width)
-        return chunks + projection.projection_memory(extent.width, self.components)
+        rows, width, _ = self.features.shape(extent)
+        return 3 * min(CHUNK_BYTES, 4 * rows * width) + projection.projection_memory(width, self.components)
 
     def make(self, work: Work) -> None:
         table, features, shape = work.read(self.table), work.read(self.features), self.shape(work.extent)

@@ -148,7 +148,8 @@ class Work:
         for spent in ops:
             self.unsaved.pop(spent, None)
             if self._needed.pop(spent) not in self._needed.values() and not spent.is_lasting:
-                self.workdir.discard(self.workdir.locate(spent.kind, spent.recipe(self.recipes)))
+                for recipe in spent.artefacts(self.recipes):
+                    self.workdir.discard(self.workdir.locate(spent.kind, recipe))
 
     def needed_beside(self, ops: list[Op]) -> set[str]:
         """The fingerprints of the results that are wanted, or that others than `ops` are still to read."""

@@ -1,0 +1,245 @@
+"""The pairs that each view gives, and the rows of the store that they make together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hopstream.jobs.estimates import Estimate, Forecast
+from hopstream.jobs.extent import Extent
+from hopstream.jobs.recipes import Recipe, Recipes
+from hopstream.series.ops.examples import ExampleRows
+from hopstream.series.ops.op import Op, Shape, Work
+from hopstream.series.ops.views import HIDING_BYTES, HIDING_SECONDS_PER_EDGE, WALKING, ViewOps, keys_in
+from hopstream.stages.examples import Examples
+from hopstream.stages.links.holdout import PAIRED_EDGES, RANKED_NODES, SHARES, Purpose
+from hopstream.stages.links.linking import type_ranges
+from hopstream.stages.links.reach import VERSION
+from hopstream.storage.artefact import Artefact, fingerprint
+from hopstream.storage.errors import InputError
+from hopstream.storage.labels.coding import NO_SPLIT
+from hopstream.storage.machine.libraries import PROPAGATING
+from hopstream.storage.store import SPLITS
+from hopstream.training.tasks.metrics import TOP
+
+if TYPE_CHECKING:
+    from hopstream.stages.links.drawing import Drawing
+
+# The columns of the store's member `trials`. `split` is a position in SPLITS.
+TRIAL_COLUMNS = ("split", "purpose", "offset", "true_count")
+PAIR = np.dtype(
+    [("node", "u4"), ("other", "u4"), ("label", "?"), ("baselines", "f4", 2)]
+    + [(name, "f4") for name in TRIAL_COLUMNS]
+)
+
+
+@dataclass(frozen=True)
+class ViewPairs(Op):
+    """For each group of pairs, it has the blocks `inputs/N` and `pairs/N`. Its info scores the baselines."""
+
+    view: ViewOps
+    kind = "pairs"
+
+    @property
+    def inputs(self) -> tuple[Op, ...]:
+        return *self.view.ops, *filter(None, [self.view.keys])
+
+    def recipe(self, recipes: Recipes) -> Recipe:
+        timeline, inputs = recipes.dataset.timeline, [op.recipe(recipes) for op in self.inputs]
+        dates = {name: rows.identity for name, rows in timeline.node_dates.items()} if timeline else {}
+        return {"pairs": VERSION, "of": inputs, "links": self.view.linking.to_json(), "node dates": dates}
+
+    def _walks(self, extent: Extent) -> tuple[int, int]:
+        """The most nodes that give examples, and that rank their candidates."""
+        linking, split = self.view.linking, self.view.holdout.split
+        nodes = extent.types.nodes[linking.source] if extent.types else extent.nodes
+        return min(nodes, linking.reach.sources) * (split != "test"), min(nodes, RANKED_NODES) * (
+            split != "train"
+        )
+
+    def shape(self, extent: Extent) -> Shape:
+        """The rows are an estimate, and rather too many."""
+        linking, (sources, ranked) = self.view.linking, self._walks(extent)
+        held_out = 2 * extent.edges // SHARES
+        rows = linking.reach.examples(sources, 2 * held_out * sources // extent.nodes)
+        rows += ranked * min(extent.nodes, linking.reach.candidates) + 2 * bool(ranked) * min(
+            held_out, PAIRED_EDGES
+        )
+        return Shape(rows, len(linking.input_names) + PAIR.itemsize // 4, "float32")
+
+    def _drawing_bytes(self, extent: Extent) -> int:
+        return 16 * extent.nodes + HIDING_BYTES + 4 * PAIR.itemsize * self.shape(extent).rows
+
+    def estimate(self, forecast: Forecast) -> Estimate:
+        extent, size, reach = forecast.extent, self.shape(forecast.extent).nbytes, self.view.linking.reach
+        graphs = sum(graph.shape(extent).nbytes for graph in self.view.graphs.values())
+        least = self.view.memory(extent) + self._drawing_bytes(extent)
+        libraries = forecast.libraries | WALKING | (PROPAGATING if self.view.features else {})
+        sources, ranked = self._walks(extent)
+        seconds = reach.seconds(sources + 4 * ranked) / forecast.runtime.threads
+        seconds += 2 * HIDING_SECONDS_PER_EDGE * extent.edges
+        return Estimate(
+            "", *forecast.memory(libraries, least, 2 * least + graphs), size, size, graphs, seconds
+        )
+
+    def make(self, work: Work) -> None:
+        snapshot = self.view.open(work, self._drawing_bytes(work.extent))
+        from hopstream.stages.links.drawing import Drawing
+
+        drawing, artefact = Drawing(snapshot, keys_in(work, self.view.keys)), self._artefact(work)
+        split, groups = self.view.holdout.split or "", list(drawing.groups())
+        with work.runtime.progress(f"{work.title}: {split}", len(groups), "groups") as advance:
+            for number, draw in enumerate(groups):
+                if not {f"inputs/{number}", f"pairs/{number}"} <= artefact.blocks.keys():
+                    purpose, rows, labels = draw()
+                    pairs = np.zeros(len(labels), PAIR)
+                    pairs["node"], pairs["other"], pairs["label"] = rows.nodes, rows.others, labels
+                    pairs["split"], pairs["purpose"], pairs["offset"] = (
+                        SPLITS.index(split),
+                        purpose,
+                        rows.offsets,
+                    )
+                    pairs["true_count"] = drawing.true_counts(rows.nodes)
+                    pairs["baselines"] = np.column_stack(list(rows.baselines.values()))
+                    artefact.write(f"inputs/{number}", rows.inputs)
+                    artefact.write(f"pairs/{number}", pairs)
+                    del rows
+                advance(1)
+        artefact.seal({"groups": len(groups)} | _trial_facts(drawing, _pairs_in(artefact, len(groups))))
+
+    def _artefact(self, work: Work) -> Artefact:
+        return work.workdir.artefact(self.kind, self.recipe(work.recipes))
+
+    def info(self, work: Work) -> dict[str, Any]:
+        work.make(self)
+        return self._artefact(work).info
+
+    def pairs(self, work: Work) -> np.ndarray:
+        groups = self.info(work)["groups"]
+        return _pairs_in(self._artefact(work), groups)
+
+    def input_rows(self, work: Work) -> Iterator[np.ndarray]:
+        groups, artefact, width = (
+            self.info(work)["groups"],
+            self._artefact(work),
+            len(self.view.linking.input_names),
+        )
+        return (artefact.read(f"inputs/{number}", np.float32).reshape(-1, width) for number in range(groups))
+
+
+def _pairs_in(artefact: Artefact, groups: int) -> np.ndarray:
+    return np.concatenate(
+        [np.empty(0, PAIR), *(artefact.read(f"pairs/{number}", PAIR) for number in range(groups))]
+    )
+
+
+def _trial_facts(drawing: "Drawing", pairs: np.ndarray) -> dict[str, Any]:
+    """What the trials of a view hold, and how the baselines do in them."""
+    from hopstream.training.tasks.link_scores import against_random, among_candidates
+
+    if not (ranked_nodes := len(drawing.ranked)):
+        return {}
+    paired, baselines, snapshot = pairs[pairs["purpose"] == Purpose.PAIRED], {}, drawing.snapshot
+    for name, scores in zip(snapshot.view.baseline_names, paired["baselines"].T, strict=True):
+        nodes, ranks, labels = drawing.baseline_ranking(name)
+        baselines[name] = among_candidates(nodes, ranks, labels, drawing.true_counts(nodes), ranked_nodes)
+        baselines[name] |= against_random(scores, paired["label"])
+    targets = np.count_nonzero(snapshot.exists[snapshot.view.targets.start : snapshot.view.targets.stop])
+    taken = 0 if snapshot.view.repeats else snapshot.describer.graphs[0].degrees[drawing.ranked].astype(int)
+    return {
+        "nodes": ranked_nodes,
+        "edges": int(drawing.true_counts(drawing.ranked).sum()),
+        "paired_edges": int(paired["label"].sum()),
+        "chance": float(np.mean(TOP / np.maximum(TOP, targets - taken - 1))),
+        "baselines": baselines,
+    }
+
+
+@dataclass(frozen=True)
+class PairRows(ExampleRows):
+    """The examples are in the splits. The pairs of the trials are in none."""
+
+    views: tuple[ViewPairs, ...]
+
+    @property
+    def inputs(self) -> tuple[Op, ...]:
+        return self.views
+
+    def recipe(self, recipes: Recipes) -> Recipe:
+        linking = self.views[0].view.linking
+        named = {"source.labels.relation": linking.relation, "source.labels.ahead": linking.span}
+        named |= {"source.seed": linking.seed}
+        return named | {
+            "the graph or its features": [fingerprint(each.recipe(recipes)) for each in self.views]
+        }
+
+    def listed(self, work: Work) -> tuple[Examples, dict[str, Any]]:
+        parts, linking = [each.pairs(work) for each in self.views], self.views[0].view.linking
+        pairs, ranges = np.concatenate(parts), type_ranges(work.job.dataset)
+        trials = {each.view.holdout.split: each.info(work) for each in self.views[-2:]}
+        is_example, cuts = pairs["purpose"] == Purpose.EXAMPLE, [each.view.holdout.cut for each in self.views]
+        for number, split in enumerate(SPLITS):
+            has_edges = (pairs["label"] & (pairs["split"] == number) & is_example).any() or split == "test"
+            if not has_edges or (split in trials and not trials[split].get("edges")):
+                raise self._too_few(work, split)
+        examples = Examples(
+            nodes=pairs["node"] - ranges[linking.source].start,
+            dates=np.repeat(np.array(cuts, float), list(map(len, parts))) if linking.span else None,
+            others=pairs["other"] - ranges[linking.target].start,
+            labels=pairs["label"].astype(np.int32),
+            roles=np.where(is_example, pairs["split"], NO_SPLIT).astype(np.int8),
+        )
+        return examples, {"trials": trials, "survey": self.views[0].view.survey.found(work)}
+
+    def _too_few(self, work: Work, split: str) -> InputError:
+        dataset, linking = work.job.dataset, self.views[0].view.linking
+        part = {"train": "training", "valid": "validation", "test": "the test"}[split]
+        if not (dataset.timeline and linking.span):
+            return InputError(
+                f"There are too few edges to hold any out for {part}: a tenth is held out, and both ends of "
+                "such an edge need another edge. Give more edges, about a hundred at least."
+            )
+        clock, cuts = dataset.timeline.schema.clock, [each.view.holdout for each in self.views]
+        before = next((f" from {clock.show(each.cut or 0)}" for each in cuts if each.split == split), "")
+        return InputError(
+            f"There are too few edges to hold any out for {part}: none in the {clock.show_span(linking.span)}"
+            f"{before} joins nodes that were known before. Set source.labels.ahead to another span, move "
+            "source.splits.valid_from, or ignore the dates with source.edges.time=none."
+        )
+
+
+@dataclass(frozen=True)
+class PairInputs(Op):
+    rows: PairRows
+
+    @property
+    def inputs(self) -> tuple[Op, ...]:
+        return self.rows.views
+
+    def recipe(self, recipes: Recipes) -> Recipe:
+        return {"inputs of": self.rows.recipe(recipes)}
+
+    def shape(self, extent: Extent) -> Shape:
+        return Shape(extent.examples, len(self.rows.views[0].view.linking.input_names), "float32")
+
+    def memory(self, extent: Extent) -> int:
+        return super().memory(extent) + self.rows.views[0].view.linking.group_memory(extent.nodes)
+
+    def make(self, work: Work) -> None:
+        work.write(self, (batch for each in self.rows.views for batch in each.input_rows(work)))
+
+
+@dataclass(frozen=True)
+class PairTrials(PairInputs):
+    """What scoring the trials needs beside the model, as `TRIAL_COLUMNS`."""
+
+    def recipe(self, recipes: Recipes) -> Recipe:
+        return {"trials of": self.rows.recipe(recipes)}
+
+    def shape(self, extent: Extent) -> Shape:
+        return Shape(extent.examples, len(TRIAL_COLUMNS), "float32")
+
+    def make(self, work: Work) -> None:
+        parts = (each.pairs(work) for each in self.rows.views)
+        work.write(self, (np.column_stack([pairs[name] for name in TRIAL_COLUMNS]) for pairs in parts))

@@ -1,0 +1,144 @@
+"""The pairs that a view gives: examples to fit a model to, and two trials of how it ranks.
+
+In one trial some nodes rank all their candidates. In the other, held-out edges meet as many random non-edges.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hopstream.stages.links.adjacency import ABSENT
+from hopstream.stages.links.describing import Described
+from hopstream.stages.links.holdout import PAIRED_EDGES, RANKED_NODES, Purpose, mixed
+from hopstream.stages.links.snapshot import Snapshot, rows_of
+
+EXAMPLES_IN_NODE = 32  # about
+BASELINE_DEPTH = 100
+NEGATIVES_DRAWN = 4  # for each that is needed, since some turn out to be edges
+
+
+class Drawn(NamedTuple):
+    purpose: Purpose
+    rows: Described
+    labels: np.ndarray
+
+
+class Drawing:
+    """A pair is kept as one uint64, with its node in the high half."""
+
+    def __init__(self, snapshot: Snapshot, keys: np.ndarray) -> None:
+        self.snapshot, self.keys, self.holdout = snapshot, keys, snapshot.holdout
+        self.linking, self.exists = snapshot.linking, snapshot.exists
+        self.seed = self.linking.seed << 8 | (255 if self.holdout.split == "test" else self.holdout.fold)
+        # A directed test edge is held out with its reverse, so no edge that is returned can be one.
+        self.skips_returned = self.linking.directed and self.holdout == ("test", 0, None, None)
+        self.sources = self._some_sources(self.exists, self.linking.reach.sources, salt=0)
+        self.ranked = self.sources[:0]
+        if self.holdout.split != "train":
+            is_active = np.zeros_like(self.exists)
+            for nodes, _ in self._held_out():
+                is_active[nodes] = True
+            self.ranked = self._some_sources(is_active & self.exists, RANKED_NODES, salt=1)
+        self.hidden = self._hidden_of(np.union1d(self.sources, self.ranked))
+
+    def groups(self) -> Iterator[Callable[[], Drawn]]:
+        """The work for each group of pairs, so that a resumed run can skip those that it has."""
+        snapshot = self.snapshot
+        if self.holdout.split != "test":
+            yield from (
+                partial(self._examples, each) for each in snapshot.groups(self.sources, EXAMPLES_IN_NODE)
+            )
+        for nodes in snapshot.groups(self.ranked, self.linking.reach.candidates):
+            yield partial(self._candidates, nodes)
+        if len(self._paired[0]):
+            yield self._against_random
+
+    def true_counts(self, nodes: np.ndarray) -> np.ndarray:
+        """Of each node's held-out edges, including those that no ranking can find."""
+        begins, ends = (np.searchsorted(self.hidden, _packed(each, 0)) for each in (nodes, nodes + 1))
+        return ends - begins
+
+    def baseline_ranking(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nodes, scores and labels of the best pairs by a baseline, which need not be candidates."""
+        best = self.snapshot.describer.baseline_top(name, self.ranked, BASELINE_DEPTH)
+        at, places = np.nonzero((best != ABSENT) & self.exists[best])
+        nodes, others = self.ranked[at], best[at, places]
+        kept = self._may_be_held_out(nodes, others)
+        return nodes[kept], -places[kept], self._are_hidden(nodes, others)[kept]
+
+    def _some_sources(self, allowed: np.ndarray, count: int, salt: int) -> np.ndarray:
+        sources = self.snapshot.relation.sources
+        nodes = sources.start + np.flatnonzero(allowed[sources.start : sources.stop])
+        random = np.random.default_rng([self.seed, salt])
+        return (
+            nodes if len(nodes) <= count else np.sort(nodes[random.choice(len(nodes), count, replace=False)])
+        )
+
+    def _held_out(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for ends in self.snapshot.relation.batches():
+            held = self.holdout.holds_out(ends, self.keys, self.linking.directed) & (
+                ends.sources != ends.targets
+            )
+            yield ends.sources[held], ends.targets[held]
+            if self.linking.is_mutual:
+                yield ends.targets[held], ends.sources[held]
+
+    def _hidden_of(self, nodes: np.ndarray) -> np.ndarray:
+        is_wanted = np.zeros_like(self.exists)
+        is_wanted[nodes] = True
+        found = [np.unique(_packed(own, others)[is_wanted[own]]) for own, others in self._held_out()]
+        hidden = np.unique(np.concatenate(found))
+        if self.linking.span and not self.snapshot.view.repeats:
+            return hidden[~self.snapshot.are_joined(*_unpacked(hidden), either_way=False)]
+        return hidden
+
+    def _are_hidden(self, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.isin(_packed(nodes, others), self.hidden)
+
+    def _may_be_held_out(self, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:
+        if self.skips_returned:
+            return ~self.snapshot.are_joined(nodes, others, either_way=True)
+        return np.ones(len(nodes), bool)
+
+    def _examples(self, nodes: np.ndarray) -> Drawn:
+        return Drawn(Purpose.EXAMPLE, *self.snapshot.examples(nodes, _unpacked(self.hidden), self.seed))
+
+    def _candidates(self, nodes: np.ndarray) -> Drawn:
+        rows = self.snapshot.candidates(nodes)
+        rows = rows_of(rows, self._may_be_held_out(rows.nodes, rows.others))
+        return Drawn(Purpose.RANKED, rows, self._are_hidden(rows.nodes, rows.others))
+
+    @cached_property
+    def _paired(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some held-out edges, and up to as many pairs of random nodes that are not linked."""
+        nodes, others = _unpacked(self.hidden)
+        is_usable = np.isin(nodes, self.ranked) & self.exists[others]
+        if self.linking.is_mutual:  # one of the two directions, whichever end has the smaller number
+            is_usable &= (nodes < others) == (mixed((nodes + others).astype(np.uint64)) % 2 == 0)
+        random, targets = np.random.default_rng([self.seed, 2]), self.snapshot.view.targets
+        edges = random.permutation(self.hidden[is_usable])[:PAIRED_EDGES]
+        if not len(edges):
+            return edges, edges
+        existing = targets.start + np.flatnonzero(self.exists[targets.start : targets.stop])
+        nodes, others = (
+            random.choice(each, NEGATIVES_DRAWN * len(edges)) for each in (self.sources, existing)
+        )
+        is_unlinked = (nodes != others) & ~self._are_hidden(nodes, others)
+        if not self.snapshot.view.repeats:
+            is_unlinked &= ~self.snapshot.are_joined(nodes, others, self.skips_returned)
+        return edges, _packed(nodes, others)[is_unlinked][: len(edges)]
+
+    def _against_random(self) -> Drawn:
+        pairs = np.concatenate(self._paired)
+        labels = np.arange(len(pairs)) < len(self._paired[0])
+        return Drawn(Purpose.PAIRED, self.snapshot.pairs(*_unpacked(pairs)), labels)
+
+
+def _packed(nodes: np.ndarray, others: np.ndarray | int) -> np.ndarray:
+    return nodes.astype(np.uint64) << 32 | np.asarray(others).astype(np.uint64)
+
+
+def _unpacked(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return (pairs >> 32).astype(np.int64), (pairs & 0xFFFFFFFF).astype(np.int64)

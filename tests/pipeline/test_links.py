@@ -1,0 +1,220 @@
+"""The links question from end to end, on generated graphs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hopstream
+from hopstream.storage.errors import InputError
+from hopstream.storage.store import HopStore
+from support.command_line import cli
+from support.links import GROUP, dated_edges, group_features, grouped_edges, named, predicted, train
+
+EDGES = named(grouped_edges())
+SCORES = {"roc_auc", "average_precision", "hits_at_20", "hits_at_50", "hits_at_100", "mrr"}
+
+
+def pairs_of(frame, first="node_id", second="other_id"):
+    return set(zip(frame[first], frame[second], strict=True))
+
+
+def either_way(edges):
+    return pairs_of(edges, "source", "target") | pairs_of(edges, "target", "source")
+
+
+def share_in_group(frame):
+    nodes, others = (
+        frame[name].astype(str).str.lstrip("nui").astype(int) for name in ("node_id", "other_id")
+    )
+    return (nodes // GROUP == others // GROUP).mean()
+
+
+def stored(workdir):
+    """The store's rows, with their inputs by name."""
+    store = HopStore(workdir / "hops.zarr")
+    rows = pd.DataFrame(store.array("hop_0").read_rows(), columns=store.schema.dataset["inputs"])
+    named = {name: store.array(name).read_rows().tolist() for name in ("node_id", "other_id", "labels")}
+    split, purpose, *_ = store.array("trials").read_rows().T
+    return rows.assign(**named, split=split, purpose=purpose)
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    EDGES.to_csv(folder / "edges.csv", index=False)
+    return train(folder / "run", {"edges": folder / "edges.csv"}, model="auto")
+
+
+def shop(buys):
+    """Users and items with the same numbers, a mirror of the predicted relation, and another relation."""
+    views = named(grouped_edges(seed=5), "u", "i")
+    mirror = buys.rename(columns={"source": "target", "target": "source"})[["source", "target"]]
+    forth, back = (
+        {"source_type": "user", "target_type": "item"},
+        {"source_type": "item", "target_type": "user"},
+    )
+    relations = {"buys": {"path": buys} | forth, "views": {"path": views} | forth}
+    relations["sold_to"] = {"path": mirror.iloc[3:]} | back
+    return {"relations": relations, "nodes": {"item": {"features": group_features(prefix="i")}}}
+
+
+def test_the_summary_ranks_all_candidates_beside_the_baselines(plain):
+    metrics, lines = plain.metrics, plain.summary.splitlines()
+    assert lines[0].startswith("Predicting undirected links among 360 nodes.") and "Recall@20" in lines[1]
+    titles = [line.rsplit(maxsplit=3 if "±" in line else 1)[0].strip() for line in lines[2:6]]
+    assert titles == ["This model (auto)", "Common neighbours", "Popularity", "At random"]
+    assert metrics["test"]["mean"] == metrics["metrics"]["test"]["recall_at_20"] > 0.7
+    assert (
+        metrics["baselines"]["popularity"]["test"] < 0.2 < metrics["baselines"]["common_neighbours"]["test"]
+    )
+    assert metrics["metrics"]["test"].keys() == SCORES | {"recall_at_20", "ndcg_at_20"}
+    assert {stage["state"] for stage in hopstream.status(plain.workdir)["stages"]} == {"finished"}
+    assert "Recall@20" in hopstream.report(plain.workdir).read_text()
+
+
+def test_top_ranks_new_links_and_agrees_with_the_scores_of_pairs(plain):
+    top = predicted(plain.workdir, top=3)
+    assert list(top) == ["node_id", "rank", "other_id", "score"] and top["rank"].tolist() == [1, 2, 3] * 360
+    assert not pairs_of(top) & either_way(EDGES) and (top.node_id != top.other_id).all()
+    assert share_in_group(top) > 0.8 and (top.groupby("node_id").score.diff().dropna() <= 0).all()
+    asked = top.sample(200, replace=True, random_state=0)
+    scored = predicted(plain.workdir, nodes=asked[["other_id", "node_id"]].to_numpy())
+    assert scored.node_id.tolist() == asked.other_id.tolist() and list(scored) == [
+        "node_id",
+        "other_id",
+        "score",
+    ]
+    assert scored.score.to_numpy() == pytest.approx(asked.score.to_numpy(), rel=1e-4)
+    some = predicted(plain.workdir, nodes=["n9", "n2", "n9"])
+    assert some.node_id.tolist() == ["n9"] * 20 + ["n2"] * 20
+    assert len(predicted(plain.workdir, nodes=["n9"], top=300)) == 300
+
+
+def test_new_edges_are_scored_by_the_saved_model(plain, tmp_path):
+    later = named(grouped_edges(nodes=120, edges=500, seed=3), "u", "u")
+    hopstream.load(plain.workdir).save(tmp_path / "links.hopstream")
+    top = predicted(plain.workdir, source={"edges": later}, top=2)
+    assert len(top) == 240 and share_in_group(top) > 0.8 and not pairs_of(top) & either_way(later)
+    hopstream.predict(tmp_path / "links.hopstream", tmp_path / "top.parquet", source={"edges": later}, top=2)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "top.parquet"), top)
+
+
+@pytest.mark.parametrize("edges", [700, 6000], ids=["sparse", "dense"])
+def test_a_random_graph_scores_as_chance_does(tmp_path, edges):
+    """In the sparse one, a node that is known only from a held-out edge would give that away."""
+    listed = np.random.default_rng(0).integers(700, size=(edges, 2))
+    metrics = train(tmp_path, {"edges": pd.DataFrame(listed, columns=["source", "target"])}).metrics
+    chance, held_out = metrics["baselines"]["chance"]["test"], metrics["summary"]["held_out"]["test"]
+    assert metrics["test"]["mean"] < chance + 3 * np.sqrt(chance / held_out["nodes"])
+    assert abs(metrics["metrics"]["test"]["roc_auc"] - 0.5) < 3 * np.sqrt(1 / 6 / held_out["paired_edges"])
+
+
+FORMS = {
+    "listed both ways, with features": lambda edges: {
+        "edges": pd.concat([edges, edges.rename(columns={"source": "target", "target": "source"}), edges]),
+        "features": group_features(),
+    },
+    "one relation of many": lambda edges: shop(
+        edges.replace("^n", {"source": "u", "target": "i"}, regex=True)
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_held_out_edge_is_absent_from_all_that_its_score_reads(tmp_path, form):
+    labels = {"relation": "buys"} if "relation" in form else {}
+    train(tmp_path / "whole", FORMS[form](EDGES), labels)
+    before = stored(tmp_path / "whole")
+    assert not before[before.labels == 1]["already linked"].any()
+    tested = before[(before.split == 2) & (before.purpose == 1) & (before.labels == 1)]
+    tested = tested[tested.node_id.duplicated()]  # so that its node still has one, and is ranked again
+    gone = {frozenset((node[1:], other[1:])) for node, other in pairs_of(tested)}
+    if labels:  # a user and an item with the same number are two nodes
+        is_gone = [(f"u{a[1:]}", f"i{b[1:]}") in pairs_of(tested) for a, b in EDGES.to_numpy()]
+    else:
+        is_gone = [frozenset((a[1:], b[1:])) in gone for a, b in EDGES.to_numpy()]
+    # Repeats of another edge take their place, since the count of edges decides how many negatives are drawn.
+    train(
+        tmp_path / "fewer",
+        FORMS[form](EDGES.iloc[np.where(is_gone, np.argmin(is_gone), EDGES.index)]),
+        labels,
+    )
+    after = stored(tmp_path / "fewer")
+    pd.testing.assert_frame_equal(before[before.purpose == 0], after[after.purpose == 0], check_exact=True)
+    ranked = [
+        each[(each.split == 2) & (each.purpose == 1)].set_index(["node_id", "other_id"])
+        for each in (before, after)
+    ]
+    old, new = ranked[0].align(ranked[1], join="inner")
+    assert (old.labels > new.labels).sum() > 5
+    assert old.drop(columns="labels").equals(new.drop(columns="labels"))
+
+
+def test_between_two_types_targets_are_ranked_for_each_source(tmp_path):
+    buys = named(grouped_edges(), "u", "i")
+    with pytest.raises(InputError, match=r"source\.labels\.relation"):
+        train(tmp_path, shop(buys) | {"labelled_type": "user"})
+    result = train(tmp_path, shop(buys), {"relation": "buys"})
+    assert (
+        "buys links from 358 user nodes to 360 item nodes" in result.summary
+        and "Item cosine" in result.summary
+    )
+    top = predicted(tmp_path, top=2)
+    assert (
+        set(top.node_id.str[0]) == {"u"} and set(top.other_id.str[0]) == {"i"} and share_in_group(top) > 0.8
+    )
+    assert not pairs_of(top) & pairs_of(buys, "source", "target")
+    for pairs, problem in [
+        ([("i1", "u2")], "i1 is among the item nodes"),
+        ([("u1", "x")], "not in the graph"),
+    ]:
+        with pytest.raises(InputError, match=problem):
+            predicted(tmp_path, nodes=pairs)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "predicted.parquet"), top)
+
+
+def test_directed_links_and_a_node_without_edges(tmp_path):
+    """Most edges are returned, so a link that is not yet returned ranks first."""
+    edges = named(grouped_edges(edges=700))
+    edges = pd.concat([edges, edges.iloc[60:].rename(columns={"source": "target", "target": "source"})])
+    edges = edges[(edges != "n7").all(axis=1)]
+    result = train(tmp_path, {"edges": edges, "features": group_features()}, graph={"direction": "out"})
+    assert "Predicting directed links" in result.summary
+    top, listed = predicted(tmp_path, top=2), pairs_of(edges, "source", "target")
+    unreturned = either_way(edges) - listed
+    assert not pairs_of(top) & listed and len(pairs_of(top) & unreturned) > 0.8 * len(unreturned)
+    assert share_in_group(top[top.node_id == "n7"]) == 1
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_dated_links_come_from_what_was_before(tmp_path, repeats):
+    edges = dated_edges(repeats)
+    result = train(tmp_path, {"edges": edges}, {"ahead": "10d"} if repeats else {})
+    assert f"next {10 if repeats else 5} days" in result.summary and result.metrics["test"]["mean"] > 0.6
+    known = np.mean([pair in either_way(edges) for pair in pairs_of(predicted(tmp_path, top=1))])
+    assert known > 0.9 if repeats else known == 0
+    asked = edges.sort_values("day").iloc[-300::30].iloc[::-1]
+    scored = predicted(tmp_path, nodes=asked)
+    assert scored.other_id.tolist() == asked.target.tolist() and scored.date.tolist() == asked.day.tolist()
+    earliest = asked.iloc[-1]
+    past = {"edges": edges[edges.day < earliest.day]}
+    alone = predicted(tmp_path, nodes=[(earliest.source, earliest.target)], source=past, at=earliest.day)
+    assert alone.score.item() == pytest.approx(scored.score.iloc[-1], rel=0.05)
+
+
+def test_bad_input_is_refused_and_loses_nothing(plain, tmp_path):
+    (tmp_path / "pairs.csv").write_text("source,target\nn1,n2\nn1,nobody\n")
+    cli("predict", plain.workdir, "--output", output := tmp_path / "out.csv")
+    before = output.read_text()
+    assert before.count("\n") == 1 + 20 * 360
+    assert "nobody" in cli(
+        "predict", plain.workdir, "--for", tmp_path / "pairs.csv", "--output", output, status=2
+    )
+    assert "without dates" in cli(
+        "predict", plain.workdir, "--at", "2024-01-01", "--output", output, status=2
+    )
+    assert output.read_text() == before
+    with pytest.raises(InputError, match="too few edges"):
+        train(tmp_path / "few", {"edges": EDGES.iloc[:5]})
+    with pytest.raises(InputError, match=r"source\.edges\.time"):
+        train(tmp_path / "undated", {"edges": EDGES}, {"ahead": "7d"})
