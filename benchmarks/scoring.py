@@ -12,18 +12,25 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 import hopstream
 
-REPEATS = 7
-# Every release has this call. Each new node has other files, so that nothing is left from the one before.
+REPEATS = 5
+FEATURES = {
+    "table": {"path": "ENGB_target.csv", "id": "new_id", "exclude": ["id"]},
+    "lists": {"path": "ENGB.json"},
+}
+# Every release has these calls. Each new node has other files, so that nothing is left from the one before.
 BASELINE = """
 import json, sys, time, hopstream
-for source in json.loads(sys.argv[2]):
+trained, *new = json.loads(sys.argv[1])
+hopstream.run(workdir="baseline", source=trained, progress=False)
+for source in new:
     started = time.perf_counter()
-    hopstream.predict(sys.argv[1], sys.argv[1] + ".csv", source=source, progress=False)
+    hopstream.predict("baseline", "baseline.csv", source=source, progress=False)
     print(time.perf_counter() - started)
 """
 
@@ -52,32 +59,36 @@ def with_new_node(data: Path, features: str, folder: Path, number: int) -> dict[
     return {"edges": str(folder / f"edges-{number}.csv"), "features": str(path)}
 
 
-def measure(data: Path, features: dict[str, object], folder: Path, baseline: str | None) -> list[str]:
-    labels = {"path": data / "ENGB_target.csv", "id": "new_id", "column": "mature"}
-    given = features | {"path": data / str(features["path"])}
-    model = hopstream.fit(data / "ENGB_edges.csv", given, labels, workdir=folder / "run", progress=False)
-    sources = [with_new_node(data, str(features["path"]), folder, number) for number in range(REPEATS + 1)]
+def measure(data: Path, features: dict[str, Any], folder: Path, baseline: str | None) -> dict[str, float]:
+    trained = {
+        "edges": str(data / "ENGB_edges.csv"),
+        "features": features | {"path": str(data / features["path"])},
+        "labels": {"path": str(data / "ENGB_target.csv"), "id": "new_id", "column": "mature"},
+    }
+    model = hopstream.fit(source=trained, workdir=folder / "run", progress=False)
+    sources = [with_new_node(data, features["path"], folder, number) for number in range(REPEATS + 1)]
     new_node = len(model.predict())
-    times = [
-        seconds(lambda number: model.predict(nodes=[number])),
-        seconds(lambda number: model.predict(source=sources[number], nodes=[new_node])),
-    ]
+    times = {
+        "A stored node": seconds(lambda number: model.predict(nodes=[number])),
+        "A new node": seconds(lambda number: model.predict(source=sources[number], nodes=[new_node])),
+    }
     if baseline:
-        command = [baseline, "-c", BASELINE, folder / "run", json.dumps(sources)]
+        command = [baseline, "-c", BASELINE, json.dumps([trained, *sources])]
         printed = subprocess.run(command, check=True, capture_output=True, text=True, cwd=folder).stdout
-        times.append(statistics.median(map(float, printed.split()[1:])))
-    return [str(features["path"]), *(f"{1000 * each:,.0f} ms" for each in times)]
+        times["A new node, baseline"] = statistics.median(map(float, printed.split()[1:]))
+    return times
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--features", choices=FEATURES, default="table")
     parser.add_argument("--baseline", metavar="PYTHON")
-    arguments = parser.parse_args()
-    print("Features | Stored node | New node" + " | New node, baseline" * bool(arguments.baseline))
-    for features in ({"path": "ENGB_target.csv", "id": "new_id", "exclude": ["id"]}, {"path": "ENGB.json"}):
-        with tempfile.TemporaryDirectory() as folder:
-            print(" | ".join(measure(arguments.data.absolute(), features, Path(folder), arguments.baseline)))
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        times = measure(given.data.absolute(), FEATURES[given.features], Path(folder), given.baseline)
+    for name, each in times.items():
+        print(f"{name}: {1000 * each:,.0f} ms")
 
 
 if __name__ == "__main__":

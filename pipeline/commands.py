@@ -94,7 +94,7 @@ def answer(
 ) -> None:
     """Without `new_data` or `stores`, the stores trained on are scored."""
     predict = pkgutil.resolve_name(recorded_question(model.stores[0]).predictor)
-    with Workdir.locked(view.path) as workdir:
+    with Workdir.locked(view.path, tidy=bool(new_data) or not model.ready) as workdir:
         predict(workdir, model, request, runtime, to_score(workdir, new_data, stores), stores)
 
 

@@ -38,13 +38,14 @@ class Workdir(WorkdirView):
 
     @classmethod
     @contextmanager
-    def locked(cls, path: Path) -> Iterator[Self]:
+    def locked(cls, path: Path, tidy: bool = True) -> Iterator[Self]:
         """Lock the folder, creating it if need be, and tidy up after an interrupted command."""
         workdir = cls(path)
         workdir._require_usable()
         durable.make_folder(workdir.path)
         with locking.exclusive(workdir.path / LOCK):
-            workdir._tidy()
+            if tidy:
+                workdir._tidy()
             migrate(workdir)
             yield workdir
 

@@ -1,13 +1,16 @@
 """The folder of one job, for reading: its results, and its artefacts named by fingerprint."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from hopstream.storage.artefact import MANIFEST, Artefact, fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine import durable, locking
+from hopstream.storage.rows import METADATA
 from hopstream.storage.store import HopStore
 
 FORMAT = 1
@@ -37,6 +40,7 @@ class WorkdirView:
         self.report = self.path / "report.html"
         self.tuning = self.path / "tune"
         self.tuned_config = self.path / "tuned.yaml"
+        self._parsed: dict[Path, tuple[bytes, Any]] = {}
 
     @classmethod
     def existing(cls, path: Path) -> Self:
@@ -53,9 +57,19 @@ class WorkdirView:
     def busy(self) -> bool:
         return locking.is_locked(self.path / LOCK)
 
+    def _parsed_once(self, file: Path, parse: Callable[[], Any]) -> Any:
+        """`parse` runs only if the file's bytes have changed. Its result is shared, so do not alter it."""
+        contents = file.read_bytes()
+        if (last := self._parsed.get(file)) is None or last[0] != contents:
+            last = self._parsed[file] = contents, parse()
+        return last[1]
+
     def state(self) -> dict[str, Any]:
         if not (self.path / STATE).exists():
             return {"format": FORMAT}
+        return self._parsed_once(self.path / STATE, self._read_state)
+
+    def _read_state(self) -> dict[str, Any]:
         try:
             with durable.parsing_json(self.path / STATE) as state:
                 durable.require_format(state["format"], FORMAT, self.path)
@@ -73,9 +87,8 @@ class WorkdirView:
 
     def store(self) -> HopStore | None:
         """The published store, unless there is none or its description is unreadable."""
-        with suppress(DamageError):
-            if self.store_path.exists() and HopStore.is_ours(self.store_path):
-                return HopStore(self.store_path)
+        with suppress(DamageError, FileNotFoundError, NotADirectoryError):
+            return self._parsed_once(self.store_path / METADATA, partial(HopStore, self.store_path))
         return None
 
     def locate(self, kind: str, recipe: Any) -> Path:

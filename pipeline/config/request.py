@@ -46,10 +46,12 @@ class Request:
         """The table of `--for`, if there is one. The arguments are those of `read_listed`."""
         if self.rows is None:
             return None
-        from hopstream.stages.sources.listed import read_listed
+        from hopstream.stages.sources.listed import Listed, read_listed
 
         if isinstance(self.rows, str | os.PathLike):
             return read_listed(Path(self.rows).expanduser(), wanted, None, text_ids, order)
+        if isinstance(self.rows, list) and {type(each) for each in self.rows} == {int}:  # needs no parsing
+            return Listed("nodes", {"node_id": np.array(self.rows)})
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "nodes.parquet")).write_bytes(
                 as_parquet(_as_frame(self.rows), "nodes").data

@@ -76,10 +76,14 @@ def _run_steps(
     @contextmanager
     def stage(name: str) -> Iterator[None]:
         """Says which change causes a stage's work, and measures it."""
+        if goal.only:  # new data is expected to differ, and no report shows its figures
+            with outlook.stage(name), showing_time_left(outlook.seconds_left):
+                yield
+            return
         if name in stages:
             recipe = stages[name].recipe(recipes)
             change = describe_change(workdir.recall("recipes", name) or recipe, recipe)
-            if change not in explained and not goal.only:  # new data is expected to differ
+            if change not in explained:
                 log.info("Redoing %s and what depends on it: %s.", name, change)
                 explained.add(change)
             workdir.remember("recipes", name, recipe)
@@ -90,7 +94,7 @@ def _run_steps(
         set_aside(workdir, settings.train.model if goal.reaches("train") else None)
     job = Job(recipes, workdir, plan.forecast.runtime, workdir.store_path, stage)
     named = settings.with_model(settings.train.model)  # so that the record does not depend on a default
-    workdir.update_state(settings=as_overrides(named), plan=plan.as_dict())
+    workdir.update_state(settings=as_overrides(named), plan=None if goal.only else plan.as_dict())
     inputs = record_contents(settings.source, workdir)
     workdir.discard_unused_inputs()
     for step in plan.steps:
@@ -99,7 +103,7 @@ def _run_steps(
             reading = {"source": as_overrides(settings).get("source", {}), "columns": columns_read(source)}
             workdir.remember("store", "reading", reading)
             workdir.remember("store", "inputs", inputs)
-    if job.members:
+    if job.members and not goal.only:
         workdir.update_state(recipes={name: each.recipe(recipes) for name, each in stages.items()})
     if goal.reaches("train"):
         workdir.discard_unused()

@@ -1,8 +1,8 @@
 """A trained model as a Python object, with frames in and out."""
 
 import weakref
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,6 +14,8 @@ from hopstream.execution.display import showing_messages
 from hopstream.interop.frames import UsersIds, as_frame, source_with
 from hopstream.questions import summary_lines
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.machine.threads import restrained_pools
 from hopstream.storage.preparation import reading_of
 from hopstream.storage.workdir_view import WorkdirView
 
@@ -26,6 +28,7 @@ class Model:
         weakref.finalize(self, unpacked.close)
         self._workdir, self._model = unpacked.enter_context(commands.model_at(self.path, model))
         self._ids = UsersIds(self._model.stores[0].get("reading") or {})
+        self._runtimes: dict[str, Runtime] = {}
         self.metrics = self._model.metrics
 
     def __repr__(self) -> str:
@@ -64,10 +67,19 @@ class Model:
             source_with(source, edges, features, labels),
         )
         new_data = commands.to_score(self._workdir, {"source": given} if given else {}, ())
-        with api.running(resources, progress) as runtime:
+        with self._running(resources, progress) as runtime:
             commands.answer(self._workdir, self._model, request, runtime, new_data)
         ids = UsersIds(reading_of(WorkdirView(self._workdir.new_data))) if new_data else self._ids
         return ids.indexed(as_frame(request.answer), reorder=nodes is None and top is None)
+
+    @contextmanager
+    def _running(self, resources: Mapping[str, Any] | None, progress: bool) -> Iterator[Runtime]:
+        """Looking at the machine takes as long as scoring a node, so that is done once."""
+        if (asked := repr((resources, progress))) not in self._runtimes:
+            with api.running(resources, progress) as runtime:
+                self._runtimes[asked] = runtime
+        with showing_messages(progress), restrained_pools():
+            yield self._runtimes[asked]
 
     def save(self, path: api.Location) -> Path:
         """Write one file that `load`, `predict` and `explain` take in place of a workdir."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ MOST_WARNINGS = 12
 YEAR_SECONDS = 365 * 86_400
 # A category that was seen this seldom may have got its column by chance.
 RARE_COUNT = 12
+# A change in so few rows is never beyond chance.
+FEW_ROWS = 4
 
 
 def warn_of_drift(trained: Preparation, new: Preparation) -> None:
@@ -111,7 +114,16 @@ class _Samples:
         )
         return cls(old_rows, new_rows, about)
 
+    @cached_property
+    def _are_alike(self) -> np.ndarray:
+        """The columns whose sorted values hardly differ. This spares a wide, sparse table most tests."""
+        if len(self.old) != len(self.new) or len(self.old) < 50 * FEW_ROWS:
+            return np.zeros(self.old.shape[1], bool)
+        return np.count_nonzero(np.sort(self.old, axis=0) != np.sort(self.new, axis=0), axis=0) <= FEW_ROWS
+
     def findings(self, column: OriginalColumn) -> Iterator[str]:
+        if column.width == 1 and self._are_alike[column.start]:
+            return
         old_empty, new_empty = (_are_empty(rows, column) for rows in (self.old, self.new))
         if shares := self._rise(old_empty.mean(), new_empty.mean()):
             yield f"the share of empty cells is {shares}"

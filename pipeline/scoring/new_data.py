@@ -49,6 +49,8 @@ from hopstream.training.saved.model_folder import SavedModel
 
 log = logging.getLogger("hopstream")
 
+# Hops of fewer values, with an edge counted as ten, take less time than waiting for the disk would.
+QUICK_VALUES = 50_000_000
 LABEL_KINDS = {ONE_CLASS: "class", MANY_LABELS: "multilabel", AMOUNTS: "number"}
 
 
@@ -84,7 +86,9 @@ def scoring_new_data(
     scoring_model = with_the_stores_labels(model) if newer or labels else model
     if reads_labels and given["source"].get("labels", True) is not None:
         labels = labels or _labels_to_match(model, like, given, settings, source)
-    with Workdir.locked(workdir.new_data) as new:
+    sizes = source.sizes()
+    is_quick = sizes.edges * 10 + sizes.nodes * sizes.width < QUICK_VALUES
+    with durable.disposable(workdir.new_data, is_quick), Workdir.locked(workdir.new_data) as new:
         propagate = partial(_propagate, scoring_model, settings, request.embeddings, new, runtime)
         try:
             model = propagate(NewData(source, like, coding, labels, newer))

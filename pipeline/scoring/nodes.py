@@ -1,7 +1,10 @@
 """Answers a request about nodes: all of them, some that are listed, or the highest without a known label."""
 
 import logging
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +19,9 @@ from hopstream.training.data.matrices import spans
 from hopstream.training.data.store import Store
 from hopstream.training.data.targets import Labels
 from hopstream.training.predicting.prediction import Scorer
+
+if TYPE_CHECKING:
+    from hopstream.stages.sources.listed import Listed
 
 log = logging.getLogger("hopstream")
 
@@ -34,7 +40,7 @@ def answer_nodes(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray
     reading = scorer.model.stores[0].get("reading") or {}
     is_text = store.ids(np.arange(1)).dtype.kind == "T"
     if listed := request.listed({"node_id": id_names(reading)}, is_text):
-        rows = listed.rows_among(store.id_batches(), of=f"the graph's {store.rows:,} scored nodes")
+        rows = rows_of(store, listed)
     if request.top is None:
         request.write(scorer.predictions(rows, request.embeddings))
         return
@@ -45,6 +51,22 @@ def answer_nodes(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray
     if not len(rows):
         raise InputError("`--top` ranks the nodes without a known label, but there are none. Leave it out.")
     request.write(scorer.ranking(rows, request.top, request.embeddings))
+
+
+def rows_of(store: Store, listed: "Listed") -> np.ndarray:
+    """A few ids are looked for by bisection, since hopstream stores them in order. Others take a pass."""
+    wanted, sample = listed.columns["node_id"], store.ids(np.arange(1))
+    if len(wanted) * TEXT_CHUNK_ROWS < store.rows:
+        with suppress(ValueError, OverflowError):  # an id that is not of the store's type
+            ids = wanted.astype(sample.dtype)
+            found = (
+                bisect_left(range(store.rows - 1), each, key=lambda row: store.ids(np.array([row]))[0])
+                for each in ids
+            )
+            rows, back = np.unique(list(found), return_inverse=True)
+            if (store.ids(rows)[back].astype("T") == wanted.astype("T")).all():
+                return rows[back]
+    return listed.rows_among(store.id_batches(), of=f"the graph's {store.rows:,} scored nodes")
 
 
 def labelled_ids(store: HopStore) -> Iterator[np.ndarray]:

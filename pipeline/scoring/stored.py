@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hopstream.config.request import Request
 from hopstream.scoring.nodes import answer_nodes, labelled_ids, require_undated
 from hopstream.stages.sources.contents import require_inputs_unchanged
+from hopstream.stages.sources.join.revisions import file_stamp
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.machine.runtime import Runtime
+from hopstream.storage.rows import METADATA
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
@@ -51,13 +54,26 @@ def node_scorer(
     trained_on = location_of(model.stores[0], workdir)
     if not stores and (home := WorkdirView.holding(trained_on)):
         require_inputs_unchanged(
-            home,
+            workdir if home.path == workdir.path else home,  # which has read its state already
             "Repeat `hopstream run` to train on it, or give new edges or features to predict as "
             f"source settings. To score the earlier data, add `--store {trained_on}`.",
         )
-    opened, inputs = open_stores(workdir, model, stores), [workdir.state().get("settings"), model.stores]
+    version = _store_version(workdir, model, runtime) if not stores else None
+    opened, predictor = model.ready.get(version) or (open_stores(workdir, model, stores), None)
+    inputs = [workdir.state().get("settings"), model.stores]
     request.check_output(inputs, [each.location for each in opened], model.class_names or ())
     location = locate(stores[0]) if stores else trained_on
     graph = graph_for(model.design.spec.settings, location, workdir, runtime)
     with scoring(model, opened, workdir, runtime, graph) as scorer:
-        yield scorer
+        if version and predictor is None:
+            model.ready.clear()
+            model.ready[version] = opened, scorer.predictor
+        yield replace(scorer, predictor=predictor or scorer.predictor)
+
+
+def _store_version(workdir: Workdir, model: SavedModel, runtime: Runtime) -> Any:
+    """While this stays the same, a model can keep its open store and its parsed trees and networks."""
+    store = workdir.store()
+    if store is None or model.design.spec.uses_graph or any(each["location"] for each in model.stores):
+        return None
+    return file_stamp(store.path / METADATA), runtime.threads, runtime.device

@@ -12,15 +12,43 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
+
 from hopstream.storage.errors import DamageError, InputError
 
 PARTIAL_SUFFIX = ".partial"
 # Some CIFS and FUSE mounts fail with these when a folder is synced. Nothing more can be done there.
 CANNOT_SYNC = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
 Commit = Callable[[], None]  # finishes a write that `begin_write` started
+# In a folder that was written without waiting for the disk: when the machine had started.
+UNSYNCED_MARK = ".unsynced"
+
+_unsynced: set[str] = set()
+
+
+@contextmanager
+def disposable(folder: Path, is_quick: bool) -> Iterator[None]:
+    """For a cache. If it `is_quick` to fill, no write in it waits for the disk, and a restart discards it."""
+    mark, started, prefix = folder / UNSYNCED_MARK, str(psutil.boot_time()), f"{folder}/"
+    if mark.exists() and mark.read_text() != started:
+        remove_folder(folder)
+    if is_quick:
+        with replacing(mark) as file:
+            file.write(started.encode())
+        _unsynced.add(prefix)
+    try:
+        yield
+    finally:
+        _unsynced.discard(prefix)
+
+
+def _must_sync(path: Path) -> bool:
+    return not f"{path}/".startswith(tuple(_unsynced))
 
 
 def sync_folder(folder: Path) -> None:
+    if not _must_sync(folder):
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -52,7 +80,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         with temporary.open("wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if _must_sync(path):
+                os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
         error.filename = error.filename or str(path)

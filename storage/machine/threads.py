@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -51,6 +52,12 @@ def _serial_blas() -> Iterator[None]:
 
 
 def _blas() -> ThreadpoolController:
+    return _blas_after(len(sys.modules))
+
+
+@lru_cache(1)
+def _blas_after(imports: int) -> ThreadpoolController:
+    """Looking for the libraries takes milliseconds, and only an import loads another."""
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -92,3 +92,18 @@ def test_chunks_hold_8_to_16_mib(row_bytes):
 def test_rebatch():
     batches = rebatch(np.split(np.arange(11), [1, 1, 9]), 4)
     assert [batch.tolist() for batch in batches] == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10]]
+
+
+def test_a_cache_that_was_not_synced_is_discarded_after_a_restart(tmp_path, monkeypatch):
+    synced, cache = [], tmp_path / "cache"
+    with durable.disposable(cache, is_quick=True):
+        monkeypatch.setattr("os.fsync", synced.append)
+        durable.write_json(cache / "inside/a.json", 1)
+        assert not synced
+        durable.write_json(tmp_path / "cache.json", 1)
+        assert synced
+    with durable.disposable(cache, is_quick=False):
+        assert (cache / "inside/a.json").exists()
+    monkeypatch.setattr("psutil.boot_time", lambda: 0)
+    with durable.disposable(cache, is_quick=False):
+        assert not cache.exists()

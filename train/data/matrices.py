@@ -50,6 +50,8 @@ class OwnMatrix(Matrix):
     def take(self, rows: np.ndarray) -> np.ndarray:
         if self.array.is_text:
             return self.array.take(rows)
+        if len(rows) == 1:
+            return self.array.read_rows(int(rows[0]), int(rows[0]) + 1)
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         for low, high in runs_of_equal(rows // self.array.height):
             wanted = rows[low:high]

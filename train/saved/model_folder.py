@@ -36,6 +36,7 @@ class SavedModel:
     recipe: dict[str, Any]  # the settings, and a fingerprint of each other thing that it depends on
     positive: int = 1  # of two classes, the one that is to be found
     metrics: dict[str, Any] = field(default_factory=dict)  # as metrics.json
+    ready: dict[Any, Any] = field(default_factory=dict, init=False, compare=False)  # kept between requests
 
     def as_scored(self) -> "SavedModel":
         """The model whose scores are reported: before `train.refit`, which learns from the test nodes too."""

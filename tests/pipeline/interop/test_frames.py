@@ -127,3 +127,11 @@ def test_a_file_of_format_1_still_gives_its_predictions():
     )
     found = hopstream.load(PINNED / "model.hopstream").predict(edges, features)
     pd.testing.assert_frame_equal(found.reset_index(), expected, check_dtype=False, atol=1e-5)
+
+
+def test_a_loaded_model_notices_that_its_store_was_made_again(tmp_path):
+    model = hopstream.fit(PAYMENTS, ACCOUNTS, KNOWN, workdir=tmp_path, **TREES)
+    pd.testing.assert_frame_equal(model.predict(nodes=[1007]), model.predict(nodes=[1007]))
+    hopstream.fit(PAYMENTS[50:], ACCOUNTS, KNOWN, workdir=tmp_path, **TREES)
+    with pytest.raises(InputError, match=r"edges .* have changed"):
+        model.predict(nodes=[1007])
