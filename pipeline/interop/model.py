@@ -69,7 +69,8 @@ class Model:
         new_data = commands.to_score(self._workdir, {"source": given} if given else {}, ())
         with self._running(resources, progress) as runtime:
             commands.answer(self._workdir, self._model, request, runtime, new_data)
-        ids = UsersIds(reading_of(WorkdirView(self._workdir.new_data))) if new_data else self._ids
+        reading = reading_of(WorkdirView(self._workdir.new_data)) if new_data else {}
+        ids = UsersIds(reading) if reading.get("source") else self._ids
         return ids.indexed(as_frame(request.answer), reorder=nodes is None and top is None)
 
     @contextmanager
