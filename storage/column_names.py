@@ -21,6 +21,9 @@ def column_names(description: Mapping[str, Any], width: int) -> list[str]:
 
 def series_names(schema: StoreSchema, series: str, width: int) -> list[str]:
     """The same for a hop of any series. Columns that are no longer features are numbered."""
+    about = schema.dataset if series == DEFAULT_SERIES else schema.series[series].settings
+    if len(inputs := about.get("inputs", ())) == width:  # of a store of examples
+        return _distinct([each["name"] if isinstance(each, dict) else each for each in inputs])
     if series == DEFAULT_SERIES:
         return column_names(schema.dataset, width)
     info = schema.series[series]

@@ -3,20 +3,21 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from hopstream.stages.sources.contents import require_inputs_unchanged
+from hopstream.stages.timeline import TimeSchema
 from hopstream.storage.column_names import series_names
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.machine.libraries import TABLES
 from hopstream.storage.machine.runtime import MIB, Runtime
 from hopstream.storage.rows import TEXT_CHUNK_ROWS, RowArray, rebatch
-from hopstream.storage.schema import DEFAULT_SERIES, FEATURE_HOPS, NODE_IDS, named_series, split_member
+from hopstream.storage.schema import DATES, DEFAULT_SERIES, FEATURE_HOPS, NODE_IDS, named_series, split_member
 from hopstream.storage.store import SPLITS, HopStore
 from hopstream.storage.workdir_view import WorkdirView, finished_store
 from hopstream.training.data.store import require_outside
@@ -40,12 +41,20 @@ class Rows:
     def __init__(self, store: HopStore, split: str | None, height: int) -> None:
         self.ids, self.height = store.array(NODE_IDS), height
         self.split = None if split is None else _split(store, split)
+        self.dates = store.array(DATES) if DATES in store.members else None
+        self.time = TimeSchema.of(store.schema.dataset)
         self.count = len(self.ids if self.split is None else self.split)
 
     def of(self, array: RowArray) -> Iterator[np.ndarray]:
         if self.split is None:
             return array.batches(size=self.height)
         return map(array.take, self.split.batches(size=self.height))
+
+    def date_batches(self) -> Iterator[list[np.ndarray]]:
+        """With each batch of ids: no column, or that of the examples' dates."""
+        if self.dates is None or self.time is None:
+            return repeat([], -(-self.count // self.height))
+        return ([self.time.clock.values(dates)] for dates in self.of(self.dates))
 
     def id_batches(self) -> Iterator[np.ndarray]:
         """Text is decoded a chunk at a time, so it is read in pieces of that size."""
@@ -159,20 +168,24 @@ def _write_parquet(
 
     id_type = pa.string() if rows.ids.is_text else pa.from_numpy_dtype(rows.ids.dtype)
     types = {title: pa.list_(pa.float32(), len(hop.names)) for title, hop in hops.items()}
-    schema = pa.schema(
-        {NODE_IDS: id_type} | (dict.fromkeys(all_names(hops), pa.float32()) if named else types)
-    )
+    key_types = {NODE_IDS: id_type}
+    if first_dates := next(rows.date_batches(), []):
+        key_types[DATES] = pa.array(first_dates[0]).type
+    schema = pa.schema(key_types | (dict.fromkeys(all_names(hops), pa.float32()) if named else types))
     if not named:  # pandas gives this key as `frame.attrs`
         schema = schema.with_metadata({"PANDAS_ATTRS": json.dumps({k: hop.names for k, hop in hops.items()})})
     options: dict[str, Any] = {"use_dictionary": False, "write_statistics": [NODE_IDS]}
     with durable.replacing(output) as file, pq.ParquetWriter(file, schema, **options) as writer:
         # In the footer and not the schema, which a table made from this one would inherit.
         writer.add_key_value_metadata({PARQUET_MARK: b"1"})
-        for ids, *batches in zip(
-            rows.id_batches(), *(rows.of(hop.array) for hop in hops.values()), strict=True
+        for ids, dates, *batches in zip(
+            rows.id_batches(),
+            rows.date_batches(),
+            *(rows.of(hop.array) for hop in hops.values()),
+            strict=True,
         ):
             keys = pa.array(ids.tolist() if rows.ids.is_text else ids, id_type)
-            writer.write_table(pa.table([keys, *chain(*map(columns, batches))], schema=schema))
+            writer.write_table(pa.table([keys, *dates, *chain(*map(columns, batches))], schema=schema))
             advance(len(ids))
 
 

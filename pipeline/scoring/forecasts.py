@@ -106,7 +106,7 @@ def _events(
         remedy = "Repeat `hopstream run` to train on it, or give it to predict as a source setting."
         require_inputs_unchanged(workdir, remedy)
         open_stores(workdir, model, ())
-        if recipes := _trained_data(workdir):
+        if recipes := _trained_data(workdir, model):
             yield recipes, workdir
             return
     settings, source = _new_source(workdir, model, new_data)
@@ -132,8 +132,10 @@ def _new_source(workdir: Workdir, model: SavedModel, new_data: Mapping[str, Any]
     return settings, NewData(source, like, Coding(shape.task.kind, shape.classes, model.class_names))
 
 
-def _trained_data(workdir: Workdir) -> Recipes | None:
-    """None if the files have moved, the workdir was cleaned, or a later run had other settings."""
+def _trained_data(workdir: Workdir, model: SavedModel) -> Recipes | None:
+    """None if the files have moved, the workdir was cleaned, or no run of it made the model's store."""
+    if model.stores[0]["location"]:
+        return None
     try:
         settings, source = source_of(load_settings(overrides=[workdir.state()["settings"]]))
         dataset = source.peek(workdir)

@@ -41,7 +41,7 @@ class PastStep(ExamplesStep):
     def check(self) -> None:
         super().check()
         spec = spec_of(self.settings.train)
-        if spec.reads_hops and not spec.reads_paths:
+        if self.goal.reaches("train") and spec.reads_hops and not spec.reads_paths:
             raise InputError(
                 f"train.model={spec.name} reads the hops of one fixed graph, but each dated example has a "
                 "graph of its own. Choose auto, lightgbm or sign; or mlp, which reads no neighbour."

@@ -170,6 +170,26 @@ def test_newer_events_change_only_later_forecasts(trained, tmp_path):
     pd.testing.assert_frame_equal(then, predicted(trained.workdir))
 
 
+def test_a_saved_file_forecasts_as_its_workdir_does(trained, tmp_path):
+    hopstream.load(trained.workdir).save(tmp_path / "orders.hopstream")
+    found = hopstream.load(tmp_path / "orders.hopstream").predict(edges=orders_of())
+    np.testing.assert_allclose(found.probability_1, predicted(trained.workdir).probability_1, atol=1e-6)
+
+
+def test_an_export_has_the_dates_and_the_columns_names(trained, tmp_path):
+    cli("export", trained.workdir, "--output", tmp_path / "inputs.parquet", "--named", "--split", "test")
+    found, past = pd.read_parquet(tmp_path / "inputs.parquet"), orders_of().query("ordered_at < '2024-03-11'")
+    assert set(found.date) == {START + 70 * DAY}
+    counts = past.customer.value_counts()[found.node_id]
+    np.testing.assert_allclose(np.sinh(found["events: count ever_hop0"]), counts, rtol=1e-5)
+
+
+def test_the_absolute_error_of_amounts_that_are_mostly_zero_is_below_that_of_zero(tmp_path):
+    orders, train = orders_of(customers=1500), {"model": "lightgbm", "metric": "mae"}
+    metrics = run(tmp_path / "run", orders, train, labels={"ahead": "14d", "of": "amount"}).metrics
+    assert metrics["valid"]["mean"] < metrics["cuts"][-2]["true"]
+
+
 @pytest.mark.parametrize(("at", "words"), [("2020-01-01", "No node has been seen"), (17, "times are dates")])
 def test_a_date_that_cannot_be_meant_is_refused(at, words, trained, tmp_path):
     with pytest.raises(InputError, match=words):
@@ -235,7 +255,7 @@ print(settings["resources"]["memory"], peak_resident_bytes())
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_the_least_budget_is_kept_and_gives_the_same_inputs(tmp_path):
     orders = orders_of(customers=8000, count=150_000)
-    ample = inputs_of(run(tmp_path / "ample", orders, until="propagate").store)
+    ample = inputs_of(run(tmp_path / "ample", orders, {}, until="propagate").store)
     hopstream.run(**(given := settings(tmp_path / "least", orders)), until="graph", progress=False)
     program = [sys.executable, "-c", AT_THE_LEAST_BUDGET, json.dumps(given, default=str)]
     done = subprocess.run(program, capture_output=True, text=True)

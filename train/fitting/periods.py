@@ -95,6 +95,8 @@ def forecast_lines(result: dict[str, Any], workdir: Path) -> list[str]:
     periods = ", ".join(
         f"{TITLES[split]} {_period(facts['periods'][split])}" for split in TITLES if split in facts["periods"]
     )
+    if facts["periods"]["train"] == facts["periods"]["valid"]:
+        periods = f"As of {_period(facts['periods']['train'])}"
     lines = [opening, periods + (f", each looking {facts['ahead']} ahead." if facts["ahead"] else ".")]
     if sampled := facts["sampled"]:
         wholes = ", ".join(f"{count:,} {split}" for split, count in sampled.items())
