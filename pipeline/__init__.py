@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hopstream.api import (
         Result,
         clean,
+        explain,
         export,
         plan,
         predict,
@@ -46,6 +47,7 @@ __all__ = [
     "Model",
     "Result",
     "clean",
+    "explain",
     "export",
     "features",
     "fit",

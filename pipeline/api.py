@@ -22,6 +22,7 @@ from hopstream.execution import inspection
 from hopstream.execution.display import print_summary, progress_bar, showing_messages
 from hopstream.execution.resources import make_runtime
 from hopstream.execution.runner import run_job
+from hopstream.explaining.output import Explanations
 from hopstream.questions import summary_lines
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime, no_progress
@@ -139,6 +140,28 @@ def predict(
     with running(resources, progress) as runtime, commands.model_at(Path(workdir), model) as (view, trained):
         commands.answer(view, trained, request, runtime, new_data, stores)
     return Path(output)
+
+
+def explain(
+    workdir: Location,
+    nodes: Any = None,
+    *,
+    output: Location | None = None,
+    target: Any = None,
+    at: Any = None,
+    source: Any = None,
+    model: str | None = None,
+    progress: bool = True,
+    resources: Mapping[str, Any] | None = None,
+) -> Explanations:
+    """The reasons for the scores of `nodes`, or for those of the whole model.
+
+    `target` is the class, task or amount meant. `output` is a .csv or .parquet for the table. `at`, `source`
+    and `model` are as for `predict`. For example: `print(explain("runs/fraud", 2568))`.
+    """
+    request = Request(None if output is None else Path(output), at, nodes, target=target)
+    with running(resources, progress) as runtime, commands.model_at(Path(workdir), model) as (view, trained):
+        return commands.explain(view, trained, request, runtime, source)
 
 
 def export(

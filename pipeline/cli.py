@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -235,6 +236,25 @@ def save(
 ) -> None:
     """Save the model as one file, which scores new data without the workdir."""
     hopstream.load(workdir, model).save(output)
+
+
+@app.command()
+def explain(
+    workdir: Path,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ID]... [KEY=VALUE]...", help="Nodes, then any new data as for predict."),
+    ] = None,
+    output: Annotated[Path | None, typer.Option(help="A .csv or .parquet to write the table to.")] = None,
+    target: Annotated[str | None, typer.Option(help="The class, task or amount to explain.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="DATE", help="Explain as of this date.")] = None,
+    model: Annotated[str | None, typer.Option(help="Use this saved model, not the latest.")] = None,
+) -> None:
+    """Give the reasons for some nodes' scores, or for the whole model's: explain runs/fraud 2568."""
+    settings = [word for word in arguments or () if re.match(r"(source|propagate|resources)\.[^=]+=", word)]
+    ids = [word for word in arguments or () if word not in settings] or None
+    given = _sections(settings, "explain", "source", "resources")
+    print(hopstream.explain(workdir, ids, output=output, target=target, at=at, model=model, **given))
 
 
 @app.command()

@@ -5,6 +5,7 @@ import pkgutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from hopstream.config.request import Request
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import make_plan, source_of
 from hopstream.execution.resources import make_runtime
+from hopstream.explaining.output import Explanations, listed_rows
 from hopstream.jobs.job import Goal
 from hopstream.questions import recorded_question
 from hopstream.steps.store_graph import graph_for
@@ -96,6 +98,21 @@ def answer(
     predict = pkgutil.resolve_name(recorded_question(model.stores[0]).predictor)
     with Workdir.locked(view.path, tidy=bool(new_data) or not model.ready) as workdir:
         predict(workdir, model, request, runtime, to_score(workdir, new_data, stores), stores)
+
+
+def explain(
+    view: WorkdirView, model: SavedModel, request: Request, runtime: Runtime, source: Any
+) -> Explanations:
+    """`source` is that of new data, or None."""
+    output, found = request.output, Explanations()
+    if output and output.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"{output} has no format that holds reasons. End its name in .csv or .parquet.")
+    # With embeddings, new data gets every series, and those tell the distances apart.
+    request = replace(request, rows=listed_rows(request.rows), embeddings=True, reasons=found)
+    answer(view, model, request, runtime, {} if source is None else {"source": source})
+    if output:
+        found.write(output)
+    return found
 
 
 def save(view: WorkdirView, model: SavedModel, output: Path) -> None:

@@ -8,8 +8,9 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -29,6 +30,9 @@ BLOCK_NAME = re.compile(r"(?!keys/|weights/)\w+(/\d+)+|(zarr|model|metrics|histo
 # Small enough to be hashed while still in the processor's cache.
 PIECE_BYTES = 1 << 18
 SAMPLED_BLOCKS, LEAST_HUGE_SHARE = 16, 0.7
+# A smaller block is checked even by `spot_reads`.
+LEAST_UNCHECKED_BYTES = 1 << 20
+_spot_reading = ContextVar("spot reading", default=False)
 
 
 class Block(NamedTuple):
@@ -56,6 +60,19 @@ def require_checksum(record: dict[str, Any], path: Path | str) -> None:
     contents = {key: value for key, value in record.items() if key != "checksum"}
     if "checksum" in record and record["checksum"] != fingerprint(contents):
         raise DamageError(path, "does not match its checksum")
+
+
+@contextmanager
+def spot_reads() -> Iterator[None]:
+    """For a few rows from all over an array, whose checksums would take a read of the whole.
+
+    A large block that nothing has written to since it was sealed is then checked only for its length.
+    """
+    token = _spot_reading.set(True)
+    try:
+        yield
+    finally:
+        _spot_reading.reset(token)
 
 
 def _bytes_of(data: bytes | np.ndarray) -> memoryview:
@@ -148,6 +165,9 @@ class Artefact:
         target = _bytes_of(out)
         with self._open(name) as file:
             version = _file_version(os.fstat(file.fileno()))
+            if self._is_trusted(name, version[1]):
+                os.preadv(file.fileno(), [target], offset)  # a buffered read would take a page at least
+                return
             if self._verified.get(name) == version:
                 file.seek(offset)
                 file.readinto(target)
@@ -165,6 +185,10 @@ class Artefact:
                 digest.update(piece[: file.readinto(piece)])
             hash_up_to(self.blocks[name].size)
         self._verify(name, digest.hexdigest(), version)
+
+    def _is_trusted(self, name: str, modified: int) -> bool:
+        is_spot = _spot_reading.get() and self.finished and self.blocks[name].size >= LEAST_UNCHECKED_BYTES
+        return is_spot and modified <= (self.path / MANIFEST).stat().st_mtime_ns
 
     def map(self, name: str) -> np.ndarray:
         """A checked block, as `pages.map_file` gives it."""

@@ -17,6 +17,7 @@ LAYERS = {
         ["pipeline/interop"],
         ["pipeline"],
         ["pipeline/tuning", "pipeline/reporting", "pipeline/scoring"],
+        ["pipeline/explaining"],
         ["pipeline/execution"],
         ["pipeline/questions"],
         ["pipeline/steps"],
@@ -48,7 +49,7 @@ LAYERS = {
         ["stages"],
     ],
     "train": [
-        ["train/predicting", "train/learners"],
+        ["train/predicting", "train/explaining", "train/learners"],
         ["train/fitting"],
         ["train/saved"],
         ["train/candidates", "train/models/layers"],

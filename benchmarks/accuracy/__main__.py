@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.accuracy import amounts, forecasts, scale, table, typed
+from benchmarks.accuracy import amounts, explanations, forecasts, scale, table, typed
 from benchmarks.accuracy.graphs import GRAPHS, warm_up
 from benchmarks.harness import scratch
 
-SECTIONS = ("table", "fraud", "amounts", "typed", "forecasts", "gcn", "scale")
+SECTIONS = ("table", "fraud", "amounts", "typed", "forecasts", "gcn", "scale", "causes", "reasons", "reads")
+GENERATED = {"scale", "causes", "reads"}
 
 
 def parse_options() -> argparse.Namespace:
@@ -25,8 +26,14 @@ def parse_options() -> argparse.Namespace:
     large = list(scale.LARGE_GRAPHS)
     add("--large", nargs="+", choices=large, default=large, help="the generated graphs")
     add("--no-kills", action="store_true", help="only time them")
+    add(
+        "--nodes",
+        type=int,
+        default=10_000_000,
+        help="of the graph on which an explanation's reads are counted",
+    )
     options = parser.parse_args()
-    if {*options.only} - {"scale"} and not options.data.is_dir():
+    if {*options.only} - GENERATED and not options.data.is_dir():
         parser.error(f"{options.data} is not a folder. Give --data the folder of the public graphs.")
     return options
 
@@ -53,6 +60,13 @@ def main() -> None:
             from benchmarks.accuracy import gcn  # only this section needs PyG
 
             gcn.run(data, folder, part, options.gcn_seconds)
+        if "causes" in options.only:
+            explanations.planted_causes(folder)
+        if "reasons" in options.only:
+            explanations.fraud(data, folder)
+            explanations.speed(data, folder)
+        if "reads" in options.only:
+            explanations.reads(folder, options.nodes)
         if "scale" in options.only:
             for name in options.large:
                 scale.run(folder, scale.LARGE_GRAPHS[name], part, kills=not options.no_kills)

@@ -28,6 +28,8 @@ class Request:
     top: int | None = None
     embeddings: bool = False
     answer: list[dict[str, np.ndarray]] = field(default_factory=list)
+    reasons: list[Any] | None = None  # if they are asked for, explanations go here in place of an answer
+    target: str | None = None  # the class, task or amount that they are of
 
     def __post_init__(self) -> None:
         if self.top is not None and not (isinstance(self.top, Integral) and self.top > 0):

@@ -73,6 +73,30 @@ class Model:
         ids = UsersIds(reading) if reading.get("source") else self._ids
         return ids.indexed(as_frame(request.answer), reorder=nodes is None and top is None)
 
+    def explain(
+        self,
+        nodes: Any = None,
+        *,
+        edges: Any = None,
+        features: Any = None,
+        labels: Any = None,
+        target: Any = None,
+        at: Any = None,
+        source: Any = None,
+        resources: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """The reasons for the scores of `nodes`, the largest first; or for those of the whole model.
+
+        A node's effects add up to its score less the average. `target` is the class, task or amount meant.
+        The other keywords are as for `predict`.
+
+            model.explain(2568)
+        """
+        given = source_with(source, edges, features, labels)
+        with self._running(resources, False) as runtime:
+            request = Request(None, at, nodes, target=target)
+            return commands.explain(self._workdir, self._model, request, runtime, given or None).frame()
+
     @contextmanager
     def _running(self, resources: Mapping[str, Any] | None, progress: bool) -> Iterator[Runtime]:
         """Looking at the machine takes as long as scoring a node, so that is done once."""

@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
@@ -12,6 +13,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+
+from hopstream.explaining.output import printable
 
 BLUE, ORANGE, GREY, PALE = "#2563a8", "#c2570c", "#667085", "#eceef1"
 STYLE: dict[Any, Any] = {
@@ -35,6 +38,7 @@ MOST_MARKERS = 30
 MOST_TICKS = 12
 MOST_CURVE_POINTS = 400
 MOST_CURVES = 10
+MOST_REASONS, REASON_WIDTH = 8, 36
 # The margin's axis spans at least this, so that a negligible margin does not look large.
 LEAST_MARGIN_SPAN = 0.05
 Arguments = ParamSpec("Arguments")
@@ -222,3 +226,15 @@ def calibration(axes: Axes, bins: dict[str, list[float]]) -> None:
     axes.scatter(bins["predicted"], bins["observed"], areas, color=BLUE, linewidths=0)
     axes.plot([0, 1], [0, 1], color=ORANGE, linestyle="--", linewidth=1, label="perfect")
     _unit_square(axes, "Predicted probability", "Share that were positive")
+
+
+@chart
+def reasons(axes: Axes, listed: Sequence[Any]) -> None:
+    shown = listed[:MOST_REASONS][::-1]
+    names = [
+        textwrap.fill(printable(each.text), REASON_WIDTH, max_lines=2, placeholder="…") for each in shown
+    ]
+    axes.barh(range(len(shown)), [each.effect for each in shown], color=BLUE)
+    axes.set_yticks(range(len(shown)), names, fontsize=8)
+    axes.grid(False, axis="y")
+    axes.xaxis.set_major_locator(MaxNLocator(3))

@@ -1,10 +1,10 @@
-"""A model against its baselines, and what `auto` relies on. Backquotes mark settings and commands."""
+"""A model against its baselines. Backquotes mark settings and commands."""
 
 from typing import NamedTuple
 
 from hopstream.reporting.findings import Finding
 from hopstream.reporting.models import Model
-from hopstream.reporting.series import path_in_words, series_in_words
+from hopstream.reporting.series import path_in_words
 from hopstream.training.fitting.baselines import NAMES, beaten_in_words, winning_baseline
 from hopstream.training.tasks.metrics import reported_metric
 
@@ -13,13 +13,6 @@ class Baseline(NamedTuple):
     name: str
     scores: dict[str, float]  # by split
     wins: bool  # it is the best, and better than the model, on validation data
-
-
-class Reliance(NamedTuple):
-    series: str
-    words: str
-    fall: float | None  # None: no candidate in the mixture reads it
-    share: float  # of the largest fall
 
 
 def shown(score: float, metric: str) -> str:
@@ -44,23 +37,6 @@ def baselines(model: Model) -> list[Baseline]:
 def judge_baselines(model: Model) -> Finding | None:
     warning = beaten_in_words(model.metrics)
     return Finding(f"A baseline beats {model.name}", warning, True) if warning else None
-
-
-def reliances(model: Model, featureless: bool) -> list[Reliance]:
-    """The largest fall comes first. The series are described as they were in training."""
-    metrics, store = model.metrics, model.description["stores"][0]
-    named = {name: info["settings"] for name, info in store.get("series", {}).items()}
-    words = series_in_words(store["propagation"], named, store["width"], featureless)
-    read = {name for each in metrics["candidates"] if each["weight"] for name in each["series"]}
-    falls = {
-        name: reported_metric(metrics["metric"]).merit(fall)
-        for name, fall in metrics["contributions"].items()
-    }
-    largest = max(falls.values())
-    return [
-        Reliance(name, words[name], fall if name in read else None, fall / largest if fall > 0 else 0)
-        for name, fall in sorted(falls.items(), key=lambda pair: (pair[0] not in read, -pair[1]))
-    ]
 
 
 def paths(model: Model) -> list[tuple[str, str, float]]:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hopstream.explaining.explainer import Explainer
+from hopstream.explaining.output import Explanation
 from hopstream.questions import summary_lines
 from hopstream.reporting.report_data import ReportData, UnavailableError
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.errors import HopstreamError
+from hopstream.storage.errors import HopstreamError, InputError
 from hopstream.storage.labels.coding import ONE_CLASS, known
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
@@ -21,7 +23,7 @@ from hopstream.training.data.targets import Labels, read_splits
 from hopstream.training.fitting.problem import ModelSources
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.spec import Shape
-from hopstream.training.predicting.prediction import predicted_classes
+from hopstream.training.predicting.prediction import open_stores, predicted_classes, scoring
 from hopstream.training.saved import model_folder
 from hopstream.training.saved.provenance import keep_recorded_series
 from hopstream.training.settings import TrainSettings
@@ -134,6 +136,18 @@ def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
         ours = {name: index for index, name in enumerate(names)}
         predicted = np.array([ours.get(name, -1) for name in theirs])[predicted]
     return Scored(split, total, total > most, rows, values, predicted, labels.class_names, task)
+
+
+def whole_reasons(workdir: Workdir, runtime: Runtime) -> Explanation:
+    """Of the latest model."""
+    trained = model_folder.load_model(workdir)
+    stores = open_stores(workdir, trained, ())
+    graph = graph_for(trained.design.spec.settings, stores[0].location, workdir, runtime)
+    with scoring(trained, stores, workdir, runtime, graph) as scorer:
+        try:
+            return Explainer(scorer).explain(None)[0]
+        except InputError as error:
+            raise UnavailableError(str(error)) from None
 
 
 def by_class(scored: Scored) -> list[GroupScore]:

@@ -130,12 +130,14 @@ class PageVariables:
         }
 
     def _scores(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"scored": None, "by_class": [], "by_degree": []}
+        found: dict[str, Any] = {"scored": None, "by_class": [], "by_degree": [], "reasons": None}
         if not self.models or self.models[0].doubt or self.models[0].name != models.latest_name(self.workdir):
             return found
         # The run's budget still applies; its device and cluster may be another machine's.
         given = self.state.get("settings", {}).get("resources", {})
         resources = ResourceSettings(**{key: given[key] for key in ("memory", "threads") if key in given})
+        with self._part("reasons"):
+            found["reasons"] = models.whole_reasons(self.workdir, make_runtime(resources))
         with self._part("scores"):
             scored = models.score_sample(self.models[0], self.workdir, make_runtime(resources))
             found |= {"scored": scored, "by_class": models.by_class(scored)}

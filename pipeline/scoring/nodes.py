@@ -36,6 +36,10 @@ def require_undated(request: Request) -> None:
 
 def answer_nodes(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray] = ()) -> None:
     """`labelled` gives the ids of further nodes whose label is known, beside those in the scored store."""
+    if request.reasons is not None:
+        from hopstream.scoring.reasons import explain_nodes
+
+        return explain_nodes(scorer, request)
     store, rows = scorer.store, None
     reading = scorer.model.stores[0].get("reading") or {}
     is_text = store.ids(np.arange(1)).dtype.kind == "T"

@@ -1,9 +1,10 @@
 """A candidate's input: blocks of columns, each made from one series and fitted to the training rows."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -68,14 +69,35 @@ class BlockReader:
         return values[:, : self.block.columns] if self.block.reduce == "cut" else values
 
     def read(self, rows: np.ndarray, terms: Terms) -> np.ndarray:
+        return self.reduced(self.scaled(rows, terms), terms)
+
+    def scaled(self, rows: np.ndarray, terms: Terms) -> np.ndarray:
         values = self.raw(rows)
         if "shift" in terms:
             values -= terms["shift"]
             values *= terms["factor"]
             values.clip(-LARGEST_SCORE, LARGEST_SCORE, out=values)
-        if self._hashing is not None:
-            values = values @ self._hashing
-        return values @ terms["basis"] if "basis" in terms else values
+        return values
+
+    def reductions(self, terms: Terms) -> list[Any]:
+        """The matrices, dense or sparse, that scaled rows are multiplied by in turn."""
+        return [matrix for matrix in (self._hashing, terms.get("basis")) if matrix is not None]
+
+    def reduced(self, scaled: np.ndarray, terms: Terms) -> np.ndarray:
+        return reduce(operator.matmul, self.reductions(terms), scaled)
+
+    def gain(self, rows: np.ndarray, terms: Terms) -> np.ndarray:
+        """About how far a scaled column of these rows moves when its stored one moves by 1."""
+        is_unit = self.block.form == "unit rows"
+        length = np.linalg.norm(finite_rows(self.hops[0], rows, np.float32), axis=1).mean() if is_unit else 1
+        return np.asarray(terms.get("factor", 1) / (length or 1))
+
+    def in_stored_columns(self, values: np.ndarray) -> np.ndarray:
+        """A value for each scaled column, put under the stored column that it comes from."""
+        stored = np.zeros(self.hops[0].shape[1])
+        step = len(stored) // len(values) if self.block.form == "present" else 1
+        stored[::step][: len(values)] = values
+        return stored
 
     def columns(self, terms: Terms) -> int:
         """The width of what `read` gives. It reads no row, since one outside the splits may hold NaN."""

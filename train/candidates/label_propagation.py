@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hopstream.training.candidates.method import FitRows, Function, Method, State
+from hopstream.training.candidates.part import Effects
 
 DECAYS = (0.8, 0.4, 1.6)
 
@@ -23,3 +24,14 @@ class LabelPropagation(Method):
             return self.task.label_outputs(spread)
 
         return outputs
+
+    def effects(self, state: State) -> Effects:
+        """All its inputs are labels, so the whole difference is shared by how far each one differs."""
+        outputs, decays = self.function(state), np.repeat(state["weights"], self.widths)
+
+        def between(row: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            totals = (weights * (outputs(row[None]) - outputs(references))).sum(axis=1, keepdims=True)
+            sizes = np.abs(row - references) * decays
+            return totals * sizes / np.maximum(sizes.sum(axis=1, keepdims=True), 1e-30)
+
+        return Effects(between)

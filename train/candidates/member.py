@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hopstream.training.candidates.blocks import Block, BlockMatrix, Terms, reader_of
-from hopstream.training.candidates.method import Candidate, Function, State, joined, method_of, part_of
+from hopstream.training.candidates.method import Candidate, Method, State, joined, method_of, part_of
+from hopstream.training.candidates.part import Part
 from hopstream.training.data.matrices import RowFunction, piece_rows, spans
 from hopstream.training.data.store import StoredSeries
 from hopstream.training.models.spec import Shape
@@ -23,17 +24,23 @@ class Member(NamedTuple):
     def series(self) -> set[str]:
         return {block.series for block in self.candidate.blocks}
 
-    def bound(
+    def _bound(
         self, held: Mapping[str, StoredSeries], shape: Shape, threads: int
-    ) -> tuple[BlockMatrix, Function]:
-        """Its inputs in a store, and its function of them."""
+    ) -> tuple[BlockMatrix, Method]:
+        """Its inputs in a store, and its method for them."""
         readers = [reader_of(block, held, shape.task) for block in self.candidate.blocks]
         matrix = BlockMatrix(readers, self.terms)
-        method = method_of(self.candidate, matrix.widths, shape.task, shape.classes, threads)
-        return matrix, method.function(self.state)
+        return matrix, method_of(self.candidate, matrix.widths, shape.task, shape.classes, threads)
+
+    def part(self, held: Mapping[str, StoredSeries], shape: Shape, threads: int) -> Part:
+        _, method = self._bound(held, shape, threads)
+        return Part(
+            self.candidate.blocks, self.terms, method.function(self.state), method.effects(self.state)
+        )
 
     def outputs(self, held: Mapping[str, StoredSeries], shape: Shape, threads: int) -> RowFunction:
-        matrix, function = self.bound(held, shape, threads)
+        matrix, method = self._bound(held, shape, threads)
+        function = method.function(self.state)
 
         def outputs(rows: np.ndarray) -> np.ndarray:
             pieces = spans(len(rows), piece_rows(2 * matrix.shape[1]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from hopstream.training.candidates import METHODS
 from hopstream.training.candidates.blocks import Block
+from hopstream.training.candidates.part import Effects
 from hopstream.training.data.matrices import piece_rows
 from hopstream.training.data.table import RowTable, TableOrder
 from hopstream.training.tasks import Task
@@ -89,6 +90,10 @@ class Method(ABC):
 
     @abstractmethod
     def function(self, state: State) -> Function: ...
+
+    @abstractmethod
+    def effects(self, state: State) -> Effects:
+        """What each input adds to the outputs of `function`."""
 
     def learnt(self, state: State) -> State:
         """The part of a state that `function` needs."""

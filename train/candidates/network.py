@@ -16,7 +16,9 @@ from torch.optim.adamw import adamw
 from hopstream.storage.errors import DivergedError
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
+from hopstream.training.candidates.gradients import integrated_gradients
 from hopstream.training.candidates.method import FitRows, Function, Method, State
+from hopstream.training.candidates.part import Effects
 from hopstream.training.device import ADAM_RULE, seed_torch, torch_session
 
 NEIGHBOUR_WIDTH = 64
@@ -100,15 +102,28 @@ class Network(Method):
         return {"average": state["average"]}
 
     def function(self, state: State) -> Function:
-        with self._session():
-            network = self._network().eval()
-        vector_to_parameters(torch.tensor(state["average"]), network.parameters())
+        network = self._fitted(state)
 
         def outputs(values: np.ndarray) -> np.ndarray:
             with self._session(), torch.no_grad():
                 return torch.cat(list(map(network, torch.from_numpy(values).split(SCORED_ROWS)))).numpy()
 
         return outputs
+
+    def effects(self, state: State) -> Effects:
+        network = self._fitted(state)
+
+        def between(*rows_and_weights: np.ndarray) -> np.ndarray:
+            with self._session() as device:
+                return integrated_gradients(network, device, *rows_and_weights)
+
+        return Effects(between)
+
+    def _fitted(self, state: State) -> NeighbourNetwork:
+        with self._session():
+            network = self._network().eval()
+        vector_to_parameters(torch.tensor(state["average"]), network.parameters())
+        return network
 
     def _network(self) -> NeighbourNetwork:
         settings, (own, sampled) = self.candidate.settings, self._columns

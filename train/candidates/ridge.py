@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hopstream.training.candidates.method import FitRows, Function, Method, State
+from hopstream.training.candidates.part import Effects
 
 # Times the mean eigenvalue of the inputs' Gram matrix.
 PENALTIES = (30, 10, 3, 1, 0.3, 0.1, 0.01)
@@ -34,3 +35,6 @@ class Ridge(Method):
 
     def function(self, state: State) -> Function:
         return lambda values: values @ state["weights"] + state["bias"]
+
+    def effects(self, state: State) -> Effects:
+        return Effects(lambda row, references, weights: (row - references) * (weights @ state["weights"].T))

@@ -12,6 +12,7 @@ import scipy.sparse
 
 from hopstream.training.candidates.boosting_library import lightgbm
 from hopstream.training.candidates.method import FitRows, Function, Method, State
+from hopstream.training.candidates.part import Effects
 from hopstream.training.data.matrices import piece_rows
 from hopstream.training.tree_sizes import BINNED_VALUES, HISTOGRAM_BYTES
 
@@ -92,11 +93,12 @@ class Trees(Method):
         # LightGBM takes them class after class.
         return gradient[:, -free:].T.flatten(), hessian[:, -free:].T.flatten()
 
-    def _trees(self, text: np.ndarray) -> Function:
+    def _trees(self, text: np.ndarray, contributions: bool = False) -> Function:
         booster = lightgbm.Booster(model_str=text.tobytes().decode())
-        return lambda values: np.reshape(
-            booster.predict(values, raw_score=True, num_threads=self.threads), (len(values), -1)
+        predict = partial(
+            booster.predict, raw_score=True, pred_contrib=contributions, num_threads=self.threads
         )
+        return lambda values: np.reshape(predict(values), (len(values), -1))
 
     def function(self, state: State) -> Function:
         points = [self._trees(state[f"trees-{number}"]) for number in range(len(state) - 1)]
@@ -108,3 +110,21 @@ class Trees(Method):
             return total
 
         return outputs
+
+    def effects(self, state: State) -> Effects:
+        """Differences of LightGBM's own contributions, which are TreeSHAP's (Lundberg et al. 2020)."""
+        points = [
+            self._trees(state[f"trees-{number}"], contributions=True) for number in range(len(state) - 1)
+        ]
+        free = self.task.free_outputs(self.classes)
+
+        def contributions(values: np.ndarray) -> np.ndarray:
+            total = np.zeros((len(values), free, values.shape[1] + 1), np.float32)  # the last is the bias
+            for added in points:
+                total += added(values).reshape(total.shape)
+            return total[..., :-1]
+
+        def between(row: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            return weights[:, -free:] @ row - np.einsum("rk,rki->ri", weights[:, -free:], references)
+
+        return Effects(between, contributions)

@@ -97,6 +97,24 @@ def spans(count: int, size: int) -> Iterator[np.ndarray]:
         yield np.arange(first, min(count, first + size))
 
 
+def take_any(matrix: Matrix, rows: np.ndarray) -> np.ndarray:
+    """`rows` may repeat, and come in any order."""
+    distinct, back = np.unique(rows, return_inverse=True)
+    return matrix.take(distinct)[back]
+
+
+def places_in(ascending: Matrix, values: np.ndarray) -> np.ndarray:
+    """The row of each value, or -1. It bisects, and so reads only a few rows for each."""
+    low, high = np.zeros(len(values), np.int64), np.full(len(values), ascending.shape[0] - 1)
+    if not ascending.shape[0]:
+        return high
+    while (low < high).any():
+        middle = (low + high) // 2
+        is_above = (take_any(ascending, middle) < values) & (low < high)
+        low, high = np.where(is_above, middle + 1, low), np.where(is_above, high, middle)
+    return np.where(take_any(ascending, low) == values, low, -1)
+
+
 def finite_rows(matrix: Matrix, rows: np.ndarray, dtype: Any) -> np.ndarray:
     with np.errstate(over="ignore"):
         values = matrix.take(rows).astype(dtype, copy=False)

@@ -65,7 +65,7 @@ class AdjustedLearner(SeedBySeedLearner):
                         "in its workdir. Set propagate.keep=all."
                     )
                 smoother = Smoother(self, predictor.outputs, *self._seeds(saved, model, store))
-                predictor = predictor._replace(outputs=smoother.blended(saved["blend"]))
+                predictor = predictor._replace(outputs=smoother.blended(saved["blend"]), parts=None)
             if saved := model.arrays.get("calibration"):
                 outputs = _calibrated(predictor.outputs, Calibration(saved["scale"], saved["bias"]))
                 predictor = predictor._replace(outputs=outputs, offsets=saved["offsets"])

@@ -3,7 +3,7 @@
 import pkgutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from hopstream.storage.machine import durable
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.rows import RowArray
 from hopstream.storage.workdir import Workdir
+from hopstream.training.candidates.part import Part
 from hopstream.training.data.matrices import Matrix, RowFunction, piece_rows, spans
 from hopstream.training.data.store import Store
 from hopstream.training.fitting.problem import Problem
@@ -36,6 +37,7 @@ class Predictor(NamedTuple):
     outputs: RowFunction  # (rows, classes), as the `Task` takes them
     embeddings: RowFunction  # the hops as the model combines them
     offsets: np.ndarray | float = 0  # added to the outputs before a class is decided
+    parts: Callable[[], list[Part]] | None = None  # None unless a score depends on its own row alone
 
 
 class Learner(ABC):

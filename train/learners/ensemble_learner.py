@@ -2,10 +2,8 @@
 
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -168,8 +166,6 @@ class EnsembleLearner(SeedBySeedLearner):
             notes["candidates"].append({"name": name, "valid": score, "weight": float(weight), **about})
             if name == LABEL_PROPAGATION:
                 notes["baselines"]["label_propagation"] = problem.scores(self._mixture([voter], np.ones(1)))
-        shuffled = _shuffled_scores(problem, self._mixture(voters, weights))
-        notes["contributions"] = {name: mixed - shuffled.get(name, mixed) for name in self.held}
         return notes
 
     @contextmanager
@@ -187,7 +183,8 @@ class EnsembleLearner(SeedBySeedLearner):
                 "%s has no labels to propagate, so only the candidates that need none are used.",
                 store.location,
             )
-        yield Predictor(self._mixture(voters, weights), self.input_rows)
+        mixed = self._mixture(voters, weights)
+        yield Predictor(mixed, self.input_rows, parts=mixed.explained_parts)
 
     def _mixture(self, voters: list[Voter], weights: np.ndarray) -> Mixture:
         parts = [(float(weight), voter) for weight, voter in zip(weights, voters, strict=True) if weight]
@@ -198,16 +195,6 @@ class EnsembleLearner(SeedBySeedLearner):
 
     def _uses_graph(self, candidate: Candidate) -> bool:
         return any(is_from_graph(block, self.held) for block in candidate.blocks)
-
-
-def _shuffled_scores(problem: Problem, mixture: Mixture) -> dict[str, float]:
-    labels, reduced = [], defaultdict(list)
-    for place, outputs in mixture.shuffled(problem.judged.rows):
-        labels.append(problem.judged.labels[place])
-        for name, each in outputs.items():
-            reduced[name].append(problem.metric.reduce(problem.task, each))
-    score = partial(problem.metric.score, problem.task, np.concatenate(labels))
-    return {name: score(np.concatenate(pieces)) for name, pieces in reduced.items()}
 
 
 def _close_to_best(results: list[Result]) -> np.ndarray:

@@ -65,8 +65,7 @@ class LabelLearner(TorchLearner):
         label_hop = self._label_hop_of(model, store) if self.design.label_hops else None
         for weights in rounds[:-1] if label_hop else ():
             label_hop = self._propagated(self._scorer(weights, label_hop))
-        scorer = self._scorer(rounds[-1], label_hop)
-        return Predictor(scorer.logits, scorer.embeddings)
+        return self._scorer(rounds[-1], label_hop).predictor()
 
     def _label_hop_of(self, model: SavedModel, store: Store) -> Matrix | None:
         """What the first round reads when `store` is scored."""

@@ -1,13 +1,19 @@
 """A fitted network as a function of a store's rows."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
 from torch import nn
 
+from hopstream.training.candidates.gradients import integrated_gradients
+from hopstream.training.candidates.part import Effects, Part, whole_hops
 from hopstream.training.data.matrices import Matrix, piece_rows
 from hopstream.training.device import Uploader
+from hopstream.training.fitting.learner import Predictor
+from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.neural import SCORING_ROWS
 
 
@@ -25,6 +31,21 @@ class Scorer:
         if getattr(self.network, "encoders", None):
             return self._apply(self.network.embed, rows, self.arguments[:1])  # type: ignore[arg-type]
         return self.arguments[0].take(rows).astype(np.float32, copy=False)
+
+    def predictor(self) -> Predictor:
+        hops = cast(ModelInputs, self.arguments[0]).side_by_side if len(self.arguments) == 1 else []
+        return Predictor(self.logits, self.embeddings, parts=partial(self._parts, hops) if hops else None)
+
+    def _parts(self, hops: list[tuple[str, int]]) -> list[Part]:
+        device = self.uploader.device
+
+        def network(inputs: torch.Tensor) -> torch.Tensor:
+            return self.network(self.uploader.finish(inputs.clone(), scaled=True))
+
+        def function(values: np.ndarray) -> np.ndarray:
+            return network(torch.from_numpy(values).to(device)).detach().cpu().numpy()
+
+        return [Part(*whole_hops(hops), function, Effects(partial(integrated_gradients, network, device)))]
 
     @torch.no_grad()
     def _apply(

@@ -146,8 +146,7 @@ class TorchLearner(Learner):
             yield self._predictor(rounds, model, store)
 
     def _predictor(self, rounds: list[Any], model: SavedModel, store: Store) -> Predictor:
-        scorer = self._scorer(rounds[-1])
-        return Predictor(scorer.logits, scorer.embeddings)
+        return self._scorer(rounds[-1]).predictor()
 
     def _scorer(self, weights: Weights, label_hop: Matrix | None = None) -> Scorer:
         arguments = [self.inputs, *self._label_inputs(label_hop)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from hopstream.storage.schema import SeriesInfo
 from hopstream.training.candidates.blocks import Block
 from hopstream.training.candidates.member import Member
 from hopstream.training.candidates.method import Candidate
+from hopstream.training.candidates.part import Part, whole_hops
 from hopstream.training.candidates.trees import ROUNDS_IN_POINT
 from hopstream.training.data.store import Store, StoredSeries
 from hopstream.training.fitting.candidate_fitter import CandidateFitter
 from hopstream.training.fitting.learner import Fitted, Predictor, SeedBySeedLearner
 from hopstream.training.fitting.problem import Problem
+from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.saved.model_folder import Arrays, SavedModel
 
 # Only breaks ties, as while a rare class is not yet predicted at all.
@@ -56,7 +58,16 @@ class TreesLearner(SeedBySeedLearner):
     @contextmanager
     def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
         member = Member.from_arrays(model.arrays["trees"])
-        yield Predictor(member.outputs(self._held(), self.shape, self.runtime.threads), self.input_rows)
+        binding, hops = (
+            (self._held(), self.shape, self.runtime.threads),
+            cast(ModelInputs, self.inputs).side_by_side,
+        )
+
+        def parts() -> list[Part]:
+            whole = member.part(*binding)
+            return [Part(*whole_hops(hops), whole.function, whole.effects)]
+
+        yield Predictor(member.outputs(*binding), self.input_rows, parts=parts if hops else None)
 
     def _held(self) -> dict[str, StoredSeries]:
         return {"inputs": StoredSeries(SeriesInfo.of_default(1, self.inputs.shape[1]), {0: self.inputs})}

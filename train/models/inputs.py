@@ -35,6 +35,15 @@ class ModelInputs(Matrix):
         identities = [[hop.identity for hop in store] for store in self._hops]
         self.identity = [spec.name, spec.settings.ensemble, spec.alpha, identities]
 
+    @property
+    def side_by_side(self) -> list[tuple[str, int]]:
+        """The series and hop of each block. Empty if the model mixes hops, or reads another store's."""
+        known = {
+            id(matrix): (name, hop) for name, each in self.series.items() for hop, matrix in each.hops.items()
+        }
+        read = [id(hop) for hops in self._hops for hop in hops]
+        return [] if self._spec.mixes_hops or set(read) - known.keys() else [known[each] for each in read]
+
     def take(self, rows: np.ndarray) -> np.ndarray:
         return self._spec.combine(self._hops, rows, self.dtype)
 

@@ -138,7 +138,8 @@ def _are_our_columns(header: list[str], targets: Sequence[str]) -> bool:
     decisions = names[: len(names) - len(scored)]
     several = len(decisions) > 1 and decisions == [f"prediction_{task}" for task in tasks]
     are_pairs = not names and {"other_id", "score"} <= set(header)
-    return header[:1] == ["node_id"] and (decisions == ["prediction"] or several or are_pairs)
+    are_reasons = names[:5] == ["reason", "column", "distance", "effect", "nodes"]
+    return header[:1] == ["node_id"] and (decisions == ["prediction"] or several or are_pairs or are_reasons)
 
 
 def export(table: Table, output: Path) -> None:

@@ -37,6 +37,11 @@ def scaled(values: np.ndarray, state: State) -> np.ndarray:
     return linear + np.arcsinh(standard - linear)
 
 
+def unscaled(values: np.ndarray, state: State) -> np.ndarray:
+    linear = values.clip(-LINEAR, LINEAR)
+    return (linear + np.sinh(values - linear)) * state["scale"] + state["centre"]
+
+
 def with_marker(columns: list[np.ndarray], state: State) -> np.ndarray:
     """(rows, columns) float32 with 0 for NaN, and a last column that marks it if the state has one."""
     marker = [np.isnan(columns[0])] if state["marks_empty"] else []

@@ -90,7 +90,7 @@ def trained(tmp_path_factory):
 
 def test_a_whole_page_is_drawn_and_keeps_text_as_text(trained):
     report = Page(trained)
-    assert report.tags["svg"] == 11 and report.tags["text"] > 50 and not report.tags["b"]
+    assert report.tags["svg"] == 12 and report.tags["text"] > 50 and not report.tags["b"]
     assert all(name in report for name in [*NAMES, "<b>&$x", "propagate.sigma 1.5", "all 240 nodes"])
     assert re.search(r"train.weight_decay 0\.0*\d{1,6} ", report.text)
     assert "not finished" not in report and "tells near neighbours from far ones" in report
@@ -258,11 +258,8 @@ def test_auto_shows_its_candidates_and_what_it_relies_on(tmp_path):
     for each in metrics["candidates"]:
         weight = f"{each['weight']:.1%}" if each["weight"] else "–"
         assert [each["name"], "yes" if each["uses_graph"] else "no", f"{each['valid']:.1%}", weight] in rows
-    shown = {row[0]: row[2] for row in rows if len(row) == 3 and row[0] in metrics["contributions"]}
-    for name, fall in metrics["contributions"].items():
-        used = any(each["weight"] and name in each["series"] for each in metrics["candidates"])
-        assert shown[name] == (f"{100 * fall:z.1f}" if used else "not used")
-    assert "Nothing is refitted" in report and f"{NAMES[0]} is predicted from a probability" in report
+    assert "What auto goes by" in report and f"moves the probability of {NAMES[0]}" in report
+    assert f"{NAMES[0]} is predicted from a probability" in report
     assert "Default series: σ = 0.01 is so small" in report and "Try propagate.sigma" not in report
     assert "Accuracy by class" in report and "Training loss" not in report
 

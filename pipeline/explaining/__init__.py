@@ -1,0 +1,1 @@
+"""The reasons for a score, in the user's columns, relations, classes and ids."""

@@ -1,0 +1,193 @@
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import hopstream
+from benchmarks.accuracy.explanations import judged, loaded
+from benchmarks.accuracy.planted import CAUSES
+from hopstream.explaining.explainer import Explainer
+from hopstream.storage.errors import InputError
+from hopstream.training.explaining.attribution import Attribution
+from hopstream.training.models.inputs import default_series
+from support.command_line import cli
+from support.communities import community_source
+
+QUICK = {"model": "auto", "effort": "quick"}
+COLUMNS = ["node_id", "reason", "column", "distance", "effect", "nodes"]
+
+
+def run(workdir, source, train=QUICK, **propagate):
+    settings = {"train": train, "propagate": propagate, "resources": {"threads": 1}}
+    hopstream.run(workdir=workdir, source=source, progress=False, **settings)
+    return workdir
+
+
+def predicted(workdir):
+    return pd.read_parquet(hopstream.predict(workdir, workdir / "scores.parquet")).set_index("node_id")
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_the_first_reason_is_the_planted_cause_and_its_nodes_are_at_its_distance(cause, tmp_path):
+    planted = CAUSES[cause](tmp_path, 4000 if "distance 2" in cause else 1000)
+    explanations = hopstream.explain(run(tmp_path / "run", planted.source), planted.decided[:20])
+    found, named, misplaced = judged(planted, explanations)
+    assert found >= 0.9 and misplaced == 0 and (named or cause == "Own column")
+    if planted.distance:
+        assert all(each.reasons[0].nodes for each in explanations if planted.is_cause(each.reasons[0]))
+
+
+def labels_of(kind, source):
+    features, classes = np.load(source["features"]), np.load(source["labels"])
+    if kind == "classes":
+        return classes
+    if kind == "tasks":
+        return np.column_stack([classes == 0, features[:, 4] > 0]).astype(np.int8)
+    return {"path": 100 * np.exp(features[:, 4] + classes), "kind": "number"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "train", "keep"),
+    [
+        ("classes", QUICK, "splits"),
+        ("tasks", QUICK, "all"),
+        ("amount", QUICK, "all"),
+        ("classes", {"model": "lightgbm", "epochs": 20}, "all"),
+        ("tasks", {"model": "sign", "epochs": 10}, "all"),
+    ],
+)
+def test_effects_add_up_to_the_predicted_score_less_the_average(kind, train, keep, tmp_path):
+    source = community_source(tmp_path, 0.5)
+    source["splits"]["test"] = np.load(source["splits"]["test"])[:20]  # so that some nodes are not kept
+    workdir = run(tmp_path / "run", source | {"labels": labels_of(kind, source)}, train, keep=keep)
+    scores = predicted(workdir).filter(like="prediction" if kind == "amount" else "probability")
+    explanations = hopstream.explain(workdir, scores.index[[5, 1, 9]])
+    assert list(dict.fromkeys(each.row["node_id"] for each in explanations)) == list(scores.index[[5, 1, 9]])
+    for each in explanations:
+        column = scores.iloc[:, each.target.index].astype(float)
+        (effects,) = type(explanations)([each]).frame().groupby("node_id").effect.sum()
+        assert effects == pytest.approx(column[each.row["node_id"]] - column.mean(), abs=1e-4 * column.max())
+    # That sum is made exact last, which must have little to mend.
+    with loaded(workdir) as scorer:
+        held = {"default": default_series(scorer.store)} | scorer.store.series
+        attribution = Attribution(scorer.model, scorer.predictor, held)
+        rows = attribution.read(held, np.arange(10))
+        sums = [
+            sum(each[0].sum() for each in attribution.effects(rows, row, 0).values()) for row in range(10)
+        ]
+    expected = rows.scores[:, 0] - attribution.references.scores[:, 0].mean()
+    assert sums == pytest.approx(expected, abs=0.05 * np.abs(expected).max())
+
+
+def test_a_linear_model_gets_the_effects_that_its_weights_give(tmp_path):
+    source = community_source(tmp_path, 0.5, nodes=120)
+    features = np.load(source["features"])
+    labels = {"path": features @ np.array([3, 0, -2, 0, 0, 1, 0, 0]), "kind": "number"}
+    train = {"model": "sgc", "epochs": 150, "lr": 0.05, "weight_decay": 0, "dropout": 0}
+    workdir = run(tmp_path / "run", source | {"labels": labels}, train, hops=0)
+    weights = np.linalg.lstsq(np.c_[features, np.ones(120)], predicted(workdir).prediction)[0]
+    effects = hopstream.explain(workdir, 7).frame().set_index("column").effect[list("01234567")]
+    assert effects.to_numpy() == pytest.approx(weights[:8] * (features[7] - features.mean(axis=0)), abs=1e-3)
+
+
+ODD = "=cmd() \x1b[2J<b>"
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """A label follows from the customer's plan, spending and first day, and their caller's spending."""
+    folder, random, count = tmp_path_factory.mktemp("shop"), np.random.default_rng(0), 400
+    ids = np.array([ODD, *(f"c {number}" for number in range(1, count))])
+    customers = pd.DataFrame(
+        {
+            "id": ids,
+            "plan": random.choice(["basic", "gold"], count),
+            ODD: np.exp(2 * random.normal(size=count)).round(2),
+            "joined": np.datetime64("2020-01-01") + random.integers(1000, size=count),
+        }
+    )
+    calls = pd.DataFrame({"source": ids[random.integers(count, size=count)], "target": ids})
+    spending = np.log(customers.set_index("id")[ODD] + 0.01)
+    pulls = (customers.plan == "gold") * 3 + customers.joined.rank() / 100 + spending.to_numpy()
+    customers["left"] = pulls + spending[calls.source].to_numpy() > 4
+    customers.to_parquet(folder / "customers.parquet")
+    calls.to_parquet(folder / "calls.parquet")
+    files = {"edges": folder / "calls.parquet", "features": folder / "customers.parquet"}
+    source = files | {"labels": {"path": files["features"], "column": "left"}}
+    return run(folder / "run", source), customers.set_index("id"), calls
+
+
+def test_reasons_give_the_users_own_values(shop):
+    workdir, customers, calls = shop
+    table = hopstream.explain(workdir, customers.index[:12]).frame()
+    assert list(table) == COLUMNS
+    own = table[(table.distance == 0) & table.column.notna()]
+    assert set(own.column) == {"plan", ODD, "joined"}
+    for node, reason, column in zip(own.node_id, own.reason, own.column, strict=True):
+        cell = customers.loc[node, column]
+        spelled = f"{cell:%Y-%m-%d}" if column == "joined" else f"{cell:g}" if column == ODD else cell
+        assert reason.partition(", against")[0] == f"own {column} is {spelled}"
+    near = table[(table.distance == 1) & (table.column == ODD)]
+    assert len(near)
+    for node, reason in zip(near.node_id, near.reason, strict=True):
+        others = {*calls.target[calls.source == node], *calls.source[calls.target == node]} - {node}
+        said = float(re.search(r": ([\d.,]+) on average", reason)[1].replace(",", ""))
+        assert said == pytest.approx(customers[ODD][list(others)].mean(), rel=0.01)
+
+
+def test_the_users_text_stays_text(shop, tmp_path, capsys):
+    workdir, customers, _ = shop
+    for _ in range(2):  # it replaces its own table
+        cli("explain", workdir, ODD, "c 2", "--output", tmp_path / "reasons.csv")
+    printed = capsys.readouterr().out
+    assert printed.startswith("=cmd() \\x1b[2J<b>: left, probability 0.") and "\x1b" not in printed
+    table = pd.read_csv(tmp_path / "reasons.csv", keep_default_na=False)
+    assert (
+        list(table) == COLUMNS and set(table.node_id) == {f"'{ODD}", "c 2"} and ODD not in set(table.column)
+    )
+    assert set() < {node for cell in table.nodes for node in shlex.split(cell)} <= set(customers.index)
+    hopstream.explain(workdir, output=tmp_path / "whole.parquet")
+    assert set(pd.read_parquet(tmp_path / "whole.parquet").column[:4]) == {"plan", ODD, "joined"}
+    page = hopstream.report(workdir).read_text(encoding="utf-8")
+    assert "own =cmd() \\x1b[2J&lt;b&gt;" in page and "<b>" not in page
+
+
+def test_a_saved_file_explains_new_data_by_its_own_values(shop, tmp_path):
+    workdir, customers, calls = shop
+    newer = customers.drop(columns="left").assign(**{ODD: customers[ODD].mask(customers.index == "c 5", 900)})
+    model = hopstream.load(hopstream.load(workdir).save(tmp_path / "shop.hopstream"))
+    table = model.explain("c 5", edges=calls, features=newer)
+    assert table.reason.str.startswith(f"own {ODD} is 900,").any() and table.nodes.map(len).any()
+
+
+def test_what_cannot_be_explained_is_refused_with_the_reason(shop, tmp_path):
+    workdir, *_ = shop
+    assert "'c 0' is not among the graph's 400 scored nodes" in cli("explain", workdir, "c 0", status=2)
+    assert "give one of False, True" in cli("explain", workdir, "c 1", "--target", "maybe", status=2)
+    assert "among the inputs" in cli(
+        "explain", workdir, "--output", workdir.parent / "calls.parquet", status=2
+    )
+    mixing = run(tmp_path / "run", community_source(tmp_path, 0.5), {"model": "s2gc", "epochs": 1})
+    with pytest.raises(InputError, match="s2gc model cannot be explained, because it mixes hops"):
+        hopstream.explain(mixing, 3)
+
+
+def test_a_node_is_explained_from_its_surroundings_and_not_the_graph(tmp_path):
+    random, nodes = np.random.default_rng(0), 300_000
+    features = random.normal(size=(nodes, 2)).astype(np.float32)
+    labels = np.where(np.arange(nodes) % 100, np.nan, features[:, 0] > 0)
+    source = {"edges": random.integers(nodes, size=(3 * nodes, 2)), "features": features, "labels": labels}
+    workdir = run(tmp_path, source, {"model": "sgc", "epochs": 2}, hops=2, method="plain")
+    read = psutil.Process().io_counters
+    with loaded(workdir) as scorer:
+        explainer = Explainer(scorer)
+        explainer.explain(np.array([0]))  # finds the usual figures, from a fixed number of walks
+        before = read().read_chars
+        (found,) = explainer.explain(np.array([nodes // 2]))
+    assert {each.distance for each in found.reasons if each.nodes} == {1, 2}
+    assert read().read_chars - before < 0.01 * sum(
+        file.stat().st_size for file in (workdir / "graph").rglob("*")
+    )

@@ -1,0 +1,1 @@
+"""What each stored column adds to a score."""
