@@ -116,4 +116,4 @@ if __name__ == "__main__":
     options = parser.parse_args()
     print_machine()
     with scratch(options.folder) as place:
-        run(options.events, place, Runtime(4 << 30, options.threads))
+        run(options.events, place, Runtime(8 << 30, options.threads))
