@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from hopstream.config.in_memory import GivenArrays
+from hopstream.config.loading import as_overrides, load_settings
 from hopstream.stages.timeline import DAY
 from hopstream.storage.errors import InputError
 from hopstream.storage.preparation import FeaturePreparation
@@ -285,3 +287,15 @@ def test_under_a_split_by_date_later_nodes_do_not_change_the_encoding(tmp_path, 
         )
         found.append(pd.DataFrame(read.features, read.ids).loc[early.customer_id])
     pd.testing.assert_frame_equal(*found, check_exact=True)
+
+
+def test_a_frame_s_zones_categories_and_weights_are_read(tmp_path, clean):
+    frame = orders().astype({"channel": "category"}).assign(weight=2.0)
+    frame["day"] = frame.day.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+    arrays = GivenArrays(
+        {"source": {"edges": typed(frame.set_index("day")), "labels": {"ahead": pd.Timedelta("14D")}}}
+    )
+    settings = arrays.saved(load_settings(overrides=[arrays.overrides, {"workdir": tmp_path / "inputs"}]))
+    read = read_dated(tmp_path, **as_overrides(settings)["source"])
+    assert read.data.edges.weighted
+    pd.testing.assert_frame_equal(read.history[clean.history.columns], clean.history, check_exact=True)
