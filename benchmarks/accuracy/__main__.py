@@ -3,18 +3,19 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.accuracy import amounts, explanations, forecasts, scale, table, typed
+from benchmarks.accuracy import amounts, explanations, forecasts, links, scale, table, typed
 from benchmarks.accuracy.graphs import GRAPHS, warm_up
 from benchmarks.harness import scratch
 
 SECTIONS = ("table", "fraud", "amounts", "typed", "forecasts", "gcn", "scale", "causes", "reasons", "reads")
+LINK_SECTIONS = ("links", "gowalla", "gowalla-peers", "uci")
 GENERATED = {"scale", "causes", "reads"}
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    add("--only", nargs="+", choices=SECTIONS + LINK_SECTIONS, default=SECTIONS + LINK_SECTIONS)
     add("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS), help="the table's rows")
     variants = list(table.VARIANTS)
     add("--variants", nargs="*", choices=variants, default=variants, help="the table's further columns")
@@ -23,6 +24,9 @@ def parse_options() -> argparse.Namespace:
     add("--folder", type=Path, default=Path("runs"), help="for temporary files")
     add("--validation", action="store_true", help="show validation scores, and no test score")
     add("--gcn-seconds", type=float, default=float("inf"), help="stop the GCN after this long")
+    linked = [*links.MPLP, *links.BUDDY]
+    add("--link-graphs", nargs="+", choices=linked, default=linked, help="the rows of the table of links")
+    add("--link-splits", type=int, default=10, help="of each of those graphs")
     large = list(scale.LARGE_GRAPHS)
     add("--large", nargs="+", choices=large, default=large, help="the generated graphs")
     add("--no-kills", action="store_true", help="only time them")
@@ -67,6 +71,14 @@ def main() -> None:
             explanations.speed(data, folder)
         if "reads" in options.only:
             explanations.reads(folder, options.nodes)
+        if "links" in options.only:
+            links.run_small(data, folder, part, options.link_splits, options.link_graphs)
+        if "gowalla" in options.only:
+            links.run_gowalla(data, folder, part)
+        if "gowalla-peers" in options.only:
+            links.run_peers(data, part)
+        if "uci" in options.only:
+            links.run_uci(data, folder, part)
         if "scale" in options.only:
             for name in options.large:
                 scale.run(folder, scale.LARGE_GRAPHS[name], part, kills=not options.no_kills)
