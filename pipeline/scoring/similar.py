@@ -45,7 +45,9 @@ class Nodes(NamedTuple):
     @classmethod
     def by_hops(cls, store: HopStore) -> "Nodes":
         hops, ids = list(map(store.array, FEATURE_HOPS.among(store.members).values())), store.array(NODE_IDS)
-        rule = "their features and hops" + ", among the kept nodes" * (len(ids) < _labelled_nodes(store))
+        rule = "their features and hops"
+        if len(ids) < _labelled_nodes(store):
+            rule += ", among the kept nodes"
         memory = partial(search_memory, len(ids), len(hops) * hops[0].shape[1])
         return cls(range(len(ids)), ids.batches, partial(by_hops, hops), rule, memory)
 
@@ -100,9 +102,8 @@ def _locate(
     for name, nodes in choices:
         places = positions(wanted, nodes.ids())
         if (places >= 0).all():
-            log.info(
-                "Comparing %s by %s.%s", name, nodes.rule, " --type names another." * (name != _title(None))
-            )
+            advice = "" if name == _title(None) else " For another type, give --type."
+            log.info("Comparing %s by %s.%s", name, nodes.rule, advice)
             return nodes, nodes.numbers.start + places
         unknown = min(unknown, wanted[places < 0], key=len)
         names.append(name)
@@ -126,20 +127,25 @@ def _searchable(
 ) -> Iterator[tuple[str, Nodes]]:
     """What the store can answer comes first, since that needs neither the user's files nor the lock."""
     store = view.store()
-    if store and not store.schema.question:
+    if store and (stored := _from_store(store, view)):
         types = TypeSchema.of(store.schema.dataset)
-        if node_type in (None, types and types.labelled):
-            name, ids = _title(types.labelled if types else None), store.array(NODE_IDS)
-            is_whole = len(ids) == _labelled_nodes(store)
-            if store.schema.has_own_columns:
-                yield name, Nodes.by_hops(store)
-            elif is_whole and (graph := open_graph(store.schema.inputs.graph, view)):
-                yield name, Nodes.by_edges(graph.csr, range(len(ids)), ids)
-            else:
-                is_whole = False
-            if is_whole and (node_type or not types):
+        labelled = types.labelled if types else None
+        if node_type in (None, labelled):
+            yield _title(labelled), stored
+            if node_type == labelled and len(stored.numbers) == _labelled_nodes(store):
                 return
     yield from _from_source(stack.enter_context(Workdir.locked(view.path)), node_type, runtime)
+
+
+def _from_store(store: HopStore, view: WorkdirView) -> Nodes | None:
+    schema = store.schema
+    if schema.question:  # its rows are not nodes
+        return None
+    if schema.has_own_columns:
+        return Nodes.by_hops(store)
+    ids, graph = store.array(NODE_IDS), open_graph(schema.inputs.graph | {"graph.direction": "both"}, view)
+    is_whole = len(ids) == _labelled_nodes(store)
+    return Nodes.by_edges(graph.csr, range(len(ids)), ids) if graph and is_whole else None
 
 
 def _from_source(workdir: Workdir, node_type: str | None, runtime: Runtime) -> Iterator[tuple[str, Nodes]]:
@@ -151,7 +157,8 @@ def _from_source(workdir: Workdir, node_type: str | None, runtime: Runtime) -> I
     if node_type and node_type not in (types.nodes if types else ()):
         known = f"Its types are {', '.join(types.nodes)}." if types else "It has no types: leave --type out."
         raise InputError(f"{workdir.path} has no type {words.show(node_type)}. {known}")
-    csr = build_graph(dataset.edges, dataset.nodes, settings.graph, workdir, runtime).csr
+    both_ways = settings.graph.model_copy(update={"direction": "both"})
+    csr = build_graph(dataset.edges, dataset.nodes, both_ways, workdir, runtime).csr
     if not dataset.typed:
         yield "nodes", Nodes.by_edges(csr, range(dataset.nodes), dataset.node_ids)
         return

@@ -6,7 +6,7 @@ import pytest
 
 import hopstream
 from hopstream.stages.links import similarity
-from support import reference, typed
+from support import links, reference, typed
 from support.command_line import cli
 from support.jobs import propagate, write_graph
 
@@ -78,3 +78,12 @@ def test_a_typed_graph_gives_nodes_of_the_same_type(tmp_path):
     assert hopstream.similar(workdir, 3).equals(hopstream.similar(workdir, 3, type="paper"))
     with pytest.raises(hopstream.InputError, match=r"no type 'town'\. Its types are paper, "):
         hopstream.similar(workdir, 3, type="town")
+
+
+def test_a_workdir_of_directed_links_compares_all_edges_either_way(tmp_path):
+    edges = links.grouped_edges(120, 600)
+    edges.to_csv(tmp_path / "edges.csv", index=False)
+    source = {"edges": tmp_path / "edges.csv"}
+    links.train(tmp_path / "run", source, graph={"direction": "out"}, until="propagate")
+    found = hopstream.similar(tmp_path / "run", [50, 7])
+    assert_brute_force(found, shared_neighbours(120, edges.to_numpy()), np.arange(120), [50, 7], 10)
