@@ -81,6 +81,9 @@ def _as_mapping(value: Any) -> dict[str, Any]:
 
 def _beside(labels: Any, features: Any) -> Any:
     """Labels that name a column of a frame of features, or follow its rows, become a column of that frame."""
+    if isinstance(labels, pd.Series) and labels.index.name is not None:
+        name = "label" if labels.name is None else str(labels.name)
+        return {"path": labels.to_frame(name), "id": str(labels.index.name), "column": name}
     if not isinstance(features, pd.DataFrame) or isinstance(labels, Mapping | os.PathLike | None):
         return labels
     if isinstance(labels, str):
@@ -101,15 +104,18 @@ def as_frame(batches: list[dict[str, np.ndarray]]) -> pd.DataFrame:
 
 
 class UsersIds:
-    """The column of ids in a run's table of features, if it has one and is still there."""
+    """The column of ids in a run's table of features, or else of labels, if that is still there."""
 
     def __init__(self, reading: dict[str, Any]) -> None:
         self._file, self._name = features_of(reading)
+        labels, self._has_order = reading.get("source", {}).get("labels") or {}, bool(self._name)
+        if not self._name and isinstance(labels.get("id"), str) and labels["id"] != "row":
+            self._file, self._name = {"path": labels["path"]}, labels["id"]
         self._text_ids = reading.get("source", {}).get("ids") == "text"
 
     def indexed(self, frame: pd.DataFrame, reorder: bool) -> pd.DataFrame:
         """`frame` by its `node_id`, with the user's type and name for it. `reorder` gives their order."""
-        if reorder and self._all is not None:
+        if reorder and self._has_order and self._all is not None:
             ids = frame[NODE_IDS].to_numpy()
             places = positions(ids.astype("T") if ids.dtype == object else ids, [self._all])
             frame = frame.iloc[np.argsort(np.where(places < 0, len(self._all), places), kind="stable")]

@@ -14,7 +14,7 @@ from hopstream.training.models import spec_of
 class Nodes(Question):
     steps = [source.SourceStep, graph.GraphStep, series.SeriesStep, publish.PublishStep, train.TrainStep]
     predictor = "hopstream.scoring.stored:predict_nodes"
-    comparer = "hopstream.scoring.previous:compare_nodes"
+    comparer = "hopstream.scoring.previous:Comparison"
     can_be_tuned = True
 
     def is_asked(self, settings: Settings) -> bool:

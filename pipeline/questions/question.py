@@ -10,7 +10,7 @@ from hopstream.steps.step import Step
 class Question:
     steps: list[type[Step]]
     predictor: str  # "module:name" of the function that predicts, which is imported only to do so
-    comparer: str | None = None  # likewise, of one that scores a new model and the one that it replaces
+    comparer: str | None = None  # likewise, of what scores a new model beside the one that it replaces
     can_be_tuned = False
 
     def is_asked(self, settings: Settings) -> bool:

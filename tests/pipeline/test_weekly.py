@@ -99,3 +99,22 @@ def test_refit_learns_from_the_held_out_labels_but_reports_the_scores_from_befor
     assert again.metrics == plain.metrics | {"refit": 600}
     assert again.predict().probability_True[is_new].mean() > chances + 0.1
     np.testing.assert_equal(load_model(WorkdirView(tmp_path)).as_scored().arrays, arrays)
+
+
+def test_forecasts_are_compared_on_the_cuts_after_the_previous_models_labels(tmp_path):
+    random = np.random.default_rng(0)
+    habits = random.lognormal(0, 1, 100)
+    visits = pd.DataFrame({"user": random.choice(100, 1500, p=habits / habits.sum())})
+    visits["day"] = random.integers(100, size=1500)
+
+    def fitted(until, refit=False):
+        events = {"path": visits[visits.day < until], "source": "user", "target": "none", "time": "day"}
+        train = {"model": "lightgbm", "epochs": 10, "metric": "roc_auc", "refit": refit}
+        return hopstream.fit(events, labels={"ahead": 10}, workdir=tmp_path, **QUICK | {"train": train})
+
+    fitted(80, refit=True)
+    assert "no test example that it has not learned from" in fitted(85).summary
+    new = fitted(100)
+    was = hopstream.load(tmp_path, "previous").predict(visits, at=90).probability_1
+    score = 100 * roc_auc_score(was.index.isin(visits.user[visits.day >= 90]), was)
+    assert f"On {len(was)} test examples that neither has learned from, it scores {score:.1f}" in new.summary

@@ -112,7 +112,7 @@ def _retraining(result: dict[str, Any], workdir: Path) -> list[str]:
             lines.append(f"{kept}. It is not compared, as {found['reason']}.")
         elif found["of"] == fingerprint(result["valid"]):
             new, old = map(METRICS[result["metric"]].format, found["scores"])
-            nodes = f"{found['nodes']:,} test nodes that neither has learned from"
+            nodes = f"{found['count']:,} test {found['noun']}s that neither has learned from"
             lines.append(f"{kept}. On {nodes}, it scores {old} and this one {new}.")
     if "refit" in result:
         lines.append(f"After scoring, the model was fitted again on all {result['refit']:,} labels.")

@@ -13,7 +13,7 @@ from hopstream.storage.machine import durable
 from hopstream.storage.migration import STATE_KEY
 from hopstream.storage.preparation import Preparation
 from hopstream.storage.rows import RowArray
-from hopstream.storage.schema import LABELS, NODE_IDS, is_projection, split_member
+from hopstream.storage.schema import DATES, LABELS, NODE_IDS, is_projection, split_member
 from hopstream.storage.store import SPLITS, HopStore, publish
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import LOCK, WorkdirView
@@ -26,7 +26,7 @@ FORMAT = 1
 HEADER = "hopstream.json"
 # In the state of a workdir that `strip` made.
 STRIPPED = "stripped"
-LABEL_MEMBERS = (NODE_IDS, LABELS, *map(split_member, SPLITS))
+LABEL_MEMBERS = (NODE_IDS, DATES, LABELS, *map(split_member, SPLITS))
 
 
 def is_stripped(workdir: WorkdirView) -> bool:
