@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def trained_labels(model: SavedModel, store: HopStore) -> TrainedLabels | None:
     else:
         batches = {name: store.array(split_member(name)).batches for name in SPLITS}
         return TrainedLabels(identity, ids, batches, store.array(LABELS).take, knows_held_out=True)
-    splits = {name: partial(list, [each]) for name, each in rows.items()}
+    splits: dict[str, Any] = {name: partial(list, [each]) for name, each in rows.items()}
     return TrainedLabels(identity, ids, splits, lambda at: labels[np.searchsorted(rows["train"], at)])
 
 

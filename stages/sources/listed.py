@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hopstream.stages.source_settings import DateOrder, FeatureFile
+from hopstream.stages.source_settings import DateOrder, LabelFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.matrices import is_array, open_array
 from hopstream.stages.sources.formats.tables.cells import flat_numbers, id_reader
@@ -90,7 +90,7 @@ def read_listed(
     Only `node_id` must be there. Other columns than the wanted ones are not read.
     """
     known = tuple(title for role, names in wanted.items() for title in (role, *names))
-    file, name = FeatureFile(path=path, columns=known), name or str(path)
+    file, name = LabelFile(path=path, columns=known), name or str(path)
     if is_array(file):
         return _from_array(file, list(wanted), name)
     table = Table(file, "--for", text_ids)
@@ -109,7 +109,7 @@ def read_listed(
     return Listed(name, columns, table.header_advice.replace("set header=true", f"call it {NODE_ID}"))
 
 
-def _from_array(file: FeatureFile, roles: list[str], name: str) -> Listed:
+def _from_array(file: LabelFile, roles: list[str], name: str) -> Listed:
     rows = open_array(file)
     if not rows.shape[0] or rows.shape[1:] > (len(roles),):
         raise InputError(f"{name} has the shape {rows.shape}. Give rows of {', '.join(roles)}.")

@@ -117,7 +117,7 @@ def _train(
         result |= notes | ({"paths": paths} if paths else {})
         result["baselines"] = baselines | notes.get("baselines", {})
         result |= review(problem, predictor, result) if review else {}
-    history = _history(problem, runs) | {"curves": last.curves}
+    history: dict[str, Any] = _history(problem, runs) | {"curves": last.curves}
     if problem.settings.refit:
         whole = problem.on_all_labels()
         refitted = _learner(whole, workdir, runtime).refit(whole, arrays, runs[history["best_run"]])
