@@ -72,7 +72,7 @@ class Comparison:
             return {"reason": "the graph is large"}
         try:
             return counted | {"scores": self._scores(new, rows)}
-        except HopstreamError as error:
+        except (HopstreamError, OSError) as error:  # the new model is saved, whatever happens here
             log.debug("%s", error)
             return {"reason": "it cannot be scored on this data (see --verbose)"}
         finally:
