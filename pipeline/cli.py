@@ -243,7 +243,9 @@ def explain(
     workdir: Path,
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[ID]... [KEY=VALUE]...", help="Nodes, then any new data as for predict."),
+        typer.Argument(
+            metavar="[ID]... [KEY=VALUE]...", help="Ids, two for each link; then any new data as for predict."
+        ),
     ] = None,
     output: Annotated[Path | None, typer.Option(help="A .csv or .parquet to write the table to.")] = None,
     target: Annotated[str | None, typer.Option(help="The class, task or amount to explain.")] = None,

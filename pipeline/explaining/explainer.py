@@ -12,9 +12,9 @@ from hopstream.explaining.node_data import NodeData
 from hopstream.explaining.output import Explanation, Reason
 from hopstream.explaining.surroundings import Surroundings
 from hopstream.explaining.targets import Target, Targets
-from hopstream.explaining.topics import Topic
+from hopstream.explaining.topics import Input, Topic
 from hopstream.explaining.tracing import Route, Share, Tracer
-from hopstream.explaining.wording import Evidence, GraphWording, Words, own_words, subject
+from hopstream.explaining.wording import Evidence, GraphWording, own_words, subject
 from hopstream.stages.projection import Projection
 from hopstream.storage.artefact import spot_reads
 from hopstream.storage.errors import InputError
@@ -23,7 +23,7 @@ from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import finite_rows, spans
 from hopstream.training.data.store import Store, is_url
-from hopstream.training.explaining.attribution import Attribution, Held, Hop, Rows, attribution_bytes
+from hopstream.training.explaining.attribution import Attribution, Bias, Held, Hop, Rows, attribution_bytes
 from hopstream.training.explaining.shares import adding_up
 from hopstream.training.models.inputs import default_series
 from hopstream.training.predicting.prediction import Scorer
@@ -42,7 +42,7 @@ class Explainer:
     """The average is that of the scorer's store, of which only a few rows are read."""
 
     @spot_reads()
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: Scorer, bias: Bias | None = None) -> None:
         model, store, predictor = scorer.model, scorer.store, scorer.predictor
         if predictor.parts is None:
             raise InputError(
@@ -53,7 +53,7 @@ class Explainer:
         self.store, self.schema, self._held = store, store.schema or StoreSchema(), _series_of(store)
         needed = attribution_bytes(self._held, model.design.shape.classes) + WORDING_BYTES
         scorer.runtime.working_memory("explaining", needed)
-        self._attribution = Attribution(model, predictor, self._held)
+        self._attribution = Attribution(model, predictor, self._held, bias)
         self._targets = Targets(model, self.schema.dataset.get("label_columns", []))
         self._references = cache(partial(_stored, self._held, self._attribution.reference_rows))
         self._tracer = Tracer(self.schema, self._held, self._references, cache(self._projection))
@@ -99,10 +99,19 @@ class Explainer:
                 words = self._wording.words(row, share, at, target)
             else:
                 words = own_words(share, at, Evidence())
-            reasons.append(_reason(words, share, at, effect))
-        score, average = read.scores[place, target.index], self._attribution.average[target.index]
+            reasons.append(
+                Reason(words.text, share.topic.inputs[at].column, share.route.distance, effect, words.nodes)
+            )
+        score, average = read.scores[place, target.output], self._attribution.average[target.output]
         rest = score - average - sum(each.effect for each in reasons)
-        return Explanation(_named(store, row), target, float(score), float(average), reasons, float(rest))
+        return Explanation(
+            {"node_id": store.ids(np.array([row])).tolist()[0]},
+            target,
+            float(score),
+            float(average),
+            reasons,
+            float(rest),
+        )
 
     def _of_model(self, asked: str | None) -> list[Explanation]:
         """The mean size of each reason's effect on some of the references."""
@@ -110,31 +119,31 @@ class Explainer:
         sizes: dict[Key, Any] = defaultdict(float)
         places = np.argsort(references.scores.max(axis=1))[:: -(-len(references.scores) // MODEL_ROWS)]
         for place in places:
-            own = target if target.index >= 0 else self._targets.of_row(references.scores[place], None)[0]
+            own = target if target.output >= 0 else self._targets.of_row(references.scores[place], None)[0]
             _, effects = self._traced(references, place, own, self._references)
             for key, each in effects.items():
                 sizes[key] += np.abs(each) / len(places)
         reasons = []
         for key, reason, size in _largest(sizes, MOST_MODEL_REASONS):
             topic, distance, along = key
-            at = int(np.argmax(topic.reasons == reason))
-            reasons.append(_general_reason(topic, Route(distance, along=along), at, size))
+            first = topic.inputs[np.argmax(topic.reasons == reason)]
+            reasons.append(_general_reason(topic, Route(distance, along=along), first, size))
         rest = sum(each.sum() for each in sizes.values()) - sum(each.effect for each in reasons)
-        average = float(self._attribution.average[target.index])
-        return [Explanation({}, target, None, average, reasons, float(rest))]
+        average = float(self._attribution.average[target.output])
+        return [Explanation({}, target, np.nan, average, reasons, float(rest))]
 
     def _traced(
         self, read: Rows, place: int, target: Target, stored: Callable[[Hop], np.ndarray]
     ) -> tuple[dict[Key, list[Share]], dict[Key, np.ndarray]]:
         """The shares of each group of reasons, and the reasons' effects, which add up exactly."""
         groups: dict[Key, list[Share]] = defaultdict(list)
-        effects = self._attribution.effects(read, place, target.index)
+        effects = self._attribution.effects(read, place, target.output)
         for share in self._tracer.shares(effects, lambda hop: stored(hop)[place]):
             topic, route = share.topic, Route(0) if share.topic.is_one_reason else share.route
             groups[topic, route.distance, route.along].append(share)
         sums = {key: np.bincount(key[0].reasons, sum(each.effects for each in groups[key])) for key in groups}
         _cancel_returns(groups, sums)
-        total = read.scores[place, target.index] - self._attribution.average[target.index]
+        total = read.scores[place, target.output] - self._attribution.average[target.output]
         exact = adding_up(np.concatenate(list(sums.values())), total)
         ends = np.cumsum(list(map(len, sums.values())))
         return groups, dict(zip(sums, np.split(exact, ends[:-1]), strict=True))
@@ -164,12 +173,6 @@ def _series_of(store: Store) -> Held:
 
 def _stored(held: Held, rows: np.ndarray, hop: Hop) -> np.ndarray:
     return finite_rows(held[hop[0]].hops[hop[1]], rows, np.float32)
-
-
-def _named(store: Store, row: int) -> dict[str, Any]:
-    rows, others = np.array([row]), {"date": store.dates, "other_id": store.other_ids}
-    named = {name: matrix.take(rows)[0] for name, matrix in others.items() if matrix}
-    return {"node_id": store.ids(rows).tolist()[0]} | named
 
 
 def _cancel_returns(groups: dict[Key, list[Share]], sums: dict[Key, np.ndarray]) -> None:
@@ -202,18 +205,12 @@ def _leading(shares: Iterable[Share], reason: int, effect: float) -> tuple[Share
     )
 
 
-def _reason(words: Words, share: Share, at: int, effect: float) -> Reason:
-    lead = share.topic.inputs[at]
-    return Reason(words.text, lead.column, share.route.distance + lead.distance, effect, words.nodes)
-
-
-def _general_reason(topic: Topic, route: Route, at: int, size: float) -> Reason:
-    first = topic.inputs[at]
+def _general_reason(topic: Topic, route: Route, first: Input, size: float) -> Reason:
+    """`first` is the first of its inputs."""
     if topic.is_one_reason:
         return Reason(first.name, None, None, size, [])
-    name = (
-        first.column
-        if topic.is_of_examples and first.column and (topic.reasons == topic.reasons[at]).sum() > 1
-        else first.name
-    )
-    return Reason(subject(topic, route, name), first.column, route.distance + first.distance, size, [])
+    if not topic.is_of_examples:
+        text = subject(topic, route, first.name)
+    else:
+        text = subject(topic, route, first.column) if first.column and route.distance else first.reason
+    return Reason(text, first.column, route.distance, size, [])

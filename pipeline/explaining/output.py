@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,11 +10,13 @@ import numpy as np
 
 from hopstream.explaining.targets import Target
 from hopstream.storage.errors import InputError
+from hopstream.training.explaining.shares import adding_up
 from hopstream.training.predicting import exports
 
 # The most reasons that are printed for one row, and for the whole model.
 SHOWN, SHOWN_OF_MODEL = 5, 10
 MOST_DECIMALS = 8
+MIDNIGHT = "T00:00:00.000000"
 REST = "all other reasons"
 
 
@@ -31,10 +33,25 @@ class Explanation(NamedTuple):
 
     row: dict[str, Any]  # `node_id`, and perhaps `date` or `other_id`; empty for the whole model
     target: Target
-    score: float | None
+    score: float  # NaN for the whole model
     average: float
     reasons: list[Reason]  # the largest first
     rest: float  # the effect of all other reasons
+
+    def with_reason(self, text: str, score: float) -> "Explanation":
+        """With one more, which takes the score to `score`."""
+        reasons = [*self.reasons, Reason(text, None, None, score - self.score, [])]
+        return self._replace(score=score, reasons=sorted(reasons, key=lambda each: -abs(each.effect)))
+
+    def rescaled(self, score: float) -> "Explanation":
+        """With the effects moved in proportion, so that they add up for `score`."""
+        *effects, rest = adding_up(
+            np.array([*(each.effect for each in self.reasons), self.rest]), score - self.average
+        ).tolist()
+        reasons = [each._replace(effect=effect) for each, effect in zip(self.reasons, effects, strict=True)]
+        return self._replace(
+            score=score, reasons=sorted(reasons, key=lambda each: -abs(each.effect)), rest=rest
+        )
 
 
 class Explanations(list[Explanation]):
@@ -61,10 +78,10 @@ class Explanations(list[Explanation]):
 
 
 def listed_rows(given: Any) -> list[Any] | None:
-    """One id or pair, or any collection of them, as a list. None stands for the whole model."""
+    """One id, or any collection of ids or of pairs, as a flat list. None stands for the whole model."""
     if given is None:
         return None
-    rows = list(given) if np.iterable(given) and not isinstance(given, str | tuple) else [given]
+    rows = np.array(list(given) if isinstance(given, Set | Iterator) else given, object).ravel().tolist()
     if not rows:
         raise InputError("The list of nodes to explain is empty. Leave it out to explain the whole model.")
     return rows
@@ -90,7 +107,9 @@ def _lines(explanation: Explanation) -> Iterator[str]:
 
 def _title(row: dict[str, Any]) -> str:
     other = f" and {row['other_id']}" if "other_id" in row else ""
-    return f"{row['node_id']}{other}" + (f" at {row['date']}" if "date" in row else "")
+    return f"{row['node_id']}{other}" + (
+        f" as of {str(row['date']).removesuffix(MIDNIGHT)}" if "date" in row else ""
+    )
 
 
 def printable(text: str) -> str:

@@ -15,7 +15,7 @@ YES_OR_NO = ({"False", "True"}, {"0", "1"})
 class Target(NamedTuple):
     """A class, a task or an amount."""
 
-    index: int  # -1: each row's highest
+    output: int  # -1: each row's highest
     name: str
     is_amount: bool = False
     is_only: bool = False  # no other is explained unless it is asked for

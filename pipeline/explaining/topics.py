@@ -1,5 +1,6 @@
 """What reasons are about: the user's columns behind the stored ones, the known labels, and the degrees."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,11 +12,9 @@ import numpy as np
 from hopstream.stages.projection import Projection
 from hopstream.stages.sources.encoders.scaling import unscaled
 
-SCALES: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
-    None: np.asarray,
-    "log1p": np.expm1,
-    "asinh": np.sinh,
-}
+SCALES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"log1p": np.expm1, "asinh": np.sinh}
+# The windows of one measure of a history make one reason.
+WINDOW = re.compile(r" (ever|at the last time|in the last [^,]*)(?=,|$)")
 
 
 class Input(NamedTuple):
@@ -23,13 +22,16 @@ class Input(NamedTuple):
 
     name: str
     column: str | None = None  # the user's
-    distance: int = 0  # from the node that holds it
     marks: str | None = None  # the value for which it is 1
     decode: Callable[[np.ndarray], np.ndarray] | None = (
         None  # from rows of all the inputs to the user's units
     )
     is_date: bool = False  # `decode` gives seconds since 1970
     extremes: tuple[str, ...] = ("low", "high")  # empty if its sign means nothing to the user
+
+    @property
+    def reason(self) -> str:
+        return self.column or WINDOW.sub("", self.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +47,8 @@ class Topic:
     @cached_property
     def reasons(self) -> np.ndarray:
         """The number of each input's reason."""
-        numbers: dict[tuple[str, int], int] = {}
-        keys = ((each.column or each.name, each.distance) for each in self.inputs)
-        return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        numbers: dict[str, int] = {}
+        return np.array([numbers.setdefault(each.reason, len(numbers)) for each in self.inputs])
 
 
 LABELS = Topic([Input("known labels", extremes=())], is_one_reason=True)
@@ -78,13 +79,13 @@ def feature_topic(
     return Topic(inputs, node_type, reduction)
 
 
-def example_topic(listed: list[Any]) -> Topic:
-    """`listed` are the `inputs` that a question stores with a series."""
-    inputs = []
-    for at, entry in enumerate(listed):
+def example_topic(listed: list[Any], features: list[Input]) -> Topic:
+    """`listed` are the `inputs` that a question stores with a series, which may begin with the `features`."""
+    inputs = [each._replace(name=f"own {each.name}") for each in features]
+    for at, entry in enumerate(listed[len(features) :], len(features)):
         about = entry if isinstance(entry, dict) else {"name": entry}
-        decode = _taking(at, SCALES[about.get("scale")])
-        inputs.append(Input(about["name"], about.get("column"), about.get("distance", 0), decode=decode))
+        decode = _taking(at, SCALES[about["scale"]], about.get("unit", 1)) if about.get("scale") else None
+        inputs.append(Input(about["name"], about.get("column"), decode=decode))
     return Topic(inputs, is_of_examples=True)
 
 
@@ -122,8 +123,10 @@ def _encoded_inputs(columns: list[dict[str, Any]]) -> Iterator[Input]:
         first += column["width"]
 
 
-def _taking(at: int, undo: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Callable[..., np.ndarray]:
-    return lambda rows: undo(rows[:, at].astype(np.float64))
+def _taking(
+    at: int, undo: Callable[[np.ndarray], np.ndarray] = np.asarray, unit: float = 1
+) -> Callable[..., np.ndarray]:
+    return lambda rows: unit * undo(rows[:, at].astype(np.float64))
 
 
 def _number(state: dict[str, Any], first: int, empty: int | None, rows: np.ndarray) -> np.ndarray:
@@ -133,4 +136,4 @@ def _number(state: dict[str, Any], first: int, empty: int | None, rows: np.ndarr
 
 
 def _unstandardized(mean: np.ndarray, scale: np.ndarray, decode: Any, rows: np.ndarray) -> np.ndarray:
-    return decode(rows * scale + mean)
+    return decode(rows[:, : len(mean)] * scale + mean)

@@ -1,6 +1,5 @@
 """From the effects of a store's columns to those of the user's columns, each at its distance."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
@@ -60,8 +59,9 @@ class Tracer:
         self.schema, self.held, self.types = schema, held, TypeSchema.of(schema.dataset)
         self._references, self._projection = references, projection
         self._mean = cache(lambda hop: references(hop).mean(axis=0))
-        self._ladder, self._example_topic = cache(self._find_ladder), cache(_parsed_topic)
-        self._topics = self._feature_topics()
+        self._ladder, self._example_topic = cache(self._find_ladder), cache(self._find_example_topic)
+        self._is_normalized = schema.propagation.get("normalize", "none") != "none"
+        self._topics = {} if schema.question else self._feature_topics()
 
     def shares(
         self, effects: Mapping[Hop, np.ndarray], stored: Callable[[Hop], np.ndarray]
@@ -85,8 +85,8 @@ class Tracer:
                     [1],
                     [SAMPLED_NEIGHBOURS],
                 ]
-            if listed := settings.get("inputs"):
-                yield _of_topic(self._example_topic(json.dumps(listed)), route, hop, columns)
+            if settings.get("inputs"):
+                yield _of_topic(self._example_topic(hop[0]), route, hop, columns)
             elif info.of == "labels":
                 yield _of_topic(LABELS, route, hop, columns)
             elif info.of == "degrees":
@@ -191,6 +191,16 @@ class Tracer:
         }
         return route._replace(distance=distance, along=paths.pop() if len(paths) == 1 else ())
 
+    def _find_example_topic(self, series: str) -> Topic:
+        """An example's own features come first in the default series, and are listed without a scale."""
+        listed, about = self._settings(series)["inputs"], self.schema.dataset
+        width = sum("column" in each and "scale" not in each for each in listed) * (series == DEFAULT_SERIES)
+        about = about[TYPE_FEATURES].get(self.types.labelled, {}) if self.types else about
+        is_plain = width and not about.get(PROJECTION) and "random_features" not in about
+        return example_topic(
+            listed, feature_topic(about, width, None, None, self._is_normalized).inputs if is_plain else []
+        )
+
     def _feature_topics(self) -> dict[str | None, tuple[Topic, slice]]:
         """By type, with its columns in the default series."""
         schema, types = self.schema, self.types
@@ -213,17 +223,10 @@ class Tracer:
             return RANDOM
         if "ones" in (self.schema.inputs.features or {}).get("source.features", ()):
             return DEGREES  # all that hops of a constant can show
-        reduction, is_normalized = (
-            self._projection(member),
-            self.schema.propagation.get("normalize", "none") != "none",
-        )
+        reduction = self._projection(member)
         return feature_topic(
-            about, len(reduction.basis) if reduction else width, node_type, reduction, is_normalized
+            about, len(reduction.basis) if reduction else width, node_type, reduction, self._is_normalized
         )
-
-
-def _parsed_topic(listed: str) -> Topic:
-    return example_topic(json.loads(listed))
 
 
 def _of_topic(topic: Topic, route: Route, hop: Hop, columns: Columns) -> Share:

@@ -33,18 +33,15 @@ class Words(NamedTuple):
 def subject(topic: Topic, route: Route, name: str) -> str:
     """What a reason is about, such as "neighbours' age"."""
     if not route.distance:
-        return name if topic.is_of_examples else f"own {name}"
+        return f"own {name}"
     determiner, nodes = _nodes_in_words(route, topic.node_type)
     return f"neighbours' {name}" if nodes == NEIGHBOURS["both"] else f"{name} of {determiner} {nodes}"
 
 
 def own_words(share: Share, at: int, evidence: Evidence) -> Words:
     """For inputs of the explained row itself, which is the only one in `evidence`."""
-    topic, about, inputs = (
-        share.topic,
-        subject(share.topic, share.route, share.topic.inputs[at].name),
-        share.topic.inputs,
-    )
+    topic, inputs = share.topic, share.topic.inputs
+    about = inputs[at].name if topic.is_of_examples else subject(topic, share.route, inputs[at].name)
     if evidence.values is None or evidence.usual is None:
         return Words(about + _tendency(inputs[at], share.shifts[at] > 0))
     siblings = [inputs[each] for each in np.flatnonzero(topic.reasons == topic.reasons[at])]
@@ -134,11 +131,11 @@ class GraphWording:
         known = self.data.are_training(nodes)
         labels = self.data.labels(nodes[known])
         if labels.ndim == 1:
-            has_label, truths = labels >= 0, labels == target.index
+            has_label, truths = labels >= 0, labels == target.output
         elif kind_of(labels) is AMOUNTS:
-            has_label, truths = ~np.isnan(labels[:, target.index]), labels[:, target.index]
+            has_label, truths = ~np.isnan(labels[:, target.output]), labels[:, target.output]
         else:
-            has_label, truths = labels[:, target.index] >= 0, labels[:, target.index] == 1
+            has_label, truths = labels[:, target.output] >= 0, labels[:, target.output] == 1
         known[known] = has_label
         return known, truths[has_label]
 

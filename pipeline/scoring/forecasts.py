@@ -18,6 +18,7 @@ from hopstream.jobs.recipes import Recipes
 from hopstream.questions import is_published
 from hopstream.scoring.labels import narrowed
 from hopstream.scoring.new_data import source_settings
+from hopstream.scoring.nodes import explain_nodes
 from hopstream.scoring.settings import TARGET_FILES, files_of, new_data_settings
 from hopstream.series.ops.dated import AskedDates
 from hopstream.stages.dataset import Dataset, Timeline
@@ -66,11 +67,15 @@ def predict_forecast(
     inputs = [workdir.state().get("settings"), model.stores, new_data]
     request.check_output(inputs, [workdir.store_path, workdir.new_data], model.class_names or ())
     model = model if request.embeddings else narrowed(model, set())
+    # Reasons compare a node with all the others at that date.
+    scored = request if request.reasons is None else replace(request, rows=None)
     with (
-        example_store(workdir, model, request, runtime, new_data) as (store, rows, dates),
+        example_store(workdir, model, scored, runtime, new_data) as (store, rows, dates),
         scoring(model, [store], workdir, runtime) as scorer,
     ):
-        if request.top:
+        if request.reasons is not None:
+            explain_nodes(scorer, request, date=dates[0])
+        elif request.top:
             request.write(scorer.ranking(rows, request.top, request.embeddings, date=dates))
         else:
             request.write(scorer.predictions(rows, request.embeddings, date=dates))

@@ -7,10 +7,12 @@ import numpy as np
 from scipy.special import expit
 
 from hopstream.config.request import Request
+from hopstream.explaining.explainer import Explainer
+from hopstream.explaining.output import Explanation
 from hopstream.scoring.link_scorer import LinkScorer, link_scorer
 from hopstream.stages.examples import ids_of
 from hopstream.stages.links.candidates import best
-from hopstream.stages.links.describing import Described
+from hopstream.stages.links.describing import LINKED_OFFSET, Described
 from hopstream.stages.links.linking import BATCH_EDGES, GROUP_PAIRS, type_ids, type_ranges
 from hopstream.stages.links.snapshot import Snapshot
 from hopstream.stages.sources.join.nodes import counted_ids
@@ -18,7 +20,10 @@ from hopstream.stages.sources.listed import DATE, NODE_ID, OTHER_ID, Listed, pos
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
+from hopstream.training.data.matrices import sample_rows
+from hopstream.training.explaining.attribution import Bias
 from hopstream.training.predicting.exports import Table
+from hopstream.training.predicting.prediction import scoring
 from hopstream.training.saved.model_folder import SavedModel
 from hopstream.training.tasks.metrics import TOP
 
@@ -26,6 +31,7 @@ from hopstream.training.tasks.metrics import TOP
 TWO_SIDED_NODES = 1 << 15
 RANKED_PAIRS, PAIR_BYTES = 1 << 20, 96  # that are ranked and written together
 MOST_CUTS = 32
+USUAL_NODES = 32  # whose candidates an explained pair is compared with
 
 Odds = Callable[[Described], np.ndarray]
 Columns = dict[str, np.ndarray]
@@ -39,10 +45,12 @@ def predict_links(
     new_data: Mapping[str, Any],
     stores: Sequence[str],
 ) -> None:
-    if stores or request.embeddings:
+    if stores or (request.embeddings and request.reasons is None):
         option = "--store" if stores else "--embeddings"
         raise InputError(f"{option} is for models of nodes, but this one predicts links. Leave it out.")
     with link_scorer(workdir, model, request, runtime, new_data) as scorer:
+        if request.reasons is not None:
+            return request.reasons.extend(_explanations(scorer, request))
         listed = asked_rows(scorer, request)
         dates = asked_dates(scorer, request, listed)
         nodes = numbers_of(scorer, listed, NODE_ID) if listed else None
@@ -151,6 +159,53 @@ def _pair_scores(scorer: LinkScorer, nodes: np.ndarray, others: np.ndarray, date
             del snapshot
             advance(len(rows))
     return expit(found.reshape(-1, count).mean(axis=0))
+
+
+def _explanations(scorer: LinkScorer, request: Request) -> list[Explanation]:
+    """Of the ids in `request.rows`, two at a time. A pair is compared with the candidates of some nodes."""
+    ids, cut = np.array(list(map(str, request.rows or ())), "T"), asked_dates(scorer, request, None)
+    if len(ids) % 2:
+        raise InputError("This model predicts links, so it explains pairs. Give two ids for each.")
+    listed = Listed("The pairs to explain", {NODE_ID: ids[::2], OTHER_ID: ids[1::2]})
+    ends = [numbers_of(scorer, listed, column) for column in listed.columns if len(ids)]
+    sources, job = type_ranges(scorer.dataset)[scorer.linking.source], scorer.job
+    with scorer.snapshot(cut) as snapshot:
+        existing = sources.start + np.flatnonzero(snapshot.exists[sources.start : sources.stop])
+        if not len(existing):
+            raise InputError("No node has an edge before that date. Give a later one.")
+        usual = snapshot.candidates(sample_rows(existing, USUAL_NODES), TOP)
+        asked = snapshot.pairs(ends[0], ends[1]) if ends else None
+    del snapshot
+    with scoring(scorer.model, [scorer.store_of(usual.inputs)], job.workdir, job.runtime) as ready:
+        explainer = Explainer(ready, _offsets_by_place([usual, asked] if asked else [usual]))
+        if asked is None:
+            return explainer.explain(None)
+        found = explainer.explain(np.arange(len(listed)), store=scorer.store_of(asked.inputs))
+    scores, explained = _pair_scores(scorer, ends[0], ends[1], cut), []
+    for place, each in enumerate(found):
+        if asked.offsets[place] == LINKED_OFFSET:
+            each = each.with_reason("the two are linked already", scores[place])
+        explained.append(each.rescaled(scores[place])._replace(row=_pair_names(scorer, ends, place, cut)))
+    return explained
+
+
+def _offsets_by_place(seen: list[Described]) -> Bias:
+    """The offset of two nodes that are not linked follows from their first input: the candidate's place."""
+    places, offsets = np.hstack([(each.inputs[:, 0], each.offsets) for each in seen])
+    is_open = offsets != LINKED_OFFSET
+    places, firsts = np.unique(places[is_open], return_index=True)
+    return Bias(0, lambda own: np.outer(np.interp(own, places, offsets[is_open][firsts]), [0, 1]))
+
+
+def _pair_names(scorer: LinkScorer, ends: list[np.ndarray], place: int, cut: float | None) -> dict[str, Any]:
+    dataset, ranges, names = scorer.dataset, type_ranges(scorer.dataset), {}
+    for column, nodes, kind in zip(
+        (NODE_ID, OTHER_ID), ends, (scorer.linking.source, scorer.linking.target), strict=True
+    ):
+        (names[column],) = ids_of(nodes[[place]] - ranges[kind].start, type_ids(dataset, kind)).tolist()
+    if cut is not None and dataset.timeline:
+        (names[DATE],) = dataset.timeline.schema.clock.values(np.array([cut]))
+    return names
 
 
 def _rankings(scorer: LinkScorer, nodes: np.ndarray | None, dates: Any, top: int) -> Iterator[Columns]:

@@ -4,11 +4,13 @@ import logging
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hopstream.config.request import Request
+from hopstream.explaining.explainer import Explainer
+from hopstream.storage.artefact import spot_reads
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import known
 from hopstream.storage.preparation import id_names
@@ -37,8 +39,6 @@ def require_undated(request: Request) -> None:
 def answer_nodes(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray] = ()) -> None:
     """`labelled` gives the ids of further nodes whose label is known, beside those in the scored store."""
     if request.reasons is not None:
-        from hopstream.scoring.reasons import explain_nodes
-
         return explain_nodes(scorer, request)
     store, rows = scorer.store, None
     reading = scorer.model.stores[0].get("reading") or {}
@@ -55,6 +55,24 @@ def answer_nodes(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray
     if not len(rows):
         raise InputError("`--top` ranks the nodes without a known label, but there are none. Leave it out.")
     request.write(scorer.ranking(rows, request.top, request.embeddings))
+
+
+@spot_reads()
+def explain_nodes(scorer: Scorer, request: Request, **beside: Any) -> None:
+    """`beside` is what else names every row: its `date`. A loaded model keeps its explainer."""
+    from hopstream.stages.sources.listed import NODE_ID, Listed
+
+    assert request.reasons is not None
+    ids, rows = request.rows, None
+    if ids is not None:
+        rows = rows_of(
+            scorer.store, Listed("The nodes to explain", {NODE_ID: np.array(list(map(str, ids)), "T")})
+        )
+    explainer = scorer.model.ready.get(Explainer)
+    if explainer is None or explainer.store is not scorer.store:
+        explainer = scorer.model.ready[Explainer] = Explainer(scorer)
+    for each in explainer.explain(rows, request.target):
+        request.reasons.append(each._replace(row=each.row and each.row | beside))
 
 
 def rows_of(store: Store, listed: "Listed") -> np.ndarray:

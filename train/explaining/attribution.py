@@ -5,7 +5,7 @@ al. 2022). So they add up to the score less the average score, and not to a diff
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,13 @@ Held = Mapping[str, StoredSeries]
 Hop = tuple[str, int]  # a series, and a hop of it
 
 
+class Bias(NamedTuple):
+    """What a question adds to the model's last outputs. It follows from one column of hop 0."""
+
+    column: int
+    of: Callable[[np.ndarray], np.ndarray]  # from (rows,) to (rows, classes)
+
+
 class PartRows(NamedTuple):
     """Some rows as one part sees them."""
 
@@ -45,6 +52,8 @@ class PartRows(NamedTuple):
 class Rows(NamedTuple):
     parts: list[PartRows]
     mixed: np.ndarray  # (rows, classes): the mixture, before the last calibration
+    outputs: np.ndarray  # after it
+    biases: np.ndarray
     scores: np.ndarray  # (rows, classes): probabilities or amounts, as they are predicted
 
 
@@ -63,14 +72,18 @@ class FittedBlock(NamedTuple):
 class Attribution:
     """The average and the references are of the store that has the series `held`."""
 
-    def __init__(self, model: SavedModel, predictor: Predictor, held: Held) -> None:
+    def __init__(self, model: SavedModel, predictor: Predictor, held: Held, bias: Bias | None = None) -> None:
         assert predictor.parts is not None
         self.task, self._offsets, self._parts = model.design.shape.task, predictor.offsets, predictor.parts()
+        self._bias, self._width = bias, held[DEFAULT_SERIES].info.width
         last = model.arrays.get("calibration")
         self._calibration = Calibration(last["scale"], last["bias"]) if last else UNCALIBRATED
         self.sample, classes = _sample(held[DEFAULT_SERIES].hops[0].shape[0]), model.design.shape.classes
         pieces = spans(len(self.sample), piece_rows(4 * classes))
-        scores = np.concatenate([self._scores(predictor.outputs(self.sample[piece])) for piece in pieces])
+        batches = (self.sample[piece] for piece in pieces)
+        scores = np.concatenate(
+            [self._scores(predictor.outputs(rows) + self._biases(held, rows)) for rows in batches]
+        )
         self.average = scores.mean(axis=0)
         self.reference_rows = np.sort(self.sample[_evenly_by_score(scores, _reference_count(held, classes))])
         self.references = self.read(held, self.reference_rows)
@@ -97,7 +110,8 @@ class Attribution:
             outputs = part.calibration(part.function(inputs)).astype(np.float64)
             parts.append(PartRows(scaled, inputs, part.effects.prepare(inputs), outputs))
             mixed = mixed + part.weight * self.task.expected(outputs)
-        return Rows(parts, mixed, self._scores(self._calibration(self.task.outputs_of(mixed))))
+        outputs, biases = self._calibration(self.task.outputs_of(mixed)), self._biases(held, rows)
+        return Rows(parts, mixed, outputs, biases, self._scores(outputs + biases))
 
     def effects(self, rows: Rows, place: int, target: int) -> dict[Hop, np.ndarray]:
         """(2, columns) for one score of the row at `place`: each stored column's effect, and its slope.
@@ -106,8 +120,12 @@ class Attribution:
         """
         mixed = rows.mixed[place, target] - self.references.mixed[:, target]
         scores = rows.scores[place, target] - self.references.scores[:, target]
-        gains = _chord_slopes(mixed, scores)[:, None]
         found: dict[Hop, Any] = defaultdict(float)
+        if self._bias:
+            biased = self._bias_effects(rows.outputs[place], rows.biases[place])[:, target]
+            found[DEFAULT_SERIES, 0] = np.zeros((2, self._width))
+            found[DEFAULT_SERIES, 0][0, self._bias.column], scores = biased.mean(), scores - biased
+        gains = _chord_slopes(mixed, scores)[:, None]
         for part, blocks, own, references in zip(
             self._parts, self._blocks, rows.parts, self.references.parts, strict=True
         ):
@@ -132,6 +150,17 @@ class Attribution:
         weights = gradients.reshape(len(STEPS), *starts.shape).mean(axis=0) * part.calibration.scale
         effects = part.effects.between(own.prepared[place], references.prepared, weights.astype(np.float32))
         return adding_up(effects, expected(end[None])[0, target] - expected(starts)[:, target])
+
+    def _biases(self, held: Held, rows: np.ndarray) -> np.ndarray:
+        if self._bias is None:
+            return np.zeros((len(rows), 1), np.float32)
+        return self._bias.of(held[DEFAULT_SERIES].hops[0].take(rows)[:, self._bias.column])
+
+    def _bias_effects(self, outputs: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        """(references, classes): the mean of its effects at the row's outputs and at the reference's."""
+        references = self.references
+        at_row = self._scores((outputs + bias)[None]) - self._scores(outputs + references.biases)
+        return (at_row + self._scores(references.outputs + bias) - references.scores) / 2
 
     def _readers_of(self, held: Held) -> list[list[BlockReader]]:
         return [[reader_of(block, held, self.task) for block in part.blocks] for part in self._parts]

@@ -32,7 +32,7 @@ def predicted(workdir):
 
 @pytest.mark.parametrize("cause", CAUSES)
 def test_the_first_reason_is_the_planted_cause_and_its_nodes_are_at_its_distance(cause, tmp_path):
-    planted = CAUSES[cause](tmp_path, 4000 if "distance 2" in cause else 1000)
+    planted = CAUSES[cause](tmp_path, 3000 if "distance 2" in cause else 800)
     explanations = hopstream.explain(run(tmp_path / "run", planted.source), planted.decided[:20])
     found, named, misplaced = judged(planted, explanations)
     assert found >= 0.9 and misplaced == 0 and (named or cause == "Own column")
@@ -67,7 +67,7 @@ def test_effects_add_up_to_the_predicted_score_less_the_average(kind, train, kee
     explanations = hopstream.explain(workdir, scores.index[[5, 1, 9]])
     assert list(dict.fromkeys(each.row["node_id"] for each in explanations)) == list(scores.index[[5, 1, 9]])
     for each in explanations:
-        column = scores.iloc[:, each.target.index].astype(float)
+        column = scores.iloc[:, each.target.output].astype(float)
         (effects,) = type(explanations)([each]).frame().groupby("node_id").effect.sum()
         assert effects == pytest.approx(column[each.row["node_id"]] - column.mean(), abs=1e-4 * column.max())
     # That sum is made exact last, which must have little to mend.
@@ -165,7 +165,7 @@ def test_a_saved_file_explains_new_data_by_its_own_values(shop, tmp_path):
 
 def test_what_cannot_be_explained_is_refused_with_the_reason(shop, tmp_path):
     workdir, *_ = shop
-    assert "'c 0' is not among the graph's 400 scored nodes" in cli("explain", workdir, "c 0", status=2)
+    assert "not in the graph's 400 scored nodes, such as 'c 0'" in cli("explain", workdir, "c 0", status=2)
     assert "give one of False, True" in cli("explain", workdir, "c 1", "--target", "maybe", status=2)
     assert "among the inputs" in cli(
         "explain", workdir, "--output", workdir.parent / "calls.parquet", status=2
@@ -173,6 +173,38 @@ def test_what_cannot_be_explained_is_refused_with_the_reason(shop, tmp_path):
     mixing = run(tmp_path / "run", community_source(tmp_path, 0.5), {"model": "s2gc", "epochs": 1})
     with pytest.raises(InputError, match="s2gc model cannot be explained, because it mixes hops"):
         hopstream.explain(mixing, 3)
+
+
+def test_a_forecast_is_explained_as_of_a_date(tmp_path):
+    random = np.random.default_rng(0)
+    buyers = np.arange(200).repeat(random.gamma(1, 8, 200).astype(int) + 1)
+    days = np.datetime64("2020-01-01") + random.integers(300, size=len(buyers))
+    pd.DataFrame({"source": buyers, "day": days}).to_csv(tmp_path / "orders.csv", index=False)
+    source = {"edges": {"path": tmp_path / "orders.csv", "target": "none"}, "labels": {"ahead": "28d"}}
+    model, node = hopstream.load(run(tmp_path / "run", source)), np.bincount(buyers).argmax()
+    table, scores = model.explain(node, at="2020-07-01"), model.predict(at="2020-07-01").iloc[:, -1]
+    assert table.effect.sum() == pytest.approx(scores[node] - scores.mean(), abs=1e-4)
+    assert set(table.date) == {pd.Timestamp("2020-07-01")}
+    window, count = table.reason.str.extract(r"count (ever|in the last \d+ days) is (\d+)").dropna().iloc[0]
+    ages = (np.datetime64("2020-07-01") - days[buyers == node]).astype(int)
+    assert int(count) == np.sum((ages > 0) & (ages <= (1000 if window == "ever" else int(window.split()[3]))))
+
+
+def test_a_pair_is_explained_up_to_its_predicted_score(tmp_path):
+    random = np.random.default_rng(0)
+    sources = random.integers(150, size=600)
+    edges = np.column_stack([sources, (sources + random.integers(1, 12, 600)) % 150])
+    workdir = run(tmp_path, {"edges": edges, "labels": {"kind": "links"}})
+    model = hopstream.load(workdir)
+    pairs = [(5, model.predict(nodes=[5], top=1).other_id.item()), (5, 80), tuple(edges[0])]
+    best, far, linked = explanations = hopstream.explain(workdir, pairs)
+    for each, score in zip(explanations, model.predict(nodes=pairs).score, strict=True):
+        assert sum(reason.effect for reason in each.reasons) + each.rest == pytest.approx(
+            score - each.average
+        )
+    assert best.reasons[0].effect > 0 > far.reasons[0].effect and far.row == {"node_id": 5, "other_id": 80}
+    assert linked.reasons[0].text == "the two are linked already"
+    assert "Give two ids for each" in cli("explain", workdir, 5, status=2)
 
 
 def test_a_node_is_explained_from_its_surroundings_and_not_the_graph(tmp_path):
