@@ -87,18 +87,19 @@ def example_store(
 ) -> Iterator[Asked]:
     """The store lasts for the `with` block. If that is interrupted, the same request goes on with it."""
     with _events(workdir, model, runtime, new_data) as (recipes, home):
-        timeline, earlier = recipes.dataset.timeline, set(home.artefact_folders("hop", "member", "examples"))
+        timeline = recipes.dataset.timeline
         assert timeline is not None
         job = Job(recipes, home, runtime, home.scratch / ASKED_STORE)
         nodes, dates = _asked(request, model, timeline, job)
         *distinct, rows = in_node_order(nodes, dates)
         goal = Goal("propagate", Subset(0, 0, model.stores[0].get("series", {})))
-        PastStep(recipes.settings, goal, AskedDates.of(*distinct)).run(job)
+        PastStep(recipes.settings, goal, asked := AskedDates.of(*distinct)).run(job)
         PublishStep(recipes.settings, goal).run(job)
         yield Asked(
             open_stores(workdir, model, [job.store_path])[0], rows, timeline.schema.clock.values(dates)
         )
-        home.discard(*set(home.artefact_folders("hop", "member", "examples")) - earlier)
+        home.discard(home.locate(asked.kind, asked.recipe(recipes)))
+        home.discard(*(array.path for _, array in job.members.values()))
         durable.remove_folder(home.scratch)
 
 

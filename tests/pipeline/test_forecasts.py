@@ -148,6 +148,7 @@ def test_the_summary_names_the_periods_and_repeats_the_last_answer(trained):
 def test_predict_scores_as_of_the_end_or_of_a_date(trained):
     orders, latest = orders_of(), predicted(trained.workdir)
     assert set(latest.node_id) == set(orders.customer) and set(latest.date) == {START + 84 * DAY}
+    assert not list(trained.workdir.glob("cache/hop-*"))
     test, earlier = trained.metrics["cuts"][-1], predicted(trained.workdir, "--at", "2024-03-11")
     assert (len(earlier), earlier.iloc[:, -1].mean()) == (test["examples"], pytest.approx(test["predicted"]))
 

@@ -9,7 +9,7 @@ from hopstream.training.candidates.lineup import (
     FULL_TREES,
     RIDGE_ROWS,
     Held,
-    _boosting,
+    boosting_settings,
     own_trees,
 )
 from hopstream.training.candidates.method import Candidate
@@ -35,7 +35,9 @@ def dated_lineup(
     rows = spec.dated_tree_rows(shape)
     for name, kind, rate in (("trees", FULL_TREES, 1 / 3), ("random trees", EXTRA_TREES, 1 / 2)):
         settings = kind | {"feature_fraction": 0.3, "learning_rate": effort.tree_rate * rate}
-        found.append(Candidate(name, "trees", blocks, _boosting(effort.trees, classes, settings), rows))
+        found.append(
+            Candidate(name, "trees", blocks, boosting_settings(effort.trees, classes, settings), rows)
+        )
     if own and len(held) > 1:
         found += own_trees(spec.own_trees, own[DEFAULT_SERIES].info.width, classes)
     return found

@@ -107,7 +107,9 @@ def pair_lineup(
 ) -> list[Candidate]:
     """For rows that are pairs. Each node has many to be scored, so the models are few and small."""
     effort, given = spec.effort, spec.settings.model_fields_set
-    boosting = _boosting(effort.trees // 2, shape.classes, PAIR_TREES | {"learning_rate": effort.tree_rate})
+    boosting = boosting_settings(
+        effort.trees // 2, shape.classes, PAIR_TREES | {"learning_rate": effort.tree_rate}
+    )
     small = {"hidden": 64 * effort.repeats, "epochs": effort.epochs // 3}
     network = {"lr": 0.005, "dropout": 0.0, "epoch_rows": 2 * effort.epoch_rows} | sizes
     network |= {name: value for name, value in small.items() if name not in given}
@@ -132,7 +134,7 @@ def own_trees(sizes: OwnTrees, width: int, classes: int) -> list[Candidate]:
         kinds = {"trees on hop 0": FULL_TREES | table, "random trees on hop 0": EXTRA_TREES | table}
     rate, most_rows = {"learning_rate": sizes.rate}, sizes.most_rows(classes)
     return [
-        Candidate(name, "trees", blocks, _boosting(sizes.trees, classes, kind | rate), most_rows)
+        Candidate(name, "trees", blocks, boosting_settings(sizes.trees, classes, kind | rate), most_rows)
         for name, kind in kinds.items()
     ]
 
@@ -184,7 +186,7 @@ def _flexible(
     for repeat in range(effort.repeats):
         hidden, number = sizes["hidden"] << repeat, f" {repeat + 1}" * bool(repeat)
         blocks = [*_own_blocks(held, hidden // 4, shape), *_table_blocks(held)]
-        settings = _boosting(effort.trees, classes, EXTRA_TREES | {"learning_rate": effort.tree_rate})
+        settings = boosting_settings(effort.trees, classes, EXTRA_TREES | {"learning_rate": effort.tree_rate})
         yield Candidate(
             f"trees{number}{suffix}", "trees", blocks, settings, spec.own_trees.most_rows(classes)
         )
@@ -199,12 +201,12 @@ def _trees_on_columns(spec: Auto, held: Held, sizes: dict[str, Any], shape: Shap
     blocks = [*_own_blocks(held, sizes["hidden"] // 4, shape), *_table_blocks(held)]
     blocks += [Block(DEFAULT_SERIES, (hop,), "as is", "none", TREE_HOP_COLUMNS, "hash") for hop in hops]
     rate = spec.effort.tree_rate / 3
-    settings = _boosting(spec.effort.trees, shape.classes, FULL_TREES | {"learning_rate": rate})
+    settings = boosting_settings(spec.effort.trees, shape.classes, FULL_TREES | {"learning_rate": rate})
     most_rows = spec.own_trees.most_rows(shape.classes)
     return Candidate("trees on the hops' columns", "trees", blocks, settings, most_rows)
 
 
-def _boosting(trees: int, classes: int, lightgbm: dict[str, Any]) -> dict[str, Any]:
+def boosting_settings(trees: int, classes: int, lightgbm: dict[str, Any]) -> dict[str, Any]:
     return {"rounds": max(20, trees // max(classes, 4)), "patience": 20, "lightgbm": lightgbm}
 
 
