@@ -68,7 +68,7 @@ class PastStep(ExamplesStep):
         dataset, info = work.job.dataset, rows.info(work)
         inputs = DatedSeries(rows, self.settings, work.extent, dataset.description).own_inputs()
         about = {
-            "inputs": inputs or ["nothing"],
+            "inputs": inputs or [{"name": "nothing"}],
             "has_own_columns": bool(inputs),
             "sampled": info.get("sampled"),
         }

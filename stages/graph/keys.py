@@ -51,19 +51,17 @@ def seen_keys(
     batch: EdgeBatch, settings: GraphSettings, sight: Sight
 ) -> tuple[np.ndarray, np.ndarray | None, int]:
     """As `keys_of`, but only the entries that `sight` allows."""
-    keys, weights = [], []
+    parts, ends = [], (batch.sources, batch.targets)
     for end, direction in enumerate(("out", "in")):
         if settings.direction in (direction, "both"):
-            seen = sight.sees(batch[end], batch[1 - end], end)
+            seen = sight.sees(ends[end], ends[1 - end], end)
             if settings.direction == "both" and end:  # a self loop is one entry
                 seen &= batch.sources != batch.targets
-            part = EdgeBatch(*(None if values is None else values[seen] for values in batch))
-            own_keys, own_weights, _ = keys_of(
-                part, GraphSettings(direction=direction, repeats=settings.repeats)
-            )
-            keys.append(own_keys)
-            weights.append(own_weights)
-    return np.concatenate(keys), None if weights[0] is None else np.concatenate(weights), 0
+            weights = None if batch.weights is None else batch.weights[seen]
+            one_way = settings.model_copy(update={"direction": direction})
+            parts.append(keys_of(EdgeBatch(ends[0][seen], ends[1][seen], weights), one_way))
+    weighed = [own for _, own, _ in parts if own is not None]
+    return np.concatenate([keys for keys, _, _ in parts]), np.concatenate(weighed) if weighed else None, 0
 
 
 @compiled

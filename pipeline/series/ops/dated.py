@@ -1,5 +1,6 @@
 """Nodes at dates, and what was known of them and of their neighbours strictly before. Nothing is fitted."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -294,7 +295,7 @@ class NeighboursPast(Known):
         extent, writing = forecast.extent, super().estimate(forecast)
         assert extent.time
         degrees = [max(1, step.sizes(extent).events / extent.nodes) for step in self.path]
-        walks = int(extent.examples * min(MOST_WALKS, np.prod(degrees)))
+        walks = int(extent.examples * min(MOST_WALKS, math.prod(degrees)))
         wanted = min(MOST_WALKS_AT_ONCE, MOST_WALKS * extent.examples) * self._walk_bytes(extent)
         least, memory = forecast.memory(forecast.libraries, self.memory(extent), self.memory(extent) + wanted)
         passes = 1 + walks * self._walk_bytes(extent) // max(CHUNK_BYTES, memory - least)
