@@ -11,7 +11,14 @@ import numpy as np
 
 from hopstream.stages.links.adjacency import ABSENT
 from hopstream.stages.links.describing import Described
-from hopstream.stages.links.holdout import PAIRED_EDGES, RANKED_NODES, Purpose, mixed
+from hopstream.stages.links.holdout import (
+    MOMENT_NEGATIVES,
+    MOMENTS,
+    PAIRED_EDGES,
+    RANKED_NODES,
+    Purpose,
+    mixed,
+)
 from hopstream.stages.links.snapshot import Snapshot, rows_of
 
 EXAMPLES_IN_NODE = 32  # about
@@ -23,6 +30,7 @@ class Drawn(NamedTuple):
     purpose: Purpose
     rows: Described
     labels: np.ndarray
+    dates: np.ndarray | None = None  # if they are not all the cut
 
 
 class Drawing:
@@ -50,6 +58,9 @@ class Drawing:
             yield from (
                 partial(self._examples, each) for each in snapshot.groups(self.sources, EXAMPLES_IN_NODE)
             )
+        if self.holdout.split == "train" and self.linking.span:
+            for nodes in snapshot.groups(np.unique(_unpacked(self._events[0])[0]), EXAMPLES_IN_NODE):
+                yield partial(self._moments, nodes)
         for nodes in snapshot.groups(self.ranked, self.linking.reach.candidates):
             yield partial(self._candidates, nodes)
         if len(self._paired[0]):
@@ -103,7 +114,46 @@ class Drawing:
         return np.ones(len(nodes), bool)
 
     def _examples(self, nodes: np.ndarray) -> Drawn:
-        return Drawn(Purpose.EXAMPLE, *self.snapshot.examples(nodes, _unpacked(self.hidden), self.seed))
+        rows, labels = self.snapshot.examples(nodes, _unpacked(self.hidden), self.seed, self.exists)
+        return Drawn(Purpose.EXAMPLE, self.snapshot.with_history(rows), labels)
+
+    @cached_property
+    def _events(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Some held-out edges as listed, their times, and which nodes exist by the end of the span."""
+        random, exists = np.random.default_rng([self.seed, 3]), self.exists.copy()
+        edges, times, draws = self.hidden[:0], np.empty(0), np.empty(0)
+        for ends in self.snapshot.relation.batches():
+            held = self.holdout.holds_out(ends, self.keys, self.linking.directed)
+            exists[ends.sources[held]] = exists[ends.targets[held]] = True
+            edges, times = (
+                np.append(edges, _packed(ends.sources, ends.targets)[held]),
+                np.append(times, ends.times[held]),
+            )
+            draws = np.append(draws, random.random(np.count_nonzero(held)))
+            kept = np.argsort(draws)[:MOMENTS]
+            edges, times, draws = edges[kept], times[kept], draws[kept]
+        return edges, times, exists
+
+    def _moments(self, nodes: np.ndarray) -> Drawn:
+        """Edges of these nodes at their own times, each with some negatives at the same time.
+
+        They teach what the last minutes before a link look like, and how to read a view that is out of date.
+        """
+        edges, times, exists = self._events
+        rows, labels = self.snapshot.examples(nodes, _unpacked(edges), self.seed, exists)
+        pairs, negatives = _packed(rows.nodes, rows.others), np.flatnonzero(~labels)
+        low, high = (
+            np.searchsorted(rows.nodes[negatives], _unpacked(edges)[0], side) for side in ("left", "right")
+        )
+        kept = np.isin(edges, pairs) & (high > low)
+        drawn = np.random.default_rng([self.seed, 4]).integers(
+            low[kept], high[kept], (MOMENT_NEGATIVES, kept.sum())
+        )
+        places = np.append(np.searchsorted(pairs, edges[kept]), negatives[drawn])
+        dates = np.tile(times[kept], 1 + MOMENT_NEGATIVES)
+        return Drawn(
+            Purpose.EXAMPLE, self.snapshot.with_history(rows_of(rows, places), dates), labels[places], dates
+        )
 
     def _candidates(self, nodes: np.ndarray) -> Drawn:
         rows = self.snapshot.candidates(nodes)

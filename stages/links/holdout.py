@@ -27,6 +27,8 @@ RECENT_SPANS = 4
 SURVEYED_EDGES = 1 << 18
 COPIED_SHARE, REPEATED_SHARE = 0.9, 0.01
 RANKED_NODES, PAIRED_EDGES = 1 << 11, 1 << 12  # at most, in the trials of a view
+# Of a dated training view, so many edges are also examples at their own times, each with some negatives.
+MOMENTS, MOMENT_NEGATIVES = 1 << 12, 8
 
 
 class Purpose(IntEnum):

@@ -47,32 +47,33 @@ class Snapshot:
 
     def candidates(self, nodes: np.ndarray, least: int = 0) -> Described:
         found = _joined(self.describer.candidates(nodes, least))
-        return self._with_history(rows_of(found, self.exists[found.others]))
+        return self.with_history(rows_of(found, self.exists[found.others]))
 
     def pairs(self, nodes: np.ndarray, others: np.ndarray, dates: np.ndarray | None = None) -> Described:
         """In the given order. `dates` may be later than the cut, and the history is then newer too."""
         places, batches = zip(*self.describer.pairs(nodes, others), strict=True)
-        return self._with_history(rows_of(_joined(batches), np.argsort(np.concatenate(places))), dates)
+        return self.with_history(rows_of(_joined(batches), np.argsort(np.concatenate(places))), dates)
 
     def examples(
-        self, nodes: np.ndarray, hidden: tuple[np.ndarray, np.ndarray], seed: int
+        self, nodes: np.ndarray, hidden: tuple[np.ndarray, np.ndarray], seed: int, allowed: np.ndarray
     ) -> tuple[Described, np.ndarray]:
+        """Those whose other end is `allowed`, and their labels. They have no history yet."""
         batches, labels = zip(*self.describer.examples(nodes, hidden, seed), strict=True)
-        exists = self.exists[(found := _joined(batches)).others]
-        return self._with_history(rows_of(found, exists)), np.concatenate(labels)[exists]
+        kept = allowed[(found := _joined(batches)).others]
+        return rows_of(found, kept), np.concatenate(labels)[kept]
 
     def are_joined(self, nodes: np.ndarray, others: np.ndarray, either_way: bool) -> np.ndarray:
         """Whether the view shows an edge of the predicted relation for each pair."""
-        view, joined = self.view, np.empty(len(nodes), bool)
+        view, found = self.view, np.empty(len(nodes), bool)
         csr = view.directions[0] if view.directions and not either_way else view.graphs[""]
         distinct, at = np.unique(nodes, return_inverse=True)
         for first in range(0, len(distinct), LISTED_NODES):
             here = np.flatnonzero(at // LISTED_NODES == first // LISTED_NODES)
             lists = read_lists(csr, distinct[first : first + LISTED_NODES])
-            joined[here] = lists.hold(at[here] - first, others[here])
-        return joined
+            found[here] = lists.hold(at[here] - first, others[here])
+        return found
 
-    def _with_history(self, rows: Described, dates: np.ndarray | None = None) -> Described:
+    def with_history(self, rows: Described, dates: np.ndarray | None = None) -> Described:
         cut, span = self.holdout.cut, self.linking.span
         if cut is None or span is None:
             return rows

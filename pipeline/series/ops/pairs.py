@@ -13,7 +13,14 @@ from hopstream.series.ops.examples import ExampleRows
 from hopstream.series.ops.op import Op, Shape, Work
 from hopstream.series.ops.views import HIDING_BYTES, HIDING_SECONDS_PER_EDGE, WALKING, ViewOps, keys_in
 from hopstream.stages.examples import Examples
-from hopstream.stages.links.holdout import PAIRED_EDGES, RANKED_NODES, SHARES, Purpose
+from hopstream.stages.links.holdout import (
+    MOMENT_NEGATIVES,
+    MOMENTS,
+    PAIRED_EDGES,
+    RANKED_NODES,
+    SHARES,
+    Purpose,
+)
 from hopstream.stages.links.linking import type_ranges
 from hopstream.stages.links.reach import VERSION
 from hopstream.storage.artefact import Artefact, fingerprint
@@ -24,12 +31,12 @@ from hopstream.storage.store import SPLITS
 from hopstream.training.tasks.metrics import TOP
 
 if TYPE_CHECKING:
-    from hopstream.stages.links.drawing import Drawing
+    from hopstream.stages.links.drawing import Drawing, Drawn
 
 # The columns of the store's member `trials`. `split` is a position in SPLITS.
 TRIAL_COLUMNS = ("split", "purpose", "offset", "true_count")
 PAIR = np.dtype(
-    [("node", "u4"), ("other", "u4"), ("label", "?"), ("baselines", "f4", 2)]
+    [("node", "u4"), ("other", "u4"), ("date", "f8"), ("label", "?"), ("baselines", "f4", 2)]
     + [(name, "f4") for name in TRIAL_COLUMNS]
 )
 
@@ -66,6 +73,7 @@ class ViewPairs(Op):
         rows += ranked * min(extent.nodes, linking.reach.candidates) + 2 * bool(ranked) * min(
             held_out, PAIRED_EDGES
         )
+        rows += bool(linking.span) * min(held_out, MOMENTS) * (1 + MOMENT_NEGATIVES)
         return Shape(rows, len(linking.input_names) + PAIR.itemsize // 4, "float32")
 
     def _drawing_bytes(self, extent: Extent) -> int:
@@ -92,19 +100,10 @@ class ViewPairs(Op):
         with work.runtime.progress(f"{work.title}: {split}", len(groups), "groups") as advance:
             for number, draw in enumerate(groups):
                 if not {f"inputs/{number}", f"pairs/{number}"} <= artefact.blocks.keys():
-                    purpose, rows, labels = draw()
-                    pairs = np.zeros(len(labels), PAIR)
-                    pairs["node"], pairs["other"], pairs["label"] = rows.nodes, rows.others, labels
-                    pairs["split"], pairs["purpose"], pairs["offset"] = (
-                        SPLITS.index(split),
-                        purpose,
-                        rows.offsets,
-                    )
-                    pairs["true_count"] = drawing.true_counts(rows.nodes)
-                    pairs["baselines"] = np.column_stack(list(rows.baselines.values()))
-                    artefact.write(f"inputs/{number}", rows.inputs)
-                    artefact.write(f"pairs/{number}", pairs)
-                    del rows
+                    drawn = draw()
+                    artefact.write(f"inputs/{number}", drawn.rows.inputs)
+                    artefact.write(f"pairs/{number}", _records(drawn, drawing))
+                    del drawn
                 advance(1)
         artefact.seal({"groups": len(groups)} | _trial_facts(drawing, _pairs_in(artefact, len(groups))))
 
@@ -126,6 +125,16 @@ class ViewPairs(Op):
             len(self.view.linking.input_names),
         )
         return (artefact.read(f"inputs/{number}", np.float32).reshape(-1, width) for number in range(groups))
+
+
+def _records(drawn: "Drawn", drawing: "Drawing") -> np.ndarray:
+    pairs, rows, holdout = np.zeros(len(drawn.labels), PAIR), drawn.rows, drawing.holdout
+    pairs["node"], pairs["other"], pairs["label"] = rows.nodes, rows.others, drawn.labels
+    pairs["date"] = (holdout.cut or 0) if drawn.dates is None else drawn.dates
+    pairs["split"], pairs["purpose"] = SPLITS.index(holdout.split), drawn.purpose
+    pairs["offset"], pairs["true_count"] = rows.offsets, drawing.true_counts(rows.nodes)
+    pairs["baselines"] = np.column_stack(list(rows.baselines.values()))
+    return pairs
 
 
 def _pairs_in(artefact: Artefact, groups: int) -> np.ndarray:
@@ -175,17 +184,17 @@ class PairRows(ExampleRows):
         }
 
     def listed(self, work: Work) -> tuple[Examples, dict[str, Any]]:
-        parts, linking = [each.pairs(work) for each in self.views], self.views[0].view.linking
-        pairs, ranges = np.concatenate(parts), type_ranges(work.job.dataset)
+        pairs = np.concatenate([each.pairs(work) for each in self.views])
+        linking, ranges = self.views[0].view.linking, type_ranges(work.job.dataset)
         trials = {each.view.holdout.split: each.info(work) for each in self.views[-2:]}
-        is_example, cuts = pairs["purpose"] == Purpose.EXAMPLE, [each.view.holdout.cut for each in self.views]
+        is_example = pairs["purpose"] == Purpose.EXAMPLE
         for number, split in enumerate(SPLITS):
             has_edges = (pairs["label"] & (pairs["split"] == number) & is_example).any() or split == "test"
             if not has_edges or (split in trials and not trials[split].get("edges")):
                 raise self._too_few(work, split)
         examples = Examples(
             nodes=pairs["node"] - ranges[linking.source].start,
-            dates=np.repeat(np.array(cuts, float), list(map(len, parts))) if linking.span else None,
+            dates=pairs["date"] if linking.span else None,
             others=pairs["other"] - ranges[linking.target].start,
             labels=pairs["label"].astype(np.int32),
             roles=np.where(is_example, pairs["split"], NO_SPLIT).astype(np.int8),
