@@ -217,7 +217,8 @@ def _rankings(scorer: LinkScorer, nodes: np.ndarray | None, dates: Any, top: int
             f"Links are ranked as of at most {MOST_CUTS} dates at once. Give fewer, or give pairs."
         )
     pairs_each = min(len(targets), max(2 * top, linking.reach.candidates))
-    beside = PAIR_BYTES * min(max(pairs_each, RANKED_PAIRS), len(sources) * pairs_each) + 16 * len(sources)
+    beside = PAIR_BYTES * min(max(pairs_each, RANKED_PAIRS), len(sources) * pairs_each)
+    beside += 16 * len(sources) if nodes is None else 0
     with scorer.odds() as odds:
         for cut in np.unique(dates).tolist() if is_listed_by_date else [dates]:
             with scorer.snapshot(cut, beside) as snapshot:

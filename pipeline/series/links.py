@@ -75,7 +75,8 @@ def link_features(
         name: TypeFeatures(whole.settings, name) for name in whole.types
     }
     given = given or {ONLY_TYPE: whole}
-    components, projected, tables = max(FEWEST_COMPONENTS, COMPONENTS // len(given)), [], {}
+    components, projected = max(FEWEST_COMPONENTS, COMPONENTS // len(given)), []
+    tables: dict[str, Op] = {}
     for name, features in given.items():
         member = projection_member(f"{LINKS}-{safe_name([name])}")
         tables[member] = (

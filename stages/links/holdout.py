@@ -89,7 +89,7 @@ def node_keys(dataset: Dataset, seed: int) -> Iterator[np.ndarray]:
         counted = (np.arange(first, min(len(nodes), first + BATCH_EDGES)) for first in firsts)
         for batch in ids.batches(0, BATCH_EDGES) if ids else counted:
             if batch.dtype.kind not in "iu":
-                spelled = map(str.encode, batch.tolist())
+                spelled = (str(each).encode() for each in batch.tolist())
                 batch = np.fromiter(map(xxhash.xxh3_64_intdigest, spelled), np.uint64, len(batch))
             yield (mixed(batch.astype(np.uint64) ^ np.uint64(salt)) >> 32).astype(np.uint32)
 
@@ -113,7 +113,7 @@ def holdouts(linking: Linking, time: TimeSchema | None) -> list[Holdout]:
     ]
 
 
-@dataclass(frozen=True)
+@dataclass
 class ShownEdges:
     """The unweighted `Edges` of one graph of a view. A batch is short of the edges that are not shown."""
 
@@ -126,9 +126,8 @@ class ShownEdges:
     is_recent: bool = False
     name, weighted = "the edges", False
 
-    @property
-    def count(self) -> int:
-        return sum(relation.listed.count for relation in (self.predicted, *self.others))
+    def __post_init__(self) -> None:
+        self.count = sum(relation.listed.count for relation in (self.predicted, *self.others))
 
     def batches(self, start: int, size: int) -> Iterator[EdgeBatch]:
         for pairs in rebatch(self._pairs(start), size):

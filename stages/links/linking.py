@@ -58,7 +58,7 @@ class Linking:
     def group_memory(self, nodes: int) -> int:
         """Bytes for a group of pairs as their inputs are joined, with a few masks of the nodes."""
         pairs = min(GROUP_PAIRS, nodes * max(nodes, self.reach.candidates))
-        return pairs * (16 * len(self.input_names) + 256 + 512 * bool(self.span)) + 16 * nodes
+        return pairs * (16 * len(self.input_names) + 256 + 512 * bool(self.span)) + 4 * nodes
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"listed_types": list(self.listed_types)}
@@ -96,12 +96,15 @@ class Relation(NamedTuple):
     def batches(self, start: int = 0) -> Iterator[Ends]:
         from hopstream.stages.graph.keys import check_edges
 
-        for number, batch in enumerate(self.listed.batches(start, BATCH_EDGES)):
-            nodes = max(len(self.sources), len(self.targets))
-            check_edges(EdgeBatch(*batch[:2]), start + number * BATCH_EDGES, nodes, self.listed.name)
+        nodes = max(len(self.sources), len(self.targets))
+        batches: Iterator[Any] = self.listed.batches(start, BATCH_EDGES)
+        for number, batch in enumerate(batches):
+            check_edges(
+                EdgeBatch(batch.sources, batch.targets), start + number * BATCH_EDGES, nodes, self.listed.name
+            )
             sources = batch.sources.astype(np.int64) + self.sources.start
             targets = batch.targets.astype(np.int64) + self.targets.start
-            yield Ends(sources, targets, batch[2] if self.is_dated else None)
+            yield Ends(sources, targets, batch.times if self.is_dated else None)
 
 
 def type_ranges(dataset: Dataset) -> dict[str, range]:

@@ -84,10 +84,13 @@ class Snapshot:
 
 def rows_of(rows: Described, chosen: np.ndarray) -> Described:
     baselines = {name: scores[chosen] for name, scores in rows.baselines.items()}
-    return Described(*(values[chosen] for values in rows[:4]), baselines)  # type: ignore[call-arg]
+    return Described(
+        rows.nodes[chosen], rows.others[chosen], rows.inputs[chosen], rows.offsets[chosen], baselines
+    )
 
 
 def _joined(batches: Iterable[Described]) -> Described:
     *arrays, baselines = zip(*batches, strict=True)
+    nodes, others, inputs, offsets = map(np.concatenate, arrays)
     scores = {name: np.concatenate([each[name] for each in baselines]) for name in baselines[0]}
-    return Described(*map(np.concatenate, arrays), scores)  # type: ignore[call-arg]
+    return Described(nodes, others, inputs, offsets, scores)
