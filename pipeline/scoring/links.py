@@ -158,7 +158,7 @@ def _pair_scores(scorer: LinkScorer, nodes: np.ndarray, others: np.ndarray, date
                 found[rows] = _log_odds(snapshot, odds, nodes[rows], others[rows], own)
             del snapshot
             advance(len(rows))
-    return expit(found.reshape(-1, count).mean(axis=0))
+    return expit(found.reshape(-1, count).mean(axis=0)) * (nodes != others)[:count]
 
 
 def _explanations(scorer: LinkScorer, request: Request) -> list[Explanation]:
@@ -227,7 +227,7 @@ def _rankings(scorer: LinkScorer, nodes: np.ndarray | None, dates: Any, top: int
                 else:
                     asked = nodes[dates == cut] if is_listed_by_date else nodes
                     asked = asked[np.sort(np.unique(asked, return_index=True)[1])]
-                if not len(asked):
+                if not (len(asked) and snapshot.exists[targets.start : targets.stop].any()):
                     raise InputError("No node has an edge before that date. Give a later one.")
                 for own, ranks, others, scores in _best_links(scorer, snapshot, odds, asked, top, pairs_each):
                     columns = {NODE_ID: ids_of(own - sources.start, type_ids(dataset, linking.source))}

@@ -77,7 +77,7 @@ class PairsStep(ExamplesStep):
         facts = {
             "relation": linking.relation if linking.has_other_relations else None,
             "types": [
-                [name if dataset.typed else None, len(ranges[name])]
+                [name if len(ranges) > 1 else None, len(ranges[name])]
                 for name in (linking.source, linking.target)
             ],
             "two_types": linking.two_types,

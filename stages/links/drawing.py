@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hopstream.stages.links.adjacency import ABSENT
+from hopstream.stages.links.candidates import best
 from hopstream.stages.links.describing import Described
 from hopstream.stages.links.holdout import (
     MOMENT_NEGATIVES,
@@ -73,11 +74,27 @@ class Drawing:
 
     def baseline_ranking(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The nodes, scores and labels of the best pairs by a baseline, which need not be candidates."""
-        best = self.snapshot.describer.baseline_top(name, self.ranked, BASELINE_DEPTH)
-        at, places = np.nonzero((best != ABSENT) & self.exists[best])
-        nodes, others = self.ranked[at], best[at, places]
+        top = self.snapshot.describer.baseline_top(name, self.ranked, BASELINE_DEPTH)
+        at, places = np.nonzero((top != ABSENT) & self.exists[top])
+        nodes, others = self.ranked[at], top[at, places]
         kept = self._may_be_held_out(nodes, others)
         return nodes[kept], -places[kept], self._are_hidden(nodes, others)[kept]
+
+    def latest_partners(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `baseline_ranking`, for each node's partners by when they last met."""
+        pairs, times = self.hidden[:0], np.empty(0)
+        for ends in self.snapshot.relation.batches():
+            for nodes, others in (ends[:2], ends[1::-1])[: 1 + self.linking.is_mutual]:
+                kept = (ends.times < self.holdout.cut) & (nodes != others) & np.isin(nodes, self.ranked)
+                pairs, times = (
+                    np.append(pairs, _packed(nodes, others)[kept]),
+                    np.append(times, ends.times[kept]),
+                )
+            order = np.lexsort((-times, pairs))
+            latest = order[np.unique(pairs[order], return_index=True)[1]]
+            latest = latest[best(*_unpacked(pairs[latest]), times[latest], BASELINE_DEPTH)[0]]
+            pairs, times = pairs[latest], times[latest]
+        return _unpacked(pairs)[0], times, np.isin(pairs, self.hidden)
 
     def _some_sources(self, allowed: np.ndarray, count: int, salt: int) -> np.ndarray:
         sources = self.snapshot.relation.sources

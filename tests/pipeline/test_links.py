@@ -85,6 +85,7 @@ def test_top_ranks_new_links_and_agrees_with_the_scores_of_pairs(plain):
         "score",
     ]
     assert scored.score.to_numpy() == pytest.approx(asked.score.to_numpy(), rel=1e-4)
+    assert predicted(plain.workdir, nodes=[("n1", "n1"), tuple(EDGES.iloc[0])]).score.tolist() == [0, 1]
     some = predicted(plain.workdir, nodes=["n9", "n2", "n9"])
     assert some.node_id.tolist() == ["n9"] * 20 + ["n2"] * 20
     assert len(predicted(plain.workdir, nodes=["n9"], top=300)) == 300
@@ -123,7 +124,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_held_out_edge_is_absent_from_all_that_its_score_reads(tmp_path, form):
     labels = {"relation": "buys"} if "relation" in form else {}
-    train(tmp_path / "whole", FORMS[form](EDGES), labels)
+    train(tmp_path / "whole", FORMS[form](EDGES), labels, until="propagate")
     before = stored(tmp_path / "whole")
     assert not before[before.labels == 1]["already linked"].any()
     tested = before[(before.split == 2) & (before.purpose == 1) & (before.labels == 1)]
@@ -134,11 +135,8 @@ def test_a_held_out_edge_is_absent_from_all_that_its_score_reads(tmp_path, form)
     else:
         is_gone = [frozenset((a[1:], b[1:])) in gone for a, b in EDGES.to_numpy()]
     # Repeats of another edge take their place, since the count of edges decides how many negatives are drawn.
-    train(
-        tmp_path / "fewer",
-        FORMS[form](EDGES.iloc[np.where(is_gone, np.argmin(is_gone), EDGES.index)]),
-        labels,
-    )
+    fewer = EDGES.iloc[np.where(is_gone, np.argmin(is_gone), EDGES.index)]
+    train(tmp_path / "fewer", FORMS[form](fewer), labels, until="propagate")
     after = stored(tmp_path / "fewer")
     pd.testing.assert_frame_equal(before[before.purpose == 0], after[after.purpose == 0], check_exact=True)
     ranked = [
@@ -200,6 +198,27 @@ def test_dated_links_come_from_what_was_before(tmp_path, repeats):
     past = {"edges": edges[edges.day < earliest.day]}
     alone = predicted(tmp_path, nodes=[(earliest.source, earliest.target)], source=past, at=earliest.day)
     assert alone.score.item() == pytest.approx(scored.score.iloc[-1], rel=0.05)
+
+
+def test_no_dated_example_reads_the_test(tmp_path):
+    edges = dated_edges(repeats=True)
+    tested = edges[edges.day >= "2024-03-31"]
+    result = train(tmp_path / "whole", {"edges": edges}, {"ahead": "10d"})
+    other = edges.assign(target=edges.target.mask(edges.index.isin(tested.index[::2]), edges.target[0]))
+    train(tmp_path / "other", {"edges": other}, {"ahead": "10d"}, until="propagate")
+    before, after = (stored(tmp_path / name) for name in ("whole", "other"))
+    assert before[before.split < 2].equals(after[after.split < 2])
+    ranked = [
+        each.query("split == 2 and purpose == 1").set_index(["node_id", "other_id"])
+        for each in (before, after)
+    ]
+    old, new = ranked[0].align(ranked[1], join="inner")
+    assert (old.labels != new.labels).any() and old.drop(columns="labels").equals(new.drop(columns="labels"))
+    # No node has 20 partners, so this baseline finds just the pairs that have met.
+    met, held_out = either_way(edges.drop(tested.index)), pd.DataFrame(list(either_way(tested)))
+    held_out["met"] = [pair in met for pair in either_way(tested)]
+    recall = held_out[held_out[0].isin([node for node, _ in met])].groupby(0).met.mean().mean()
+    assert result.metrics["baselines"]["latest_partners"]["test"] == pytest.approx(recall)
 
 
 def test_bad_input_is_refused_and_loses_nothing(plain, tmp_path):

@@ -29,6 +29,7 @@ NAMES = {
     PREVIOUS: "the last period's answer",
     "linear": "a linear model without the graph",
     "label_propagation": "label propagation",
+    "latest_partners": "the latest partners",
     "common_neighbours": "common neighbours",
     "item_cosine": "item cosine",
     "popularity": "popularity",

@@ -154,6 +154,11 @@ def _trial_facts(drawing: "Drawing", pairs: np.ndarray) -> dict[str, Any]:
         nodes, ranks, labels = drawing.baseline_ranking(name)
         baselines[name] = among_candidates(nodes, ranks, labels, drawing.true_counts(nodes), ranked_nodes)
         baselines[name] |= against_random(scores, paired["label"])
+    if snapshot.view.repeats:
+        nodes, times, labels = drawing.latest_partners()
+        baselines["latest_partners"] = among_candidates(
+            nodes, times, labels, drawing.true_counts(nodes), ranked_nodes
+        )
     targets = np.count_nonzero(snapshot.exists[snapshot.view.targets.start : snapshot.view.targets.stop])
     taken = 0 if snapshot.view.repeats else snapshot.describer.graphs[0].degrees[drawing.ranked].astype(int)
     return {
