@@ -32,7 +32,8 @@ def share_in_group(frame):
 def stored(workdir):
     """The store's rows, with their inputs by name."""
     store = HopStore(workdir / "hops.zarr")
-    rows = pd.DataFrame(store.array("hop_0").read_rows(), columns=store.schema.dataset["inputs"])
+    names = [each["name"] for each in store.schema.dataset["inputs"]]
+    rows = pd.DataFrame(store.array("hop_0").read_rows(), columns=names)
     named = {name: store.array(name).read_rows().tolist() for name in ("node_id", "other_id", "labels")}
     split, purpose, *_ = store.array("trials").read_rows().T
     return rows.assign(**named, split=split, purpose=purpose)
