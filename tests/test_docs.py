@@ -170,7 +170,7 @@ def test_the_commands_work(page, example, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(example, tmp_path / "here"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setattr(requests.Session, "send", lambda *_, **__: pytest.fail("A block downloads."))
-    if page.name in ("README.md", "resuming.md", "clusters.md"):  # these make runs/mine themselves
+    if page.name in ("README.md", "resuming.md", "gpu.md"):  # these make runs/mine themselves
         shutil.rmtree("runs")
     with ExitStack() as cleanup:
         reader = Reader(cleanup)
