@@ -184,7 +184,8 @@ def test_what_the_prose_names_exists(page):
     sections = "|".join(Settings.model_fields)
     for code in re.findall(r"`([^`]+)`", prose(page)):
         if setting := re.fullmatch(rf"((?:{sections})(?:\.(?!py$|json$|yaml$)\w+)+)([=:].*)?", code):
-            assert re.sub(r"(?<=^propagate\.series\.)\w+", "NAME", setting[1]).removesuffix(".NAME") in keys
+            key = re.sub(r"^(propagate\.series|source\.nodes|source\.relations)\.\w+", r"\1.NAME", setting[1])
+            assert key.removesuffix(".NAME") in keys
         elif target := re.match(r"make ([a-z][\w-]+)", code):
             check_make(["make", target[1]])
         elif module := re.match(r"python -m [\w.]+", code):
