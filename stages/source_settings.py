@@ -106,7 +106,8 @@ class FeatureFile(GraphFile):
     exclude: tuple[Column, ...] = Field(default=(), description="Columns to leave out.")
     standardize: bool = Field(default=False, description="Scale every column to mean 0 and variance 1.")
     vectorize: bool | None = _optional(
-        "Whether to [encode](columns.md) the columns. By default, only if some cell of a table is no number."
+        "Whether to [encode](your-graph.md#encoded-columns) the columns. "
+        "By default, only if some cell of a table is no number."
     )
     kinds: dict[str, str] = Field(
         default={}, description="How to encode these columns: number, category, tags, date, text or skip."
