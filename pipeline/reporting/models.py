@@ -122,6 +122,8 @@ def _doubt(store: str, description: dict[str, Any]) -> str | None:
 def score_sample(model: Model, workdir: Workdir, runtime: Runtime) -> Scored:
     """Runs the latest model on the test split, or on validation if training scored no test."""
     store = ModelSources(model.store, model.settings).store
+    if store.other_ids:
+        raise UnavailableError("A model of links scores pairs, which have neither.")
     split = "test" if model.metrics["test"] else "valid"
     labels = Labels(store)
     rows = read_splits(store, None, labels)[split]

@@ -26,15 +26,15 @@ def linking_of(settings: Settings, extent: Extent, dataset: Dataset | None) -> L
     name = _predicted(settings, relations) if dataset else next(iter(relations))
     relation, names = relations[name], list(types.nodes) if types else [ONLY_TYPE]
     listed = {each for each, own in source.nodes.items() if own.features or own.ids}
-    listed |= set(names if source.dataset else names[:1] if source.features else ())
+    listed |= set(names[:1] if source.features else ())
     return Linking(
         relation=name,
         source=relation.source,
         target=relation.target,
         directed=settings.graph.direction != "both" and relation.source == relation.target,
         has_other_relations=len(relations) > 1,
-        has_features=bool(source.has_features or source.dataset),
-        listed_types=tuple(each for each in names if each in listed or (not types and listed)),
+        has_features=source.has_features,
+        listed_types=tuple(each for each in names if each in listed),
         span=_span(settings, dataset, name) if dataset else None,
         seed=source.seed,
         reach=Reach.of(extent.nodes, extent.edges),

@@ -70,10 +70,8 @@ class PairsStep(ExamplesStep):
                 name,
                 linking.relation,
             )
-        ranges, cuts = (
-            type_ranges(dataset),
-            {each.view.holdout.split: each.view.holdout.cut for each in rows.views},
-        )
+        ranges = type_ranges(dataset)
+        cuts = {each.view.holdout.split: each.view.holdout.cut for each in rows.views}
         facts = {
             "relation": linking.relation if linking.has_other_relations else None,
             "types": [

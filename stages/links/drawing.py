@@ -86,10 +86,8 @@ class Drawing:
         for ends in self.snapshot.relation.batches():
             for nodes, others in (ends[:2], ends[1::-1])[: 1 + self.linking.is_mutual]:
                 kept = (ends.times < self.holdout.cut) & (nodes != others) & np.isin(nodes, self.ranked)
-                pairs, times = (
-                    np.append(pairs, _packed(nodes, others)[kept]),
-                    np.append(times, ends.times[kept]),
-                )
+                pairs = np.append(pairs, _packed(nodes, others)[kept])
+                times = np.append(times, ends.times[kept])
             order = np.lexsort((-times, pairs))
             latest = order[np.unique(pairs[order], return_index=True)[1]]
             latest = latest[best(*_unpacked(pairs[latest]), times[latest], BASELINE_DEPTH)[0]]
@@ -142,10 +140,8 @@ class Drawing:
         for ends in self.snapshot.relation.batches():
             held = self.holdout.holds_out(ends, self.keys, self.linking.directed)
             exists[ends.sources[held]] = exists[ends.targets[held]] = True
-            edges, times = (
-                np.append(edges, _packed(ends.sources, ends.targets)[held]),
-                np.append(times, ends.times[held]),
-            )
+            edges = np.append(edges, _packed(ends.sources, ends.targets)[held])
+            times = np.append(times, ends.times[held])
             draws = np.append(draws, random.random(np.count_nonzero(held)))
             kept = np.argsort(draws)[:MOMENTS]
             edges, times, draws = edges[kept], times[kept], draws[kept]

@@ -50,10 +50,8 @@ def shop(buys):
     """Users and items with the same numbers, a mirror of the predicted relation, and another relation."""
     views = named(grouped_edges(seed=5), "u", "i")
     mirror = buys.rename(columns={"source": "target", "target": "source"})[["source", "target"]]
-    forth, back = (
-        {"source_type": "user", "target_type": "item"},
-        {"source_type": "item", "target_type": "user"},
-    )
+    forth = {"source_type": "user", "target_type": "item"}
+    back = {"source_type": "item", "target_type": "user"}
     relations = {"buys": {"path": buys} | forth, "views": {"path": views} | forth}
     relations["sold_to"] = {"path": mirror.iloc[3:]} | back
     return {"relations": relations, "nodes": {"item": {"features": group_features(prefix="i")}}}

@@ -119,11 +119,9 @@ class ViewPairs(Op):
         return _pairs_in(self._artefact(work), groups)
 
     def input_rows(self, work: Work) -> Iterator[np.ndarray]:
-        groups, artefact, width = (
-            self.info(work)["groups"],
-            self._artefact(work),
-            len(self.view.linking.input_names),
-        )
+        groups = self.info(work)["groups"]
+        artefact = self._artefact(work)
+        width = len(self.view.linking.input_names)
         return (artefact.read(f"inputs/{number}", np.float32).reshape(-1, width) for number in range(groups))
 
 

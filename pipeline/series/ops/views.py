@@ -184,10 +184,8 @@ class PlacedFeatures(Op):
     def make(self, work: Work) -> None:
         arrays, width = list(map(work.read, self.features)), self.shape(work.extent).columns
         firsts = accumulate((array.shape[1] for array in arrays), initial=0)
-        placed, height = (
-            dict(zip(self.types, zip(arrays, firsts, strict=False), strict=True)),
-            BATCH_VALUES // width,
-        )
+        placed = dict(zip(self.types, zip(arrays, firsts, strict=False), strict=True))
+        height = BATCH_VALUES // width
 
         def rows() -> Iterator[np.ndarray]:
             for name, nodes in type_ranges(work.job.dataset).items():
@@ -217,10 +215,8 @@ class ViewHop(Op):
         from hopstream.stages.propagation.engine.bands import Hop
         from hopstream.stages.propagation.engine.hop import compute_hop
 
-        source, operator = (
-            work.read(self.matrix),
-            build_operator(self.graph.open(work), 0.5, "none", work.workdir),
-        )
+        source = work.read(self.matrix)
+        operator = build_operator(self.graph.open(work), 0.5, "none", work.workdir)
         path = work.workdir.artefact(self.kind, self.recipe(work.recipes)).path
         out = RowArray.create(path, source.shape, source.dtype)
         compute_hop(Hop(work.title, operator, Rule(), source, source, out, HeldHops()), work.hop_runtime)
@@ -260,10 +256,8 @@ class ViewOps:
 
     @property
     def tables(self) -> list[Op]:
-        graph, tables = (
-            self.graphs.get(ALL_RELATIONS, self.graphs[""]),
-            [self.features] if self.features else [],
-        )
+        graph = self.graphs.get(ALL_RELATIONS, self.graphs[""])
+        tables = [self.features] if self.features else []
         while 0 < len(tables) < len(TABLES):
             tables.append(ViewHop(graph, tables[-1]))
         return tables
