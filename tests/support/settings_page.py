@@ -13,14 +13,13 @@ from pydantic.fields import FieldInfo
 from hopstream.config.loading import all_fields
 from hopstream.config.settings import REGISTRIES
 from hopstream.stages.settings import SeriesSettings
-from hopstream.stages.source_settings import FileSettings, NodeFile
+from hopstream.stages.source_settings import FileSettings, LabelFile, NodeFile
 
 COMMAND = "python tests/support/settings_page.py"
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "settings.md"
 MARK = f"<!-- The rest is written from the code by `{COMMAND}`. -->\n"
 KINDS = {
     datetime: "date",
-    bool: "true or false",
     int: "integer",
     float: "number",
     str: "text",
@@ -29,14 +28,17 @@ KINDS = {
 }
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 # Keys that many files share are listed once.
-ANY_FILE = "Any file", "Keys of `source.edges`, `features` and `labels`, and of each split's file."
+SHARED = FileSettings.model_fields | {
+    name: LabelFile.model_fields[name] for name in ("id", "column", "dates")
+}
+ANY_FILE = "A file is a path, or a mapping with these keys. The sections below say which take the last three."
 SERIES = "propagate.series.NAME"
 INHERITED = (
-    "A series also takes {keys}. Where it leaves one unset, that is inherited from `propagate` or `graph`, "
-    "and so is `method`. Labels and degrees have [other defaults](series.md#inheritance-and-defaults)."
+    "A series also takes {keys}. These and `method` are by default those of `propagate` or `graph`. "
+    "Labels and degrees have [other defaults](series.md#inheritance-and-defaults)."
 )
 SAME_AS = {"source.relations.NAME": "source.edges", "source.nodes.NAME.features": "source.features"}
-SPLIT_FILES = ("source.splits.train", "source.splits.valid", "source.splits.test")
+NODE_FILES = ("source.nodes.NAME.ids", "source.splits.train", "source.splits.valid", "source.splits.test")
 
 
 def accepted(annotation, constraints=()):
@@ -45,14 +47,16 @@ def accepted(annotation, constraints=()):
         return accepted(arguments[0], [*constraints, *arguments[1:]])
     if origin is Literal:
         return ", ".join(f"`{value}`" for value in arguments)
+    if annotation is bool:
+        return "`true`, `false`"
     if origin is dict:
-        return "mapping of names"
+        return "mapping"
     if origin is tuple:
         return f"list of {accepted(arguments[0])}"
     if origin is not None:
         return " or ".join(accepted(kind, constraints) for kind in arguments if kind is not NoneType)
     if issubclass(annotation, BaseModel):
-        return "path or mapping"
+        return "file"
     flat = [
         part for rule in constraints for part in (rule.metadata if isinstance(rule, FieldInfo) else [rule])
     ]
@@ -69,29 +73,42 @@ def shown_bound(bound):
     return f"{bound:,}" if isinstance(bound, int) else f"{bound:g}"
 
 
-def default_of(field):
-    if field.is_required():
-        return ""
+def values_of(field):
+    """What the field accepts, with its default in bold."""
+    values = accepted(field.annotation, field.metadata)
+    if field.is_required() or field.default in (None, (), {}):
+        return values
     text = str(field.default) if isinstance(field.default, str | Path) else json.dumps(field.default)
-    return "`" + text.replace('"', "") + "`"
+    default = "`" + text.replace('"', "") + "`"
+    return values.replace(default, f"**{default}**") if default in values else f"{values}; **{default}**"
 
 
 def table(title, fields, introduction=None):
-    rows = [
-        (f"`{name}`", accepted(field.annotation, field.metadata), default_of(field), field.description)
-        for name, field in fields.items()
-    ]
-    lines = ["| Setting | Accepts | Default | Meaning |", "|---|---|---|---|"]
+    rows = [(f"`{name}`", values_of(field), field.description) for name, field in fields.items()]
+    lines = ["| Setting | Values | Meaning |", "|---|---|---|"]
     lines += ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
     return "\n\n".join(filter(None, [title, introduction, "\n".join(lines)]))
+
+
+def listed(names):
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def series_table(fields):
     own = {name: fields[name] for name in SeriesSettings.__annotations__}
     own["method"] = copy.copy(own["method"])
-    own["method"].default = "inherited"
-    keys = ", ".join(f"`{name}`" for name in fields if name not in own)
-    return table(f"### {SERIES}", own, INHERITED.format(keys=keys)).replace("`inherited`", "Inherited")
+    own["method"].default = None
+    return table(f"### {SERIES}", own, INHERITED.format(keys=listed(key for key in fields if key not in own)))
+
+
+def file_table(section, fields):
+    """Without the keys that mean the same as under "Any file"."""
+    shared = [
+        name for name in fields if name in SHARED and fields[name].description == SHARED[name].description
+    ]
+    named = [name for name in shared if "key" not in shared or name not in FileSettings.model_fields]
+    own = {name: field for name, field in fields.items() if name not in shared}
+    return table(f"### {section}", own, f"It also takes {listed(named)}." if named else None)
 
 
 def tables():
@@ -105,23 +122,21 @@ def tables():
     yield table(
         "## workdir", {name: field for name, field in sections.pop("").items() if name not in sections}
     )
+    for section, same in SAME_AS.items():
+        assert sections.pop(section).keys() == sections[same].keys()
+    for section in NODE_FILES:
+        assert sections.pop(section).keys() == NodeFile.model_fields.keys()
     for section, fields in sections.items():
-        own = {name: field for name, field in fields.items() if name not in FileSettings.model_fields}
         if "." not in section:
             yield table(f"## {section}", fields)
         elif section == SERIES:
             yield series_table(fields)
-        elif section in SAME_AS:
-            yield f"### {section}\n\nAs [`{SAME_AS[section]}`](#{SAME_AS[section].replace('.', '')})."
-        elif section == "source.splits":
-            yield table(f"### {section}", fields)
-        elif section not in SPLIT_FILES:
-            yield table(f"### {section}", own)
-        elif section == SPLIT_FILES[0]:
-            assert fields.keys() == NodeFile.model_fields.keys()
-            yield table("### source.splits.train, valid and test", own)
+        else:
+            yield file_table(section, fields)
         if section == "source":
-            yield table(f"### {ANY_FILE[0]}", FileSettings.model_fields, ANY_FILE[1])
+            yield table("### Any file", SHARED, ANY_FILE)
+            yield " ".join(f"`{key}` is as `{same}`." for key, same in SAME_AS.items())
+            yield f"These take `id` and `column`: {listed(NODE_FILES)}."
 
 
 def current_page():
