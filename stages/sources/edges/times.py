@@ -9,13 +9,14 @@ from hopstream.stages.sources.join.id_column import index_columns
 from hopstream.stages.sources.targets.columns import is_time
 from hopstream.storage.errors import InputError
 
-# A column of numbers is taken for the times only under one of these names.
+# A column of numbers is taken for the times only under one of these names, or if it holds Unix times.
 TIME_NAMES = ("time", "timestamp", "ts", "date", "datetime", "unixtime")
 NUMBERING_NAME = re.compile(r"(?i:[\W_](no|nr|number|key))$|[a-z](No|Nr|Number|Key)$")
+AT_NAME = re.compile(r"(?i:[\W_](at|on))$|[a-z](At|On)$")
 
 
 def possible_times(table: Table, file: EdgeFile) -> list[int]:
-    """The column that is given; or else those of dates; or else those that are called like times."""
+    """The column that is given; or else those of dates; or else the numbers that may be times."""
     from hopstream.stages.sources.formats.values.times import holds_dates
 
     if file.time is not None:
@@ -23,20 +24,29 @@ def possible_times(table: Table, file: EdgeFile) -> list[int]:
     given = {key: getattr(file, key) for key in ("source", "target", "weight", "type")}
     taken = [table.find(name, key) for key, name in given.items() if name not in (None, "none")]
     free = [column for column in table.columns if column not in taken]
-    dates = [column for column in free if holds_dates(table, column)]
-    return dates or [
-        column for column in free if is_time(table, column) or column in table.called(TIME_NAMES)
+    return [column for column in free if holds_dates(table, column)] or [
+        column
+        for column in free
+        if _is_surely_time(table, column) or is_time(table, column) or AT_NAME.search(table.names[column])
     ]
+
+
+def _is_surely_time(table: Table, column: int) -> bool:
+    """Ids may be as large as Unix times, and mostly stand in the first two columns."""
+    from hopstream.stages.sources.formats.values.times import holds_dates, holds_unix_times
+
+    name = table.names[column]
+    is_named_id = words.is_called_id(name) or NUMBERING_NAME.search(name) or column in table.called(words.IDS)
+    may_be_id = is_named_id or (column < 2 and not (AT_NAME.search(name) or is_time(table, column)))
+    is_unix = not may_be_id and holds_unix_times(table, column)
+    return is_unix or holds_dates(table, column) or column in table.called(TIME_NAMES)
 
 
 def time_column(table: Table, file: EdgeFile) -> int | None:
     """Asks rather than take edges for undated, as every example would then see them all."""
-    from hopstream.stages.sources.formats.values.times import holds_dates
-
     if not (found := possible_times(table, file)):
         return None
-    dates = [column for column in found if holds_dates(table, column)]
-    likely = found if file.time is not None else dates or [i for i in found if i in table.called(TIME_NAMES)]
+    likely = found if file.time is not None else [i for i in found if _is_surely_time(table, i)]
     if len(likely) != 1:
         raise InputError(
             f"{table.name}: it is unclear which column says when each edge came to be. Set "

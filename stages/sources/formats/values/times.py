@@ -54,6 +54,13 @@ def holds_numbers(table: Table, column: int) -> bool:
     return are_numbers and not all(map(COMPACT_DATE.fullmatch, cells))
 
 
+def holds_unix_times(table: Table, column: int) -> bool:
+    """Whether its first rows are all Unix times from 1990 to 2039."""
+    cells = _filled_cells(table, column)
+    times = _plain_times(cells) if len(cells) and holds_numbers(table, column) else None
+    return times is not None and bool(((times > 6.3e8) & (times < 2.2e9)).all())
+
+
 def reads_as_dates(table: Table, column: int) -> bool:
     """Whether the numbers in its first rows are years, dates or Unix times."""
     with suppress(InputError):

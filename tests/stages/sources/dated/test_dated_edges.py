@@ -237,6 +237,17 @@ def test_a_split_by_date_asks_as_of_when_undated_labels_are(tmp_path):
     assert sorted(dated.examples.query("split == 'train'").index.get_level_values(0)) == read.splits["train"]
 
 
+@pytest.mark.parametrize(("name", "unit"), [("ordered_at", 1), ("created", 1000)])
+def test_unix_times_are_found_under_any_name(tmp_path, clean, name, unit):
+    frame = orders().assign(day=(seconds(orders().day) * unit).astype(int)).rename(columns={"day": name})
+    edges = typed(saved(tmp_path, frame.assign(order_no=1_700_000_000 + frame.index)))
+    pd.testing.assert_frame_equal(read_dated(tmp_path, edges=edges, labels=AHEAD).history, clean.history)
+    path = saved(tmp_path, customers(0, range(25), "2024-01-01").assign(label=[0, 1, 0, 1, 1] * 5), "y.csv")
+    splits = {"path": path, "column": "joined", "valid_from": "2024-01-06"}
+    with pytest.raises(InputError, match=f"column '{name}'.*As of when"):
+        load(tmp_path, edges=edges, labelled_type="customer", labels=path, splits=splits, random_features=0)
+
+
 def test_links_have_a_timeline_only_if_the_edges_have_times(tmp_path):
     frame = orders()
     assert (
