@@ -35,6 +35,12 @@ def events_name(relation: str) -> str:
     return "events" if relation == "edges" else relation
 
 
+def is_overwritten(name: str) -> bool:
+    """Whether a node's column of dates is called like one that each new event replaces."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return any(word.startswith(("last", "latest", "recent", "updated", "modified")) for word in words)
+
+
 class Clock(NamedTuple):
     has_dates: bool = True  # or else plain numbers
 
@@ -106,6 +112,11 @@ class TimeSchema(NamedTuple):
     test_from: float | None = None
     examples: int = 0
     cuts: int = 0  # the different dates of the examples
+
+    def usable_dates(self, node_type: str) -> list[str]:
+        """That the date of a node's last event has passed would show that no other is to come."""
+        names, births = self.node_dates.get(node_type, []), node_type in self.dated_types
+        return names[:births] + [name for name in names[births:] if not is_overwritten(name)]
 
     def to_json(self) -> dict[str, Any]:
         """Uses lists, since JSON objects are saved with sorted keys."""

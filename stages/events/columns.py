@@ -55,7 +55,7 @@ class HistoryColumn(NamedTuple):
 
 
 def history_columns(schema: TimeSchema, node_type: str) -> list[HistoryColumn]:
-    dates = schema.node_dates.get(node_type, ())
+    dates = schema.usable_dates(node_type)
     columns = [HistoryColumn(f"time since {name}", None, 0, "node age", column=name) for name in dates]
     for name, relation in schema.relations.items():
         for end in relation.ends_at(node_type):

@@ -27,7 +27,7 @@ from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.opened import ColumnSelection
 from hopstream.stages.sources.targets.labels import Labels
 from hopstream.stages.sources.targets.node_values import NodeValueReader
-from hopstream.stages.timeline import DAY, TIME, DatedRelation, EventColumn
+from hopstream.stages.timeline import DAY, TIME, DatedRelation, EventColumn, TimeSchema
 from hopstream.storage.encoded_columns import original_columns
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TYPE_FEATURES
@@ -168,6 +168,8 @@ class TimelineReader:
                 events[name] = RelationEvents(listed, births)
                 relations[name] = self._described(file, events[name].count)
         schema = self.files.schema(relations)._replace(end=self.calendar.end, period=self._period())
+        if self.cache.is_writable and not self.files.trained:
+            self._report_node_columns(schema)
         nodes = dataset.typed.schema.nodes if dataset.typed else {self.files.types[0].name: dataset.nodes}
         timeline = Timeline(schema, nodes, events, node_dates)
         if self.settings.has_dated_labels:
@@ -191,6 +193,22 @@ class TimelineReader:
                     f"{file.path}: column {words.show(dates[0])} holds dates, though its first rows have "
                     f"none. Give it the kind date in {file.setting}.kinds, to use each once it has passed; "
                     f"or list it in {file.setting}.exclude."
+                )
+
+    def _report_node_columns(self, schema: TimeSchema) -> None:
+        for own in self.files.types:
+            for name in schema.node_dates.get(own.name, ()):
+                if name not in schema.usable_dates(own.name):
+                    log.warning(
+                        "%s: leaving out column %s. A date that later events overwrite shows an earlier "
+                        "example whether any are to come. If this one never changes, rename it.",
+                        *(self.node_dates[own.name].table.name, words.show(name)),
+                    )
+            if own.features:
+                log.info(
+                    "The columns of %s are taken to be known from the start. List any that later events "
+                    "changed, such as a total, in %s.exclude.",
+                    *(own.features.file.path, own.features.file.setting),
                 )
 
     def _described(self, file: RelationFile, count: int) -> DatedRelation:

@@ -194,6 +194,15 @@ def test_a_node_s_dates_become_ages_and_its_edges_wait_for_it(tmp_path):
     np.testing.assert_array_equal(read.history_at(["a"], "2024-01-21")[shown], [[20, 16, 1]])
 
 
+@pytest.mark.parametrize("name", ["last_order", "DateLastSeen", "updated_at"])
+def test_a_date_that_later_events_overwrite_is_no_input(tmp_path, caplog, name):
+    people = orders().groupby("customer").day.agg(joined="min", **{name: "max"}).reset_index()
+    features = {"path": saved(tmp_path, people, "people.csv"), "time": "joined"}
+    read = read_dated(tmp_path, edges=typed(saved(tmp_path, orders())), features=features, labels=AHEAD)
+    assert [each.column for each in read.columns if each.relation is None] == ["joined"]
+    assert f"leaving out column '{name}'" in caplog.text
+
+
 def test_dates_that_the_top_of_a_table_lacks_are_not_taken_for_features(tmp_path):
     people = customers(0, range(400), "2024-01-01")
     path = saved(tmp_path, people.assign(upgraded=people.upgraded[350:]), "people.csv")
