@@ -177,7 +177,9 @@ def _listed(columns: list[OriginalColumn]) -> str:
     return "\n".join(lines + [f"  and {len(columns) - len(lines):,} more"] * (len(columns) > len(lines)))
 
 
-def array_encoding(rows: Rows, file: FeatureFile, saved: dict[str, Any] | None) -> Encoding | None:
+def array_encoding(
+    rows: Rows, file: FeatureFile, saved: dict[str, Any] | None, early: Rows | None = None
+) -> Encoding | None:
     """None if the array is to be used as it is."""
     if file.kinds and not saved and rows.shape[1] > MOST_ARRAY_COLUMNS:
         raise InputError(
@@ -185,7 +187,7 @@ def array_encoding(rows: Rows, file: FeatureFile, saved: dict[str, Any] | None) 
             f"Leave out {file.setting}.kinds."
         )
     wanted = saved or (file.encodes and rows.shape[1] <= MOST_ARRAY_COLUMNS)
-    return Encoding(rows, file, saved) if wanted else None
+    return Encoding(rows, file, saved, early) if wanted else None
 
 
 class UnpackedRows:

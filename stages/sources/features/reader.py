@@ -85,7 +85,7 @@ class FeatureReader:
         rows, table = cache.revised(self.file.setting, rows), self.opened.as_table
         if not (table or self.opened.in_place):
             rows = derived.select_columns(rows, self.file)
-        encoding = self._encoding(self.opened.in_place and rows)
+        encoding = self._encoding(self.opened.in_place and rows, early)
         rows, description = derived.prepare(rows, self.file, encoding, self.like, cache, early)
         if table and table.table.has_header and not encoding:
             description["columns"] = [table.table.title(column) for column in table.values]
@@ -94,11 +94,11 @@ class FeatureReader:
             description["scaling"]["float64"] = True
         return rows, description
 
-    def _encoding(self, array: Rows | None = None) -> Encoding | None:
-        """`array` is given if the features are no table."""
+    def _encoding(self, array: Rows | None = None, early: Rows | None = None) -> Encoding | None:
+        """`array` is given if the features are no table. `early` is a mask of its rows to fit on."""
         if isinstance(self.opened, EncodedSelection):
             return Encoding(self.opened, self.file, self.like.encoders, self.early_rows)
-        return array_encoding(array, self.file, self.like.encoders) if array else None
+        return array_encoding(array, self.file, self.like.encoders, early) if array else None
 
     def _encoded_if_needed(self, convert: Callable[[], Rows], cache: Conversions) -> Rows:
         """A table is taken for numbers until a cell is none, so that one of numbers is read only once."""

@@ -309,6 +309,24 @@ def test_under_a_split_by_date_later_nodes_do_not_change_the_encoding(tmp_path, 
     pd.testing.assert_frame_equal(*found, check_exact=True)
 
 
+def test_under_a_split_by_date_later_nodes_do_not_change_an_array_s_encoding(tmp_path):
+    found, joined = [], np.repeat(["2024-02-01", "2024-01-01"], [20, 40])
+    path = saved(tmp_path, pd.DataFrame({"id": range(60), "joined": joined, "label": [0, 1] * 30}), "y.csv")
+    for version in (1, 2):
+        features = np.random.default_rng(0).normal(size=(60, 2))
+        features[:20] *= 100**version
+        np.save(file := tmp_path / f"features{version}.npy", features)
+        read = load(
+            tmp_path,
+            edges=saved(tmp_path, pd.DataFrame({"source": [0], "target": [1]})),
+            features={"path": file, "vectorize": True},
+            labels=path,
+            splits={"path": path, "column": "joined", "valid_from": "2024-02-01"},
+        )
+        found.append(read.features[20:])
+    np.testing.assert_array_equal(*found)
+
+
 def test_a_frame_s_zones_categories_and_weights_are_read(tmp_path, clean):
     frame = orders().astype({"channel": "category"}).assign(weight=2.0)
     frame["day"] = frame.day.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
