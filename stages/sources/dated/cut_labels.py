@@ -19,6 +19,8 @@ from hopstream.storage.machine.runtime import MIB, Runtime
 BATCH_NODES = 1 << 13
 # The blocks of the examples that are being written, and a batch of events or of nodes.
 BATCH_BYTES = 64 * MIB
+# Unless the user chose them, the last spans need this share of the events of the median span.
+FEWEST_OF_USUAL = 0.05
 
 
 @dataclass
@@ -120,16 +122,17 @@ class CutLabels:
         return totals[:-1]
 
     def _require_events(self, bounds: np.ndarray, events: np.ndarray) -> None:
-        """One mistyped year puts the last cuts where nothing happens."""
-        show = self.calendar.clock.show
-        for cuts in (self.cuts[self.roles == role] for role in (VALID, TEST)):
-            start, stop = cuts.min(initial=np.inf), cuts.max(initial=-np.inf) + (self.calendar.span or 0)
-            if len(cuts) and not events[1:][(bounds >= start) & (bounds < stop)].any():
+        """One mistyped date puts the last cuts where next to nothing happens, which is easy to predict."""
+        show, span = self.calendar.clock.show, self.calendar.span or 0
+        counts = np.array([events[1:][(bounds >= cut) & (bounds < cut + span)].sum() for cut in self.cuts])
+        usual = np.median(counts) if self.calendar.valid_from is None else 0
+        for chosen in (self.roles == role for role in (VALID, TEST) if role in self.roles):
+            if (count := counts[chosen].sum()) <= FEWEST_OF_USUAL * usual:
                 raise InputError(
-                    f"{self.timeline.events[self.relation].name} has no edge from {show(start)} to "
-                    f"{show(stop)}, so all labels there would be alike. Its dates run to "
-                    f"{show(self.calendar.end)}: correct the latest if they are wrong, or set "
-                    "source.splits.valid_from and test_from."
+                    f"{self.timeline.events[self.relation].name} has {'hardly any' if count else 'no'} edge "
+                    f"from {show(self.cuts[chosen][0])} to {show(self.cuts[chosen][-1] + span)}, so the labels "
+                    f"there would be alike. Its dates run to {show(self.calendar.end)}: correct the latest "
+                    "if they are wrong, or set source.splits.valid_from and test_from."
                 )
 
     def _labels(self, totals: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

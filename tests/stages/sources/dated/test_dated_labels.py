@@ -81,6 +81,13 @@ def test_times_may_be_numbers_and_either_end_of_one_type_counts(tmp_path):
     }
 
 
+def test_a_stray_late_date_does_not_become_the_test(tmp_path):
+    frame = orders()
+    frame.loc[5, "day"] = END + SPAN * 1.5
+    with pytest.raises(InputError, match=r"hardly any edge from 2024-04-18 .* correct the latest"):
+        read_dated(tmp_path, edges=typed(saved(tmp_path, frame)), labels={"ahead": "14d"})
+
+
 def label_table(days=("2024-02-01", "2024-02-10", "2024-03-01", "2024-04-01")):
     rows = [(day, f"c{node}", (node + place) % 2) for place, day in enumerate(days) for node in range(10, 20)]
     return pd.DataFrame(rows, columns=["as_of", "customer", "left"]).sample(frac=1, random_state=0)
