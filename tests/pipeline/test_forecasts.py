@@ -153,6 +153,13 @@ def test_predict_scores_as_of_the_end_or_of_a_date(trained):
     assert (len(earlier), earlier.iloc[:, -1].mean()) == (test["examples"], pytest.approx(test["predicted"]))
 
 
+def test_the_top_has_those_who_will_order_even_if_most_will(tmp_path):
+    result = run(tmp_path / "run", orders_of(count=24_000), {"model": "lightgbm", "epochs": 10})
+    best = predicted(result.workdir, "--top", 5)
+    assert result.metrics["cuts"][0]["true"] > 0.9 and "test ROC-AUC" in result.summary
+    assert best.score.tolist() == best.probability_1.tolist()
+
+
 def test_listed_rows_keep_their_order_and_equal_those_at_each_date(trained, tmp_path):
     dates = ["2024-03-11", "2024-02-01"]
     every = pd.concat([predicted(trained.workdir, "--at", date) for date in dates])

@@ -67,27 +67,20 @@ def scores_by_cut(problem: Problem, predictor: Predictor, show: ShowTime) -> lis
 
 
 def _figures(problem: Problem, predictor: Predictor, rows: np.ndarray) -> dict[str, float | None]:
-    """The rate of amounts is the mean of the first."""
+    """A rate is the share of the class to be found, or the mean of the first task or amount."""
     task, labels, classes = problem.task, problem.labels.take(rows), problem.design.shape.classes
     pieces = spans(len(rows), piece_rows(4 * classes))
     outputs, score = np.concatenate([predictor.outputs(rows[piece]) for piece in pieces]), None
     with suppress(InputError):  # there is only one class to rank
         score = problem.metric.score(task, labels, problem.metric.reduce(task, outputs, predictor.offsets))
     if isinstance(task, Classification):
-        column = _rated_class(problem, task)
+        column = task.ranked_classes(classes).start or 0
         true, predicted = task.targets(labels, classes)[:, column], task.expected(outputs)[:, column]
     else:
         true, predicted = labels[:, 0], task.decide(outputs + predictor.offsets)[:, 0]
     if not (known := ~np.isnan(true)).any():
         return {"score": score, "true": None, "predicted": None}
     return {"score": score, "true": float(true[known].mean()), "predicted": float(predicted[known].mean())}
-
-
-def _rated_class(problem: Problem, task: Classification) -> int:
-    """Of two classes, 1 or True, and among other names the one to be found. Of more, the first."""
-    ranked = task.ranked_classes(problem.design.shape.classes).start
-    is_plain = problem.labels.class_names in (None, ["0", "1"], ["False", "True"])
-    return 0 if ranked is None else 1 if is_plain else ranked
 
 
 def forecast_lines(result: dict[str, Any], workdir: Path) -> list[str]:

@@ -34,6 +34,7 @@ from hopstream.training.models.spec import Design, ModelSpec, Shape, judged_rows
 from hopstream.training.settings import LIGHTEST_MODEL, TrainSettings
 from hopstream.training.tasks.classification import Classification
 from hopstream.training.tasks.metrics import METRICS
+from hopstream.training.tasks.multiclass import Multiclass
 from hopstream.training.tasks.ogb_evaluator import OGB_METRICS, ogb_scorer
 from hopstream.training.tasks.warp import Warp
 from hopstream.training.tree_sizes import MOST_TREE_CLASSES
@@ -167,7 +168,10 @@ class Problem:
             spec, hyperparameters, shape, sources.label_hops, is_dated, bool(store.other_ids)
         )
         self.shares = shape.task.shares(train_labels, shape.classes)
-        self.task, self.metric_name = shape.task.for_shares(self.shares), self._choose_metric()
+        # A forecast of "any order" ranks those who will order, even if most will.
+        is_yes_or_no = is_dated and self.labels.class_names in (None, ["0", "1"], ["False", "True"])
+        self.task = shape.task.finding(1) if is_yes_or_no else shape.task.for_shares(self.shares)
+        self.metric_name = self._choose_metric()
         self.metric = METRICS[self.metric_name]
         self.evaluator = None if self.labels.amounts else sources.dataset.get("evaluator")
 
@@ -197,8 +201,10 @@ class Problem:
     def _suitable_metric(self) -> str:
         """A ranking cannot be scored on a split that lacks the rare class."""
         name = self.design.shape.task.metric_for(self.shares)
-        if name == "accuracy" and len(self.shares) == 2 and self.design.is_dated:
-            name = "roc_auc"  # rates drift, and a forecast is mostly used to rank
+        if len(self.shares) == 2 and self.design.is_dated:
+            # Rates drift, and a forecast is mostly used to rank. The precision of a common class flatters.
+            ranks_common = isinstance(self.task, Multiclass) and self.shares[self.task.positive] > 0.5
+            name = "roc_auc" if name == "accuracy" or ranks_common else name
         scored = (self.labels.take(self.splits[split]) for split in self.scored)
         return "f1" if METRICS[name].ranks and not all(map(has_both_answers, scored)) else name
 
