@@ -97,6 +97,11 @@ class History:
             seen | (self._own_dates[nodes, 0] < dates) if self.node_type in self.schema.dated_types else seen
         )
 
+    def are_to_come(self, nodes: np.ndarray, dates: np.ndarray) -> np.ndarray:
+        """Whether each node came to be only after its date."""
+        is_dated = self.node_type in self.schema.dated_types
+        return self._own_dates[nodes, 0] > dates if is_dated else np.zeros(len(nodes), bool)
+
     def _events(self, relation: str, end: int) -> SortedEvents:
         if (relation, end) not in self._sorted:
             events = self.timeline.events[relation]

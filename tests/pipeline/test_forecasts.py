@@ -104,6 +104,22 @@ def test_nothing_on_or_after_an_examples_date_changes_its_inputs(seed, tmp_path)
     assert not found[0][~is_early].equals(found[1][~is_early])
 
 
+def test_a_node_has_no_features_before_it_comes_to_be(tmp_path):
+    people = pd.DataFrame({"customer": [f"C{node}" for node in range(200)], "income": np.arange(200.0)})
+    people["joined"] = START + DAY * np.repeat([0, 28, 29], [100, 50, 50])
+    labels = people[["customer"]].merge(pd.Series(START + DAY * np.array([14, 28, 42]), name="day"), "cross")
+    people.to_csv(tmp_path / "people.csv", index=False)
+    labels.assign(label=labels.index % 2).to_csv(tmp_path / "labels.csv", index=False)
+    source = {
+        "features": {"path": tmp_path / "people.csv", "time": "joined"},
+        "labels": {"path": tmp_path / "labels.csv", "time": "day"},
+    }
+    store = run(tmp_path / "run", orders_of(), labelled_type="customer", until="propagate", **source).store
+    has_inputs = inputs_of(store).any(axis=1)
+    assert has_inputs["C120"].tolist() == [False, True, True]
+    assert has_inputs["C170"].tolist() == [False, False, True]
+
+
 def test_the_neighbours_columns_are_the_means_that_their_names_say(trained):
     orders, found = orders_of(), inputs_of(trained.store)["series/past-edges/hop_1"]
     names = [each["name"] for each in HopStore(trained.store).schema.series["past-edges"].settings["inputs"]]

@@ -210,13 +210,12 @@ class OwnPast(Known):
     ) -> Iterator[np.ndarray]:
         features, width = self.features and work.read(self.features), self.shape(work.extent).columns
         for start in range(0, len(nodes), height := max(1, BATCH_VALUES // width)):
-            own, batch = (
-                nodes[start : start + height],
-                np.zeros((len(nodes[start : start + height]), width), "f4"),
-            )
+            own = nodes[start : start + height], dates[start : start + height]
+            batch = np.zeros((len(own[0]), width), np.float32)
             if isinstance(features, RowArray):
-                batch[:, : features.shape[1]] = features.take(own)
-            batch[:, width - len(self.columns) :] = squashed(history.at(own, dates[start : start + height]))
+                batch[:, : features.shape[1]] = features.take(own[0])
+                batch[history.are_to_come(*own)] = 0
+            batch[:, width - len(self.columns) :] = squashed(history.at(*own))
             yield batch
 
     def estimate(self, forecast: Forecast) -> Estimate:
