@@ -104,6 +104,10 @@ class Timeline(NamedTuple):
     node_dates: Mapping[str, Rows]
     examples: Examples | None = None  # None for links, and for new data
 
+    @property
+    def labelled(self) -> str:
+        return next(iter(self.nodes))
+
 
 class TypedGraph(NamedTuple):
     """Each type's nodes are numbered from 0, and every edge's ends are in range."""

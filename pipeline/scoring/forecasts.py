@@ -188,7 +188,7 @@ def _known_nodes(
     at: float, dataset: Dataset, timeline: Timeline, job: Job, has_label_file: bool
 ) -> np.ndarray:
     """Those seen before the date. A table may also have labelled nodes that only their features show."""
-    node_type, count, clock = next(iter(timeline.nodes)), dataset.labelled_nodes, timeline.schema.clock
+    node_type, count, clock = timeline.labelled, dataset.labelled_nodes, timeline.schema.clock
     has_features = job.recipes.settings.source.has_features
     if has_label_file and has_features and node_type not in timeline.schema.dated_types:
         seen = np.ones(count, bool)

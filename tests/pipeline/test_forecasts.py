@@ -194,6 +194,11 @@ def test_newer_events_change_only_later_forecasts(trained, tmp_path):
     pd.testing.assert_frame_equal(then, predicted(trained.workdir))
 
 
+def test_newer_events_without_the_earlier_are_warned_of(trained, caplog):
+    hopstream.load(trained.workdir).predict(edges=orders_of().query("ordered_at >= '2024-03-01'"))
+    assert "begins on 2024-03-01, but in training the events began on 2024-01-01" in caplog.text
+
+
 def test_a_saved_file_forecasts_as_its_workdir_does(trained, tmp_path):
     hopstream.load(trained.workdir).save(tmp_path / "orders.hopstream")
     found = hopstream.load(tmp_path / "orders.hopstream").predict(edges=orders_of())

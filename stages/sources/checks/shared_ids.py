@@ -1,5 +1,6 @@
 """Edges between two kinds of node, each numbered by itself, would make user 3 and item 3 one node."""
 
+import logging
 import re
 from functools import partial
 from typing import Any
@@ -15,6 +16,8 @@ from hopstream.stages.sources.formats.tables.text_table import TextPart
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
+
+log = logging.getLogger("hopstream")
 
 BATCH_EDGES = 1 << 17
 # Two kinds seldom have as many nodes, whereas one kind fills both columns about alike.
@@ -40,6 +43,16 @@ def require_one_kind_of_id(checks: Checks, file: RelationFile, edges: Edges, nod
         return
     found = checks.once("ends", edges.identity, partial(_overlap, edges, nodes, checks.cache.runtime))
     if not found["both"]:
+        if (
+            (labels := checks.files.settings.labels)
+            and labels.ahead
+            and checks.files.settings.has_dated_labels
+        ):
+            log.warning(
+                "%s seems to join two kinds of node, and both are predicted and scored. For one alone, name "
+                "them in source.edges.source_type and target_type.",
+                edges.name,
+            )
         return
     overlap = f"{found['both']:,} id(s) are in both columns, such as {words.show(found['example'])}"
     if shared is False:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Timeline
-from hopstream.stages.node_types import BATCH_EDGES
 from hopstream.stages.source_settings import Column
 from hopstream.stages.sources.dated.calendar import TEST, VALID, Calendar
+from hopstream.stages.sources.dated.events import first_times, labelled_events, places_among
 from hopstream.stages.sources.dated.examples import ExampleBatch
 from hopstream.stages.sources.targets.labels import Labels
 from hopstream.stages.timeline import events_name
@@ -57,7 +57,7 @@ class CutLabels:
 
     def batches(self) -> Iterator[ExampleBatch]:
         """A node is an example at each cut before which it was seen. A pass covers as many nodes as fit."""
-        span, count = self.calendar.span or 0, self.timeline.nodes[self._labelled]
+        span, count = self.calendar.span or 0, self.timeline.nodes[self.timeline.labelled]
         spans = np.stack([self.cuts - span, self.cuts, self.cuts + span])
         node_bytes = 8 * (len(np.unique(spans)) + 2)
         beside = BATCH_BYTES + sum(
@@ -73,7 +73,7 @@ class CutLabels:
         """`spans` is (3, cuts): a span before each cut, the cut, and a span after it."""
         bounds = np.unique(spans)
         before, at, after = np.searchsorted(bounds, spans) + 1
-        seen, totals = self._first_times(nodes), self._totals(nodes, bounds)
+        seen, totals = first_times(self.timeline, nodes), self._totals(nodes, bounds)
         for first in range(0, len(nodes), BATCH_NODES):
             rows = slice(first, first + BATCH_NODES)
             node, cut = np.nonzero(seen[rows, None] < self.cuts)
@@ -81,42 +81,18 @@ class CutLabels:
             behind = self._labels(totals[rows], before, at)[node, cut]
             yield ExampleBatch(nodes.start + first + node, self.cuts[cut], ahead, behind, self.roles[cut])
 
-    @property
-    def _labelled(self) -> str:
-        return next(iter(self.timeline.nodes))
-
-    def _events(self, relation: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """The labelled nodes' events: their nodes, times and values. A self loop counts once."""
-        ends = self.timeline.schema.relations[relation].ends_at(self._labelled)
-        for batch in self.timeline.events[relation].batches(0, BATCH_EDGES) if ends else ():
-            yield batch[ends[0]], batch.times, batch.values
-            if len(ends) == 2:
-                other = batch.sources != batch.targets
-                yield batch.targets[other], batch.times[other], batch.values[other]
-
-    def _first_times(self, nodes: range) -> np.ndarray:
-        """Another last entry takes the events of all other nodes."""
-        first = np.full(len(nodes) + 1, np.inf)
-        if self._labelled in self.timeline.schema.dated_types:
-            born = next(self.timeline.node_dates[self._labelled].batches(nodes.start, len(nodes)))[:, 0]
-            np.fmin(first[:-1], born, out=first[:-1])
-        for relation in self.timeline.events:
-            for ends, times, _ in self._events(relation):
-                np.minimum.at(first, _places(ends, nodes), times)
-        return first[:-1]
-
     def _totals(self, nodes: range, bounds: np.ndarray) -> np.ndarray:
         """(nodes, bounds + 1): each node's total before the first bound, and from each to the next."""
         totals, events = np.zeros((len(nodes) + 1, len(bounds) + 1)), np.zeros(len(bounds) + 1, np.int64)
         names = [column.name for column in self.timeline.schema.relations[self.relation].columns]
-        for ends, times, values in self._events(self.relation):
+        for ends, times, values in labelled_events(self.timeline, self.relation):
             periods = np.searchsorted(bounds, times, side="right")
             amounts = (
                 1.0
                 if self.summed is None
                 else np.nan_to_num(values[:, names.index(self.summed)].astype(np.float64))
             )
-            np.add.at(totals.reshape(-1), _places(ends, nodes) * totals.shape[1] + periods, amounts)
+            np.add.at(totals.reshape(-1), places_among(ends, nodes) * totals.shape[1] + periods, amounts)
             events += np.bincount(periods, minlength=len(events))
         self._require_events(bounds, events)
         return totals[:-1]
@@ -128,11 +104,12 @@ class CutLabels:
         usual = np.median(counts) if self.calendar.valid_from is None else 0
         for chosen in (self.roles == role for role in (VALID, TEST) if role in self.roles):
             if (count := counts[chosen].sum()) <= FEWEST_OF_USUAL * usual:
+                name, cuts = self.timeline.events[self.relation].name, self.cuts[chosen]
                 raise InputError(
-                    f"{self.timeline.events[self.relation].name} has {'hardly any' if count else 'no'} edge "
-                    f"from {show(self.cuts[chosen][0])} to {show(self.cuts[chosen][-1] + span)}, so the labels "
-                    f"there would be alike. Its dates run to {show(self.calendar.end)}: correct the latest "
-                    "if they are wrong, or set source.splits.valid_from and test_from."
+                    f"{name} has {'hardly any' if count else 'no'} edge from {show(cuts[0])} to "
+                    f"{show(cuts[-1] + span)}, so the labels there would be alike. Its dates run to "
+                    f"{show(self.calendar.end)}: correct the latest if they are wrong, or set "
+                    "source.splits.valid_from and test_from."
                 )
 
     def _labels(self, totals: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
@@ -144,8 +121,3 @@ class CutLabels:
             return ((sums > 0) == (self.of == "any")).astype(np.int32)
         # The last bits of a sum depend on the order of the rows.
         return sums.astype(np.float32).astype(np.float64)[:, :, None]
-
-
-def _places(ends: np.ndarray, nodes: range) -> np.ndarray:
-    """Each node's place in the range, or else the one after its last. A smaller number wraps round."""
-    return np.minimum(ends.astype(np.uint32) - np.uint32(nodes.start), len(nodes)).astype(np.intp)

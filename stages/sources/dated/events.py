@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.dataset import Edges, EventBatch, Rows
+from hopstream.stages.dataset import Edges, EventBatch, Rows, Timeline
+from hopstream.stages.node_types import BATCH_EDGES
 from hopstream.stages.sources.formats.arrays.views import PairEdges
 
 
@@ -39,3 +40,30 @@ class RelationEvents:
                 times = reduce(np.fmax, ends, own)
             values = np.empty((len(times), 0), np.float32) if values is None else values
             yield EventBatch(edges.sources, edges.targets, times, values)
+
+
+def labelled_events(timeline: Timeline, relation: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The labelled nodes' events: their nodes, times and values. A self loop counts once."""
+    ends = timeline.schema.relations[relation].ends_at(timeline.labelled)
+    for batch in timeline.events[relation].batches(0, BATCH_EDGES) if ends else ():
+        yield batch[ends[0]], batch.times, batch.values
+        if len(ends) == 2:
+            other = batch.sources != batch.targets
+            yield batch.targets[other], batch.times[other], batch.values[other]
+
+
+def first_times(timeline: Timeline, nodes: range) -> np.ndarray:
+    """When each of these labelled nodes came to be or had its first event; infinite if never."""
+    first = np.full(len(nodes) + 1, np.inf)
+    if timeline.labelled in timeline.schema.dated_types:
+        born = next(timeline.node_dates[timeline.labelled].batches(nodes.start, len(nodes)))[:, 0]
+        np.fmin(first[:-1], born, out=first[:-1])
+    for relation in timeline.events:
+        for ends, times, _ in labelled_events(timeline, relation):
+            np.minimum.at(first, places_among(ends, nodes), times)
+    return first[:-1]
+
+
+def places_among(ends: np.ndarray, nodes: range) -> np.ndarray:
+    """Each node's place in the range, or else the one after its last. A smaller number wraps round."""
+    return np.minimum(ends.astype(np.uint32) - np.uint32(nodes.start), len(nodes)).astype(np.intp)

@@ -49,6 +49,8 @@ class TimelineReader:
             if file.table and file.time is not None:
                 trained = files.trained_relation(file)
                 self.surveys[file.name] = self._surveyed(file.table, file.time, trained and trained.order)
+                if trained:
+                    self._warn_if_cut_short(file, trained)
         self.node_dates = {
             own.name: NodeDates(own.dates, self.clock, cache) for own in files.types if own.dates
         }
@@ -70,6 +72,15 @@ class TimelineReader:
         survey = surveyed(table, column, self.clock, order, self.cache)
         self._report_undated(table, survey, "They are left out.")
         return survey
+
+    def _warn_if_cut_short(self, file: RelationFile, trained: DatedRelation) -> None:
+        first, period = self.surveys[file.name].first, self._period()
+        if first > trained.first + period and self.cache.is_writable:
+            log.warning(
+                "%s begins on %s, but in training the events began on %s. Each node's history is cut short, "
+                "which skews its score. Give the earlier events too.",
+                *(file.opened.name, self.clock.show(first), self.clock.show(trained.first)),
+            )
 
     def _report_undated(self, table: ColumnSelection, survey: TimeSurvey, fate: str) -> None:
         if survey.undated == survey.rows:
@@ -107,6 +118,12 @@ class TimelineReader:
             raise InputError(
                 f"The labels are dated before any event: up to {self.clock.show(last)}, and the data begins "
                 f"on {self.clock.show(self.calendar.first)}. {TOO_EARLY}"
+            )
+        if first > self.calendar.end and self.cache.is_writable:
+            log.warning(
+                "The labels are dated from %s, but the data ends on %s, so every example sees all of it. If "
+                "it holds what the labels tell of, the score flatters: correct source.labels.time.",
+                *map(self.clock.show, (first, self.calendar.end)),
             )
         return first
 
@@ -176,8 +193,11 @@ class TimelineReader:
             labels: DatedLabels
             if self.files.labelling:
                 labels = self._from_cuts(timeline, self.files.labelling)
+            elif reader.files.time_column is None:
+                by_node, date = replace(by_node, rows=dataset.labels), self.first_example
+                labels = TableLabels(reader, by_node, dataset.splits, False, date, self.calendar, timeline)
             else:
-                labels = self._from_table(reader, replace(by_node, rows=dataset.labels), dataset.splits)
+                labels = TableLabels.by_row(reader, self.label_survey, self.calendar, timeline)
             dataset, timeline = with_examples(dataset, timeline, labels, self.cache)
         description = dataset.description | {TIME: timeline.schema.to_json()}
         return replace(dataset, timeline=timeline, description=description)
@@ -237,13 +257,6 @@ class TimelineReader:
         return CutLabels(
             timeline, name, labels.of, self.files.summed_name(file), calendar, self.cache.runtime
         )
-
-    def _from_table(
-        self, reader: NodeValueReader, by_node: Labels, splits: Mapping[str, Rows] | None
-    ) -> TableLabels:
-        if reader.files.time_column is None:
-            return TableLabels(reader, by_node, splits, False, self.first_example, self.calendar)
-        return TableLabels.by_row(reader, self.label_survey, self.calendar)
 
 
 def _report_columns(selection: ColumnSelection, columns: list[EventColumn], unused: dict[str, str]) -> None:

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from hopstream.stages.dataset import Rows
+from hopstream.stages.dataset import Rows, Timeline
 from hopstream.stages.sources.dated.calendar import TEST, TOO_EARLY, TRAIN, Calendar
+from hopstream.stages.sources.dated.events import first_times
 from hopstream.stages.sources.dated.examples import ExampleBatch
 from hopstream.stages.sources.formats.values.times import TimeSurvey, time_reader
 from hopstream.stages.sources.join.nodes import Nodes
@@ -38,9 +39,12 @@ class TableLabels:
     are_splits_by_row: bool
     dates: float | TimeSurvey
     calendar: Calendar
+    timeline: Timeline
 
     @classmethod
-    def by_row(cls, reader: NodeValueReader, dates: TimeSurvey, calendar: Calendar) -> Self:
+    def by_row(
+        cls, reader: NodeValueReader, dates: TimeSurvey, calendar: Calendar, timeline: Timeline
+    ) -> Self:
         """The readers of labels and splits take each row of the table for a node."""
         files, table = copy.copy(reader.files), _table(reader)
         files.labels = replace(table, ids=[])
@@ -50,7 +54,7 @@ class TableLabels:
             files.split_table = replace(files.split_table, ids=[])
         labels, splits = read_labels(of_rows), read_splits(of_rows if has_splits else reader, Labels())
         labels = replace(labels, description=labels.description | ({"split": "given"} if splits else {}))
-        return cls(reader, labels, splits, has_splits, dates, calendar)
+        return cls(reader, labels, splits, has_splits, dates, calendar, timeline)
 
     @property
     def name(self) -> str:
@@ -76,7 +80,9 @@ class TableLabels:
         assert given is not None
         count, kind = given.shape[0], label_kind(given.shape, self.labels.amounts)
         row_bytes = ROW_BYTES + 24 * max(given.shape[1:], default=1)
-        self.reader.cache.runtime.working_memory("sorting the labels", count * row_bytes)
+        self.reader.cache.runtime.working_memory(
+            "sorting the labels", count * row_bytes + 8 * self.reader.nodes.count
+        )
         labels, (nodes, dates) = kind.coded(next(given.batches(0, count)), given.name), self._rows(count)
         rows = np.flatnonzero((nodes >= 0) & ~np.isnan(dates))
         rows = self._without_repeats(
@@ -86,6 +92,7 @@ class TableLabels:
         roles = self._roles(rows, nodes, dates, labels)
         roles[~known(labels) & (roles != TEST)] = NO_SPLIT
         self._require_earlier_events(dates[roles == TRAIN])
+        self._warn_of_later_nodes(nodes, dates)
         previous = np.roll(labels, 1, axis=0)
         previous[np.diff(nodes, prepend=-1) != 0] = kind.unknown
         yield ExampleBatch(nodes, dates, labels, previous, roles)
@@ -140,6 +147,17 @@ class TableLabels:
             if 2 * early > len(dates):
                 raise InputError(f"{problem} {TOO_EARLY}")
             log.warning("%s They have no history to learn from.", problem)
+
+    def _warn_of_later_nodes(self, nodes: np.ndarray, dates: np.ndarray) -> None:
+        """A node may be labelled as it comes to be, but not as of its first event, which no example sees."""
+        first = first_times(self.timeline, range(self.reader.nodes.count))[nodes]
+        is_dated = self.timeline.labelled in self.timeline.schema.dated_types
+        if count := np.count_nonzero((first > dates if is_dated else first >= dates) & np.isfinite(first)):
+            log.warning(
+                "%s labels are of nodes that are first seen only later. If they are listed because of what "
+                "came later, an empty history tells the answer and the score flatters: remove those rows.",
+                f"{count:,} of the {len(nodes):,}",
+            )
 
 
 def _table(reader: NodeValueReader) -> ColumnSelection:

@@ -60,7 +60,8 @@ def with_nodes(listing: Listing, numbering: Numbering) -> Iterator[tuple[IdBatch
     if numbering.ids is not None:
         raise InputError(
             f"{listing.name} has no column of ids, but the nodes are not numbered from 0. Add one, "
-            "and name it with the file's `id` setting."
+            "and name it with the file's `id` setting. For labels with a row for each node and date, set "
+            "source.labels.time."
         )
     first = 0
     for batch in listing.batches(numbering.runtime):

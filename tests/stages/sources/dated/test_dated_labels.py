@@ -108,6 +108,22 @@ def test_a_table_gives_each_node_s_labels_in_the_order_of_their_dates(tmp_path, 
     assert "2 of 45 rows have no date" in caplog.text
 
 
+def test_labels_whose_dates_may_flatter_are_warned_of(tmp_path, caplog):
+    read_table(tmp_path, label_table())
+    assert "flatters" not in caplog.text
+    read_table(tmp_path, label_table(["2025-02-01"]))
+    assert "the data ends on 2024-04-10, so every example sees all of it" in caplog.text
+    read_table(tmp_path, label_table(["2024-01-03"]))
+    later = (orders().groupby("customer").day.min()[label_table().customer.unique()] >= "2024-01-03").sum()
+    assert f"{later} of the 10 labels are of nodes that are first seen only later" in caplog.text
+
+
+def test_two_kinds_of_node_without_types_are_warned_of(tmp_path, caplog):
+    edges = {"path": saved(tmp_path, orders()), "source": "customer", "target": "product"}
+    read_dated(tmp_path, edges=edges, labels={"ahead": "14d"})
+    assert "both are predicted and scored" in caplog.text
+
+
 def test_a_table_s_stated_span_keeps_training_labels_out_of_validation(tmp_path):
     examples = read_table(tmp_path, label_table(), {"ahead": "28d"}, splits={"valid_from": "2024-03-01"})
     assert dates_of(examples) == {"train": ["2024-02-01"], "valid": ["2024-03-01", "2024-04-01"]}
