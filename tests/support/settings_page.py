@@ -119,9 +119,8 @@ def tables():
             field = copy.copy(field)
             field.annotation = Literal[tuple(REGISTRIES[key])]
         sections.setdefault(section, {})[name] = field
-    yield table(
-        "## workdir", {name: field for name, field in sections.pop("").items() if name not in sections}
-    )
+    top = sections.pop("")
+    yield from (f"## {name}\n\n{field.description}" for name, field in top.items() if name not in sections)
     for section, same in SAME_AS.items():
         assert sections.pop(section).keys() == sections[same].keys()
     for section in NODE_FILES:
