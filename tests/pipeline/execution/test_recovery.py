@@ -85,9 +85,10 @@ def test_any_stop_ends_in_the_same_bits_and_no_finished_block_is_redone(tmp_path
     workdir, chance, stopped_in = tmp_path / "stormy", random.Random(0), set()
     log, reach, logged = tmp_path / "commits", 0, 0
     log.touch()
+    stride = 20 if failure is kill else 10  # a full disk counts only syncs, of which a short stage has few
     for _ in range(400):
         # A step that commits nothing, such as publishing, is given longer and longer.
-        reach, logged = 20 if log.stat().st_size > logged else reach + 20, log.stat().st_size
+        reach, logged = stride if log.stat().st_size > logged else reach + stride, log.stat().st_size
         how = (failure, chance.randint(1, reach), chance.choice(TILES))
         child = multiprocessing.get_context("fork").Process(
             target=disturbed_run, args=(workdir, source, JOBS[job], *how)
