@@ -36,9 +36,8 @@ def history_memory(schema: TimeSchema, nodes: int) -> int:
     """Beside the rows that are asked for. `nodes` are those of the largest type."""
     dates = max(map(len, schema.node_dates.values()), default=0)
     largest = max((each.events for each in schema.relations.values()), default=0)
-    return min(3 * TOTALS_BYTES + 3 * BLOCK_BYTES, 4 * MIB + 1000 * largest) + nodes * (
-        PARTNER_BYTES + 8 * dates
-    )
+    buffers = min(3 * TOTALS_BYTES + 3 * BLOCK_BYTES, 4 * MIB + 1000 * largest)
+    return buffers + nodes * (PARTNER_BYTES + 8 * dates)
 
 
 def history_seconds(schema: TimeSchema, node_type: str, rows: int) -> float:
@@ -65,13 +64,8 @@ class History:
         workdir: Workdir,
         runtime: Runtime,
     ) -> None:
-        self.timeline, self.schema, self.node_type, self.columns = (
-            timeline,
-            timeline.schema,
-            node_type,
-            columns,
-        )
-        self.workdir, self.runtime = workdir, runtime
+        self.timeline, self.schema, self.node_type = timeline, timeline.schema, node_type
+        self.columns, self.workdir, self.runtime = columns, workdir, runtime
         self._sorted: dict[tuple[str, int], SortedEvents] = {}
         for view in sorts_needed(columns):
             self._events(*view)
@@ -93,9 +87,9 @@ class History:
             for end in relation.ends_at(self.node_type)
         ]
         seen = self._rows(nodes, dates, counts).sum(axis=1) > 0
-        return (
-            seen | (self._own_dates[nodes, 0] < dates) if self.node_type in self.schema.dated_types else seen
-        )
+        if self.node_type in self.schema.dated_types:
+            seen |= self._own_dates[nodes, 0] < dates
+        return seen
 
     def are_to_come(self, nodes: np.ndarray, dates: np.ndarray) -> np.ndarray:
         """Whether each node came to be only after its date."""
@@ -118,9 +112,8 @@ class History:
         unit = DAY if self.schema.clock.has_dates else 1
         for place, column in enumerate(columns):
             if column.relation is None:
-                own = self._own_dates[
-                    nodes, self.schema.node_dates[self.node_type].index(column.column or "")
-                ]
+                index = self.schema.node_dates[self.node_type].index(column.column or "")
+                own = self._own_dates[nodes, index]
                 out[:, place] = np.where(own < dates, (dates - own) / unit, np.nan)
         for name, end in sorts_needed(columns):
             relation = self.schema.relations[name]
@@ -188,9 +181,8 @@ class _Measures:
             )
             for records in events.batches(nodes[first], nodes[rows][-1] + 1):
                 kernel.add_events(self.layout, totals, met, *_arrays(records))
-            kernel.add_events(
-                self.layout, totals, met, np.array([-1]), *_arrays(np.zeros(1, events.record))[1:]
-            )
+            _, *last = _arrays(np.zeros(1, events.record))
+            kernel.add_events(self.layout, totals, met, np.array([-1]), *last)
             found = totals.found
             found[:, : len(TIMED), kernel.PARTNERS] = totals.partner_steps[:-1].cumsum(axis=0)
             ages = (dates[rows, None] - found[:, :, kernel.EARLIEST]) / self.unit

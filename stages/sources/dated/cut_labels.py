@@ -1,5 +1,6 @@
 """Labels from the edges in the span ahead of each cut."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -60,9 +61,7 @@ class CutLabels:
         span, count = self.calendar.span or 0, self.timeline.nodes[self.timeline.labelled]
         spans = np.stack([self.cuts - span, self.cuts, self.cuts + span])
         node_bytes = 8 * (len(np.unique(spans)) + 2)
-        beside = BATCH_BYTES + sum(
-            rows.shape[0] * 8 * rows.shape[1] for rows in self.timeline.node_dates.values()
-        )
+        beside = BATCH_BYTES + sum(8 * math.prod(rows.shape) for rows in self.timeline.node_dates.values())
         memory = self.runtime.working_memory(
             "making the labels", beside + min(count, BATCH_NODES) * node_bytes
         )
@@ -85,13 +84,10 @@ class CutLabels:
         """(nodes, bounds + 1): each node's total before the first bound, and from each to the next."""
         totals, events = np.zeros((len(nodes) + 1, len(bounds) + 1)), np.zeros(len(bounds) + 1, np.int64)
         names = [column.name for column in self.timeline.schema.relations[self.relation].columns]
+        column = names.index(self.summed) if self.summed else None
         for ends, times, values in labelled_events(self.timeline, self.relation):
             periods = np.searchsorted(bounds, times, side="right")
-            amounts = (
-                1.0
-                if self.summed is None
-                else np.nan_to_num(values[:, names.index(self.summed)].astype(np.float64))
-            )
+            amounts = np.nan_to_num(values[:, column].astype(np.float64)) if self.summed else 1.0
             np.add.at(totals.reshape(-1), places_among(ends, nodes) * totals.shape[1] + periods, amounts)
             events += np.bincount(periods, minlength=len(events))
         self._require_events(bounds, events)

@@ -77,12 +77,12 @@ class OwnColumns:
             times = self.read_times(cells.columns[0], cells.place)
             facts: list[dict[str, Any]] = []
             for column, own, place in self._cells_of(columns, cells):
-                if column.slots:
-                    facts.append(
-                        _first_times(own, place, times) if fills_slots and None in column.slots else {}
-                    )
-                else:
+                if not column.slots:
                     facts.append(self._clues(own, place))
+                elif fills_slots and None in column.slots:
+                    facts.append(_first_times(own, place, times))
+                else:
+                    facts.append({})
             return facts
 
         for batch in self.selection.listing(survey).batches(self.runtime):
@@ -175,9 +175,8 @@ def _first_times(cells: Any, place: Place, times: np.ndarray) -> dict[str, float
     names, codes = _coded(cells, place)
     first = np.full(len(names), np.nan)
     np.fmin.at(first, codes, times)
-    latest_first = np.argsort(-first)[
-        : np.count_nonzero(~np.isnan(first))
-    ]  # as two spellings may be one name
+    # Two spellings may be one name, whose earlier time then replaces the later.
+    latest_first = np.argsort(-first)[: np.count_nonzero(~np.isnan(first))]
     return dict(zip(names.take(latest_first).to_pylist(), first[latest_first].tolist(), strict=True))
 
 

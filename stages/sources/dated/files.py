@@ -1,7 +1,6 @@
 """What the settings and the tops of the files show about time, before anything is read."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -84,16 +83,12 @@ class DatedFiles:
 
     @cached_property
     def time_columns(self) -> list[tuple[Table, int]]:
-        return list(self._time_columns())
-
-    def _time_columns(self) -> Iterator[tuple[Table, int]]:
-        for file in self.relations:
-            if file.table and file.time is not None:
-                yield file.table.table, file.time
+        found = [(own.table.table, own.time) for own in self.relations if own.table and own.time is not None]
         for features in self.settings.feature_files:
             if features.time is not None and features.time != "none":
                 table = Table(features, features.setting)
-                yield table, table.find(features.time, "time")
+                found.append((table, table.find(features.time, "time")))
+        return found
 
     @cached_property
     def clock(self) -> Clock:
@@ -143,10 +138,8 @@ class DatedFiles:
         if not (labels and self.settings.has_dated_labels) or labels.path:
             return None
         possible = [file for file in self.relations if file.time is not None and labelled in file.types]
-        if (
-            len(meant := [file for file in possible if not labels.relation or file.holds(labels.relation)])
-            == 1
-        ):
+        meant = [file for file in possible if not labels.relation or file.holds(labels.relation)]
+        if len(meant) == 1:
             return meant[0]
         if possible:
             raise InputError(self.which_relation([file.name for file in possible]))
@@ -161,9 +154,9 @@ class DatedFiles:
 
     def _summed(self, file: RelationFile) -> int | None:
         of = self.settings.labels.of if self.settings.labels and file is self.labelling else "any"
-        return (
-            None if of in ("any", "none", "count") or not file.table else summed_column(file.table.table, of)
-        )
+        if of in ("any", "none", "count") or not file.table:
+            return None
+        return summed_column(file.table.table, of)
 
     def summed_name(self, file: RelationFile) -> str | None:
         """The column whose sums are the labels, if this file has it."""

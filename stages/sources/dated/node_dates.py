@@ -74,13 +74,8 @@ class NodeDates:
             numbering, rows = nodes.numbering(missing, self.cache), self.by_row
             ids = self.table.listing() if self.table.ids else nodes.row_listing(rows.name, rows.shape[0])
             dates = per_node(numbering, np.float64, rows.shape[1])
-            fill(
-                dates,
-                with_rows(ids, rows),
-                numbering,
-                lambda batch: batch.values,
-                "already has another date.",
-            )
+            listing = with_rows(ids, rows)
+            fill(dates, listing, numbering, lambda batch: batch.values, "already has another date.")
             writer.add("dates", dates)
 
         recipe = {"dates": self.by_row.identity, "nodes": nodes.identity}
@@ -96,9 +91,8 @@ class NodeDates:
             return {"limit": float(np.nextafter(np.nanmax(earliest), np.inf))}
 
         least = self.cache.converted("source-times", {"earliest": self.by_row.identity}, limit).info["limit"]
-        return MappedRows(
-            dates, lambda batch: batch[:, 0] < max(before, least), {"before": max(before, least)}
-        )
+        before = max(before, least)
+        return MappedRows(dates, lambda batch: batch[:, 0] < before, {"before": before})
 
 
 def times_under_split(files: NodeFiles, splits: DateSelection, reader: NodeValueReader) -> tuple[Rows, Rows]:
