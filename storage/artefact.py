@@ -32,7 +32,7 @@ PIECE_BYTES = 1 << 18
 SAMPLED_BLOCKS, LEAST_HUGE_SHARE = 16, 0.7
 # A smaller block is checked even by `spot_reads`.
 LEAST_UNCHECKED_BYTES = 1 << 20
-_spot_reading = ContextVar("spot reading", default=False)
+SPOT_READING = ContextVar("spot reading", default=False)
 
 
 class Block(NamedTuple):
@@ -68,11 +68,11 @@ def spot_reads() -> Iterator[None]:
 
     A large block that nothing has written to since it was sealed is then checked only for its length.
     """
-    token = _spot_reading.set(True)
+    token = SPOT_READING.set(True)
     try:
         yield
     finally:
-        _spot_reading.reset(token)
+        SPOT_READING.reset(token)
 
 
 def _bytes_of(data: bytes | np.ndarray) -> memoryview:
@@ -187,7 +187,7 @@ class Artefact:
         self._verify(name, digest.hexdigest(), version)
 
     def _is_trusted(self, name: str, modified: int) -> bool:
-        is_spot = _spot_reading.get() and self.finished and self.blocks[name].size >= LEAST_UNCHECKED_BYTES
+        is_spot = SPOT_READING.get() and self.finished and self.blocks[name].size >= LEAST_UNCHECKED_BYTES
         return is_spot and modified <= (self.path / MANIFEST).stat().st_mtime_ns
 
     def map(self, name: str) -> np.ndarray:

@@ -19,7 +19,8 @@ def integrated_gradients(
     differences, gradients = row - references, np.zeros_like(references)
     for share in (np.arange(STEPS, dtype=np.float32) + 0.5) / STEPS:
         inputs = torch.tensor(references + share * differences, device=device, requires_grad=True)
-        outputs = network(inputs)
-        (gradient,) = torch.autograd.grad(outputs, inputs, torch.from_numpy(weights).to(outputs))
+        # Given the weights themselves, `grad` would import SymPy, which takes a second.
+        weighted = (network(inputs) * torch.tensor(weights, device=device)).sum()
+        (gradient,) = torch.autograd.grad(weighted, inputs)
         gradients += gradient.cpu().numpy()
     return differences * gradients / STEPS

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hopstream.storage.artefact import SPOT_READING
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import RowArray
 
@@ -53,9 +54,10 @@ class OwnMatrix(Matrix):
         if len(rows) == 1:
             return self.array.read_rows(int(rows[0]), int(rows[0]) + 1)
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        seek = 2 * self.array.row_bytes if SPOT_READING.get() else SEEK_BYTES
         for low, high in runs_of_equal(rows // self.array.height):
             wanted = rows[low:high]
-            if len(wanted) * SEEK_BYTES < (wanted[-1] - wanted[0]) * self.array.row_bytes:
+            if len(wanted) * seek < (wanted[-1] - wanted[0]) * self.array.row_bytes:
                 self._read_singly(wanted, out[low:high])
             else:
                 self._read_spans(wanted, out[low:high])
@@ -65,8 +67,9 @@ class OwnMatrix(Matrix):
         array, size = self.array, self.array.row_bytes
         with array.checked_path(array.chunk_name(int(rows[0]) // array.height)).open("rb", 0) as file:
             target, descriptor = out.reshape(-1).view(np.uint8).data, file.fileno()
-            for index, offset in enumerate((rows % array.height * size).tolist()):
-                target[index * size : (index + 1) * size] = os.pread(descriptor, size, offset)
+            offsets = (rows % array.height * size).tolist()
+            for low, high in runs_of_equal(rows - np.arange(len(rows))):  # of consecutive rows
+                target[low * size : high * size] = os.pread(descriptor, (high - low) * size, offsets[low])
 
     def _read_spans(self, rows: np.ndarray, out: np.ndarray) -> None:
         for low, high in runs_of_equal(rows // max(1, SPAN_BYTES // self.array.row_bytes)):

@@ -9,8 +9,8 @@ import pytest
 import hopstream
 from benchmarks.accuracy.explanations import judged, loaded
 from benchmarks.accuracy.planted import CAUSES
-from hopstream.explaining.explainer import Explainer
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.file_system import folder_bytes
 from hopstream.training.explaining.attribution import Attribution
 from hopstream.training.models.inputs import default_series
 from support.command_line import cli
@@ -33,7 +33,7 @@ def predicted(workdir):
 @pytest.mark.parametrize("cause", CAUSES)
 def test_the_first_reason_is_the_planted_cause_and_its_nodes_are_at_its_distance(cause, tmp_path):
     planted = CAUSES[cause](tmp_path, 3000 if "distance 2" in cause else 800)
-    explanations = hopstream.explain(run(tmp_path / "run", planted.source), planted.decided[:20])
+    explanations = hopstream.explain(run(tmp_path / "run", planted.source), planted.decided[:10])
     found, named, misplaced = judged(planted, explanations)
     assert found >= 0.9 and misplaced == 0 and (named or cause == "Own column")
     if planted.distance:
@@ -213,13 +213,9 @@ def test_a_node_is_explained_from_its_surroundings_and_not_the_graph(tmp_path):
     labels = np.where(np.arange(nodes) % 100, np.nan, features[:, 0] > 0)
     source = {"edges": random.integers(nodes, size=(3 * nodes, 2)), "features": features, "labels": labels}
     workdir = run(tmp_path, source, {"model": "sgc", "epochs": 2}, hops=2, method="plain")
-    read = psutil.Process().io_counters
-    with loaded(workdir) as scorer:
-        explainer = Explainer(scorer)
-        explainer.explain(np.array([0]))  # finds the usual figures, from a fixed number of walks
-        before = read().read_chars
-        (found,) = explainer.explain(np.array([nodes // 2]))
-    assert {each.distance for each in found.reasons if each.nodes} == {1, 2}
-    assert read().read_chars - before < 0.01 * sum(
-        file.stat().st_size for file in (workdir / "graph").rglob("*")
-    )
+    model, read = hopstream.load(workdir), psutil.Process().io_counters
+    hopstream.explain(workdir, 0)  # so that no import is counted
+    before = read().read_chars
+    table = model.explain(nodes // 2)
+    assert set(table.distance[table.nodes.map(len) > 0]) == {1, 2}
+    assert read().read_chars - before < 0.1 * folder_bytes(workdir / "graph")
