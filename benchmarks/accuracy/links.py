@@ -21,7 +21,7 @@ MPLP = {"USAir": 92.1, "NS": 90.0, "PB": 52.6, "Power": 32.7}
 BUDDY = {"Cora": 88.0, "Citeseer": 92.9, "PubMed": 74.1}
 SHARES = {"train": (0, 0.7), "valid": (0.7, 0.8), "test": (0.8, 1)}
 TOP, LEAST_RECALL, LEAST_PRECISION = 20, 0.185, 95
-UCI_SPAN, UCI_BATCH = 86_400, 200
+UCI_BATCH = 200
 
 
 def planetoid(data: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -185,8 +185,8 @@ def run_uci(data: Path, folder: Path, part: str) -> None:
     asked = pd.concat([true, false]).set_axis(["node_id", "other_id", "date"], axis=1)
     source = {"edges": {"path": folder / "earlier.parquet", "time": "time"}}
     options, started = {"progress": False, "resources": {"threads": 1}}, time.perf_counter()
-    workdir, labels = folder / "uci", {"kind": "links", "ahead": UCI_SPAN}
-    hopstream.run(source=source | {"labels": labels}, graph={"direction": "out"}, workdir=workdir, **options)
+    workdir, labels = folder / "uci", {"kind": "links"}
+    hopstream.run(source=source | {"labels": labels}, workdir=workdir, **options)
     output = hopstream.predict(
         workdir, folder / "uci.parquet", nodes=asked, source={"edges": folder / "events.parquet"}, **options
     )
