@@ -37,12 +37,13 @@ class Trace(NamedTuple):
     @classmethod
     def of(cls, places: int, reach: Reach) -> Self:
         return cls(
-            np.empty((places, MOST_STEPS), np.float32),
-            *np.empty((2, places), np.int32),
-            np.empty((reach.step_entries, 2), np.int32),
-            np.zeros((reach.row_entries + 1, 2), np.float32),
-            np.empty(reach.row_entries + 1, np.int32),
-            np.empty(MOST_STEPS, np.float32),
+            mass=np.empty((places, MOST_STEPS), np.float32),
+            first_way=np.empty(places, np.int32),
+            way_counts=np.empty(places, np.int32),
+            ways=np.empty((reach.step_entries, 2), np.int32),
+            shared=np.zeros((reach.row_entries + 1, 2), np.float32),
+            met=np.empty(reach.row_entries + 1, np.int32),
+            arrived=np.empty(MOST_STEPS, np.float32),
         )
 
 

@@ -40,7 +40,8 @@ def most_similar(measure: Measure, nodes: np.ndarray, top: int) -> Similar:
 
 
 def _search(measure: Measure, nodes: np.ndarray, top: int) -> Similar:
-    found, to_beat = Similar(*np.empty((3, 0), np.int64), np.empty(0)), np.zeros(len(nodes))
+    nothing = np.empty(0, np.int64)
+    found, to_beat = Similar(nothing, nothing, nothing, np.empty(0)), np.zeros(len(nodes))
     for first, scores in measure(nodes):
         rows, asked = np.nonzero(
             (scores > to_beat) & (np.arange(first, first + len(scores))[:, None] != nodes)

@@ -29,9 +29,16 @@ class Walk(NamedTuple):
     @classmethod
     def of(cls, nodes: int, reach: Reach) -> Self:
         room = min(nodes, reach.walk_entries + 1)
-        by_place = (np.empty(room, dtype) for dtype in (np.uint32, np.float32, np.float32, np.float32))
-        places, counts = np.full(nodes, ABSENT, np.int32), np.zeros(2, np.int64)
-        return cls(places, *by_place, np.empty(LEVELS, np.int64), counts, reach.step_entries)
+        return cls(
+            places=np.full(nodes, ABSENT, np.int32),
+            nodes=np.empty(room, np.uint32),
+            degrees=np.empty(room, np.float32),
+            mass=np.empty(room, np.float32),
+            shares=np.empty(room, np.float32),
+            level_entries=np.empty(LEVELS, np.int64),
+            counts=np.zeros(2, np.int64),
+            step_entries=reach.step_entries,
+        )
 
 
 REACHED, FOLLOWED = 0, 1
