@@ -115,10 +115,11 @@ def peer_lists(train: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, float]]
     matrix = scipy.sparse.csr_matrix((np.ones(len(train)), (train.user, train.item)))
     users = np.arange(matrix.shape[0])
     with threadpool_limits(1, "blas"):
-        # Their settings were chosen among a few on the validation part.
+        # ALS has the best of three settings on the validation part.
         models = {
             "implicit's ALS": AlternatingLeastSquares(128, regularization=60, alpha=40, random_state=0),
-            "implicit's item cosine": CosineRecommender(200),
+            "implicit's item cosine, 20 neighbours": CosineRecommender(20),
+            "implicit's item cosine, 200 neighbours": CosineRecommender(200),
         }
         for name, model in models.items():
             started = time.perf_counter()
