@@ -53,7 +53,7 @@ def begin(walk: Walk, rows: Rows, node: int) -> None:
 
 
 @kernel
-def _level(share: np.float32) -> int:
+def _level(share: np.float32) -> np.int32:
     return np.float32(share).view(np.int32) >> LEVEL_SHIFT
 
 
