@@ -69,14 +69,6 @@ def reads_as_dates(table: Table, column: int) -> bool:
     return False
 
 
-def table_times(table: Table, column: int, clock: Clock, order: DateOrder | None = None) -> ReadTimes:
-    """A function from a batch of the column to its times. `order` is the one to fall back on."""
-    survey = survey_times(
-        table, column, clock, order, lambda work: (work(t()) for t in table.batches([column]))
-    )
-    return time_reader(table, clock, survey.order)
-
-
 def survey_times(
     table: Table, column: int, clock: Clock, saved: DateOrder | None, batches: Batches
 ) -> TimeSurvey:
