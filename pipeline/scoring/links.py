@@ -10,12 +10,11 @@ from hopstream.config.request import Request
 from hopstream.explaining.explainer import Explainer
 from hopstream.explaining.output import Explanation
 from hopstream.scoring.link_scorer import LinkScorer, link_scorer
-from hopstream.stages.examples import ids_of
+from hopstream.stages.examples import id_batches, ids_of
 from hopstream.stages.links.candidates import best
 from hopstream.stages.links.describing import LINKED_OFFSET, Described
-from hopstream.stages.links.linking import BATCH_EDGES, GROUP_PAIRS, type_ids, type_ranges
+from hopstream.stages.links.linking import GROUP_PAIRS, type_ids, type_ranges
 from hopstream.stages.links.snapshot import Snapshot
-from hopstream.stages.sources.join.nodes import counted_ids
 from hopstream.stages.sources.listed import DATE, NODE_ID, OTHER_ID, Listed, positions
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
@@ -86,7 +85,7 @@ def numbers_of(scorer: LinkScorer, listed: Listed, column: str) -> np.ndarray:
     own, opposite = (linking.source, linking.target)[:: 1 if column == NODE_ID else -1]
 
     def ids(name: str) -> Iterator[np.ndarray]:
-        return (type_ids(dataset, name) or counted_ids(0, len(ranges[name]))).batches(0, BATCH_EDGES)
+        return id_batches(type_ids(dataset, name), len(ranges[name]))
 
     if (found := positions(listed.columns[column], ids(own))).min() >= 0:
         return ranges[own].start + found
