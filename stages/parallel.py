@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from types import TracebackType
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,15 @@ Result = TypeVar("Result")
 
 COMMIT_THREADS = 4
 PENDING_COMMITS = 32
+
+
+class Pool(ThreadPoolExecutor):
+    """`map` does a single task on the calling thread, since a small one takes less than starting another."""
+
+    def map(self, work: Callable[..., Result], *items: Iterable[Any], **options: Any) -> Iterator[Result]:
+        if len(tasks := list(zip(*items, strict=True))) == 1:
+            return iter([work(*tasks[0])])
+        return super().map(lambda task: work(*task), tasks, **options)
 
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
@@ -45,15 +54,22 @@ def read_in_parallel(array: HopRows, start: int, stop: int, out: np.ndarray, poo
 
 
 class Committer:
-    """Finishes writes on background threads while computing goes on. Its `with` block waits for them all."""
+    """Finishes writes on background threads while computing goes on. Its `with` block waits for them all.
 
-    def __enter__(self) -> Self:
-        self._pool = ThreadPoolExecutor(COMMIT_THREADS)
+    If `is_only_write`, nothing is left to compute, so the calling thread finishes it.
+    """
+
+    def __init__(self, is_only_write: bool = False) -> None:
+        self.is_only_write, self._pool = is_only_write, ThreadPoolExecutor(COMMIT_THREADS)
         self._pending: deque[Future[None]] = deque()
         self._adding = threading.Lock()
+
+    def __enter__(self) -> Self:
         return self
 
     def add(self, commit: Commit) -> None:
+        if self.is_only_write:
+            return commit()
         with self._adding:
             self._pending.append(self._pool.submit(commit))
             while self._pending and (len(self._pending) > PENDING_COMMITS or self._pending[0].done()):
@@ -72,7 +88,7 @@ class Committer:
 def write_rows(out: HopTarget, batches: Iterable[np.ndarray], start: int = 0) -> None:
     """As `RowArray.fill`, but the next chunk is made while the disk takes this one."""
     missing = set(out.missing_chunks())
-    with Committer() as committer:
+    with Committer(len(missing) == 1) as committer:
         for chunk, rows in enumerate(rebatch(batches, out.height), start // out.height):
             if chunk in missing:
                 committer.add(out.begin_write_chunk(chunk, rows))

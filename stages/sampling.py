@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hopstream.storage.csr import Csr, Window
+from hopstream.storage.csr import WINDOW_ENTRIES, Csr, Window
 
 SEED = 0
 
@@ -24,20 +24,25 @@ def _uniform(csr: Csr, count: int) -> Window:
     random = np.random.default_rng(SEED)
     few = csr.entries <= count
     entries = np.arange(csr.entries) if few else np.unique(random.integers(csr.entries, size=count))
-    rows, columns = np.empty(len(entries), np.uint32), np.empty(len(entries), np.uint32)
-    weights = np.empty(len(entries) if csr.weighted else 0, np.float32)
+    rows = np.empty(len(entries), np.uint32)
     for first, offsets in csr.offset_batches():
         here = slice(*np.searchsorted(entries, offsets[[0, -1]]))
         rows[here] = first + np.searchsorted(offsets, entries[here], side="right") - 1
-    for start, stop in csr.pieces(0, csr.entries):
-        here = slice(*np.searchsorted(entries, [start, stop]))
-        if here.start < here.stop:
-            low = int(entries[here.start])
-            found = csr.read(low, int(entries[here.stop - 1]) + 1)
-            for out, values in zip((columns, weights), found, strict=True):
-                if len(out):
-                    out[here] = values[entries[here] - low]
-    return Window(rows, columns, weights)
+    return Window(rows, *entries_at(csr, entries))
+
+
+def entries_at(csr: Csr, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `Csr.read`, for any ascending `entries`."""
+    columns, done = np.empty(len(entries), np.uint32), 0
+    weights = np.empty(len(entries) if csr.weighted else 0, np.float32)
+    while done < len(entries):
+        low = int(entries[done])
+        stop = int(np.searchsorted(entries, low + WINDOW_ENTRIES))
+        for out, values in zip((columns, weights), csr.read(low, int(entries[stop - 1]) + 1), strict=True):
+            if len(out):
+                out[done:stop] = values[entries[done:stop] - low]
+        done = stop
+    return columns, weights
 
 
 def _within(csr: Csr, count: int, among: np.ndarray) -> Window:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from hopstream.execution.display import showing_time_left
 from hopstream.jobs.estimates import Estimate
 
 
@@ -20,7 +21,8 @@ class Outlook:
     def stage(self, name: str) -> Iterator[None]:
         outer, self._running = self._running, (name, started := time.monotonic())
         try:
-            yield
+            with showing_time_left(self.seconds_left):
+                yield
         finally:
             self._spent[name] += time.monotonic() - started
             self._running = outer

@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hopstream.config.loading import as_overrides
 from hopstream.config.settings import Settings
-from hopstream.execution.display import showing_time_left
 from hopstream.execution.meter import Meter
 from hopstream.execution.outlook import Outlook
 from hopstream.execution.planner import make_plan, require_room_to_read, source_of
@@ -27,6 +26,7 @@ from hopstream.storage.workdir import Workdir
 
 log = logging.getLogger("hopstream")
 Result = TypeVar("Result")
+Measured = Callable[[str], AbstractContextManager[Any]]  # surrounds the work of a stage
 
 
 def run_job(settings: Settings, runtime: Runtime, until: str = "train") -> dict[str, Any] | None:
@@ -64,22 +64,19 @@ def repairing(workdir: Workdir, work: Callable[[], Result]) -> Result:
 def _run_steps(
     settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, goal: Goal
 ) -> dict[str, Any] | None:
-    meter, explained = Meter(workdir), {""}
-    dataset = _open(settings, source, workdir, runtime, goal, meter)
+    measured: Measured = nullcontext if goal.only else Meter(workdir).stage
+    dataset, explained = _open(settings, source, workdir, runtime, goal, measured), {""}
     plan = make_plan(settings, source, dataset, runtime, goal)
     if refusal := plan.refusal():
         raise refusal
     recipes = Recipes(settings, dataset, workdir)
-    stages = {each.name: each for step in plan.steps for each in step.stages(recipes)}
+    # New data is expected to differ, and no report shows its figures.
+    stages = {} if goal.only else {each.name: each for step in plan.steps for each in step.stages(recipes)}
     outlook = Outlook([stage for stage in plan.forecast.stages if stage.name not in plan.forecast.idle])
 
     @contextmanager
     def stage(name: str) -> Iterator[None]:
         """Says which change causes a stage's work, and measures it."""
-        if goal.only:  # new data is expected to differ, and no report shows its figures
-            with outlook.stage(name), showing_time_left(outlook.seconds_left):
-                yield
-            return
         if name in stages:
             recipe = stages[name].recipe(recipes)
             change = describe_change(workdir.recall("recipes", name) or recipe, recipe)
@@ -87,7 +84,7 @@ def _run_steps(
                 log.info("Redoing %s and what depends on it: %s.", name, change)
                 explained.add(change)
             workdir.remember("recipes", name, recipe)
-        with meter.stage(name), outlook.stage(name), showing_time_left(outlook.seconds_left):
+        with measured(name), outlook.stage(name):
             yield
 
     if not (goal.only or {each.name for each in plan.forecast.stages} <= plan.forecast.idle):
@@ -112,7 +109,7 @@ def _run_steps(
 
 
 def _open(
-    settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, goal: Goal, meter: Meter
+    settings: Settings, source: Source, workdir: Workdir, runtime: Runtime, goal: Goal, measured: Measured
 ) -> Dataset:
     try:
         is_read = source.peek(workdir) is not None
@@ -124,5 +121,5 @@ def _open(
     if is_read:
         return source.open(workdir, runtime)
     require_room_to_read(settings, source, runtime, goal)
-    with meter.stage("source"):
+    with measured("source"):
         return source.open(workdir, runtime)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from hopstream.jobs.estimates import INDEX_BYTES_PER_ROW, Estimate, Forecast
-from hopstream.stages.kernels.devices import expects_gpu
+from hopstream.stages.kernels.devices import expects_gpu, hops_are_local
 from hopstream.stages.kernels.gpu.memory import PINNED_BYTES
 from hopstream.stages.kernels.interface import HUB_ENTRIES, Rule
 from hopstream.stages.propagation.engine.costs import hop_cost
@@ -57,7 +57,7 @@ def series_costs(
     task = Task(_shapes(forecast, hops, width, itemsize), rule, entries, kept, wanted)
     least, libraries = worst_hop(forecast, width, itemsize)[1], forecast.hop_libraries
     machine = Machine.here(runtime, max(least, runtime.memory - forecast.base(libraries)))
-    is_local = not (runtime.scheduler or expects_gpu(runtime))
+    is_local = hops_are_local(runtime)
     chosen = choose_strategy(task, machine, forecast.disk_left) if is_local else in_bands(task, machine)
     return [_estimate(forecast, task, chosen, hop) for hop in range(1, hops + 1)]
 

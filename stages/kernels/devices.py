@@ -34,6 +34,11 @@ def expects_gpu(runtime: Runtime) -> bool:
     return not runtime.scheduler and runtime.may_use_gpu and (_is_named(runtime) or not _why_unavailable(0))
 
 
+def hops_are_local(runtime: Runtime) -> bool:
+    """Whether this process computes the hops on its CPU, and not a GPU or Dask's workers."""
+    return not (runtime.scheduler or expects_gpu(runtime))
+
+
 def device_memory_for(runtime: Runtime, rule: Rule, least: Buffers, least_host: int, task: str) -> int | None:
     """Open and check the GPU. Returns the bytes that a hop may allocate on it, or None to use the CPU.
 

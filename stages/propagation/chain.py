@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from hopstream.stages.kernels.devices import expects_gpu
+from hopstream.stages.kernels.devices import hops_are_local
 from hopstream.stages.propagation import pruning, slabs, strategy
 from hopstream.stages.propagation.engine.operator import rule_of
 from hopstream.stages.propagation.engine.tiling import HopShape, Machine
@@ -60,7 +60,7 @@ class Chain:
     def _advance(self, route: Route, keep_last_full: bool) -> None:
         """Work that was begun goes on in the same way, so that none is lost."""
         walk = self.walk
-        is_local = not (walk.runtime.scheduler or expects_gpu(walk.runtime))
+        is_local = hops_are_local(walk.runtime)
         in_slabs = is_local and slabs.are_begun(walk, route)
         if in_slabs and route.missing[0] > 0:
             return self._in_slabs(route, 0, keep_last_full)
@@ -74,7 +74,7 @@ class Chain:
         """The groups in a slab, or 0 if the next hop is better computed in bands."""
         walk, task = self.walk, self._task(level.hop, route)
         is_begun = walk.files.paths(walk.recipe.full(level.hop + 1))[0].exists()
-        if is_begun or level.rows is not None or not task.is_separable:
+        if is_begun or level.rows is not None or not task.is_separable or level.values.chunks == 1:
             return 0
         return strategy.choose_strategy(
             task, self._machine(), shutil.disk_usage(walk.workdir.path).free

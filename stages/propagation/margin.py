@@ -10,6 +10,7 @@ import numpy as np
 from hopstream.stages.graph.build import Graph
 from hopstream.stages.kernels import interface
 from hopstream.stages.kernels.interface import Rule
+from hopstream.stages.propagation.engine.operator import scales_of
 from hopstream.storage.csr import Window
 
 PIECE_VALUES = 1 << 19
@@ -17,11 +18,8 @@ PIECE_VALUES = 1 << 19
 
 def normalised_weights(graph: Graph, edges: Window, r: float, self_loops: str) -> np.ndarray:
     """Â_ij of each edge, of shape (edges,)."""
-    ends = graph.degrees.take(np.concatenate([edges.rows, edges.columns]).astype(np.int64)).astype(np.float64)
-    degrees = ends[:, 0] + (ends[:, 1] if self_loops == "keep" else float(self_loops == "one"))
-    exponents = np.repeat([r - 1, -r], len(edges.rows))
-    scales = np.power(degrees, exponents, out=(exponents == 0).astype(np.float64), where=degrees > 0)
-    return np.multiply(*np.split(scales, 2)) * (edges.weights if graph.csr.weighted else 1)
+    own, other = (scales_of(graph.degrees.take(nodes.astype(np.int64)), r, self_loops) for nodes in edges[:2])
+    return own[0] * other[1] * (edges.weights if graph.csr.weighted else 1)
 
 
 def compare_ends(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from hopstream.stages.graph.build import Graph
-from hopstream.stages.sampling import node_draws
+from hopstream.stages.sampling import entries_at, node_draws
 from hopstream.stages.selection import Selection
-from hopstream.storage.csr import WINDOW_ENTRIES, Csr
+from hopstream.storage.csr import Csr
 from hopstream.storage.rows import CHUNK_BYTES, RowArray
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
 from hopstream.storage.workdir import Workdir
@@ -74,16 +74,5 @@ def _sampled(csr: Csr, kept: Selection | None) -> Iterator[np.ndarray]:
         start = (node_draws(first + rows, purpose=1)[:, None] * span).astype(np.int64)
         entries = offsets[rows, None] + (start + slots * span) // SAMPLED_NEIGHBOURS
         picks = np.full(present.shape, NO_NEIGHBOUR)
-        picks[present] = _columns_at(csr, entries[present])
+        picks[present] = entries_at(csr, entries[present])[0]
         yield picks
-
-
-def _columns_at(csr: Csr, entries: np.ndarray) -> np.ndarray:
-    """`entries` are ascending."""
-    columns, done = np.empty(len(entries), np.int64), 0
-    while done < len(entries):
-        low = int(entries[done])
-        stop = int(np.searchsorted(entries, low + WINDOW_ENTRIES))
-        columns[done:stop] = csr.read(low, int(entries[stop - 1]) + 1)[0][entries[done:stop] - low]
-        done = stop
-    return columns

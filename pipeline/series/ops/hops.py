@@ -12,7 +12,7 @@ from hopstream.jobs.extent import Extent
 from hopstream.jobs.recipes import Recipe, Recipes
 from hopstream.series.ops.graphs import Csr, NeighbourSample
 from hopstream.series.ops.op import Op, Shape, Work
-from hopstream.stages.kernels.devices import expects_gpu
+from hopstream.stages.kernels.devices import hops_are_local
 from hopstream.stages.propagation.chain import Chain
 from hopstream.stages.propagation.engine.operator import rule_recipe, uses_sigma
 from hopstream.stages.propagation.hop_files import HopFiles
@@ -201,7 +201,7 @@ class Mean(Op):
     def _may_stay_in(self, memory: int, extent: Extent, runtime: Runtime) -> bool:
         needed = sum(op.shape(extent).nbytes for op in (self, self.inputs[1]))
         needed += UNSAVED_MARGIN + UNSAVED_MARGIN_PER_NODE * extent.nodes
-        return self.is_passing and needed <= memory and not (runtime.scheduler or expects_gpu(runtime))
+        return self.is_passing and needed <= memory and hops_are_local(runtime)
 
     def estimate(self, forecast: Forecast) -> Estimate:
         """Its disk is counted in any case, since only the run knows what else is in memory."""

@@ -1,6 +1,6 @@
 """Runs the fused kernel over a band on a pool of threads."""
 
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from functools import cache, partial
 from itertools import pairwise
 
@@ -19,6 +19,7 @@ from hopstream.stages.kernels.cpu.sweep import (
     sweep_for,
 )
 from hopstream.stages.kernels.interface import HUB_ENTRIES, MEASURES, Band, Entries, Panel, Rule
+from hopstream.stages.parallel import Pool
 
 PIECES_PER_THREAD = 8
 MOST_BOUNDS = 1 << 13  # the evenly spaced rows at which a piece may end
@@ -47,10 +48,11 @@ def width_to_fix(rows: int, width: int) -> int:
     return width if rows * width >= LEAST_VALUES_TO_FIX_WIDTH else 0
 
 
+@cache
 def load_kernel(rule: Rule, itemsize: int, source_rows: int, width: int) -> None:
     """Compute one row, so that the compiler's memory is already counted when a tiling is chosen."""
     row, floats = np.zeros((1, width), f"f{itemsize}"), partial(np.ones, dtype=np.float32)
-    with ThreadPoolExecutor(1) as pool:
+    with Pool(1) as pool:
         kernel = CpuKernel(rule, pool, 1, source_rows)
         kernel.begin(Band(row, floats((1, 2)), np.zeros(2, np.int64), row, floats((1, MEASURES))))
         kernel.load(Entries(0, np.empty(0, np.uint32), floats(0)))

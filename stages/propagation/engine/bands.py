@@ -13,7 +13,7 @@ from hopstream.stages.kernels import interface
 from hopstream.stages.kernels.cpu.kernel import aligned_empty
 from hopstream.stages.kernels.devices import make_kernel
 from hopstream.stages.kernels.interface import Band, Entries, Panel, Rule
-from hopstream.stages.parallel import Committer, in_order, read_in_parallel
+from hopstream.stages.parallel import Committer, Pool, in_order, read_in_parallel
 from hopstream.stages.propagation.engine.held import HeldHops
 from hopstream.stages.propagation.engine.operator import Operator
 from hopstream.stages.propagation.engine.panels import CopiedPanels, MappedPanels, ResidentPanel, StoredPanels
@@ -57,9 +57,10 @@ def compute_bands(
             idle.put(worker)
 
     with (
-        ThreadPoolExecutor(runtime.threads) as pool,
+        # Two bands that each computed on their own thread would use more than `runtime.threads`.
+        (Pool if tiling.bands_at_once == 1 else ThreadPoolExecutor)(runtime.threads) as pool,
         ThreadPoolExecutor(1) as reader,
-        Committer() as committer,
+        Committer(hop.out.chunks == 1) as committer,
     ):
         panels: ResidentPanel | StoredPanels
         if tiling.resident:
@@ -119,7 +120,7 @@ class BandWorker:
         for number, first in enumerate(firsts):
             end = min(int(offsets[-1]), first + len(self.columns))
             self.kernel.load(self._entries(base, first, end))
-            if self.reader:  # as many entries again
+            if self.reader and base + end < self.csr.entries:  # as many entries again
                 self.reader.submit(self.csr.warm, base + end, base + 2 * end - first)
             for panel in self._sweep():
                 self.kernel.gather(panel, last=panel.stop == len(hop.source) and first == firsts[-1])

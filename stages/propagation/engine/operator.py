@@ -32,12 +32,16 @@ def operator_recipe(graph: dict[str, Any], r: float, self_loops: str) -> dict[st
     return graph | {"propagate.r": float(r), "graph.self_loops": self_loops}
 
 
+def scales_of(degrees: np.ndarray, r: float, self_loops: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From rows of `Graph.degrees`: those nodes' row scales, column scales and self loops' weights."""
+    loops = degrees[:, 1] if self_loops == "keep" else np.full(len(degrees), float(self_loops == "one"))
+    totals = degrees[:, 0].astype(np.float64) + loops
+    return _power(totals, r - 1), _power(totals, -r), loops
+
+
 def build_operator(graph: Graph, r: float, self_loops: str, workdir: Workdir) -> Operator:
     def scales() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        for batch in graph.degrees.batches(size=BATCH_ROWS):
-            loops = batch[:, 1] if self_loops == "keep" else np.full(len(batch), float(self_loops == "one"))
-            degrees = batch[:, 0].astype(np.float64) + loops
-            yield _power(degrees, r - 1), _power(degrees, -r), loops
+        return (scales_of(batch, r, self_loops) for batch in graph.degrees.batches(size=BATCH_ROWS))
 
     def row_scales() -> Iterator[np.ndarray]:
         return (np.stack([row, loops * column], axis=1).astype(np.float32) for row, column, loops in scales())
