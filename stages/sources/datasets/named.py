@@ -1,7 +1,6 @@
 """What all named data sets have in common."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from hopstream.stages.dataset import Rows, Sizes
 from hopstream.stages.source_settings import SourceSettings
@@ -12,22 +11,19 @@ class NamedSource:
     """`replacement` holds the user's features, if they take the place of the data set's own."""
 
     folds = 1  # how many published splits there are
+    archive_suffix: str | None = None  # if `source.root` may name its archive itself
 
     def __init__(self, name: str, settings: SourceSettings, replacement: Rows | None) -> None:
         if settings.fold >= self.folds:
             choice = f"from 0 to {self.folds - 1}" if self.folds > 1 else "0"
             raise InputError(f"{name} has no split {settings.fold}. source.fold must be {choice}.")
-        if settings.root.exists() and not settings.root.is_dir() and not self.is_archive(settings.root):
+        if settings.root.is_file() and settings.root.suffix.lower() != self.archive_suffix:
             raise InputError(
                 f"source.root is the file {settings.root}. Set it to the folder that holds {name}."
             )
         self.name = name
         self.settings = settings
         self.replacement = replacement
-
-    def is_archive(self, path: Path) -> bool:
-        """Whether `source.root` may name this file itself."""
-        return False
 
     def checked_replacement(self, nodes: int) -> Rows | None:
         """The user's features, if any were given in place of the data set's own."""

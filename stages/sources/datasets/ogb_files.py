@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import zipfile
 from collections.abc import Iterator
 from operator import itemgetter
 from pathlib import Path
@@ -10,11 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from hopstream.stages.dataset import file_identity
 from hopstream.stages.sources.datasets import zipstream
 from hopstream.stages.sources.datasets.zipstream import ArchiveError
 from hopstream.stages.sources.formats.arrays.npy import read_npy_header
-from hopstream.storage.machine.runtime import Runtime
 
 TAIL_BYTES = 1 << 16
 
@@ -34,103 +33,53 @@ class ArrayHeader(NamedTuple):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
-def _copy_stamp(path: Path) -> list[int]:
-    # The inode too, because wget and rsync give a fresh copy the old one's time.
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ino]
-
-
-class OgbFolder:
+class LooseFile:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.name, self.size = path, str(path), path.stat().st_size
 
-    def has(self, member: str) -> bool:
-        return (self.path / member).is_file()
+    def content_stamp(self) -> str:
+        """Identifies the contents by their size and their end, where gzip and zip keep their CRCs."""
+        with self.path.open("rb") as file:
+            file.seek(max(0, self.size - TAIL_BYTES))
+            return f"{self.size}-{xxhash.xxh3_64_hexdigest(file.read())}"
 
-    def name(self, member: str) -> str:
-        return str(self.path / member)
-
-    def size(self, member: str) -> int:
-        return file_identity(self.path / member)["bytes"]
-
-    def content_stamp(self, member: str) -> str:
-        """Identifies a member's contents by its size and its end, where gzip and zip keep their CRCs."""
-        with (self.path / member).open("rb") as file:
-            file.seek(max(0, self.size(member) - TAIL_BYTES))
-            return f"{self.size(member)}-{xxhash.xxh3_64_hexdigest(file.read())}"
-
-    def copy_stamp(self, member: str) -> list[int]:
-        """Tells this copy of a member from another, which may be damaged differently."""
-        return _copy_stamp(self.path / member)
-
-    def pieces(self, member: str) -> Iterator[bytes]:
-        with (self.path / member).open("rb") as file:
+    def pieces(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
             yield from zipstream.pieces_of(file)
 
-    def array_pieces(self, member: str, key: str, last: bool = False) -> Iterator[bytes]:
-        """The .npy file of one array in an .npz."""
-        return zipstream.read_ahead(self._array_pieces(member, key))
+    def array_pieces(self, key: str, last: bool = False) -> Iterator[bytes]:
+        """The .npy file of one array in an .npz. `last` says that no later one will be asked for."""
+        return zipstream.read_ahead(zipstream.member_pieces(self.path, f"{key}.npy", self.name))
 
-    def headers(self, member: str, keys: list[str], search_bytes: float) -> dict[str, ArrayHeader]:
-        name = self.name(member)
-        return {
-            key: ArrayHeader.read(zipstream.as_file(self._array_pieces(member, key)), name) for key in keys
-        }
-
-    def _array_pieces(self, member: str, key: str) -> Iterator[bytes]:
-        path = self.path / member
-        with zipstream.open_zip(path, path) as archive:
-            if f"{key}.npy" not in archive.namelist():
-                raise ArchiveError(path, "incomplete or corrupt", f"it has no {key}.npy")
-        return zipstream.member_pieces(path, f"{key}.npy", path)
+    def headers(self, keys: list[str], search_bytes: float) -> dict[str, ArrayHeader]:
+        arrays = {key: zipstream.member_pieces(self.path, f"{key}.npy", self.name) for key in keys}
+        return {key: ArrayHeader.read(zipstream.as_file(pieces), self.name) for key, pieces in arrays.items()}
 
 
-class OgbArchive:
-    """The same interface as `OgbFolder`. The top folder is the one that holds `known_member`."""
+class ArchivedFile:
+    """The same interface as `LooseFile`. `path` is that of the archive."""
 
-    def __init__(self, path: Path, known_member: str, shown_as: str | None = None) -> None:
-        self.path = path
-        self.shown_as = shown_as or str(path)
-        with zipstream.open_zip(path, self.shown_as) as archive:
-            listed = archive.infolist()
-        names = [item.filename for item in listed]
-        tops = (name.removesuffix(known_member) for name in names if name.endswith(known_member))
-        top = min(tops, key=len, default="")
-        self._members = {item.filename.removeprefix(top): item for item in listed}
-        self._npz: dict[str, zipstream.ForwardZip] = {}
+    def __init__(self, path: Path, entry: zipfile.ZipInfo, name: str) -> None:
+        self.path, self.name, self.size, self._entry = path, name, entry.file_size, entry
+        self._npz = zipstream.ForwardZip(self.pieces, name)
 
-    def has(self, member: str) -> bool:
-        return member in self._members
+    def content_stamp(self) -> str:
+        return f"{self.size}-{self._entry.CRC:08x}"
 
-    def name(self, member: str) -> str:
-        return f"{member} in {self.shown_as}"
+    def pieces(self) -> Iterator[bytes]:
+        return zipstream.member_pieces(self.path, self._entry.filename, self.name)
 
-    def size(self, member: str) -> int:
-        return self._members[member].file_size
+    def array_pieces(self, key: str, last: bool = False) -> Iterator[bytes]:
+        return self._npz.pieces(f"{key}.npy", to_the_end=last)
 
-    def content_stamp(self, member: str) -> str:
-        return f"{self.size(member)}-{self._members[member].CRC:08x}"
-
-    def copy_stamp(self, member: str) -> list[int]:
-        return _copy_stamp(self.path)
-
-    def pieces(self, member: str) -> Iterator[bytes]:
-        return zipstream.member_pieces(self.path, self._members[member].filename, self.name(member))
-
-    def array_pieces(self, member: str, key: str, last: bool = False) -> Iterator[bytes]:
-        """`last` says that no later array of this .npz will be asked for."""
-        if member not in self._npz:
-            self._npz[member] = zipstream.ForwardZip(lambda: self.pieces(member), self.name(member))
-        return self._npz[member].pieces(f"{key}.npy", to_the_end=last)
-
-    def headers(self, member: str, keys: list[str], search_bytes: float) -> dict[str, ArrayHeader]:
+    def headers(self, keys: list[str], search_bytes: float) -> dict[str, ArrayHeader]:
         """The headers that can be reached by inflating no more than `search_bytes` bytes."""
-        name, found = self.name(member), {}
-        stream = zipstream.streamed_members(self.pieces(member), name)
+        found = {}
+        stream = zipstream.streamed_members(self.pieces(), self.name)
         for file, run in itertools.groupby(stream, itemgetter(0)):
             key, pieces = file.removesuffix(".npy"), map(itemgetter(1), run)
             if key in keys:
-                found[key] = ArrayHeader.read(zipstream.as_file(pieces), name)
+                found[key] = ArrayHeader.read(zipstream.as_file(pieces), self.name)
                 if len(found) == len(keys) or found[key].bytes > search_bytes:
                     return found
             for piece in pieces:
@@ -138,14 +87,24 @@ class OgbArchive:
                 if search_bytes < 0:
                     return found
         absent = next(key for key in keys if key not in found)
-        raise ArchiveError(name, "incomplete or corrupt", f"it has no {absent}.npy")
-
-    def check(self, runtime: Runtime) -> None:
-        """Test the CRC of every member."""
-        with runtime.progress("check archive", sum(map(self.size, self._members)), "B") as advance:
-            for member in self._members:
-                for piece in self.pieces(member):
-                    advance(len(piece))
+        raise ArchiveError(self.name, "incomplete or corrupt", f"it has no {absent}.npy")
 
 
-OgbFiles = OgbFolder | OgbArchive
+Member = LooseFile | ArchivedFile
+Members = dict[str, Member]  # by their paths inside the data set's folder
+
+
+def folder_members(folder: Path, wanted: list[str]) -> Members:
+    return {name: LooseFile(folder / name) for name in wanted if (folder / name).is_file()}
+
+
+def archive_members(path: Path, known_member: str, shown_as: object) -> Members:
+    """The data set's folder is the one that holds `known_member`."""
+    with zipstream.open_zip(path, shown_as) as archive:
+        entries = archive.infolist()
+    tops = (
+        each.filename.removesuffix(known_member) for each in entries if each.filename.endswith(known_member)
+    )
+    top = min(tops, key=len, default="")
+    named = {entry.filename.removeprefix(top): entry for entry in entries}
+    return {name: ArchivedFile(path, entry, f"{name} in {shown_as}") for name, entry in named.items()}

@@ -1,7 +1,6 @@
 """All of ogbn-mag: its papers, authors, institutions and fields, and the four relations between them."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -9,9 +8,9 @@ from hopstream.stages.dataset import Dataset, Edges, Rows, Sizes, TypedGraph
 from hopstream.stages.node_types import merged
 from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.datasets.ogb import OgbSource, OpenedSet
-from hopstream.stages.sources.datasets.ogb_csv import REMEDY, CsvMember
-from hopstream.stages.sources.datasets.ogb_files import ArrayHeader, OgbFiles
-from hopstream.stages.sources.datasets.ogb_reads import CheckedRows, MemberReader
+from hopstream.stages.sources.datasets.ogb_csv import CsvRows, read_count
+from hopstream.stages.sources.datasets.ogb_files import ArrayHeader, Members
+from hopstream.stages.sources.datasets.ogb_reads import REMEDY
 from hopstream.stages.sources.formats.arrays.views import MappedRows, PairEdges
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import Relation, TypeSchema
@@ -44,6 +43,9 @@ class TypedMagSource(OgbSource):
                 f"{name}'s features cannot be replaced. Use ogbn-mag, or give its files as a typed graph."
             )
         super().__init__("ogbn-mag", settings, None)
+        self.needed |= {
+            member_of(each, file) for each in PUBLISHED.relations for file in ("edge", "num-edge-list")
+        }
 
     def sizes(self) -> Sizes:
         sizes, opened = super().sizes(), self._open_if_present()
@@ -51,18 +53,14 @@ class TypedMagSource(OgbSource):
         edges = sum(each.edges for each in schema.relations.values())
         return replace(sizes, nodes=sum(schema.nodes.values()), edges=edges, types=schema)
 
-    def _lacking(self, files: OgbFiles) -> list[str]:
-        needed = (member_of(name, file) for name in PUBLISHED.relations for file in ("edge", "num-edge-list"))
-        return sorted({*super()._lacking(files), *(member for member in needed if not files.has(member))})
-
     def _schema(self, opened: OpenedSet) -> TypeSchema:
-        counts = CsvMember(opened.files, self.published.counts[0])
+        counts = opened.files[self.published.counts[0]]
         relations = {
-            name: each._replace(edges=CsvMember(opened.files, member_of(name, "num-edge-list")).count())
+            name: each._replace(edges=read_count(opened.files[member_of(name, "num-edge-list")]))
             for name, each in PUBLISHED.relations.items()
         }
         widths = PUBLISHED.widths | {"paper": opened.layout.headers["features"].shape[1]}
-        return TypeSchema({name: counts.count(name) for name in PUBLISHED.nodes}, widths, relations)
+        return TypeSchema({name: read_count(counts, name) for name in PUBLISHED.nodes}, widths, relations)
 
     def _dataset(self, opened: OpenedSet, workdir: WorkdirView) -> Dataset:
         papers, schema = super()._dataset(opened, workdir), self._schema(opened)
@@ -70,19 +68,17 @@ class TypedMagSource(OgbSource):
         return merged(papers, TypedGraph(schema, {"paper": papers.features}, edges), {})
 
 
-def _edges(files: OgbFiles, name: str, schema: TypeSchema, workdir: WorkdirView) -> Edges:
-    relation, csv = schema.relations[name], CsvMember(files, member_of(name, "edge"))
-    header = ArrayHeader((relation.edges, 2), False, "i8")
+def _edges(files: Members, name: str, schema: TypeSchema, workdir: WorkdirView) -> Edges:
+    relation, member = schema.relations[name], files[member_of(name, "edge")]
     counts = [schema.nodes[each] for each in relation[:2]]
-    batches = partial(csv.batches, header.shape, header.dtype)
 
     def are_nodes(pairs: np.ndarray) -> bool:
         return bool(((pairs >= 0) & (pairs < counts)).all())
 
     def checked(pairs: np.ndarray) -> np.ndarray:
         if not are_nodes(pairs):
-            raise InputError(f"{csv.name} names a node that its type lacks. {REMEDY}")
+            raise InputError(f"{member.name} names a node that its type lacks. {REMEDY}")
         return pairs
 
-    reader = MemberReader(csv.name, files, csv.member, header, batches, csv.verify)
-    return PairEdges(MappedRows(CheckedRows(reader, name, are_nodes, workdir), checked, name))
+    rows = CsvRows(member, name, ArrayHeader((relation.edges, 2), False, "i8"), are_nodes, workdir)
+    return PairEdges(MappedRows(rows, checked, name))

@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse
 
+from hopstream.stages.sources.formats.arrays.whole import checked
 from hopstream.storage.errors import InputError
 
 
@@ -39,8 +40,8 @@ class _Array(_Recorded):
 
 class _Csr(_Recorded):
     def rebuild(self) -> scipy.sparse.csr_array:
-        parts = [_rebuild(self.state[key]) for key in ("data", "indices", "indptr")]
-        return checked_csr(*parts, self.state["_shape"])
+        parts = tuple(_rebuild(self.state[key]) for key in ("data", "indices", "indptr"))
+        return checked(scipy.sparse.csr_array(parts, tuple(self.state["_shape"])))
 
 
 def _from_bytes(data: Any, dtype: _Dtype, shape: Any, order: Any) -> np.ndarray:
@@ -50,14 +51,6 @@ def _from_bytes(data: Any, dtype: _Dtype, shape: Any, order: Any) -> np.ndarray:
 
 def _rebuild(value: Any) -> Any:
     return value.rebuild() if isinstance(value, _Array | _Csr) else value
-
-
-def checked_csr(*parts: Any) -> scipy.sparse.csr_array:
-    """A matrix from data, indices, offsets and shape. Raises ValueError unless they are consistent."""
-    data, indices, offsets, shape = parts
-    matrix = scipy.sparse.csr_array((data, indices, offsets), shape=tuple(shape))
-    matrix.check_format(full_check=True)
-    return matrix
 
 
 ALLOWED: dict[tuple[str, str], Any] = {

@@ -9,8 +9,9 @@ import numpy as np
 import scipy.sparse
 
 from hopstream.stages.dataset import Sizes
-from hopstream.stages.sources.datasets.pickles import checked_csr, load_pickle
+from hopstream.stages.sources.datasets.pickles import load_pickle
 from hopstream.stages.sources.datasets.small import GITHUB, PublishedFile, SmallGraph, SmallSource
+from hopstream.stages.sources.formats.arrays.whole import checked
 
 PPNP = f"{GITHUB}/gasteigerjo/ppnp/8514e4dc2c5f/ppnp/data"
 GRAPHDATA = f"{GITHUB}/EdisonLeeeee/GraphData/f8022c26b917/datasets"
@@ -81,7 +82,8 @@ def draw_splits(labels: np.ndarray, known_nodes: int, seed: int) -> dict[str, np
 
 
 def _matrix(arrays: Mapping[str, np.ndarray], key: str) -> scipy.sparse.csr_array:
-    return checked_csr(*(arrays[f"{key}.{part}"] for part in ("data", "indices", "indptr", "shape")))
+    parts = tuple(arrays[f"{key}.{part}"] for part in ("data", "indices", "indptr"))
+    return checked(scipy.sparse.csr_array(parts, tuple(arrays[f"{key}.shape"])))
 
 
 def _pickled_matrix(archive: zipfile.ZipFile, key: str) -> scipy.sparse.csr_array:

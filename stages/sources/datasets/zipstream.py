@@ -1,4 +1,4 @@
-"""Compressed files as streams of bytes: zip members, gzip files, and an .npz inside another archive."""
+"""Compressed files as streams of bytes: zip members, and an .npz inside another archive."""
 
 import gzip
 import io
@@ -62,13 +62,11 @@ def pieces_of(file: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
 
 def member_pieces(path: Path, member: str, name: object) -> Iterator[bytes]:
     """A member of a zip file. Its CRC is checked at the end."""
-    with open_zip(path, name) as archive, as_archive_error(name), archive.open(member) as file:
-        yield from pieces_of(file)
-
-
-def gunzipped(pieces: Iterator[bytes], name: object) -> Iterator[bytes]:
-    with as_archive_error(name), gzip.open(as_file(pieces)) as file:
-        yield from pieces_of(file)
+    with open_zip(path, name) as archive, as_archive_error(name):
+        if member not in archive.namelist():
+            raise ArchiveError(name, "incomplete or corrupt", f"it has no {member}")
+        with archive.open(member) as file:
+            yield from pieces_of(file)
 
 
 def drain(items: Iterator[Any]) -> None:

@@ -1,6 +1,8 @@
 """NumPy's .npy files, and arrays that have no header."""
 
 import math
+import shutil
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,8 +14,10 @@ import numpy as np
 from hopstream.stages.dataset import Rows, file_identity, require_unchanged
 from hopstream.stages.source_settings import FileSettings
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine import durable
+from hopstream.storage.machine.runtime import MIB, show_bytes
 
-PIECE_BYTES = 1 << 22
+PIECE_BYTES = 4 * MIB
 
 
 def open_npy(file: FileSettings, scratch: Path | None) -> Rows:
@@ -63,15 +67,42 @@ def read_npy_header(file: IO[bytes], name: object) -> tuple[tuple[int, ...], boo
     return shape, fortran, dtype
 
 
-def read_values(file: Any, shape: tuple[int, ...], dtype: np.dtype, if_short: InputError) -> np.ndarray:
-    """The next values of a compressed stream, as an array of this shape in native byte order."""
-    values = np.empty(shape, dtype)
-    raw = values.reshape(-1).view(np.uint8).data
-    for start in range(0, len(raw), PIECE_BYTES):  # in pieces, because zipfile copies all that it reads
-        piece = raw[start : start + PIECE_BYTES]
-        if file.readinto(piece) < len(piece):
-            raise if_short
-    return values.astype(dtype.newbyteorder("="), copy=False)
+def streamed_batches(
+    file: Any, shape: tuple[int, ...], dtype: np.dtype, start: int, size: int
+) -> Iterator[np.ndarray]:
+    """As `Rows.batches`, from a compressed stream at its first value. Raises EOFError if that ends early."""
+    skipped = min(start, shape[0]) * math.prod(shape[1:]) * dtype.itemsize
+    for done in range(0, skipped, MIB):
+        file.read(min(MIB, skipped - done))
+    for first in range(start, shape[0], size):
+        batch = np.empty((min(size, shape[0] - first), *shape[1:]), dtype)
+        raw = batch.reshape(-1).view(np.uint8).data
+        for done in range(0, len(raw), PIECE_BYTES):  # in pieces, because zipfile copies all that it reads
+            piece = raw[done : done + PIECE_BYTES]
+            if file.readinto(piece) < len(piece):
+                raise EOFError("it is shorter than its header says")
+        yield batch.astype(dtype.newbyteorder("="), copy=False)
+
+
+def spooled_batches(
+    file: IO[bytes], rows: Rows, dtype: np.dtype, scratch: Path | None, start: int, size: int
+) -> Iterator[np.ndarray]:
+    """The same for `rows` that are stored by column. None is complete before the end, so all go to disk."""
+    needed = math.prod(rows.shape) * dtype.itemsize
+    if scratch:
+        durable.make_folder(scratch)
+    with tempfile.NamedTemporaryFile(dir=scratch) as spool:
+        path = Path(spool.name)
+        if shutil.disk_usage(path).free < needed:
+            raise InputError(
+                f"{rows.name} is stored by column and needs {show_bytes(needed)} of scratch space in "
+                f"{path.parent}. Free that much, or set workdir to a larger disk."
+            )
+        shutil.copyfileobj(file, spool, MIB)
+        spool.flush()
+        if spool.tell() < needed:
+            raise EOFError("it is shorter than its header says")
+        yield from FileRows(path, rows.shape, dtype, True, 0, file_identity(path)).batches(start, size)
 
 
 @dataclass

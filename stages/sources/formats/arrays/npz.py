@@ -2,27 +2,26 @@
 
 import copy
 import math
-import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from hopstream.stages.dataset import EdgeBatch, Rows, file_identity, require_unchanged
 from hopstream.stages.source_settings import FileSettings
-from hopstream.stages.sources.formats.arrays.npy import PIECE_BYTES, FileRows, read_npy_header, read_values
+from hopstream.stages.sources.formats.arrays.npy import read_npy_header, spooled_batches, streamed_batches
 from hopstream.stages.sources.formats.arrays.sparse import ENTRIES_AT_ONCE, SparseRows
 from hopstream.stages.sources.formats.arrays.views import chosen_key
 from hopstream.stages.sources.formats.arrays.whole import WholeSparse, checked, sparse_memory
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+# zipfile raises RuntimeError for a password or an unknown method.
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 
 @contextmanager
@@ -68,50 +67,28 @@ class MemberRows:
         other.identity = self.identity | {"shape": list(other.shape)}
         return other
 
-    @contextmanager
-    def values(self) -> Iterator[IO[bytes]]:
-        """The member, at its first value. Reading to its end checks its CRC."""
+    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
+        """Reading to the end checks the CRC."""
         with _opened(self.path) as archive, archive.open(f"{self.key}.npy") as member:
             read_npy_header(member, self.name)
-            yield member
+            if self.fortran and len(self.shape) == 2:
+                yield from spooled_batches(member, self, self.dtype, self.scratch, start, size)
+            else:
+                yield from streamed_batches(member, self.shape or (1,), self.dtype, start, size)
         require_unchanged(self.path, self.file)
 
-    def _read(self, member: IO[bytes], *shape: int) -> np.ndarray:
-        return read_values(member, shape, self.dtype, InputError(f"{self.name} ends early. Save it again."))
 
-    def metadata_value(self) -> Any:
-        """The `format` or `shape` of a sparse matrix, as a Python value."""
-        if math.prod(self.shape) * self.dtype.itemsize > 1024:
-            raise InputError(f"{self.path} was not written by scipy.sparse.save_npz. Save it with that.")
-        with self.values() as member:
-            return self._read(member, *self.shape).tolist()
-
-    def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
-        if self.fortran and len(self.shape) == 2:
-            yield from self._unpacked_batches(start, size)
-            return
-        with self.values() as member:
-            for first in range(0, start, size):
-                self._read(member, min(size, start - first), *self.shape[1:])
-            for first in range(start, self.shape[0], size):
-                yield self._read(member, min(size, self.shape[0] - first), *self.shape[1:])
-
-    def _unpacked_batches(self, start: int, size: int) -> Iterator[np.ndarray]:
-        if self.scratch:
-            self.scratch.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self.scratch) as unpacked:
-            with self.values() as member:
-                shutil.copyfileobj(member, unpacked, PIECE_BYTES)
-            unpacked.flush()
-            path = Path(unpacked.name)
-            rows = FileRows(path, self.shape, self.dtype, True, 0, file_identity(path))
-            yield from rows.batches(start, size)
+def _metadata(path: Path, key: str) -> list[Any]:
+    """The `format` or the `shape` of a sparse matrix."""
+    rows = MemberRows(path, key)
+    if not 0 < math.prod(rows.shape) * rows.dtype.itemsize <= 1024:
+        raise InputError(f"{path} was not written by scipy.sparse.save_npz. Save it with that.")
+    return np.ravel(list(rows.batches(0, 1))).tolist()
 
 
 def _open_sparse(path: Path) -> SparseRows:
-    stored = MemberRows(path, "format").metadata_value()
+    stored, shape = _metadata(path, "format")[0], tuple(_metadata(path, "shape"))
     layout = stored.decode(errors="replace") if isinstance(stored, bytes) else str(stored)
-    shape = tuple(np.ravel(MemberRows(path, "shape").metadata_value()).tolist())
     if layout not in ("csr", "csc", "coo", "bsr", "dia") or len(shape) != 2:
         raise InputError(
             f"{path} is a sparse {layout} array of shape {shape}. "

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.datasets import download, ogb_layouts, zipstream
+from hopstream.stages.sources.datasets import download, ogb_npz, zipstream
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.datasets.ogb_sets import PUBLISHED
 from hopstream.stages.sources.formats.arrays.views import MemoryRows
@@ -248,7 +248,7 @@ def test_an_archive_that_changes_during_a_read_is_noticed(tmp_path, workdir):
 
 
 def test_a_header_out_of_quick_reach_is_found_once(tmp_path, workdir, monkeypatch):
-    monkeypatch.setattr(ogb_layouts, "HEADER_SEARCH_BYTES", 1000)
+    monkeypatch.setattr(ogb_npz, "HEADER_SEARCH_BYTES", 1000)
     write_archive(tmp_path, members(GRAPH))
     opened = source(tmp_path)
     assert not opened.sizes().exact and opened.peek(workdir) is None
@@ -263,7 +263,7 @@ def test_a_width_assumed_from_the_published_size_is_checked(tmp_path, workdir, m
         published, archive_bytes=len(files["raw/data.npz"]), sizes=replace(published.sizes, nodes=600)
     )
     monkeypatch.setitem(PUBLISHED, PAPERS, alike)
-    monkeypatch.setattr(ogb_layouts, "HEADER_SEARCH_BYTES", 1000)
+    monkeypatch.setattr(ogb_npz, "HEADER_SEARCH_BYTES", 1000)
     write_archive(tmp_path, files)
     with pytest.raises(InputError, match=r"\(600, 16\).*planned for \(600, 128\).*Run again"):
         read(source(tmp_path).open(workdir, RUNTIME).features)
