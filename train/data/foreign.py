@@ -67,7 +67,7 @@ class ZarrMatrix(Matrix):
     def take(self, rows: np.ndarray) -> np.ndarray:
         if not len(rows):
             return np.empty((0, *self.shape[1:]), self.dtype)
-        unbroken = rows[-1] - rows[0] + 1 == len(rows)
+        unbroken = (np.diff(rows) == 1).all()
         selection: list[Any] = [slice(None)] * len(self.shape)
         selection[0] = slice(int(rows[0]), int(rows[-1]) + 1) if unbroken else rows
         if self.hop:

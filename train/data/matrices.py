@@ -33,7 +33,7 @@ class Matrix(ABC):
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """A fresh array of `rows`, which are ascending."""
+        """A fresh array of `rows`, which are ascending and may repeat."""
 
     def require_unchanged(self) -> None:  # noqa: B027
         """A matrix that has no checksums refuses contents that no longer match `identity`."""

@@ -210,3 +210,9 @@ def test_predict_refuses_a_store_made_another_way(data, tmp_path, workdir, runti
             predict(workdir, tmp_path / "p.csv", runtime, stores=[data.write(tmp_path / "new", **changes)])
     with pytest.raises(InputError, match="does not hold predictions"):
         predict(workdir, data.write(tmp_path / "other.zarr"), runtime)
+
+
+def test_a_foreign_store_gives_repeated_rows_as_asked(data, tmp_path):
+    """A refit reads its validation rows twice. Here the repeats are as many as the gaps."""
+    hop, rows = open_store(foreign_group(tmp_path / "f", data)).hops[0], np.array([3, 3, 5, 6])
+    np.testing.assert_array_equal(hop.take(rows), data.hops[0][rows])
