@@ -148,6 +148,8 @@ class Judged(NamedTuple):
 class Problem:
     """`splits` are the rows that training reads; `scored` names those whose score is reported."""
 
+    is_refit = False
+
     def __init__(self, sources: ModelSources, graph: GraphAccess | None, on_test: bool) -> None:
         self.sources, self.settings, self.graph = sources, sources.settings, graph
         spec, store = sources.spec, sources.store
@@ -213,7 +215,7 @@ class Problem:
         rows = np.sort(np.concatenate(list(self.splits.values())))
         whole = copy.copy(self)
         whole.splits = {"train": rows[known(self.labels.take(rows))], "valid": self.judged.rows}
-        whole.scored, whole.rows = ["valid"], sum(map(len, whole.splits.values()))
+        whole.scored, whole.rows, whole.is_refit = ["valid"], sum(map(len, whole.splits.values())), True
         return whole
 
     def require_memory(self, runtime: Runtime) -> int:

@@ -67,7 +67,7 @@ class TorchLearner(Learner):
     def _prepare(self) -> None:
         problem, stores = self.problem, self.problem.sources.stores
         torch.zeros(1, device=self.device)  # loads what the device loads, so that it is measured
-        is_first_run = self.settings.seed == problem.settings.seed
+        is_first_run = self.settings.seed == problem.settings.seed and not problem.is_refit
         spare = (problem.require_memory if is_first_run else problem.spare_memory)(self.runtime)
         size = self.spec.table_bytes(self.shape, problem.rows, self.inputs.dtype.itemsize)
         # Only a compressed store gains from being read in larger pieces.

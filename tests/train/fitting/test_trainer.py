@@ -13,7 +13,7 @@ from hopstream.storage.machine import durable
 from hopstream.training.data import gathering, matrices, table
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.targets import Targets
-from hopstream.training.fitting.trainer import evaluate_on_validation, is_trained
+from hopstream.training.fitting.trainer import evaluate_on_validation, is_trained, train_store
 from hopstream.training.learners import checkpoint
 from hopstream.training.models import neural
 from hopstream.training.predicting.prediction import predicted_classes
@@ -171,6 +171,17 @@ def test_gamlp_leaves_its_label_head_out_on_a_store_without_labels(data, tmp_pat
         workdir, tmp_path / "p.zarr", runtime, stores=[data.write(tmp_path / "new", labels=None, splits=None)]
     )
     assert (zarr.open_array(tmp_path / "p.zarr/prediction")[:] == data.labels).mean() > 0.8
+
+
+def test_a_budget_that_was_accepted_is_not_refused_for_the_refit(
+    data, tmp_path, workdir, runtime, monkeypatch
+):
+    def hold_the_whole_budget(*_):
+        monkeypatch.setattr("hopstream.storage.machine.runtime.settled_bytes", lambda: runtime.memory)
+        return {}
+
+    store, settings = data.write(tmp_path / "s"), TrainSettings(model="sgc", epochs=2, refit=True)
+    assert train_store(store, settings, workdir, runtime, review=hold_the_whole_budget)["refit"] == 400
 
 
 def test_validation_only_matches_training_and_saves_nothing(data, tmp_path, workdir, runtime, train):
