@@ -106,13 +106,13 @@ def pair_lineup(
     spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape: Shape
 ) -> list[Candidate]:
     """For rows that are pairs. Each node has many to be scored, so the models are few and small."""
-    effort, given = spec.effort, spec.settings.model_fields_set
+    effort = spec.effort
     boosting = boosting_settings(
         effort.trees // 2, shape.classes, PAIR_TREES | {"learning_rate": effort.tree_rate}
     )
     small = {"hidden": 64 * effort.repeats, "epochs": effort.epochs // 3}
     network = {"lr": 0.005, "dropout": 0.0, "epoch_rows": 2 * effort.epoch_rows} | sizes
-    network |= {name: value for name, value in small.items() if name not in given}
+    network |= {name: value for name, value in small.items() if getattr(spec.settings, name) is None}
     return [
         Candidate("trees", "trees", [Block(DEFAULT_SERIES, (0,), scale="none")], boosting, spec.pair_rows),
         Candidate("network", "network", [Block(DEFAULT_SERIES, (0,), scale="columns")], network),

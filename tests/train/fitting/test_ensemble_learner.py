@@ -5,7 +5,11 @@ import pytest
 import zarr
 
 from hopstream.storage.errors import InputError
+from hopstream.training.candidates.lineup import pair_lineup
 from hopstream.training.fitting.summary import summary_lines
+from hopstream.training.models import spec_of
+from hopstream.training.models.spec import Shape
+from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import TASKS
 from support.stores import predicted
 
@@ -64,3 +68,11 @@ def test_a_store_made_elsewhere_gives_the_same_model(data, tmp_path, workdir, ru
 def test_extra_stores_are_refused_not_ignored(data, tmp_path, train):
     with pytest.raises(InputError, match="auto reads one store"):
         train(data.write(tmp_path / "s"), **AUTO, extra_stores=[data.write(tmp_path / "t")])
+
+
+def test_a_setting_of_null_is_the_default_for_pairs_too():
+    def candidates(**settings):
+        spec = spec_of(TrainSettings(**settings))
+        return pair_lineup(spec, {}, spec.hyperparameters(100_000, 20), 100_000, Shape(1, 20, 2))
+
+    assert candidates(hidden=None, epochs=None) == candidates() != candidates(hidden=256)
