@@ -147,6 +147,8 @@ class RowArray(Artefact):
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The given rows, in any order, holding one chunk at a time."""
+        if self.chunks == 1 and len(rows):  # spares the sorting
+            return self.read_rows()[rows]
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         order = np.argsort(rows, kind="stable")
         bounds = np.searchsorted(rows[order], np.arange(self.chunks + 1) * self.height)
