@@ -1,16 +1,21 @@
 """A folder of checksummed blocks that is filled block by block and then sealed.
 
 While it is being filled, each finished block has a record under `.records/`. Sealing merges the records
-into `manifest.json`. Progress is read from those two alone, never from which files exist.
+into `manifest.json`. Progress is read from those two alone, never from which files exist. In a folder that
+need not survive a power cut, the records are the lines of one file, which is quicker.
+
+A small run opens artefacts a thousand times, so their files are named by strings, not by `Path` objects.
 """
 
 import hashlib
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -24,7 +29,8 @@ from hopstream.storage.machine.durable import Commit
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-RECORDS = ".records"
+RECORDS, RECORD_LINES = ".records", ".records.jsonl"
+SMALL_MANIFEST_BYTES = 16 << 10
 # The blocks of arrays, graphs, converted tables and models.
 BLOCK_NAME = re.compile(r"(?!keys/|weights/)\w+(/\d+)+|(zarr|model|metrics|history)\.json|[\w-]+\.npz")
 # Small enough to be hashed while still in the processor's cache.
@@ -33,6 +39,8 @@ SAMPLED_BLOCKS, LEAST_HUGE_SHARE = 16, 0.7
 # A smaller block is checked even by `spot_reads`.
 LEAST_UNCHECKED_BYTES = 1 << 20
 SPOT_READING = ContextVar("spot reading", default=False)
+
+_sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 class Block(NamedTuple):
@@ -43,7 +51,7 @@ class Block(NamedTuple):
 
 def fingerprint(recipe: Any) -> str:
     """The name of whatever is made from `recipe`, a JSON value listing its inputs and settings."""
-    return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(_sorted_json(recipe).encode()).hexdigest()[:16]
 
 
 def fingerprint_of(folder: Path) -> str:
@@ -89,7 +97,23 @@ def _blocks_of(listing: dict[str, Any]) -> dict[str, Block]:
     return {name: Block(*fields) for name, fields in listing.items()}
 
 
+def _checked_manifest(contents: bytes, folder: Path) -> dict[str, Any]:
+    with durable.parsing_json(path := folder / MANIFEST, contents) as manifest:
+        durable.require_format(manifest["format"], FORMAT, folder)
+        require_checksum(manifest, path)
+        return manifest | {"info": manifest["info"], "blocks": _blocks_of(manifest["blocks"])}
+
+
+_small_manifest = lru_cache(128)(_checked_manifest)
+
+
+def is_sealed(folder: Path) -> bool:
+    return os.path.exists(f"{folder}/{MANIFEST}")
+
+
 class Artefact:
+    """Its `info` is shared with others of the same folder, so do not alter it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         # Each block's inode and time when its checksum was verified: another command may replace the file.
@@ -101,19 +125,22 @@ class Artefact:
         """Read the records again, for instance after other processes have added blocks."""
         self.blocks: dict[str, Block] = {}
         self.info: dict[str, Any] = {}
-        self.finished = (self.path / MANIFEST).exists()
-        if self.finished:
-            with durable.parsing_json(self.path / MANIFEST) as manifest:
-                self._read_manifest(manifest)
-            return
-        for record in (self.path / RECORDS).glob("*.json"):
-            with durable.parsing_json(record) as listing:
-                self.blocks |= _blocks_of(listing)
+        manifest = durable.contents_of(f"{self.path}/{MANIFEST}")
+        self.finished = manifest is not None
+        if manifest is not None:
+            return self._read_manifest(manifest)
+        for line in (durable.contents_of(f"{self.path}/{RECORD_LINES}") or b"").splitlines():
+            with suppress(ValueError):  # a full disk cut it short, so its block is made again
+                self.blocks |= _blocks_of(json.loads(line))
+        for name in durable.names_in(f"{self.path}/{RECORDS}"):
+            if name.endswith(".json"):
+                with durable.parsing_json(self.path / RECORDS / name) as listing:
+                    self.blocks |= _blocks_of(listing)
 
-    def _read_manifest(self, manifest: dict[str, Any]) -> None:
-        durable.require_format(manifest["format"], FORMAT, self.path)
-        require_checksum(manifest, self.path / MANIFEST)
-        self.info, self.blocks = manifest["info"], _blocks_of(manifest["blocks"])
+    def _read_manifest(self, contents: bytes) -> None:
+        read = _small_manifest if len(contents) <= SMALL_MANIFEST_BYTES else _checked_manifest
+        manifest = read(contents, self.path)
+        self.info, self.blocks = manifest["info"], dict(manifest["blocks"])
         self._has_checksum = "checksum" in manifest
 
     def write(self, name: str, *parts: bytes | np.ndarray, pad_to: int = 0, note: Any = None) -> None:
@@ -136,8 +163,12 @@ class Artefact:
 
         def commit() -> None:
             commit_file()
-            record = self.path / RECORDS / f"{quote(name, safe='')}.json"
-            durable.write_json(record, {name: block}, indent=None)
+            if durable.must_sync(self.path):
+                record = self.path / RECORDS / f"{quote(name, safe='')}.json"
+                durable.write_json(record, {name: block}, indent=None)
+            else:
+                with open(f"{self.path}/{RECORD_LINES}", "ab") as records:
+                    records.write(b"\n" + json.dumps({name: block}).encode())
             self.blocks[name] = block
 
         return commit
@@ -146,12 +177,16 @@ class Artefact:
         """Declare the artefact complete. `info` is any JSON that describes the whole."""
         self.info = info or {}
         self.blocks = dict(sorted(self.blocks.items()))
-        for folder in {(self.path / name).parent for name in self.blocks} | {self.path}:
-            durable.remove_partials(folder)
+        for folder in {os.path.dirname(name) for name in self.blocks} | {""}:
+            durable.remove_partials(self.path / folder)
         manifest = {"format": FORMAT, "info": self.info, "blocks": self.blocks}
         durable.write_json(self.path / MANIFEST, with_checksum(manifest), indent=None)
-        durable.remove_folder(self.path / RECORDS)
+        self._remove_records()
         self.finished = True
+
+    def _remove_records(self) -> None:
+        durable.remove_folder(self.path / RECORDS)
+        (self.path / RECORD_LINES).unlink(missing_ok=True)
 
     def digest(self) -> str:
         """A fingerprint of the blocks' contents."""
@@ -173,7 +208,7 @@ class Artefact:
                 file.readinto(target)
                 return
             digest = xxhash.xxh3_64()
-            skipped = memoryview(bytearray(PIECE_BYTES))
+            skipped = np.empty(PIECE_BYTES, np.uint8).data
 
             def hash_up_to(stop: int) -> None:
                 while size := file.readinto(skipped[: stop - file.tell()]):
@@ -188,7 +223,10 @@ class Artefact:
 
     def _is_trusted(self, name: str, modified: int) -> bool:
         is_spot = SPOT_READING.get() and self.finished and self.blocks[name].size >= LEAST_UNCHECKED_BYTES
-        return is_spot and modified <= (self.path / MANIFEST).stat().st_mtime_ns
+        return is_spot and modified <= self._sealing_time()
+
+    def _sealing_time(self) -> int:
+        return os.stat(f"{self.path}/{MANIFEST}").st_mtime_ns
 
     def map(self, name: str) -> np.ndarray:
         """A checked block, as `pages.map_file` gives it."""
@@ -233,24 +271,27 @@ class Artefact:
             raise DamageError(self.path / name, "was never finished")
         return self.blocks[name]
 
-    def _open(self, name: str) -> Any:
-        path, expected = self.path / name, self._block(name).size
+    def _status(self, name: str) -> os.stat_result:
+        """Of a block's file, which must be of the right length."""
+        expected = self._block(name).size
         try:
-            size = path.stat().st_size
+            status = os.stat(f"{self.path}/{name}")
         except FileNotFoundError:
-            raise DamageError(path, "is missing") from None
-        if size != expected:
-            raise DamageError(path, f"has {size:,} bytes instead of {expected:,}")
-        return path.open("rb")
+            raise DamageError(self.path / name, "is missing") from None
+        if status.st_size != expected:
+            raise DamageError(self.path / name, f"has {status.st_size:,} bytes instead of {expected:,}")
+        return status
+
+    def _open(self, name: str) -> Any:
+        self._status(name)
+        return open(f"{self.path}/{name}", "rb")
 
     def damage(self, thorough: bool = False) -> list[DamageError]:
         """Missing, resized and altered blocks. Unless `thorough`, reads only files touched since sealing."""
-        sealed = (self.path / MANIFEST).stat().st_mtime_ns if self.finished else None
-        found = []
+        sealed, found = self._sealing_time() if self.finished else math.inf, []
         for name in self.blocks:
             try:
-                self._open(name).close()
-                if thorough or (sealed is not None and (self.path / name).stat().st_mtime_ns > sealed):
+                if self._status(name).st_mtime_ns > sealed or thorough:
                     self._verified.pop(name, None)
                     self.checked_path(name)
             except DamageError as error:
@@ -271,7 +312,7 @@ class Artefact:
         records = self.path / RECORDS
         temporary = durable.temporary_name(records)
         durable.write_json(temporary / "earlier.json", self.blocks, indent=None)
-        durable.remove_folder(records)
+        self._remove_records()
         temporary.rename(records)
         (self.path / MANIFEST).unlink(missing_ok=True)
         durable.sync_folder(self.path)

@@ -1,6 +1,7 @@
 """What a finished workdir did to its data, so that other data can be made into the same inputs."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +12,9 @@ from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import FEATURE_HOPS, FEATURE_WIDTH, PROJECTION
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
+
+# A plan opens one workdir dozens of times, and a view parses only the files that have changed.
+_view_of = lru_cache(2)(WorkdirView)
 
 
 def reading_of(workdir: WorkdirView) -> dict[str, Any]:
@@ -60,7 +64,7 @@ class Preparation:
 
     @classmethod
     def of(cls, path: Path) -> Self:
-        workdir = WorkdirView.existing(path)
+        workdir = _view_of(WorkdirView.existing(path).path)
         if (store := workdir.store()) is None:
             raise InputError(f"propagate.like: {path} has no finished hops. Finish that run first.")
         return cls(workdir, store, reading_of(workdir))

@@ -26,7 +26,6 @@ INPUT_NAME = re.compile(r".+-[0-9a-f]{16}\.(npy|npz|parquet)")
 
 
 Batches = Callable[[], Iterable[np.ndarray]]
-BatchesFrom = Callable[[int], Iterable[np.ndarray]]
 
 
 class Workdir(WorkdirView):
@@ -69,8 +68,9 @@ class Workdir(WorkdirView):
         durable.finish_swap(self.store_path)
         durable.remove_partials(self.path)
         for top in (self.graphs, self.cache, self.inputs, self.models, self.tuning):
-            for folder, _, _ in os.walk(top):
-                durable.remove_partials(Path(folder))
+            for folder, folders, files in os.walk(top):
+                if any(map(durable.PARTIAL_NAME.fullmatch, folders + files)):
+                    durable.remove_partials(Path(folder))
         durable.remove_folder(self.scratch)
 
     def _why_unusable(self) -> str | None:
@@ -82,7 +82,7 @@ class Workdir(WorkdirView):
         return taken and f"is not a hopstream workdir, and its {taken} would be overwritten"
 
     def update_state(self, **changes: Any) -> None:
-        durable.write_json(self.path / STATE, self.state() | changes)
+        durable.write_json(self.path / STATE, self.state() | changes, indent=None)
 
     def remember(self, section: str, key: str, value: Any) -> None:
         if self.recall(section, key) != value:
@@ -95,7 +95,7 @@ class Workdir(WorkdirView):
         """
         own = self._own_path(kind, recipe)
         self.used.add(own)
-        return self._without_damage(self.locate(kind, recipe), own)
+        return self._without_damage(self._own_or_published(own), own)
 
     def _without_damage(self, path: Path, own: Path) -> Artefact:
         try:
@@ -124,16 +124,6 @@ class Workdir(WorkdirView):
         array = RowArray.create(self.artefact(kind, recipe).path, shape, dtype, **metadata)
         if not array.finished:
             array.fill(batches())
-            array.seal()
-        return array
-
-    def resumed_array(
-        self, kind: str, recipe: Any, shape: tuple[int, ...], dtype: Any, batches_from: BatchesFrom
-    ) -> RowArray:
-        """As `array`, for costly rows: `batches_from(start)` gives only those from `start` on."""
-        array = RowArray.create(self.artefact(kind, recipe).path, shape, dtype)
-        if not array.finished:
-            array.fill(batches_from(start := array.first_missing_row()), start)
             array.seal()
         return array
 

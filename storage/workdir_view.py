@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from hopstream.storage.artefact import MANIFEST, Artefact, fingerprint
+from hopstream.storage.artefact import MANIFEST, Artefact, fingerprint, fingerprint_of, is_sealed
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine import durable, locking
 from hopstream.storage.rows import METADATA
@@ -15,6 +15,7 @@ from hopstream.storage.store import HopStore
 
 FORMAT = 1
 STATE = "workdir.json"
+STORE = "hops.zarr"
 LOCK = ".lock"
 PREVIOUS = "previous"
 ARTEFACT_NAME = re.compile(r"(?P<kind>.+)-[0-9a-f]{16}")
@@ -28,7 +29,7 @@ class WorkdirView:
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
-        self.store_path = self.path / "hops.zarr"
+        self.store_path = self.path / STORE
         self.graphs = self.path / "graph"
         self.cache = self.path / "cache"
         self.new_data = self.cache / "new-data"  # a workdir of its own, for the latest files that were scored
@@ -40,7 +41,7 @@ class WorkdirView:
         self.report = self.path / "report.html"
         self.tuning = self.path / "tune"
         self.tuned_config = self.path / "tuned.yaml"
-        self._parsed: dict[Path, tuple[bytes, Any]] = {}
+        self._parsed: dict[str, tuple[bytes, Any]] = {}
 
     @classmethod
     def existing(cls, path: Path) -> Self:
@@ -57,17 +58,16 @@ class WorkdirView:
     def busy(self) -> bool:
         return locking.is_locked(self.path / LOCK)
 
-    def _parsed_once(self, file: Path, parse: Callable[[], Any]) -> Any:
+    def _parsed_once(self, name: str, parse: Callable[[], Any]) -> Any:
         """`parse` runs only if the file's bytes have changed. Its result is shared, so do not alter it."""
-        contents = file.read_bytes()
-        if (last := self._parsed.get(file)) is None or last[0] != contents:
-            last = self._parsed[file] = contents, parse()
+        if (contents := durable.contents_of(f"{self.path}/{name}")) is None:
+            return None
+        if (last := self._parsed.get(name)) is None or last[0] != contents:
+            last = self._parsed[name] = contents, parse()
         return last[1]
 
     def state(self) -> dict[str, Any]:
-        if not (self.path / STATE).exists():
-            return {"format": FORMAT}
-        return self._parsed_once(self.path / STATE, self._read_state)
+        return self._parsed_once(STATE, self._read_state) or {"format": FORMAT}
 
     def _read_state(self) -> dict[str, Any]:
         try:
@@ -87,17 +87,19 @@ class WorkdirView:
 
     def store(self) -> HopStore | None:
         """The published store, unless there is none or its description is unreadable."""
-        with suppress(DamageError, FileNotFoundError, NotADirectoryError):
-            return self._parsed_once(self.store_path / METADATA, partial(HopStore, self.store_path))
+        with suppress(DamageError):
+            return self._parsed_once(f"{STORE}/{METADATA}", partial(HopStore, self.store_path))
         return None
 
     def locate(self, kind: str, recipe: Any) -> Path:
         """Where the artefact made from `recipe` is or will be."""
-        wanted = fingerprint(recipe)
-        own = self._own_path(kind, recipe)
+        return self._own_or_published(self._own_path(kind, recipe))
+
+    def _own_or_published(self, own: Path) -> Path:
         if not own.exists() and (store := self.store()):
+            wanted = fingerprint_of(own)
             for name, member in store.members.items():
-                if member == wanted and (store.path / name / MANIFEST).exists():
+                if member == wanted and is_sealed(store.path / name):
                     return store.path / name
         return own
 
@@ -106,17 +108,25 @@ class WorkdirView:
 
     def has(self, kind: str, recipe: Any) -> bool:
         """Whether the artefact is finished, without looking for damage."""
-        return (self.locate(kind, recipe) / MANIFEST).exists()
+        return is_sealed(self.locate(kind, recipe))
 
     def find(self, kind: str, recipe: Any) -> Artefact | None:
         """The artefact if it is finished. Damage shows only when it is read."""
-        return Artefact(self.locate(kind, recipe)) if self.has(kind, recipe) else None
+        return Artefact(path) if is_sealed(path := self.locate(kind, recipe)) else None
+
+    def info(self, kind: str, recipe: Any) -> dict[str, Any]:
+        """What the artefact was sealed with. Empty until then, or if it is damaged: a run then redoes it."""
+        with suppress(DamageError):
+            return Artefact(self.locate(kind, recipe)).info
+        return {}
 
     def artefact_folders(self, *kinds: str) -> list[Path]:
         """The folders of all artefacts, finished or not, or only of those of the given `kinds`."""
-        folders = sorted(path for top in (self.graphs, self.cache) for path in top.glob("*") if path.is_dir())
-        named = ((path, ARTEFACT_NAME.fullmatch(path.name)) for path in folders)
-        return [path for path, name in named if name and (not kinds or name["kind"] in kinds)]
+        found = []
+        for top in (self.cache, self.graphs):
+            names = filter(None, map(ARTEFACT_NAME.fullmatch, sorted(durable.names_in(top))))
+            found += [top / name.string for name in names if not kinds or name["kind"] in kinds]
+        return list(filter(Path.is_dir, found))
 
     def model_folders(self) -> list[Path]:
         return sorted(path for path in self.models.glob("[!.]*") if is_model(path))

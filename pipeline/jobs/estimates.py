@@ -11,6 +11,7 @@ from hopstream.config.settings import Settings
 from hopstream.jobs.extent import Extent
 from hopstream.stages.dataset import Dataset, Sizes
 from hopstream.stages.graph.layout import SortLayout
+from hopstream.stages.propagation.engine.costs import copying_cost
 from hopstream.stages.propagation.engine.tiling import Machine
 from hopstream.storage.labels.coding import label_kind
 from hopstream.storage.machine.file_system import nearest_existing
@@ -74,10 +75,18 @@ class Forecast:
         self.split_rows = rows if sizes.split_rows is None else sizes.split_rows
         self.kept = rows if keep == "all" else self.split_rows if keep == "splits" else sizes.kept_rows or 0
         self._disk_free = shutil.disk_usage(nearest_existing(settings.workdir)).free
-        columns, is_read = self.seed_columns * sizes.labelled, dataset is not None
+        self._one_thread = Machine.here(runtime, 0)._replace(threads=1)
         self.extent = Extent(
-            sizes.nodes, self.kept, sizes.width, columns, self.amounts, sizes.types, is_read, sizes.edges
-        )._replace(time=sizes.time)
+            nodes=sizes.nodes,
+            kept=self.kept,
+            width=sizes.width,
+            label_columns=self.seed_columns * sizes.labelled,
+            amounts=self.amounts,
+            types=sizes.types,
+            is_read=dataset is not None,
+            edges=sizes.edges,
+            time=sizes.time,
+        )
 
     @property
     def hop_libraries(self) -> Libraries:
@@ -91,10 +100,9 @@ class Forecast:
     def writing_seconds(self, size: float) -> float:
         return size * self.runtime.speeds.disk_write_byte
 
-    def reading_seconds(self, size: float) -> float:
-        """On one thread, which waits for the disk for what the page cache cannot hold."""
-        speeds, is_cached = self.runtime.speeds, size <= Machine.here(self.runtime, 0).page_cache
-        return size * (speeds.copied_byte + (0 if is_cached else speeds.disk_read_byte))
+    def reading_seconds(self, size: int) -> float:
+        """On one thread."""
+        return copying_cost(self._one_thread, size).seconds
 
     def converting_seconds(self, values: int, itemsize: int) -> float:
         """Between stored values and the float32 ones that are computed with, on one thread."""

@@ -30,12 +30,18 @@ class Extent(NamedTuple):
     @classmethod
     def of(cls, dataset: Dataset, targets: NodeTargets | None = None, kept: Selection | None = None) -> Self:
         """`targets` and `kept` are needed for the work, but change no recipe of a store's member."""
-        columns = targets.seed_columns if targets and targets.labels else int(dataset.labels is not None)
-        rows, types = kept.count if kept else dataset.nodes, dataset.typed.schema if dataset.typed else None
-        width, edges = dataset.features.shape[1], dataset.edges.count
-        time = dataset.timeline.schema if dataset.timeline else None
-        sizes = cls(dataset.nodes, rows, width, columns, dataset.amounts, types, edges=edges)
-        return sizes._replace(time=time, hides_later=sight_of(dataset.edges) is not None)
+        is_labelled = dataset.labels is not None
+        return cls(
+            nodes=dataset.nodes,
+            kept=kept.count if kept else dataset.nodes,
+            width=dataset.features.shape[1],
+            label_columns=targets.seed_columns if targets and targets.labels else int(is_labelled),
+            amounts=dataset.amounts,
+            types=dataset.typed.schema if dataset.typed else None,
+            edges=dataset.edges.count,
+            time=dataset.timeline.schema if dataset.timeline else None,
+            hides_later=sight_of(dataset.edges) is not None,
+        )
 
     @property
     def is_large(self) -> bool:

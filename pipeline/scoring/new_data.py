@@ -12,6 +12,7 @@ from hopstream.config.request import Request
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import Plan, make_plan, source_of
 from hopstream.execution.runner import run_source
+from hopstream.jobs.estimates import Forecast
 from hopstream.jobs.job import Goal, Subset
 from hopstream.scoring.drift import warn_of_drift
 from hopstream.scoring.labels import (
@@ -140,7 +141,8 @@ def _propagate(
 
 def _require_memory(model: SavedModel, plan: Plan) -> None:
     """Before the hops, refuse a budget that is too small to score them, with a figure for both."""
-    forecast, design, runtime = plan.forecast, model.design, plan.forecast.runtime
+    design, runtime = model.design, plan.runtime
+    forecast = Forecast(plan.settings, plan.sizes, None, runtime)  # without the stages, which take long
     needed = forecast.base(libraries_for(design.spec) | PROPAGATING | TABLES)
     needed += scoring_bytes(model, runtime) + OwnMatrix.reader_memory
     if design.spec.needs_graph:

@@ -1,7 +1,6 @@
 """Hop 0 of a data set. In a typed graph, a type without features takes the mean of its neighbours'."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -93,7 +92,11 @@ class _Filler:
 
     def _stacked(self, types: list[str], recipe: dict[str, Any]) -> RowArray:
         shape = sum(self.schema.nodes[name] for name in types), self.width
-        return self.workdir.resumed_array("hop", recipe, shape, self.dtype, partial(self._rows, types))
+        array = RowArray.create(self.workdir.artefact("hop", recipe).path, shape, self.dtype)
+        if not array.finished:
+            array.fill(self._rows(types, start := array.first_missing_row()), start)
+            array.seal()
+        return array
 
     def _rows(self, types: list[str], skip: int) -> Iterator[np.ndarray]:
         height = max(1, BATCH_VALUES // self.width)

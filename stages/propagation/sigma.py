@@ -8,13 +8,10 @@ import numpy as np
 from hopstream.stages.graph.build import Graph
 from hopstream.stages.sampling import sample_edges
 from hopstream.stages.targets import TRAIN, NodeTargets
-from hopstream.storage.artefact import Artefact
-from hopstream.storage.errors import DamageError
 from hopstream.storage.labels.coding import ONE_CLASS, kind_of
 from hopstream.storage.machine.runtime import MIB
 from hopstream.storage.rows import RowArray
 from hopstream.storage.workdir import Workdir
-from hopstream.storage.workdir_view import WorkdirView
 
 DERIVATION_VERSION = 2
 SAMPLE_VALUES = 1 << 21
@@ -49,14 +46,6 @@ def sigma_memory(nodes: int, width: int) -> int:
 
 def sigma_recipe(features: dict[str, Any], graph: dict[str, Any], targets: Any) -> dict[str, Any]:
     return features | graph | {"rule": DERIVATION_VERSION, "training labels": targets}
-
-
-def known_sigma(recipe: dict[str, Any], workdir: WorkdirView) -> dict[str, Any]:
-    """What `derive_sigma` saved; empty if it has not run."""
-    try:
-        return Artefact(workdir.locate("sigma", recipe)).info
-    except DamageError:  # a run names the file and redoes it
-        return {}
 
 
 def derive_sigma(

@@ -2,11 +2,11 @@
 
 import errno
 import fcntl
-import glob
 import json
 import os
+import re
+import secrets
 import shutil
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,6 +17,7 @@ import psutil
 from hopstream.storage.errors import DamageError, InputError
 
 PARTIAL_SUFFIX = ".partial"
+PARTIAL_NAME = re.compile(rf"\.(?P<of>.*)\.[0-9a-f]{{12}}\{PARTIAL_SUFFIX}", re.DOTALL)
 # Some CIFS and FUSE mounts fail with these when a folder is synced. Nothing more can be done there.
 CANNOT_SYNC = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
 Commit = Callable[[], None]  # finishes a write that `begin_write` started
@@ -42,12 +43,12 @@ def disposable(folder: Path, is_quick: bool) -> Iterator[None]:
         _unsynced.discard(prefix)
 
 
-def _must_sync(path: Path) -> bool:
+def must_sync(path: Path) -> bool:
     return not f"{path}/".startswith(tuple(_unsynced))
 
 
 def sync_folder(folder: Path) -> None:
-    if not _must_sync(folder):
+    if not must_sync(folder):
         return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -68,27 +69,27 @@ def make_folder(folder: Path) -> None:
 
 def temporary_name(path: Path) -> Path:
     # Unique, because a worker that Dask considers dead may still be writing the same block.
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}")
+    return path.with_name(f".{path.name}.{secrets.token_hex(6)}{PARTIAL_SUFFIX}")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the name `path` only once it is whole and on disk."""
-    make_folder(path.parent)
+    make_folder(folder := path.parent)
     temporary = temporary_name(path)
     try:
         with temporary.open("wb") as file:
             yield file
             file.flush()
-            if _must_sync(path):
+            if must_sync(path):
                 os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
-    finally:
+        os.replace(temporary, path)
+    except BaseException as error:
         temporary.unlink(missing_ok=True)
-    sync_folder(path.parent)
+        if isinstance(error, OSError):
+            error.filename = error.filename or str(path)
+        raise
+    sync_folder(folder)
 
 
 def begin_write(path: Path, *parts: bytes | memoryview, pad_to: int = 0, uncached: bool = False) -> Commit:
@@ -103,7 +104,8 @@ def begin_write(path: Path, *parts: bytes | memoryview, pad_to: int = 0, uncache
             with suppress(OSError):  # not every file system can
                 fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT)
         size = sum(_write(file.fileno(), part) for part in parts)
-        file.truncate(max(size, pad_to))
+        if size < pad_to:
+            file.truncate(pad_to)
         return stack.pop_all().close
 
 
@@ -125,9 +127,19 @@ def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
         file.write(json.dumps(value, indent=indent).encode() + b"\n")
 
 
-def read_json(path: Path) -> Any:
+def contents_of(file: str | Path) -> bytes | None:
+    """None if there is no such file."""
     try:
-        return json.loads(path.read_bytes())
+        with open(file, "rb", buffering=0) as opened:
+            return opened.readall()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def read_json(path: Path, contents: bytes | None = None) -> Any:
+    """`contents` are the file's, if they have been read already."""
+    try:
+        return json.loads(path.read_bytes() if contents is None else contents)
     except FileNotFoundError:
         raise DamageError(path, "is missing") from None
     except ValueError:
@@ -144,10 +156,10 @@ def expecting_entries(path: Path | str) -> Iterator[None]:
 
 
 @contextmanager
-def parsing_json(path: Path) -> Iterator[Any]:
+def parsing_json(path: Path, contents: bytes | None = None) -> Iterator[Any]:
     """The contents of a JSON file of ours, within `expecting_entries`."""
     with expecting_entries(path):
-        yield read_json(path)
+        yield read_json(path, contents)
 
 
 def require_format(found: int, newest: int, what: object) -> None:
@@ -167,8 +179,17 @@ def remove_folder(folder: Path) -> None:
 
 def remove_partials(folder: Path, of: str | None = None) -> None:
     """Delete what interrupted writers left directly in `folder`: of one name, or of any."""
-    for path in folder.glob(f".{glob.escape(of) if of else '*'}.{'[0-9a-f]' * 12}{PARTIAL_SUFFIX}"):
-        _remove(path)
+    for name in names_in(folder):
+        if (partial := PARTIAL_NAME.fullmatch(name)) and of in (None, partial["of"]):
+            _remove(folder / name)
+
+
+def names_in(folder: str | Path) -> list[str]:
+    """Empty if it cannot be listed. This takes a tenth of the time of `Path.glob`."""
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
 
 
 def _remove(path: Path) -> None:

@@ -3,9 +3,11 @@
 import ctypes
 import gc
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -25,9 +27,12 @@ DRIFT_BYTES = 8 * MIB
 GPU_LIBRARY_BYTES = 1536 * MIB
 # On the card. An allowance, not a measurement: the context, compiled kernels and the allocator's rounding.
 GPU_CONTEXT_BYTES = 768 * MIB
+# Below this share of the budget, giving freed memory back would gain little, and it costs a millisecond.
+ROOMY_SHARE = 1 / 4
 M_ARENA_MAX = -8  # glibc's `mallopt` parameter
 
 _planned_resident = 0
+_process = cache(psutil.Process)
 
 
 class Advance(Protocol):
@@ -65,7 +70,9 @@ class Runtime:
         self, task: str = "this stage", least: int = 0, libraries: Libraries | None = None, advice: str = ""
     ) -> int:
         """Bytes that may still be allocated beside `libraries`. Refuses to give less than `least`."""
-        held = held_bytes(settled_bytes(), libraries or {})
+        held = held_bytes(resident_bytes(), libraries or {})
+        if held + least > ROOMY_SHARE * self.memory:
+            held = held_bytes(settled_bytes(), libraries or {})
         if self.memory - held < least:
             raise too_little_memory(task, held + least, self.memory, advice)
         return self.memory - held
@@ -91,7 +98,7 @@ def enough_mib(needed: float) -> int:
 
 
 def resident_bytes() -> int:
-    return psutil.Process().memory_info().rss
+    return _process(os.getpid()).memory_info().rss
 
 
 def peak_resident_bytes() -> int | None:

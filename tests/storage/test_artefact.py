@@ -107,3 +107,18 @@ def test_a_cache_that_was_not_synced_is_discarded_after_a_restart(tmp_path, monk
     monkeypatch.setattr("psutil.boot_time", lambda: 0)
     with durable.disposable(cache, is_quick=False):
         assert not cache.exists()
+
+
+def test_a_cache_resumes_from_the_records_that_are_whole(tmp_path):
+    with durable.disposable(tmp_path, is_quick=True):
+        for name in ("first", "cut"):
+            Artefact(tmp_path / "begun").write(name, b"data")
+        records = tmp_path / "begun/.records.jsonl"
+        records.write_bytes(records.read_bytes()[:-3])
+        Artefact(tmp_path / "begun").write("last", b"data")
+    Artefact(tmp_path / "begun").write("synced", b"data")
+    artefact = Artefact(tmp_path / "begun")
+    assert artefact.blocks.keys() == {"first", "last", "synced"}
+    artefact.seal()
+    artefact.reopen(without=["first"])
+    assert Artefact(tmp_path / "begun").blocks.keys() == {"last", "synced"}

@@ -1,6 +1,5 @@
 """A store of ours behind a URL. Chunks are fetched whole and checked: zarr may fetch parts, unchecked."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +39,9 @@ class RemoteArray(RowArray):
     def reload(self) -> None:
         self.finished = True
         try:
-            self._read_manifest(json.loads(self._fetch(MANIFEST)))
-        except (ValueError, KeyError, TypeError):
-            raise DamageError(f"{self.url}/{MANIFEST}", "is not as hopstream wrote it") from None
+            self._read_manifest(self._fetch(MANIFEST))
+        except DamageError as error:
+            raise DamageError(f"{self.url}/{MANIFEST}", error.problem) from None
 
     def read_into(self, name: str, out: np.ndarray, offset: int = 0) -> None:
         if self._held[0] != name:

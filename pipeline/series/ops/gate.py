@@ -1,7 +1,6 @@
 """The decision whether a deeper series is worth its passes over the graph."""
 
 import logging
-from contextlib import suppress
 from dataclasses import dataclass
 
 from hopstream.jobs.extent import Extent
@@ -9,7 +8,6 @@ from hopstream.jobs.recipes import Recipe, Recipes
 from hopstream.series.ops.op import Op, Work
 from hopstream.stages.propagation.probe import gain_of_last, probe_memory
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.errors import DamageError
 
 log = logging.getLogger("hopstream")
 
@@ -34,10 +32,7 @@ class Gate(Op):
 
     def is_closed(self, recipes: Recipes) -> bool:
         """False until it is made."""
-        with suppress(DamageError):  # a run names the file and redoes it
-            if found := recipes.workdir.find(self.kind, self.recipe(recipes)):
-                return found.info["gain"] < LEAST_GAIN
-        return False
+        return recipes.workdir.info(self.kind, self.recipe(recipes)).get("gain", LEAST_GAIN) < LEAST_GAIN
 
     def memory(self, extent: Extent) -> int:
         columns = sum(op.shape(extent).columns for op in self.inputs)

@@ -1,7 +1,7 @@
 """Propagation: the hops of a matrix over the whole graph, their σ, and the means along a path."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from hopstream.stages.propagation.chain import Chain
 from hopstream.stages.propagation.engine.operator import rule_recipe, uses_sigma
 from hopstream.stages.propagation.hop_files import HopFiles
 from hopstream.stages.propagation.recipe import ChainRecipe
-from hopstream.stages.propagation.sigma import derive_sigma, known_sigma, sigma_memory, sigma_recipe
+from hopstream.stages.propagation.sigma import derive_sigma, sigma_memory, sigma_recipe
 from hopstream.stages.propagation.walk import Walk
 from hopstream.stages.settings import SeriesSettings
 from hopstream.stages.sight import sight_of
@@ -43,7 +43,7 @@ class Sigma(Op):
 
     def found(self, recipes: Recipes) -> dict[str, Any]:
         """`sigma` and the evidence for it; empty until it is made."""
-        return known_sigma(self.recipe(recipes), recipes.workdir)
+        return recipes.workdir.info(self.kind, self.recipe(recipes))
 
     def memory(self, extent: Extent) -> int:
         return sigma_memory(extent.nodes, self.matrix.shape(extent).columns)
@@ -68,16 +68,16 @@ class Hops:
     def __getitem__(self, number: int) -> Op:
         return Hop(self, number) if number or self.is_cut else self.matrix
 
-    @property
+    @cached_property
     def graph(self) -> Csr:
         return Csr.of(self.settings)
 
-    @property
+    @cached_property
     def sigma(self) -> Sigma | None:
         is_derived = self.settings.sigma == "auto" and uses_sigma(self.settings)
         return Sigma(self.matrix, self.graph, self.sigma_reads_labels) if is_derived else None
 
-    @property
+    @cached_property
     def neighbours(self) -> NeighbourSample | None:
         """Those whose rows are made, in place of the kept ones."""
         return NeighbourSample(self.graph) if self.is_cut and self.settings.sampled else None

@@ -1,6 +1,6 @@
 """What an op is, and the work that makes ops on demand."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,7 +14,6 @@ from hopstream.series.ops.readers import Readers
 from hopstream.stages.parallel import write_rows
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.rows import CHUNK_BYTES, RowArray
-from hopstream.storage.workdir import BatchesFrom
 
 
 class Shape(NamedTuple):
@@ -123,7 +122,7 @@ class Work:
         write_rows(array, batches)
         array.seal()
 
-    def write_rest(self, op: Op, batches_from: BatchesFrom) -> None:
+    def write_rest(self, op: Op, batches_from: Callable[[int], Iterable[np.ndarray]]) -> None:
         """As `write`, for costly rows: `batches_from(start)` gives only those from `start` on."""
         start = (array := self._begun(op)).first_missing_row()
         write_rows(array, batches_from(start), start)
