@@ -48,6 +48,10 @@ class Csr:
                     offset = 4 * (low - int(self._bounds[part]))
                     self.parts.read_into(f"{kind}/{part}", out[low - start : high - start], offset)
 
+    def map_part(self, entry: int) -> np.ndarray:
+        """The columns of the part that holds `entry`. Only the pages that are used are read."""
+        return self.parts.map(f"columns/{self._part_of(entry)}").view(np.uint32)
+
     def warm(self, start: int, stop: int) -> None:
         """Bring entries `start` to `stop`, as far as there are any, into the page cache."""
         for low, _ in self.pieces(min(start, self.entries), min(stop, self.entries)):

@@ -1,8 +1,8 @@
 """The rows of a CSR that walks read: all of them if they fit in memory, and else those that are asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from hopstream.stages.compiling import compiled
 from hopstream.stages.parallel import in_order
 from hopstream.storage.csr import Csr
 
-READ_ENTRIES = 1 << 16
+READ_NODES = 1 << 17
+# If a graph does not fit, so many entries of the room are for rows that come and go. One walk needs fewer.
+PASSING_ENTRIES = 1 << 25
 UNCUT = 1 << 32
 ABSENT = -1
 
@@ -35,23 +37,25 @@ class Rows(NamedTuple):
     """What a kernel sees of a graph. A row has its node's degree in entries, or `most` if that is less."""
 
     degrees: np.ndarray  # uint32
-    starts: np.ndarray  # int64: of each row in `columns`, or ABSENT
+    starts: np.ndarray  # int64: of each row in `columns`; of an absent row, ~ its start in the CSR
     columns: np.ndarray  # uint32
     most: int
     missed: np.ndarray  # bool: the absent rows that a kernel asked for
 
 
-Work = Callable[[Rows, np.ndarray], np.ndarray]
+Work = Callable[[Rows, Any, np.ndarray], np.ndarray]
 
 
 @kernel
 def row_of(rows: Rows, node: int) -> tuple[int, int]:
     """Where it starts and stops in `rows.columns`. An absent row is noted as missed, and stops at ABSENT."""
     start, length = rows.starts[node], min(np.int64(rows.degrees[node]), rows.most)
-    if start == ABSENT and length:
-        rows.missed[node] = True
-        return 0, ABSENT
-    return start, start + length
+    if start >= 0:
+        return start, start + length
+    if not length:
+        return 0, 0
+    rows.missed[node] = True
+    return 0, ABSENT
 
 
 @kernel
@@ -89,73 +93,94 @@ def _read_rows(
     csr: Csr, begins: np.ndarray, ends: np.ndarray, most: int, starts: np.ndarray, out: np.ndarray
 ) -> None:
     """Copy the entries from each of the ascending `begins` to its end, to its start in `out`."""
-    no_weights = np.empty(0, np.float32)
-    cuts = np.flatnonzero(np.diff(begins // READ_ENTRIES, prepend=-1, append=-1)).tolist()
-    for here in map(slice, cuts[:-1], cuts[1:]):
-        first = int(begins[here.start])
-        entries = np.empty(ends[here.stop - 1] - first, np.uint32)
-        csr.read_into(first, entries, no_weights)
-        _copy_thinned(entries, begins[here] - first, ends[here] - first, most, starts[here], out)
+    for first, last in csr.pieces(0, csr.entries):
+        here = slice(np.searchsorted(ends, first, side="right"), np.searchsorted(begins, last))
+        if here.start < here.stop:
+            _copy_thinned(
+                csr.map_part(first), begins[here] - first, ends[here] - first, most, starts[here], out
+            )
 
 
 @kernel
 def _copy_thinned(
-    entries: np.ndarray, begins: np.ndarray, ends: np.ndarray, most: int, starts: np.ndarray, out: np.ndarray
+    part: np.ndarray, begins: np.ndarray, ends: np.ndarray, most: int, starts: np.ndarray, out: np.ndarray
 ) -> None:
+    """A row may begin before the part, or end after it."""
     for row in range(len(begins)):
         degree = ends[row] - begins[row]
         for place in range(min(degree, most)):
-            out[starts[row] + place] = entries[
-                begins[row] + (place * degree // most if degree > most else place)
-            ]
+            entry = begins[row] + (place * degree // most if degree > most else place)
+            if 0 <= entry < len(part):
+                out[starts[row] + place] = part[entry]
 
 
 class Adjacency:
-    """Runs kernels on a graph of which at most `room` entries are in memory."""
+    """Runs kernels on a graph of which at most `room` entries are in memory.
 
-    def __init__(self, csr: Csr, most: int, room: int, threads: int) -> None:
-        self.csr, self.threads, self.degrees = csr, threads, degrees_of(csr)
-        entries = int(np.minimum(self.degrees, most).sum(dtype=np.int64))
+    The rows of the first nodes stay. If the others do not fit too, they are read as kernels miss them.
+    """
+
+    def __init__(self, csr: Csr, degrees: np.ndarray, most: int, room: int, scratch: Sequence[Any]) -> None:
+        """`scratch` has an item for each thread."""
+        self.csr, self.degrees, self.scratch = csr, degrees, scratch
+        entries = int(np.minimum(degrees, most).sum(dtype=np.int64))
         columns = np.empty(min(entries, room), np.uint32)
-        self.rows = Rows(self.degrees, np.full(csr.rows, ABSENT), columns, most, np.zeros(csr.rows, bool))
-        self._is_whole, self._used, self._together = entries <= room, 0, UNCUT
-        if self._is_whole:
-            self.rows.missed[:] = True
-            self._read_missed()
+        self.rows = Rows(degrees, np.empty(csr.rows, np.int64), columns, most, np.zeros(csr.rows, bool))
+        self._staying_rows = self._staying_entries = 0
+        self._together = UNCUT
+        self._forget()
+        limit = room if entries <= room else room - PASSING_ENTRIES
+        for first in range(0, csr.rows, READ_NODES):
+            nodes = np.arange(first, min(csr.rows, first + READ_NODES))
+            if not self._read(nodes, limit):
+                break
+            self._staying_rows, self._staying_entries = first + len(nodes), self._used
 
     def run(self, work: Work, tasks: int) -> None:
-        """`work(rows, tasks)` says which of the tasks missed a row. They run again once it has been read."""
-        done = 0
-        while done < tasks:
-            group = np.arange(done, min(tasks, done + self._together))
-            if not self._finish(work, group):
-                self._together = (len(group) + 1) // 2
-                continue
-            done += len(group)
-            if 3 * self._used < len(self.rows.columns):
+        """`work(rows, scratch, tasks)` says which tasks missed a row. They run again once it is read."""
+        pending = np.arange(tasks)
+        while len(pending):
+            group, had_all_room = pending[: self._together], self._used == self._staying_entries
+            if len(left := self._attempt(work, group)):
+                self._forget()
+                self._together = (len(group) + 1) // 2 if had_all_room else self._together
+            elif had_all_room and 3 * self._used < len(self.rows.columns) + 2 * self._staying_entries:
                 self._together = max(self._together, 2 * len(group))
+            pending = np.concatenate([left, pending[len(group) :]])
 
-    def _finish(self, work: Work, tasks: np.ndarray) -> bool:
-        """False if the rows that they need do not fit together. Those of one task always do."""
-        if not self._is_whole:
-            self.rows.starts[:], self.rows.missed[:], self._used = ABSENT, False, 0
-        while True:
-            shares = [tasks[thread :: self.threads].copy() for thread in range(min(self.threads, len(tasks)))]
-            failed = in_order(lambda share: share[work(self.rows, share)], shares, self.threads)
-            tasks = np.concatenate(list(failed))
-            if not len(tasks) or not self._read_missed():
-                return not len(tasks)
+    def _attempt(self, work: Work, tasks: np.ndarray) -> np.ndarray:
+        """The tasks that are left when the room runs out. The rows of one task always fit."""
+        threads = len(self.scratch)
 
-    def _read_missed(self) -> bool:
-        """False if there is no room for them."""
-        rows = self.rows
-        for first, offsets in self.csr.offset_batches():
-            missed = np.flatnonzero(rows.missed[first : first + len(offsets) - 1])
-            lengths = np.minimum(self.degrees[first + missed], rows.most).astype(np.int64)
-            if self._used + lengths.sum() > len(rows.columns):
+        def failed_in(thread: int) -> np.ndarray:
+            share = tasks[thread::threads].copy()
+            return share[work(self.rows, self.scratch[thread], share)]
+
+        while len(
+            tasks := np.concatenate(list(in_order(failed_in, range(min(threads, len(tasks))), threads)))
+        ):
+            for first in range(self._staying_rows, self.csr.rows, READ_NODES):
+                missed = first + np.flatnonzero(self.rows.missed[first : first + READ_NODES])
+                if not self._read(missed, len(self.rows.columns)):
+                    return tasks
+                self.rows.missed[missed] = False
+        return tasks
+
+    def _read(self, nodes: np.ndarray, limit: int) -> bool:
+        """The absent rows of the ascending `nodes`. False if they would go beyond entry `limit`."""
+        rows, degrees = self.rows, self.degrees[nodes].astype(np.int64)
+        ends = self._used + np.cumsum(lengths := np.minimum(degrees, rows.most))
+        if len(nodes):
+            if ends[-1] > limit:
                 return False
-            rows.starts[first + missed] = starts = self._used + np.cumsum(lengths) - lengths
-            _read_rows(self.csr, offsets[missed], offsets[missed + 1], rows.most, starts, rows.columns)
-            self._used += int(lengths.sum())
-        rows.missed[:] = False
+            begins = ~rows.starts[nodes]
+            _read_rows(self.csr, begins, begins + degrees, rows.most, ends - lengths, rows.columns)
+            rows.starts[nodes], self._used = ends - lengths, int(ends[-1])
         return True
+
+    def _forget(self) -> None:
+        """All the rows that do not stay."""
+        for first, offsets in self.csr.offset_batches():
+            skipped = max(0, self._staying_rows - first)
+            self.rows.starts[first + skipped : first + len(offsets) - 1] = ~offsets[skipped:-1]
+        self.rows.missed[:], self._used = False, self._staying_entries

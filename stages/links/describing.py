@@ -7,11 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from hopstream.stages.links import paths, walks
-from hopstream.stages.links.adjacency import ABSENT, Adjacency, Lists, read_lists
+from hopstream.stages.links.adjacency import ABSENT, Adjacency, Lists, degrees_of, read_lists
 from hopstream.stages.links.candidates import drawing_rates, drawn_negatives, first_new, in_turns
 from hopstream.stages.links.directions import Directions
 from hopstream.stages.links.likeness import Likeness
-from hopstream.stages.links.reach import LEAST_BATCH_PAIRS, MOST_HIDDEN, PAIRS_IN_WALK, Reach, pair_memory
+from hopstream.stages.links.reach import (
+    LEAST_BATCH_PAIRS,
+    MOST_HIDDEN,
+    ORDERING_BYTES,
+    PAIRS_IN_WALK,
+    Reach,
+    pair_memory,
+)
 from hopstream.stages.links.view import View
 from hopstream.stages.sampling import node_draws
 
@@ -41,19 +48,22 @@ class Describer:
     def __init__(self, view: View, reach: Reach, memory: int, threads: int) -> None:
         self.view, self.reach, csrs = view, reach, list(view.graphs.values())
         self.nodes, width = csrs[0].rows, max((table.shape[1] for table in view.tables.values()), default=0)
+        degrees = list(map(degrees_of, csrs))
+        self.directions = Directions(*view.directions) if view.directions else None
+        self.popularity = self.directions.degrees[1] if self.directions else degrees[0]
+        order = np.argsort(~self.popularity[view.targets.start : view.targets.stop], kind="stable")
+        self.popular = order.astype(np.uint32) + np.uint32(view.targets.start)
+        del order
         spare = max(0, memory - reach.memory(self.nodes, width, len(csrs)))
         threads = min(threads, 1 + spare // 4 // reach.thread_memory(self.nodes))
         spare -= (threads - 1) * reach.thread_memory(self.nodes)
-        self.graphs = []
-        for csr in csrs:
-            room = min(csr.entries, reach.held_entries + spare * 7 // 8 // 4 // len(csrs))
-            self.graphs.append(Adjacency(csr, reach.row_entries, room, threads))
-        spare -= sum(max(0, graph.rows.columns.nbytes - 4 * reach.held_entries) for graph in self.graphs)
+        scratch = [walks.Walk.of(self.nodes, reach) for _ in range(threads)]
+        rooms, spare = _rooms([csr.entries for csr in csrs], spare, ORDERING_BYTES * self.nodes)
+        self.graphs = [
+            Adjacency(csr, own, reach.row_entries, reach.held_entries + room, scratch)
+            for csr, own, room in zip(csrs, degrees, rooms, strict=True)
+        ]
         self.batch_pairs = min(MOST_BATCH_PAIRS, LEAST_BATCH_PAIRS + spare // pair_memory(width))
-        self.directions = Directions(*view.directions) if view.directions else None
-        self.popularity = self.directions.degrees[1] if self.directions else self.graphs[0].degrees
-        order = np.argsort(~self.popularity[view.targets.start : view.targets.stop], kind="stable")
-        self.popular = order.astype(np.uint32) + np.uint32(view.targets.start)
         pool = self.popular[: reach.pool].astype(np.int64)
         self.likeness = Likeness(list(view.tables.values()), pool) if view.tables else None
 
@@ -111,7 +121,9 @@ class Describer:
             some = nodes[here].astype(np.int64)
             excluded, offered = self._excluded(some), np.empty((len(some), 0), np.int64)
             if name != "popularity":
-                offered = self._best_reached(self.graphs[0], rules[name], some, excluded, k)
+                offered = walks.best_reached(
+                    self.graphs[0], rules[name], some, excluded, self.view.targets, k
+                )
             found[here] = first_new(some, offered, self.popular, excluded, k)
         return found
 
@@ -136,15 +148,10 @@ class Describer:
             return Lists(np.zeros(len(nodes) + 1, np.int64), np.empty(0, np.uint32))
         return read_lists(self.view.directions[0] if self.view.directions else self.graphs[0].csr, nodes)
 
-    def _best_reached(
-        self, graph: Adjacency, rule: walks.Rule, nodes: np.ndarray, excluded: Lists, count: int
-    ) -> np.ndarray:
-        return walks.best_reached(graph, self.reach, rule, nodes, excluded, self.view.targets, count)
-
     def _offered(self, nodes: np.ndarray, excluded: Lists, count: int) -> np.ndarray:
         """The targets that walks, features and popularity suggest, the more likely first."""
-        rule = walks.candidate_rule(self.reach)
-        lists = [self._best_reached(graph, rule, nodes, excluded, count) for graph in self.graphs]
+        rule, targets = walks.candidate_rule(self.reach), self.view.targets
+        lists = [walks.best_reached(graph, rule, nodes, excluded, targets, count) for graph in self.graphs]
         if self.likeness:
             lists.append(self.likeness.most_alike(nodes, count))
         popular = self.popular[: count // 8 + 1].astype(np.int64)
@@ -166,6 +173,14 @@ class Describer:
             self.view.baseline_names, (self.popularity[others].astype(np.float32), overlap), strict=True
         )
         return Described(batch.nodes[at], others, np.hstack(blocks), offsets, dict(baselines))
+
+
+def _rooms(entries: list[int], spare: int, freed: int) -> tuple[list[int], int]:
+    """The entries that each graph may hold in `spare` and `freed` bytes, and the spare bytes left."""
+    whole = max(4, 4 * sum(entries))
+    # Graphs that do not fit are read again for each batch, so a quarter goes to making those large.
+    taken = whole if whole <= spare + freed else spare * 3 // 4 + freed
+    return [each * taken // whole for each in entries], min(spare, spare + freed - taken)
 
 
 def _starts_of_walks(nodes: np.ndarray) -> np.ndarray:

@@ -220,8 +220,8 @@ def path_inputs(graph: Adjacency, reach: Reach, nodes: np.ndarray, own: Lists, o
     """A row for each of each node's `others`. `own` lists all of each node's neighbours."""
     out = np.empty((len(others.values), len(UNITS)), np.float32)
 
-    def work(rows: Rows, tasks: np.ndarray) -> np.ndarray:
-        walk, failed = Walk.of(len(rows.degrees), reach), np.empty(len(tasks), bool)
+    def work(rows: Rows, walk: Walk, tasks: np.ndarray) -> np.ndarray:
+        failed = np.empty(len(tasks), bool)
         _describe(walk, rows, Trace.of(len(walk.nodes), reach), tasks, nodes, own, others, out, failed)
         return failed
 

@@ -12,6 +12,7 @@ FEWEST_STEPS, MOST_STEPS, SPARSE_ENTRIES = 4, 16, 1 << 14
 MOST_HIDDEN = 64  # of a node's hidden edges become examples
 PAIRS_IN_WALK = 1 << 10  # a node with more pairs is walked from again
 LEAST_BATCH_PAIRS = 1 << 14
+ORDERING_BYTES = 12  # for each node, only while the targets are ordered by popularity
 
 
 def _within(value: int, least: int, most: int) -> int:
@@ -63,7 +64,7 @@ class Reach:
     def memory(self, nodes: int, table_columns: int, graphs: int = 1) -> int:
         """The least bytes of a `Describer`."""
         rows = graphs * (13 * nodes + 4 * min(self.held_entries, nodes * nodes))
-        reading = 16 * nodes + min(CHUNK_BYTES, 4 * nodes * table_columns) + 4 * MIB
+        reading = (4 + ORDERING_BYTES) * nodes + min(CHUNK_BYTES, 4 * nodes * table_columns) + 8 * MIB
         pool = min(nodes, self.pool) * (16 * table_columns + 1024 * bool(table_columns))
         batch = LEAST_BATCH_PAIRS * pair_memory(table_columns)
         return rows + reading + pool + batch + self.thread_memory(nodes)

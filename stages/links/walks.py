@@ -91,13 +91,17 @@ def step(walk: Walk, rows: Rows, power: float) -> bool:
     before = reached = walk.counts[REACHED]
     is_whole = True
     for place in range(before):
+        if walk.shares[place] > 0:
+            is_whole &= row_of(rows, walk.nodes[place])[1] != ABSENT
+    if not is_whole:
+        return False
+    for place in range(before):
         share = walk.shares[place]
         if share == 0:
             continue
         start, stop = row_of(rows, walk.nodes[place])
-        is_whole &= stop != ABSENT
         walk.counts[FOLLOWED] += stop - start
-        for neighbour in rows.columns[start : max(start, stop)]:
+        for neighbour in rows.columns[start:stop]:
             there = walk.places[neighbour]
             if there == ABSENT:
                 walk.places[neighbour], walk.nodes[reached], walk.mass[reached] = reached, neighbour, share
@@ -107,7 +111,7 @@ def step(walk: Walk, rows: Rows, power: float) -> bool:
     for place in range(before, reached):
         walk.degrees[place], walk.shares[place] = rows.degrees[walk.nodes[place]], 0
     walk.counts[REACHED] = reached
-    return is_whole
+    return True
 
 
 class Rule(NamedTuple):
@@ -182,13 +186,13 @@ def _reach_best(
 
 
 def best_reached(
-    graph: Adjacency, reach: Reach, rule: Rule, nodes: np.ndarray, excluded: Lists, targets: range, count: int
+    graph: Adjacency, rule: Rule, nodes: np.ndarray, excluded: Lists, targets: range, count: int
 ) -> np.ndarray:
     """For each node, the `count` targets that score highest and are not `excluded`, padded with ABSENT."""
     out = np.full((len(nodes), count), ABSENT)
 
-    def work(rows: Rows, tasks: np.ndarray) -> np.ndarray:
-        walk, failed = Walk.of(len(rows.degrees), reach), np.empty(len(tasks), bool)
+    def work(rows: Rows, walk: Walk, tasks: np.ndarray) -> np.ndarray:
+        failed = np.empty(len(tasks), bool)
         scratch = np.zeros(len(walk.nodes), np.float32), np.empty(count, np.float32)
         _reach_best(
             walk, rows, rule, tasks, nodes, excluded, (targets.start, targets.stop), scratch, out, failed

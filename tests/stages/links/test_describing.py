@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from hopstream.stages.graph import layout
 from hopstream.stages.graph.build import build_graph
 from hopstream.stages.links import adjacency
 from hopstream.stages.links.candidates import best
@@ -205,16 +206,20 @@ def test_a_hub_is_walked_in_part_but_its_edges_and_common_neighbours_are_exact(t
     assert sorted(listed(describer.candidates(np.array([hub])))[hub]) == list(range(30, nodes, 30))
 
 
-def test_no_bit_depends_on_memory_batches_or_threads(tmp_path, monkeypatch):
+@pytest.mark.parametrize("room", [4000, 15_000], ids=["no row stays", "some rows stay"])
+def test_no_bit_depends_on_memory_batches_or_threads(tmp_path, monkeypatch, room):
     nodes = 3000
     edges = (np.random.default_rng(2).random((20_000, 2)) ** 2 * nodes).astype(int)
     whole = describer_of(tmp_path, edges, nodes, {"row_entries": 16, "step_entries": 64, "candidates": 20})
-    monkeypatch.setattr(adjacency, "READ_ENTRIES", 5000)
+    monkeypatch.setattr(adjacency, "READ_NODES", 256)
+    monkeypatch.setattr(adjacency, "PASSING_ENTRIES", 4000)
     cramped = Describer(whole.view, whole.reach, PLENTY, 2)
-    cramped.graphs, cramped.batch_pairs = [adjacency.Adjacency(whole.view.graphs[""], 16, 4000, 2)], 300
+    (held,), cramped.batch_pairs = cramped.graphs, 300
+    cramped.graphs = [adjacency.Adjacency(held.csr, held.degrees, 16, room, held.scratch)]
+    assert (cramped.graphs[0].rows.starts >= 0).any() == (room > 4000)
     asked = np.arange(0, nodes, 70)
     (expected,), batches = whole.candidates(asked), list(cramped.candidates(asked))
-    assert len(batches) > 2 and (cramped.graphs[0].rows.starts == adjacency.ABSENT).any()
+    assert len(batches) > 2 and (cramped.graphs[0].rows.starts < 0).any()
     for field in ("nodes", "others", "inputs", "offsets"):
         assert np.array_equal(
             np.concatenate([getattr(each, field) for each in batches]), getattr(expected, field)
@@ -222,6 +227,21 @@ def test_no_bit_depends_on_memory_batches_or_threads(tmp_path, monkeypatch):
     order = np.random.default_rng(0).permutation(len(expected.nodes))
     again = inputs_of(cramped, expected.nodes[order], expected.others[order])
     assert np.array_equal(np.column_stack(list(again.values())), expected.inputs[order])
+
+
+@pytest.mark.parametrize("most", [7, adjacency.UNCUT])
+def test_rows_are_read_across_the_parts_of_a_csr(tmp_path, monkeypatch, most):
+    monkeypatch.setattr(layout, "SMALLEST_RUN_KEYS", 256)
+    hub = np.column_stack([np.full(899, 450), np.delete(np.arange(900), 450)])
+    edges = np.vstack([hub, np.random.default_rng(0).integers(900, size=(500, 2))])
+    csr = describer_of(tmp_path, edges, 910, {}).view.graphs[""]
+    asked = np.array([909, 450, 3, 450, 899, 0])
+    found = adjacency.read_lists(csr, asked, most)
+    assert len(csr.pieces(0, csr.entries)) > 2
+    for place, node in enumerate(asked):
+        row = np.setdiff1d(edges[(edges == node).any(axis=1)], node)
+        thinned = row[np.arange(most) * len(row) // most] if len(row) > most else row
+        assert np.array_equal(found.values[found.offsets[place] : found.offsets[place + 1]], thinned)
 
 
 def test_best_keeps_the_nodes_order_and_breaks_ties_by_the_other():
