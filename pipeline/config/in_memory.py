@@ -26,10 +26,9 @@ PLACEHOLDER_FOLDER = Path("/<in memory>")
 # A file's modification time enters its fingerprint. With a fixed time, saving an array again redoes nothing.
 SAVED_TIME = 1_000_000_000
 FILE_SETTINGS = (
-    r"source\.(edges|relations\.[^.]+|(nodes\.[^.]+\.)?features|labels|splits(\.(train|valid|test))?)"
-    r"|propagate\.keep"
+    r"source\.(edges|relations\.[^.]+|nodes\.[^.]+\.(features|ids)|features|labels)(\.path)?"
+    r"|source\.splits(\.(train|valid|test))?(\.path)?|propagate\.keep"
 )
-LIST_SETTINGS = ("columns", "exclude", "unknown", "shape")
 
 
 class GivenArrays:
@@ -47,8 +46,8 @@ class GivenArrays:
                 name: self._as_paths(item, keys if name == "path" else (*keys, str(name)))
                 for name, item in value.items()
             }
-        setting = ".".join(keys)
-        if isinstance(value, list | tuple | range) and re.fullmatch(FILE_SETTINGS, setting):
+        is_file = re.fullmatch(FILE_SETTINGS, setting := ".".join(keys))
+        if isinstance(value, list | tuple | range) and is_file:
             if len(value) and all(isinstance(each, str | os.PathLike) or _is_table(each) for each in value):
                 return [self._as_paths(each, keys) for each in value]
             raise InputError(
@@ -57,7 +56,7 @@ class GivenArrays:
             )
         if not (scipy.sparse.issparse(value) or (hasattr(value, "__array__") and getattr(value, "ndim", 1))):
             return value
-        if setting.endswith(LIST_SETTINGS):  # such as a slice of a frame's columns
+        if not (is_file or setting.endswith("_file")) and np.ndim(value) == 1:  # such as a frame's columns
             return np.asarray(value).tolist()
         value, suffix, parts = _saveable(value, setting)
         digest = xxhash.xxh3_64(f"{value.dtype}{value.shape}".encode())

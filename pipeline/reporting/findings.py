@@ -8,7 +8,7 @@ import numpy as np
 from hopstream.reporting.edges import Agreement, Attention
 from hopstream.reporting.hops import HopStatistics
 from hopstream.reporting.report_data import ReportData
-from hopstream.stages.propagation.sigma import HIGH_HOMOPHILY_SHARPNESS, LOW_HOMOPHILY_LIMIT
+from hopstream.stages.propagation.sigma import HIGH_HOMOPHILY_SHARPNESS, LOW_HOMOPHILY_LIMIT, sigma_for
 from hopstream.storage.schema import StoreSchema
 
 # Limits on the share of its weight that an edge keeps. One applies if 95% of the edges are beyond it.
@@ -87,7 +87,7 @@ def judge_sigma(schema: StoreSchema, attention: Attention, auto: bool) -> Findin
 
 
 def _sigma_range(attention: Attention) -> str:
-    sharp, mild = (math.sqrt(attention.median_distance / 2 / rate) for rate in (1, HIGH_HOMOPHILY_SHARPNESS))
+    sharp, mild = (sigma_for(attention.median_distance, rate) for rate in (1, HIGH_HOMOPHILY_SHARPNESS))
     return (
         f"Try `propagate.sigma` from {sharp:.2g} to {mild:.2g}, where a typical neighbour keeps "
         f"{math.exp(-1):.0%} to {math.exp(-HIGH_HOMOPHILY_SHARPNESS):.0%} of its weight. "

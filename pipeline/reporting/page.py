@@ -121,7 +121,7 @@ class PageVariables:
 
     def _series(self) -> dict[str, Any]:
         schema, hops = self.data.schema, self.data.hops
-        if not schema.series:
+        if not (schema.series or schema.question):
             return {"series": {}}
         named, width = {name: info.settings for name, info in schema.series.items()}, hops[0].shape[1]
         return {

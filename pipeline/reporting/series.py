@@ -15,26 +15,25 @@ ORIGINS = {
 
 
 def series_in_words(
-    default: dict[str, Any] | None, named: Mapping[str, dict[str, Any]], width: int, featureless: bool
+    default: dict[str, Any], named: Mapping[str, dict[str, Any]], width: int, featureless: bool
 ) -> dict[str, str]:
-    """`default` and `named` are settings, and `width` the features'. A foreign store has no `default`."""
+    """`default` and `named` are settings, and `width` the features'."""
     features = "a column of ones" if featureless else "the features"
     prepared = (
         "principal components of the features" if width > NARROW_COLUMNS else f"{features}, standardised"
     )
-    words = {DEFAULT_SERIES: "Each example's own inputs" if default else "Hops that were made elsewhere"}
-    if default and "method" in default:
-        words[DEFAULT_SERIES] = _in_words(default, features)
+    is_propagated = "method" in default
+    words = {DEFAULT_SERIES: _in_words(default, features) if is_propagated else "Each example's own inputs"}
     for name, settings in named.items():
         origin = ORIGINS.get(settings["of"], prepared if settings.get("components") else features)
-        if "method" in settings:
-            words[name] = _in_words(_in_effect(settings), origin)
-        else:
-            words[name] = settings.get("description") or path_in_words(settings)
+        is_path = "method" not in settings
+        words[name] = path_in_words(settings) if is_path else _in_words(_in_effect(settings), origin)
     return words
 
 
 def path_in_words(settings: dict[str, Any]) -> str:
+    if "description" in settings:  # of a forecast
+        return settings["description"]
     steps = (
         f"{relation} to {far}" for relation, far in zip(settings["along"], settings["types"], strict=True)
     )

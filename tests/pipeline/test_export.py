@@ -87,3 +87,11 @@ def test_the_columns_keep_their_names(tmp_path):
     assert list(named) == lists.attrs["hop_1"] == at_1 and (named.to_numpy() == np.stack(lists.hop_1)).all()
     hopstream.export(workdir, tmp_path / "hops.npy", hops=1, progress=False)
     assert np.load(tmp_path / "hops.columns.npy").tolist() == at_1
+
+
+def test_two_columns_of_one_name_are_refused(tmp_path):
+    features = {"path": pd.DataFrame({"x": [1.0, 2, 4], "mean_x": [0.0, 1, 3]}), "id": "row"}
+    source, series = {"edges": np.array([[0, 1], [1, 2]]), "features": features}, {"mean": {"r": 0}}
+    hopstream.run(workdir=tmp_path / "run", source=source, propagate={"series": series}, progress=False)
+    with pytest.raises(InputError, match="Two series have a column called mean_x_hop0"):
+        hopstream.export(tmp_path / "run", tmp_path / "a.parquet", series=["default", "mean"], named=True)

@@ -159,6 +159,7 @@ def test_the_summary_names_the_periods_and_repeats_the_last_answer(trained):
     assert test["true"] == pytest.approx(ahead.mean()) == pytest.approx(test["predicted"], rel=0.2)
     page = hopstream.report(trained.workdir).read_text()
     assert "cut by cut" in page and f"{ahead.mean():.1%}" in page
+    assert "Which paths mattered" in page and "Means of the features, along" not in page
 
 
 def test_predict_scores_as_of_the_end_or_of_a_date(trained):
@@ -211,6 +212,9 @@ def test_an_export_has_the_dates_and_the_columns_names(trained, tmp_path):
     assert set(found.date) == {START + 70 * DAY}
     counts = past.customer.value_counts()[found.node_id]
     np.testing.assert_allclose(np.sinh(found["events: count ever_hop0"]), counts, rtol=1e-5)
+    hopstream.export(trained.workdir, tmp_path / "inputs.npy", split="test", progress=False)
+    ids = np.load(tmp_path / "inputs.ids.npy")
+    assert ids["node_id"].tolist() == found.node_id.tolist() and (ids["date"] == found.date).all()
 
 
 def test_the_absolute_error_of_amounts_that_are_mostly_zero_is_below_that_of_zero(tmp_path):

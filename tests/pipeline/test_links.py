@@ -71,6 +71,15 @@ def test_the_summary_ranks_all_candidates_beside_the_baselines(plain):
     assert "Recall@20" in hopstream.report(plain.workdir).read_text()
 
 
+def test_an_export_names_both_ends_of_each_pair(plain, tmp_path):
+    expected = stored(plain.workdir)
+    found = pd.read_parquet(hopstream.export(plain.workdir, tmp_path / "pairs.parquet", progress=False))
+    hopstream.export(plain.workdir, tmp_path / "pairs.npy", progress=False)
+    for ids in (found, np.load(tmp_path / "pairs.ids.npy")):
+        assert all(ids[name].tolist() == expected[name].tolist() for name in ("node_id", "other_id"))
+    assert (np.stack(found.hop_0) == np.load(tmp_path / "pairs.npy")).all()
+
+
 def test_top_ranks_new_links_and_agrees_with_the_scores_of_pairs(plain):
     top = predicted(plain.workdir, top=3)
     assert list(top) == ["node_id", "rank", "other_id", "score"] and top["rank"].tolist() == [1, 2, 3] * 360

@@ -1,7 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import as_overrides, load_settings, preset_names, split_arguments
 from hopstream.storage.errors import InputError
 
@@ -100,3 +102,11 @@ def test_bad_files_are_explained(text, message):
     with pytest.raises(InputError) as caught:
         parse("job.yaml")
     assert message in str(caught.value)
+
+
+def test_an_array_is_a_file_only_where_the_setting_takes_one():
+    source = {"relations": {"has_shape": np.array([[0, 1], [1, 2]])}}
+    arrays = GivenArrays({"workdir": "run", "source": source, "train": {"class_weight": np.array([1, 5])}})
+    settings = load_settings(overrides=[arrays.overrides])
+    assert settings.train.class_weight == (1, 5)
+    assert settings.source.relations["has_shape"].path.suffix == ".npy"

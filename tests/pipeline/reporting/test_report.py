@@ -299,7 +299,7 @@ def test_lightgbm_stays_current_when_the_store_gains_a_series(tmp_path):
 )
 def test_a_series_is_described_by_its_settings(settings, words):
     named = {"auto-degrees": SeriesSettings(**settings).model_dump(mode="json")}
-    assert series_in_words(None, named, 100, False)["auto-degrees"].startswith(words)
+    assert series_in_words({}, named, 100, False)["auto-degrees"].startswith(words)
 
 
 def test_an_interrupted_run_shows_the_hops_so_far(tmp_path, monkeypatch):
