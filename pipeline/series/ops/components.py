@@ -25,6 +25,10 @@ class SpacedRows(Op):
     def recipe(self, recipes: Recipes) -> Recipe:
         return {"sample of": self.features.recipe(recipes)}
 
+    def origin(self, recipes: Recipes) -> Recipe:
+        """What the recipe of a fit to these rows holds."""
+        return self.features.recipe(recipes)
+
     def shape(self, extent: Extent) -> Shape:
         shape = self.features.shape(extent)
         return shape._replace(rows=-(-shape.rows // self.stride))
@@ -39,6 +43,9 @@ class EarlyRows(SpacedRows):
 
     def recipe(self, recipes: Recipes) -> Recipe:
         return super().recipe(recipes) | {"early in": recipes.graph["source.edges"]}
+
+    def origin(self, recipes: Recipes) -> Recipe:
+        return self.recipe(recipes)
 
     def make(self, work: Work) -> None:
         sight, (_, width, dtype) = sight_of(work.job.dataset.edges), self.shape(work.extent)
@@ -56,15 +63,11 @@ class FittedTable(Op):
     """A projection, as `Projection.table` gives it."""
 
     features: Features | TypeFeatures
-    sample: Op  # the rows that it is fitted to
+    sample: SpacedRows | None  # the rows that it is fitted to, unless it is fitted to all
     components: int
 
     def recipe(self, recipes: Recipes) -> Recipe:
-        fitted_to = (
-            self.sample.recipe(recipes)
-            if isinstance(self.sample, EarlyRows)
-            else self.features.recipe(recipes)
-        )
+        fitted_to = self.sample.origin(recipes) if self.sample else self.features.recipe(recipes)
         return fitted_to | {"components": self.components}
 
     def shape(self, extent: Extent) -> Shape:
@@ -75,7 +78,7 @@ class FittedTable(Op):
         return projection.projection_memory(self.features.shape(extent).columns, self.components)
 
     def make(self, work: Work) -> None:
-        sample = work.read(self.sample)
+        sample = work.read(self.sample or self.features)
         work.spare_memory(self)
         table = projection.fitted_table(projection.prepared_components, sample, self.components)
         work.write(self, [table], dimensions=projection.TABLE_DIMENSIONS)
@@ -83,7 +86,7 @@ class FittedTable(Op):
 
 def fitted_table(features: Features | TypeFeatures, components: int, extent: Extent) -> FittedTable:
     stride = projection.sample_stride(features.shape(extent).rows)
-    sample = SpacedRows(features, stride) if stride > 1 else features
+    sample = SpacedRows(features, stride) if stride > 1 else None
     return FittedTable(features, EarlyRows(features, stride) if extent.hides_later else sample, components)
 
 
