@@ -22,7 +22,7 @@ from hopstream.storage.workdir import Workdir
 log = logging.getLogger("hopstream")
 
 BATCH_VALUES = 1 << 19
-TRAIN = SPLITS.index("train")
+TRAIN, VALID, TEST = map(SPLITS.index, ("train", "valid", "test"))
 
 
 @dataclass(frozen=True)
@@ -148,9 +148,9 @@ def node_numbers(listing: Rows, nodes: int) -> Iterator[np.ndarray]:
 def given_roles(
     splits: Mapping[str, Rows],
     count: int,
-    ids: Rows | None,
-    labels_name: object,
-    labels: Iterable[np.ndarray] | None,
+    ids: Rows | None = None,
+    labels_name: object = None,
+    labels: Iterable[np.ndarray] | None = None,
 ) -> np.ndarray:
     """The roles of the first `count` nodes. `labels` gives their coded labels in batches."""
     roles = np.full(count, NO_SPLIT, np.int8)
@@ -161,14 +161,14 @@ def given_roles(
             if (taken := nodes[(roles[nodes] != NO_SPLIT) & (roles[nodes] != role)]).size:
                 other = SPLITS[roles[taken[0]]]
                 raise InputError(
-                    f"Node {_user_id(ids, taken[0])} is in both the {other} split ({splits[other].name}) "
+                    f"Node {user_id(ids, taken[0])} is in both the {other} split ({splits[other].name}) "
                     f"and the {name} split ({listing.name}). Splits may not overlap: remove it from one."
                 )
             # Test labels may be withheld.
             if labelled is not None and name != "test" and not labelled[nodes].all():
                 node = nodes[~labelled[nodes]][0]
                 raise InputError(
-                    f"{listing.name}: node {_user_id(ids, node)} of the {name} split has no label in "
+                    f"{listing.name}: node {user_id(ids, node)} of the {name} split has no label in "
                     f"{labels_name}. Label it, or remove it from the split. If "
                     "its label is -1 and that is a class, set source.labels.unknown=[]."
                 )
@@ -176,5 +176,5 @@ def given_roles(
     return roles
 
 
-def _user_id(ids: Rows | None, node: int) -> str:
+def user_id(ids: Rows | None, node: int) -> str:
     return str(node if ids is None else next(ids.batches(int(node), 1))[0])

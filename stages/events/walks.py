@@ -1,11 +1,10 @@
 """The nodes that an example reaches along its latest edges before its date."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from hopstream.stages.dataset import Edges, EventBatch
 from hopstream.stages.events.sorting import SortedEvents
 
 # Of one example along one path, so that neither a hub nor the number of dates makes it cost more.
@@ -24,21 +23,6 @@ class Walks(NamedTuple):
     def joined(cls, pieces: Iterable["Walks"]) -> Self:
         none = np.empty(0, np.int64), np.empty(0, np.uint32), np.empty(0)
         return cls(*map(np.concatenate, zip(none, *pieces, strict=True)))
-
-
-class UndatedEvents:
-    """Edges without a date, as events that come before every date."""
-
-    columns = 0
-
-    def __init__(self, edges: Edges) -> None:
-        self.edges, self.name, self.count = edges, edges.name, edges.count
-        self.identity: Any = {"undated": edges.identity}
-
-    def batches(self, start: int, size: int) -> Iterator[EventBatch]:
-        for sources, targets, _ in self.edges.batches(start, size):
-            times, values = np.full(len(sources), -np.inf), np.empty((len(sources), 0), np.float32)
-            yield EventBatch(sources, targets, times, values)
 
 
 def edges_per_step(length: int) -> int:

@@ -18,6 +18,7 @@ from hopstream.stages.sources.formats.values.dates import are_dates, date_clues,
 from hopstream.stages.sources.join.id_column import index_columns
 from hopstream.stages.sources.join.id_keys import ABSENT, matching_keys, new_table, probe
 from hopstream.stages.sources.join.listing import arrow_ids
+from hopstream.stages.sources.targets.columns import is_time
 from hopstream.storage.errors import InputError
 
 NODE_ID, OTHER_ID, DATE = "node_id", "other_id", "date"
@@ -139,13 +140,17 @@ def _chosen_columns(table: Table, wanted: Mapping[str, Sequence[str]], name: str
     lacking, left = [role for role in wanted if role not in chosen], free(others)
     if NODE_ID in lacking and len(left) > len(lacking):
         left = free(table.named_index) or [i for i in left if words.is_called_id(table.names[i])] or left
-    if len(left) <= len(lacking):
-        chosen |= dict(zip(lacking, left, strict=False))
-    elif lacking:
+    placed = dict(zip(lacking, left, strict=False))
+    unclear = lacking if len(left) > len(lacking) else []
+    # A column of labels would pass for times that are numbers.
+    if DATE in placed and not (table.title(placed[DATE]).isdecimal() or is_time(table, placed[DATE])):
+        unclear = unclear or [DATE]
+    if unclear:
         raise InputError(
             f"{name} has the columns {table.listed()}, and it is unclear which is meant. Call one "
-            f"{lacking[0]}, or leave the others out."
+            f"{unclear[0]}, or leave the others out."
         )
+    chosen |= placed
     if NODE_ID not in chosen:
         raise InputError(f"{name} has no column of ids. Add one called {NODE_ID}.")
     return {role: chosen[role] for role in wanted if role in chosen}

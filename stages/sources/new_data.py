@@ -11,17 +11,13 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes, Source
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.join.blocks import (
-    BlockWriter,
-    Conversions,
-    ConvertingSource,
-    dataset_of,
-)
+from hopstream.stages.sources.join.blocks import BlockWriter, Conversions, ConvertingSource, dataset_of
 from hopstream.stages.sources.join.listing import array_listing
 from hopstream.stages.sources.join.nodes import ComputedRows, Nodes
 from hopstream.stages.sources.newer_labels import Coding, read_newer
 from hopstream.stages.sources.targets.labels import Labels
 from hopstream.stages.sources.targets.split_arrays import mask_of
+from hopstream.stages.targets import TEST, TRAIN
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import AMOUNTS, NO_SPLIT
 from hopstream.storage.machine.runtime import Runtime
@@ -29,14 +25,12 @@ from hopstream.storage.node_types import TYPES
 from hopstream.storage.preparation import Preparation
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import PROJECTION
-from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir_view import WorkdirView
 
 log = logging.getLogger("hopstream")
 
 # A source takes these from `propagate.like` itself, so that a difference still shows in its store.
 OWN_KEYS = ("encoders", "random_features", PROJECTION, TYPES)
-TRAIN, TEST = SPLITS.index("train"), SPLITS.index("test")
 LEAST_SHARE_FOUND = 0.5
 
 
@@ -94,7 +88,7 @@ class NewData(ConvertingSource):
         return replace(dataset, labels=None, splits=None, class_names=None, description=description)
 
     def _labelled(self, dataset: Dataset, cache: Conversions) -> Dataset:
-        newer = read_newer(self.newer, dataset, cache) if self.newer else None
+        newer = read_newer(self.newer, self.source, dataset, cache) if self.newer else None
         convert, name = partial(self._match, newer, dataset, cache), "the training labels"
         recipe = {
             "labels": self.labels and [self.labels.identity, self.labels.ids.digest()],

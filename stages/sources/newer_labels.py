@@ -1,15 +1,17 @@
 """Labels that are given with new data, coded as those that the model was trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hopstream.stages.dataset import Dataset, Rows
+from hopstream.stages.dataset import Dataset, Rows, Source
 from hopstream.stages.source_settings import SourceSettings
+from hopstream.stages.sources.checks.labels import require_known_order
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.revisions import target_inputs
+from hopstream.stages.sources.source import FileSource
 from hopstream.stages.sources.targets.files import TargetFiles
 from hopstream.stages.sources.targets.labels import Labels, read_labels
 from hopstream.stages.sources.targets.node_values import NodeValueReader
@@ -63,11 +65,22 @@ class Coding:
         return [places[name] for name in names]
 
 
-def read_newer(settings: SourceSettings, dataset: Dataset, cache: Conversions) -> tuple[Labels, Rows]:
-    """The labels of `settings` for the nodes of a data set that was read without them, and their rows."""
+def read_newer(
+    settings: SourceSettings, source: Source, dataset: Dataset, cache: Conversions
+) -> tuple[Labels, Rows]:
+    """The labels of `settings`, and their rows, for the data set that `source` has read without them."""
     cache = Conversions(cache.workdir, cache.runtime, target_inputs(settings, None))
     files = TargetFiles(settings)
     files.open(settings.labels, None, None, settings.features)
     nodes = Nodes(dataset.labelled_nodes, dataset.node_ids, "the new graph", can_grow=False)
-    labels = read_labels(NodeValueReader(files, nodes, None, None, cache, asks_about_minus_one=False))
+    reader = NodeValueReader(files, nodes, None, None, cache, asks_about_minus_one=False)
+    if isinstance(source, FileSource):  # labels without ids follow the features' rows, as in training
+        own = source.labelled_reader
+        nodes = replace(nodes, ids=own.nodes.ids, first_id=own.nodes.first_id)
+        reader = replace(
+            reader, nodes=nodes, row_ids=own.values.row_ids, feature_rows=own.values.feature_rows
+        )
+        if cache.is_writable:
+            require_known_order(own.checks, reader)
+    labels = read_labels(reader)
     return labels, cache.revised("labels", labels.rows)

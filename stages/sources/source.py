@@ -54,6 +54,8 @@ Numbered = dict[str, tuple[Edges, list[int]]]
 class FileSource(ConvertingSource):
     """`keep` is the file of `propagate.keep`."""
 
+    labelled_reader: TypeReader  # once the files are read
+
     def __init__(
         self, settings: SourceSettings, keep: Path | None = None, like: Preparation | None = None
     ) -> None:
@@ -118,6 +120,7 @@ class FileSource(ConvertingSource):
                 for reader in doubtful:
                     self._warn_if_alike(reader, readers)
                     reader.read_values(faults, stop)
+        self.labelled_reader = readers[self.labelled.name]
         self._known = self._dated(readers, list(filter(None, numbered)), times, workdir)
         if cache.is_writable:
             self._remark_on(self._known)
@@ -170,9 +173,13 @@ class FileSource(ConvertingSource):
         if self.dated is None:
             return None
         from hopstream.stages.sources.dated.reader import TimelineReader  # it loads Arrow
+        from hopstream.stages.sources.dated.remarks import remark_on_times
 
         faults.stop_if_any()
-        return TimelineReader(self.dated, cache)
+        times = TimelineReader(self.dated, cache)
+        if cache.is_writable:
+            remark_on_times(times)
+        return times
 
     def _cache(self, workdir: WorkdirView, runtime: Runtime) -> Conversions:
         try:
@@ -228,7 +235,7 @@ class FileSource(ConvertingSource):
         workdir: WorkdirView,
     ) -> Dataset:
         """The data set, with whatever the run needs to know of time."""
-        labelled, node_dates = readers[self.labelled.name], {}
+        labelled, node_dates = self.labelled_reader, {}
         if times is None:
             return hiding_later_nodes(self._dataset(readers, numbered, workdir), self.settings.splits)
         for name in times.node_dates:
@@ -245,7 +252,7 @@ class FileSource(ConvertingSource):
     ) -> Dataset:
         edges = {name: listed for each in numbered for name, (listed, _) in each.items()}
         if not self.is_typed:
-            return readers[self.labelled.name].dataset(*edges.values())
+            return self.labelled_reader.dataset(*edges.values())
         parts = {name: each.dataset(StackedEdges("no edges", [])) for name, each in readers.items()}
         featured = [own.name for own in self.types if own.features] or [self.labelled.name]
         features = {name: parts[name].features for name in featured}

@@ -52,6 +52,19 @@ def test_nor_does_another_typed_graph_of_arrays(tmp_path):
     assert labels_used(workdir, relations=relations)
 
 
+def test_newer_labels_without_ids_follow_the_features_rows(tmp_path):
+    source = write_graph(tmp_path)
+    workdir, features = trained(tmp_path, source, GAMLP), np.load(source["features"])
+    labels, order = np.roll(np.load(source["labels"]), 1), np.arange(120)[::-1]
+    expected = scores(workdir, source={"labels": labels})
+    new = save(tmp_path / "new", features=features[order], ids=order, labels=labels[order])
+    listed = {"path": new["features"], "id_file": new["ids"]}
+    assert scores(workdir, source={"features": listed, "labels": new["labels"]}) == expected
+    table = pd.DataFrame(features).add_prefix("x").assign(id=range(120))[::-1]
+    with pytest.raises(InputError, match="not in the order of their ids"):
+        scores(workdir, source={"features": table, "labels": new["labels"]})
+
+
 def test_a_table_without_the_trained_id_column_is_refused(tmp_path):
     source = write_graph(tmp_path)
     table = pd.DataFrame(np.load(source["features"])).add_prefix("x").assign(id=range(120))

@@ -27,12 +27,12 @@ from hopstream.stages.events.history import (
 from hopstream.stages.events.walks import (
     MOST_WALKS,
     PIECE_ROWS,
-    UndatedEvents,
     Walks,
     distinct_ends,
     walks_along,
 )
 from hopstream.stages.examples import Examples
+from hopstream.stages.sources.dated.events import RelationEvents
 from hopstream.stages.timeline import DatedRelation
 from hopstream.storage.labels.coding import NO_SPLIT
 from hopstream.storage.machine.libraries import NUMBA
@@ -119,7 +119,7 @@ class EdgesByNode(Op):
         assert dataset.timeline
         if self.relation in dataset.timeline.events:
             return dataset.timeline.events[self.relation]
-        return UndatedEvents(dataset.typed.edges[self.relation] if dataset.typed else dataset.edges)
+        return RelationEvents(dataset.typed.edges[self.relation] if dataset.typed else dataset.edges)
 
     def sizes(self, extent: Extent) -> DatedRelation:
         assert extent.time

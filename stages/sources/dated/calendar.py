@@ -1,16 +1,18 @@
 """The cuts at which the edges give labels, and the periods into which dated labels are split."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from hopstream.stages.sources.dated.files import DatedFiles
+from hopstream.stages.sources.formats.values.times import TimeSurvey
+from hopstream.stages.targets import TEST, TRAIN, VALID
 from hopstream.stages.timeline import DAY, Clock
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import NO_SPLIT
 from hopstream.storage.store import SPLITS
 
-TRAIN, VALID, TEST = map(SPLITS.index, ("train", "valid", "test"))
 MOST_CUTS = 24  # of each split; earlier ones add more cost than knowledge
 # A table with more dates is split at these shares of its rows, and any other at its last two dates.
 FEW_DATES, TABLE_SHARES = 10, (0.7, 0.85)
@@ -26,6 +28,17 @@ class Calendar(NamedTuple):
     span: float | None
     valid_from: float | None
     test_from: float | None
+
+    @classmethod
+    def of(cls, surveys: list[TimeSurvey], files: DatedFiles) -> Self:
+        """Data that is dated by the day covers the whole of its last day."""
+        first, last = min(each.first for each in surveys), max(each.last for each in surveys)
+        if all(each.is_whole for each in surveys):
+            end = last + (DAY if files.clock.has_dates else 1)
+        else:
+            end = math.floor(last) + 1 if files.clock.has_dates else last
+        end = max(float(end), math.nextafter(last, math.inf))
+        return cls(files.clock, first, end, files.span, *files.starts)
 
     def cuts(self) -> tuple[np.ndarray, np.ndarray]:
         """The ascending cuts and their roles. Each follows some event, and its span is complete."""
@@ -69,13 +82,17 @@ class Calendar(NamedTuple):
         return f"Set it to {self.clock.show_span(whole or longest)} or less, or give more data."
 
     def roles(self, dates: np.ndarray) -> np.ndarray:
-        """Each date's index into `SPLITS`; `NO_SPLIT` if its span reaches into the next split's."""
+        """Each date's index into `SPLITS`, or `NO_SPLIT`."""
         starts = [start for start in (self.valid_from, self.test_from) if start is not None]
         starts = starts or self._default_starts(dates)
-        roles = np.searchsorted(starts, dates, side="right").astype(np.int8)
-        for role in (VALID, TEST) if self.span else ():
+        return self.kept_apart(dates, np.searchsorted(starts, dates, side="right").astype(np.int8))
+
+    def kept_apart(self, dates: np.ndarray, roles: np.ndarray) -> np.ndarray:
+        """`roles`, with `NO_SPLIT` where a date's span reaches into that of a later split's first date."""
+        ends = dates + (self.span or 0) * (1 - 1e-9)
+        for role in (VALID, TEST):
             begins = dates[roles == role].min(initial=np.inf)
-            roles[(roles < role) & (dates + (self.span or 0) * (1 - 1e-9) > begins)] = NO_SPLIT
+            roles[(roles < role) & (dates < begins) & (ends > begins)] = NO_SPLIT
         return roles
 
     def _default_starts(self, dates: np.ndarray) -> list[float]:

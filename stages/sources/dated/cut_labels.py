@@ -9,10 +9,10 @@ import numpy as np
 
 from hopstream.stages.dataset import Timeline
 from hopstream.stages.source_settings import Column
-from hopstream.stages.sources.dated.calendar import TEST, VALID, Calendar
-from hopstream.stages.sources.dated.events import first_times, labelled_events, places_among
-from hopstream.stages.sources.dated.examples import ExampleBatch
+from hopstream.stages.sources.dated.calendar import Calendar
+from hopstream.stages.sources.dated.events import ExampleBatch, first_times, labelled_events, places_among
 from hopstream.stages.sources.targets.labels import Labels
+from hopstream.stages.targets import TEST, VALID
 from hopstream.stages.timeline import events_name
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import MIB, Runtime

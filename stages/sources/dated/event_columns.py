@@ -27,6 +27,7 @@ from hopstream.stages.sources.formats.values.times import ReadTimes
 from hopstream.stages.sources.join.id_keys import keys_of
 from hopstream.stages.sources.join.listing import IdBatch, in_column
 from hopstream.stages.sources.join.opened import ColumnSelection
+from hopstream.stages.sources.targets.columns import holds_numbered_dates
 from hopstream.stages.timeline import EventColumn
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
@@ -48,18 +49,19 @@ class OwnColumns:
 
     def fitted(self, before: float, summed: str | None) -> tuple[list[EventColumn], dict[str, str]]:
         """The columns as the events `before` a time show them, and what each of the others holds."""
-        table = self.selection.table
-        names = list(map(table.title, self.selection.values[1:]))
+        table, places = self.selection.table, self.selection.values[1:]
         file = FeatureFile.model_validate(table.file.path).given_as(table.setting)
         are_chosen = getattr(table.file, "columns", None) is not None
-        *samples, early_rows = draw_samples(self._batches(self._with_early(before)), 2 * len(names) + 1)
+        *samples, early_rows = draw_samples(self._batches(self._with_early(before)), 2 * len(places) + 1)
         columns, unused = [], {}
-        for name, whole, early in zip(names, samples[::2], samples[1::2], strict=True):
-            is_telling = early.filled >= TELLING_CELLS
+        for place, whole, early in zip(places, samples[::2], samples[1::2], strict=True):
+            name, is_telling = table.title(place), early.filled >= TELLING_CELLS
             sample = early if is_telling else whole
             kind = kind_of_column(name, sample, file, table) if sample.filled else "number"
             if words.is_called_id(name) and not (are_chosen or _are_codes(sample)):
                 kind = "id"
+            elif holds_numbered_dates(table, place) and not are_chosen:
+                kind = "date"
             if kind == "number" or name == summed:
                 may_be_empty = not is_telling or early.filled < early_rows.filled
                 columns.append(EventColumn(name, may_be_empty=may_be_empty))
@@ -111,7 +113,8 @@ class OwnColumns:
     def _cells_of(self, columns: list[EventColumn], cells: Cells) -> Iterator[tuple[EventColumn, Any, Place]]:
         table = self.selection.table
         for column in columns:
-            index = self.selection.values.index(table.find(words.name_or_position(column.name), "columns"))
+            name = column.name if column.name in table.names else words.name_or_position(column.name)
+            index = self.selection.values.index(table.find(name, "columns"))
             yield column, cells.columns[index], in_column(cells.place, f"column {words.show(column.name)}")
 
     def _clues(self, cells: Any, place: Place) -> dict[str, str]:

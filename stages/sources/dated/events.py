@@ -1,9 +1,9 @@
-"""A relation's edges with their times and their own columns."""
+"""A relation's edges with their times and their own columns, and what they show of the labelled nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,19 +12,30 @@ from hopstream.stages.node_types import BATCH_EDGES
 from hopstream.stages.sources.formats.arrays.views import PairEdges
 
 
-class RelationEvents:
-    """`births` has the dates of each end's type, if those say when its nodes came to be."""
+class ExampleBatch(NamedTuple):
+    """Labelled nodes at dates, in the order of node and date."""
 
-    def __init__(self, edges: Edges, births: list[Rows | None]) -> None:
+    nodes: np.ndarray
+    dates: np.ndarray
+    labels: np.ndarray
+    previous: np.ndarray
+    roles: np.ndarray
+
+
+class RelationEvents:
+    """`births` has the dates of each end's type, if those say when its nodes came to be.
+
+    Without them, the edges are undated, and come before every date.
+    """
+
+    def __init__(self, edges: Edges, births: Sequence[Rows | None] = ()) -> None:
         dated: tuple[Rows | None, ...] = getattr(edges, "dated", (None, None, None))
         pairs, self.times, self.values = dated
         self.edges, self.births = PairEdges(pairs) if pairs else edges, births
-        self.name, self.count = self.edges.name, self.edges.count
+        self.name, self.count, identity = self.edges.name, self.edges.count, self.edges.identity
         self.columns: int = self.values.shape[1] if self.values else 0
-        self.identity: Any = {
-            "events": self.edges.identity,
-            "ends": [each and each.identity for each in births],
-        }
+        ends = [each and each.identity for each in births]
+        self.identity: Any = {"events": identity, "ends": ends} if births else {"undated": identity}
 
     def batches(self, start: int, size: int) -> Iterator[EventBatch]:
         """An edge waits for its ends. One without a date of its own never comes if an end has none."""
@@ -35,7 +46,8 @@ class RelationEvents:
         for edges, own, values in zip(self.edges.batches(start, size), *dated, strict=False):
             ends = [born[edges[end]] for end, born in births.items()]
             if own is None:
-                times = np.nan_to_num(np.maximum.reduce(ends), nan=np.inf)
+                times = reduce(np.maximum, ends, np.full(len(edges.sources), -np.inf))
+                times[np.isnan(times)] = np.inf
             else:
                 times = reduce(np.fmax, ends, own)
             values = np.empty((len(times), 0), np.float32) if values is None else values

@@ -1,14 +1,15 @@
 """Labelled nodes at dates, from the edges ahead of each cut or from a table."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Examples, Timeline
+from hopstream.stages.sources.dated.cut_labels import CutLabels
+from hopstream.stages.sources.dated.events import ExampleBatch
+from hopstream.stages.sources.dated.table_labels import TableLabels
 from hopstream.stages.sources.join.blocks import BlockRows, BlockWriter, Conversions
-from hopstream.stages.sources.targets.labels import Labels
 from hopstream.stages.sources.targets.split_arrays import mask_of
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import NO_SPLIT
@@ -18,38 +19,17 @@ from hopstream.storage.store import SPLITS
 VERSION = 1
 
 
-class ExampleBatch(NamedTuple):
-    nodes: np.ndarray
-    dates: np.ndarray
-    labels: np.ndarray
-    previous: np.ndarray
-    roles: np.ndarray
-
-
-class DatedLabels(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def recipe(self) -> dict[str, Any]: ...
-
-    @property
-    def labels(self) -> Labels:
-        """What they mean. Its `rows` are not read."""
-
-    def batches(self) -> Iterator[ExampleBatch]:
-        """In the order of node and date."""
-
-
 def with_examples(
-    dataset: Dataset, timeline: Timeline, given: DatedLabels, cache: Conversions
+    dataset: Dataset, timeline: Timeline, given: CutLabels | TableLabels, cache: Conversions
 ) -> tuple[Dataset, Timeline]:
     """Saves the examples that are in a split. They take the place of the data set's labels and splits."""
     name = given.name
 
     def convert(writer: BlockWriter) -> dict[str, Any]:
         sizes, cuts = np.zeros(len(SPLITS), np.int64), np.empty(0)
-        for batch in _in_splits(given.batches()):
+        for listed in given.batches():
+            kept = listed.roles != NO_SPLIT
+            batch = ExampleBatch(listed.nodes[kept].astype(np.uint32), *(rows[kept] for rows in listed[1:]))
             for array, rows in batch._asdict().items():
                 writer.add(array, rows)
             sizes += np.bincount(batch.roles, minlength=len(SPLITS))
@@ -81,9 +61,3 @@ def with_examples(
     return described, timeline._replace(
         schema=schema, examples=Examples(nodes, dates, labels, previous, splits)
     )
-
-
-def _in_splits(batches: Iterable[ExampleBatch]) -> Iterator[ExampleBatch]:
-    for batch in batches:
-        kept = batch.roles != NO_SPLIT
-        yield ExampleBatch(*(rows[kept] for rows in batch._replace(nodes=batch.nodes.astype(np.uint32))))

@@ -4,12 +4,14 @@ import logging
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from hopstream.stages.source_settings import EdgeFile, SourceSettings
 from hopstream.stages.sources.edges.files import RelationFile
 from hopstream.stages.sources.edges.times import own_columns, possible_times, summed_column
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
+from hopstream.stages.sources.join.opened import tables_among
 from hopstream.stages.sources.nodes.files import NodeFiles
 from hopstream.stages.timeline import DAY, Clock, DatedRelation, EventColumn, TimeSchema, span_of
 from hopstream.storage.errors import InputError
@@ -75,9 +77,9 @@ class DatedFiles:
             return file.file
         if not ((relation := self.trained_relation(file)) and relation.time):
             return file.file.model_copy(update={"time": "none"})
-        time, *columns = map(
-            words.name_or_position, (relation.time, *(each.name for each in relation.columns))
-        )
+        names: list[Any] = [relation.time, *(each.name for each in relation.columns)]
+        # Without a header, the titles are positions.
+        time, *columns = map(words.name_or_position, names) if relation.time.isdecimal() else names
         given = time if file.file.time in (None, "none") else file.file.time
         return file.file.model_copy(update={"time": given, "columns": tuple(columns)})
 
@@ -167,7 +169,10 @@ class DatedFiles:
         if not file.table or file.time is None:
             return []
         taken = [each for each in (*file.table.ids, file.time, file.type_column) if each is not None]
-        return own_columns(file.table.table, file.file, taken, self._summed(file))
+        # A label may become known long after its edge. Events of one node are the way to give past labels.
+        tables = tables_among(self.types[0].targets.labels) if file.file.has_targets else []
+        labels = [i for each in tables if each.table.paths == file.table.table.paths for i in each.values]
+        return own_columns(file.table.table, file.file, taken, self._summed(file), labels)
 
     def described(self, file: RelationFile, count: int, columns: tuple[EventColumn, ...]) -> DatedRelation:
         time = file.table.table.title(file.time) if file.table and file.time is not None else None

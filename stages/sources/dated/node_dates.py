@@ -1,4 +1,4 @@
-"""The dates in a type's table, and the nodes on which its encoders may be fitted."""
+"""A table's columns of times, the dates of a type's nodes, and the nodes that encoders may be fitted on."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -25,20 +25,25 @@ from hopstream.stages.timeline import Clock
 FEWEST_FITTED_NODES = 20
 
 
-def surveyed(table: ColumnSelection, column: int, clock: Clock, saved: Any, cache: Conversions) -> TimeSurvey:
-    """A pass over one of the table's columns of times. `saved` is its order of day and month in training."""
-    own = ColumnSelection(table.table, table.ids, [column])
+class TimeColumn:
+    """Making one surveys a column of times. `saved` is its order of day and month in training."""
 
-    def survey(_: BlockWriter) -> dict[str, Any]:
+    def __init__(
+        self, table: ColumnSelection, column: int, clock: Clock, saved: Any, cache: Conversions
+    ) -> None:
+        self.selection = own = ColumnSelection(table.table, table.ids, [column])
+
         def batches(work: Any) -> Any:
             listing = own.listing(lambda cells: (work(cells), cells.columns[0]))  # which counts the rows
             return (batch.values[0] for batch in listing.batches(cache.runtime))
 
-        return {"survey": survey_times(table.table, column, clock, saved, batches)}
+        def survey(_: BlockWriter) -> dict[str, Any]:
+            return {"survey": survey_times(table.table, column, clock, saved, batches)}
 
-    orders = [getattr(table.table.file, "dates", None), saved]
-    recipe = {"times": own.identity, "dates": clock.has_dates, "orders": orders}
-    return TimeSurvey(*cache.converted("source-times", recipe, survey).info["survey"])
+        orders = [getattr(table.table.file, "dates", None), saved]
+        recipe = {"times": own.identity, "dates": clock.has_dates, "orders": orders}
+        self.survey = TimeSurvey(*cache.converted("source-times", recipe, survey).info["survey"])
+        self.read = time_reader(table.table, clock, self.survey.order)
 
 
 @dataclass
@@ -52,19 +57,14 @@ class NodeDates:
 
     def __post_init__(self) -> None:
         table, clock = self.table, self.clock
-        self.surveys = [surveyed(table, column, clock, self.order, self.cache) for column in table.values]
-        readers = [time_reader(table.table, clock, survey.order) for survey in self.surveys]
+        self.columns = [TimeColumn(table, column, clock, self.order, self.cache) for column in table.values]
 
         def times(cells: Cells) -> np.ndarray:
-            return np.column_stack(
-                [read(own, cells.place) for read, own in zip(readers, cells.columns, strict=True)]
-            )
+            pairs = zip(self.columns, cells.columns, strict=True)
+            return np.column_stack([column.read(own, cells.place) for column, own in pairs])
 
-        recipe = {
-            "dates": table.identity,
-            "clock": clock.has_dates,
-            "orders": [each.order for each in self.surveys],
-        }
+        orders = [each.survey.order for each in self.columns]
+        recipe = {"dates": table.identity, "clock": clock.has_dates, "orders": orders}
         self.by_row = in_file_order(partial(table.listing, times), recipe, table.name, self.cache)
 
     def in_node_order(self, nodes: Nodes, missing: str) -> Rows:

@@ -1,6 +1,5 @@
 """Reads the times of a dated run, in three steps that enclose the reading of its nodes and edges."""
 
-import logging
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,30 +8,25 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Description, Edges, Rows, Timeline
-from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.dated.calendar import TOO_EARLY, Calendar
 from hopstream.stages.sources.dated.cut_labels import CutLabels
 from hopstream.stages.sources.dated.event_columns import OwnColumns
 from hopstream.stages.sources.dated.events import RelationEvents
-from hopstream.stages.sources.dated.examples import DatedLabels, with_examples
+from hopstream.stages.sources.dated.examples import with_examples
 from hopstream.stages.sources.dated.files import DatedFiles
-from hopstream.stages.sources.dated.node_dates import NodeDates, surveyed
+from hopstream.stages.sources.dated.node_dates import NodeDates, TimeColumn
 from hopstream.stages.sources.dated.table_labels import TableLabels
 from hopstream.stages.sources.edges.files import Dating, RelationFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table_part import Cells
-from hopstream.stages.sources.formats.values.times import TimeSurvey, time_reader
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.stages.sources.join.nodes import Nodes
-from hopstream.stages.sources.join.opened import ColumnSelection
 from hopstream.stages.sources.targets.labels import Labels
 from hopstream.stages.sources.targets.node_values import NodeValueReader
-from hopstream.stages.timeline import DAY, TIME, DatedRelation, EventColumn, TimeSchema
+from hopstream.stages.timeline import DAY, TIME, DatedRelation, EventColumn
 from hopstream.storage.encoded_columns import original_columns
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TYPE_FEATURES
-
-log = logging.getLogger("hopstream")
 
 # Without a span, the windows follow from a month; or, among numbers, from what precedes the first example.
 USUAL_PERIOD, PERIODS_BEFORE_EXAMPLES = 30 * DAY, 4
@@ -42,76 +36,53 @@ class TimelineReader:
     """Making one surveys the times, which refuses a wrong span or date before any long work."""
 
     def __init__(self, files: DatedFiles, cache: Conversions) -> None:
-        self.files, self.cache, self.clock = files, cache, files.clock
-        self.settings: SourceSettings = files.settings
-        self.surveys: dict[str, TimeSurvey] = {}
+        self.files, self.cache, self.clock, self.settings = files, cache, files.clock, files.settings
+        self.edge_times: dict[str, TimeColumn] = {}
         for file in files.relations:
             if file.table and file.time is not None:
-                trained = files.trained_relation(file)
-                self.surveys[file.name] = self._surveyed(file.table, file.time, trained and trained.order)
-                if trained:
-                    self._warn_if_cut_short(file, trained)
+                order = (trained := files.trained_relation(file)) and trained.order
+                self.edge_times[file.name] = TimeColumn(file.table, file.time, self.clock, order, cache)
         self.node_dates = {
             own.name: NodeDates(own.dates, self.clock, cache) for own in files.types if own.dates
         }
-        self.births = {own.name: self.node_dates[own.name].surveys[0] for own in files.types if own.is_dated}
-        for name, survey in self.births.items():
-            self._report_undated(self.node_dates[name].table, survey, "They begin with their first edge.")
+        self.births = {own.name: self.node_dates[own.name].columns[0] for own in files.types if own.is_dated}
+        self.label_times, targets = None, files.types[0].targets
+        if targets.labels and (table := targets.labels.as_table) and targets.time_column is not None:
+            self.label_times = TimeColumn(table, targets.time_column, self.clock, None, cache)
+        data = [*self.edge_times.values(), *self.births.values()]
+        for times in filter(None, [*data, self.label_times]):
+            if times.survey.undated == times.survey.rows:
+                empty = times.selection.table
+                raise InputError(f"{empty.name}: no row has a date. Check {empty.setting}.time.")
         # A table of nodes may list some that are still to come, so those do not move the end of the data.
-        self.calendar = self._calendar(list((self.surveys or self.births).values()))
-        first = min(each.first for each in (*self.surveys.values(), *self.births.values()))
-        self.calendar = self.calendar._replace(first=first)
+        self.surveys = [each.survey for each in (self.edge_times or self.births).values()]
+        self.calendar = Calendar.of(self.surveys, files)._replace(
+            first=min(each.survey.first for each in data)
+        )
         self.first_example = self._first_example()
-        self.columns = {file.name: self._own_columns(file) for file in files.relations}
+        self.columns: dict[str, list[EventColumn]] = {}  # by file
+        self.unused_columns: dict[str, dict[str, str]] = {}  # likewise, each with what it holds
+        for file in files.relations:
+            if file.name in self.edge_times:
+                self._fit_own_columns(file, self.edge_times[file.name])
         for own in files.types:
             if own.features and own.is_dated:
                 dates = self.node_dates[own.name]
-                own.features.early_rows = dates.early(dates.by_row, self.first_example)
+                own.features.early_rows = dates.early(dates.by_row, self._fitted_before)
 
-    def _surveyed(self, table: ColumnSelection, column: int, order: Any) -> TimeSurvey:
-        survey = surveyed(table, column, self.clock, order, self.cache)
-        self._report_undated(table, survey, "They are left out.")
-        return survey
-
-    def _warn_if_cut_short(self, file: RelationFile, trained: DatedRelation) -> None:
-        first, period = self.surveys[file.name].first, self._period()
-        if first > trained.first + period and self.cache.is_writable:
-            log.warning(
-                "%s begins on %s, but in training the events began on %s. Each node's history is cut short, "
-                "which skews its score. Give the earlier events too.",
-                *(file.opened.name, self.clock.show(first), self.clock.show(trained.first)),
-            )
-
-    def _report_undated(self, table: ColumnSelection, survey: TimeSurvey, fate: str) -> None:
-        if survey.undated == survey.rows:
-            raise InputError(f"{table.name}: no row has a date. Check {table.table.setting}.time.")
-        if survey.undated and self.cache.is_writable:
-            log.warning(
-                "%s: %s rows have no date. %s", table.name, f"{survey.undated:,} of {survey.rows:,}", fate
-            )
-
-    def _calendar(self, surveys: list[TimeSurvey]) -> Calendar:
-        """Data that is dated by the day covers the whole of its last day."""
-        last = max(each.last for each in surveys)
-        if all(each.is_whole for each in surveys):
-            end = last + (DAY if self.clock.has_dates else 1)
-        else:
-            end = math.floor(last) + 1 if self.clock.has_dates else last
-        end = max(float(end), math.nextafter(last, math.inf))
-        first = min(each.first for each in surveys)
-        return Calendar(self.clock, first, end, self.files.span, *self.files.starts)
+    def calendar_of(self, file: RelationFile) -> Calendar:
+        return Calendar.of([self.edge_times[file.name].survey], self.files)
 
     def _first_example(self) -> float:
         """Links and new data have none that is known here."""
-        targets, labels = self.files.types[0].targets, self.settings.labels
+        labels = self.settings.labels
         if not (labels and self.settings.has_dated_labels):
             return -math.inf
         if file := self.files.labelling:
-            cuts, _ = self._calendar([self.surveys[file.name]]).cuts()
+            cuts, _ = self.calendar_of(file).cuts()
             return float(cuts[0])
-        if targets.labels and (table := targets.labels.as_table) and targets.time_column is not None:
-            self.label_survey = self._surveyed(table, targets.time_column, None)
-            first, last = self.label_survey.first, self.label_survey.last
+        if self.label_times:
+            first, last = self.label_times.survey.first, self.label_times.survey.last
         else:
             first = last = self.clock.time_of(labels.time, "source.labels.time")
         if last <= self.calendar.first:
@@ -119,27 +90,23 @@ class TimelineReader:
                 f"The labels are dated before any event: up to {self.clock.show(last)}, and the data begins "
                 f"on {self.clock.show(self.calendar.first)}. {TOO_EARLY}"
             )
-        if first > self.calendar.end and self.cache.is_writable:
-            log.warning(
-                "The labels are dated from %s, but the data ends on %s, so every example sees all of it. If "
-                "it holds what the labels tell of, the score flatters: correct source.labels.time.",
-                *map(self.clock.show, (first, self.calendar.end)),
-            )
         return first
 
-    def _own_columns(self, file: RelationFile) -> tuple[EventColumn, ...]:
-        """Fits them, and has them and the times converted along with the file's edges."""
-        if not file.table or file.time is None:
-            if self.cache.is_writable:
-                log.info(
-                    "%s has no times, so its edges are there as soon as their ends are.", file.opened.name
-                )
-            return ()
-        table, order = file.table.table, self.surveys[file.name].order
-        trained = self.files.trained_relation(file)
-        selection = ColumnSelection(table, file.table.ids, [file.time, *self.files.own_columns(file)])
-        own = OwnColumns(selection, time_reader(table, self.clock, order), self.cache.runtime)
-        summed = self.files.summed_name(file)
+    @property
+    def _fitted_before(self) -> float:
+        """Links are by default validated two spans before the end, and never in the first half."""
+        if not self.settings.predicts_links:
+            return self.first_example
+        if self.calendar.valid_from is not None:
+            return self.calendar.valid_from
+        held_out = 2 * (self.calendar.span or 0)
+        return min(each.last - max(held_out, (each.last - each.first) / 2) for each in self.surveys)
+
+    def _fit_own_columns(self, file: RelationFile, times: TimeColumn) -> None:
+        """They and the times are then converted along with the file's edges."""
+        selection = replace(times.selection, values=[*times.selection.values, *self.files.own_columns(file)])
+        own = OwnColumns(selection, times.read, self.cache.runtime)
+        trained, summed = self.files.trained_relation(file), self.files.summed_name(file)
 
         def fit(_: BlockWriter) -> dict[str, Any]:
             if len(selection.values) == 1:
@@ -149,24 +116,22 @@ class TimelineReader:
             columns, unused = own.fitted(self.first_example, summed)
             return {"columns": own.settled(columns, fills_slots=True), "unused": unused}
 
-        recipe = {"columns": selection.identity, "times": [self.clock.has_dates, order]}
+        recipe = {"columns": selection.identity, "times": [self.clock.has_dates, times.survey.order]}
         fitting = {"fitted": trained.columns if trained else [self.first_example, summed, file.file.columns]}
         info = self.cache.converted("source-event-columns", recipe | fitting, fit).info
         columns = [EventColumn(*each) for each in info["columns"]]
-        if self.cache.is_writable:
-            _report_columns(selection, columns, info["unused"])
+        self.columns[file.name], self.unused_columns[file.name] = columns, info["unused"]
 
         def convert(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-            return own.read_times(cells.columns[0], cells.place), own.values(columns, cells)
+            return times.read(cells.columns[0], cells.place), own.values(columns, cells)
 
         file.dating = Dating(recipe | {"as": columns}, selection.values, convert)
-        return tuple(columns)
 
     def dates_of(self, name: str, nodes: Nodes) -> tuple[Rows, Rows | None]:
         """A type's dates by node, and a mask of the nodes on which anything may be fitted."""
         dates = self.node_dates[name]
         rows = dates.in_node_order(nodes, self.settings.missing_nodes)
-        return rows, dates.early(rows, self.first_example) if name in self.births else None
+        return rows, dates.early(rows, self._fitted_before) if name in self.births else None
 
     def added_to(
         self,
@@ -184,20 +149,18 @@ class TimelineReader:
             for name, listed in edges[file.name].items() if file.dating or any(births) else ():
                 events[name] = RelationEvents(listed, births)
                 relations[name] = self._described(file, events[name].count)
-        schema = self.files.schema(relations)._replace(end=self.calendar.end, period=self._period())
-        if self.cache.is_writable and not self.files.trained:
-            self._report_node_columns(schema)
+        schema = self.files.schema(relations)._replace(end=self.calendar.end, period=self.period)
         nodes = dataset.typed.schema.nodes if dataset.typed else {self.files.types[0].name: dataset.nodes}
         timeline = Timeline(schema, nodes, events, node_dates)
         if self.settings.has_dated_labels:
-            labels: DatedLabels
+            labels: CutLabels | TableLabels
             if self.files.labelling:
                 labels = self._from_cuts(timeline, self.files.labelling)
-            elif reader.files.time_column is None:
+            elif self.label_times:
+                labels = TableLabels.by_row(reader, self.label_times, self.calendar, timeline)
+            else:
                 by_node, date = replace(by_node, rows=dataset.labels), self.first_example
                 labels = TableLabels(reader, by_node, dataset.splits, False, date, self.calendar, timeline)
-            else:
-                labels = TableLabels.by_row(reader, self.label_survey, self.calendar, timeline)
             dataset, timeline = with_examples(dataset, timeline, labels, self.cache)
         description = dataset.description | {TIME: timeline.schema.to_json()}
         return replace(dataset, timeline=timeline, description=description)
@@ -215,30 +178,20 @@ class TimelineReader:
                     f"or list it in {file.setting}.exclude."
                 )
 
-    def _report_node_columns(self, schema: TimeSchema) -> None:
-        for own in self.files.types:
-            for name in schema.node_dates.get(own.name, ()):
-                if name not in schema.usable_dates(own.name):
-                    log.warning(
-                        "%s: leaving out column %s. A date that later events overwrite shows an earlier "
-                        "example whether any are to come. If this one never changes, rename it.",
-                        *(self.node_dates[own.name].table.name, words.show(name)),
-                    )
-            if own.features:
-                log.info(
-                    "The columns of %s are taken to be known from the start. List any that later events "
-                    "changed, such as a total, in %s.exclude.",
-                    *(own.features.file.path, own.features.file.setting),
-                )
-
     def _described(self, file: RelationFile, count: int) -> DatedRelation:
-        relation = self.files.described(file, count, self.columns[file.name])
-        if survey := self.surveys.get(file.name):
-            return relation._replace(first=survey.first, last=survey.last, order=survey.order)
-        ends = [self.births[name] for name in file.types if name in self.births]
-        return relation._replace(first=max(each.first for each in ends), last=max(each.last for each in ends))
+        """An undated relation runs from when both its ends' types have begun."""
+        own = self.edge_times.get(file.name)
+        surveys = (
+            [own.survey] if own else [self.births[end].survey for end in file.types if end in self.births]
+        )
+        return self.files.described(file, count, tuple(self.columns.get(file.name, ())))._replace(
+            first=max(each.first for each in surveys),
+            last=max(each.last for each in surveys),
+            order=own and own.survey.order,
+        )
 
-    def _period(self) -> float:
+    @property
+    def period(self) -> float:
         if given := self.files.trained.period if self.files.trained else self.files.span:
             return given
         if self.clock.has_dates:
@@ -253,15 +206,5 @@ class TimelineReader:
         names = list(filter(file.holds, timeline.events))
         if (name := labels.relation or (names[0] if len(names) == 1 else "")) not in names:
             raise InputError(self.files.which_relation(names))
-        calendar = self._calendar([self.surveys[file.name]])
-        return CutLabels(
-            timeline, name, labels.of, self.files.summed_name(file), calendar, self.cache.runtime
-        )
-
-
-def _report_columns(selection: ColumnSelection, columns: list[EventColumn], unused: dict[str, str]) -> None:
-    table, time = selection.table, selection.table.listed(selection.values[:1])
-    kinds = [f"{words.show(each.name)} ({'category' if each.slots else 'number'})" for each in columns]
-    log.info("%s is dated by column %s. Its own columns: %s.", table.name, time, ", ".join(kinds) or "none")
-    for name, holding in unused.items():
-        log.info("%s: leaving out column %s, which holds %s.", table.name, words.show(name), holding)
+        summed = self.files.summed_name(file)
+        return CutLabels(timeline, name, labels.of, summed, self.calendar_of(file), self.cache.runtime)

@@ -9,17 +9,16 @@ from typing import Any, Self
 import numpy as np
 
 from hopstream.stages.dataset import Rows, Timeline
-from hopstream.stages.sources.dated.calendar import TEST, TOO_EARLY, TRAIN, Calendar
-from hopstream.stages.sources.dated.events import first_times
-from hopstream.stages.sources.dated.examples import ExampleBatch
-from hopstream.stages.sources.formats.values.times import TimeSurvey, time_reader
+from hopstream.stages.sources.dated.calendar import TOO_EARLY, Calendar
+from hopstream.stages.sources.dated.events import ExampleBatch, first_times
+from hopstream.stages.sources.dated.node_dates import TimeColumn
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.join.opened import ColumnSelection
 from hopstream.stages.sources.targets.annotations import with_nodes
 from hopstream.stages.sources.targets.labels import Labels, read_labels
 from hopstream.stages.sources.targets.node_values import NodeValueReader
 from hopstream.stages.sources.targets.splits import read_splits
-from hopstream.stages.targets import given_roles
+from hopstream.stages.targets import TEST, TRAIN, given_roles, user_id
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import NO_SPLIT, kind_of, known, label_kind
 from hopstream.storage.labels.default_split import roles_by_id
@@ -37,18 +36,19 @@ class TableLabels:
     labels: Labels
     splits: Mapping[str, Rows] | None
     are_splits_by_row: bool
-    dates: float | TimeSurvey
+    dates: float | TimeColumn
     calendar: Calendar
     timeline: Timeline
 
     @classmethod
     def by_row(
-        cls, reader: NodeValueReader, dates: TimeSurvey, calendar: Calendar, timeline: Timeline
+        cls, reader: NodeValueReader, dates: TimeColumn, calendar: Calendar, timeline: Timeline
     ) -> Self:
         """The readers of labels and splits take each row of the table for a node."""
-        files, table = copy.copy(reader.files), _table(reader)
+        files, table = copy.copy(reader.files), reader.files.labels
+        assert isinstance(table, ColumnSelection)
         files.labels = replace(table, ids=[])
-        of_rows = NodeValueReader(files, Nodes(dates.rows, None, table.name), None, None, reader.cache)
+        of_rows = NodeValueReader(files, Nodes(dates.survey.rows, None, table.name), None, None, reader.cache)
         has_splits = bool(files.split_table and files.split_table.table.paths == table.table.paths)
         if files.split_table and has_splits:
             files.split_table = replace(files.split_table, ids=[])
@@ -63,13 +63,10 @@ class TableLabels:
     @property
     def recipe(self) -> dict[str, Any]:
         files, labels = self.reader.files, self.labels.rows
+        dates = self.dates.survey if isinstance(self.dates, TimeColumn) else self.dates
         return {
-            "labels": [
-                labels and labels.identity,
-                files.labels and files.labels.identity,
-                self.labels.amounts,
-            ],
-            "time": [self.dates, files.time_column],
+            "labels": [*(each and each.identity for each in (labels, files.labels)), self.labels.amounts],
+            "time": [dates, files.time_column],
             "splits": {name: rows.identity for name, rows in (self.splits or {}).items()},
             "nodes": [self.reader.nodes.identity, files.settings.missing_nodes],
             "settings": [self.calendar, files.settings.seed],
@@ -99,11 +96,9 @@ class TableLabels:
 
     def _rows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each one's node, which is negative if it is dropped, and its date."""
-        if not isinstance(self.dates, TimeSurvey):
-            return np.arange(count), np.full(count, self.dates)
-        read = time_reader(_table(self.reader).table, self.calendar.clock, self.dates.order)
-        selection = replace(_table(self.reader), values=[self.reader.files.time_column or 0])
-        listing = selection.listing(lambda cells: read(cells.columns[0], cells.place))
+        if not isinstance(times := self.dates, TimeColumn):
+            return np.arange(count), np.full(count, times)
+        listing = times.selection.listing(lambda cells: times.read(cells.columns[0], cells.place))
         found = [(nodes, batch.values) for batch, nodes in with_nodes(listing, self.reader.numbering())]
         return np.concatenate([nodes for nodes, _ in found]), np.concatenate([dates for _, dates in found])
 
@@ -114,11 +109,10 @@ class TableLabels:
         ours, theirs = rows[repeats], rows[repeats - 1]
         are_same = np.isclose(labels[ours], labels[theirs], 0, 0, True).all(axis=tuple(range(1, labels.ndim)))
         if (clashes := ours[~are_same & known(labels[ours])]).size:
-            ids, node = self.reader.nodes.user_ids, int(nodes[clashes[0]])
+            node = user_id(self.reader.nodes.user_ids, nodes[clashes[0]])
             raise InputError(
-                f"{_table(self.reader).name}: node {next(ids.batches(node, 1))[0] if ids else node} has two "
-                f"labels as of {self.calendar.clock.show(dates[clashes[0]])}. Keep one row for each node and "
-                "date, or correct source.labels.id or time."
+                f"{self.name}: node {node} has two labels as of {self.calendar.clock.show(dates[clashes[0]])}"
+                ". Keep one row for each node and date, or correct source.labels.id or time."
             )
         return np.delete(rows, repeats)
 
@@ -127,9 +121,10 @@ class TableLabels:
     ) -> np.ndarray:
         listed = self.reader.nodes
         if self.splits and self.are_splits_by_row:
-            return given_roles(self.splits, next(iter(self.splits.values())).shape[0], None, None, None)[rows]
+            roles = given_roles(self.splits, next(iter(self.splits.values())).shape[0])
+            return self.calendar.kept_apart(dates, roles[rows])
         if self.splits:
-            return given_roles(self.splits, listed.count, listed.user_ids, None, None)[nodes]
+            return given_roles(self.splits, listed.count, listed.user_ids)[nodes]
         if self.calendar.valid_from is not None or len(np.unique(dates)) > 1:
             return self.calendar.roles(dates)
         ids = next(listed.user_ids.batches(0, listed.count))[nodes] if listed.user_ids else nodes
@@ -158,8 +153,3 @@ class TableLabels:
                 "came later, an empty history tells the answer and the score flatters: remove those rows.",
                 f"{count:,} of the {len(nodes):,}",
             )
-
-
-def _table(reader: NodeValueReader) -> ColumnSelection:
-    assert reader.files.labels and reader.files.labels.as_table
-    return reader.files.labels.as_table

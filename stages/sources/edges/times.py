@@ -6,13 +6,12 @@ from hopstream.stages.source_settings import Column, EdgeFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.id_column import index_columns
-from hopstream.stages.sources.targets.columns import is_time
+from hopstream.stages.sources.targets.columns import AT_NAME, holds_numbered_dates, is_called_time, is_time
 from hopstream.storage.errors import InputError
 
 # A column of numbers is taken for the times only under one of these names, or if it holds Unix times.
 TIME_NAMES = ("time", "timestamp", "ts", "date", "datetime", "unixtime")
 NUMBERING_NAME = re.compile(r"(?i:[\W_](no|nr|number|key))$|[a-z](No|Nr|Number|Key)$")
-AT_NAME = re.compile(r"(?i:[\W_](at|on))$|[a-z](At|On)$")
 
 
 def possible_times(table: Table, file: EdgeFile) -> list[int]:
@@ -24,10 +23,11 @@ def possible_times(table: Table, file: EdgeFile) -> list[int]:
     given = {key: getattr(file, key) for key in ("source", "target", "weight", "type")}
     taken = [table.find(name, key) for key, name in given.items() if name not in (None, "none")]
     free = [column for column in table.columns if column not in taken]
-    return [column for column in free if holds_dates(table, column)] or [
-        column
-        for column in free
-        if _is_surely_time(table, column) or is_time(table, column) or AT_NAME.search(table.names[column])
+    if dates := [column for column in free if holds_dates(table, column)]:
+        # They may be an attribute of an end, such as a film's release.
+        return dates + [i for i in free if is_called_time(table.names[i]) and holds_numbered_dates(table, i)]
+    return [
+        i for i in free if _is_surely_time(table, i) or is_time(table, i) or AT_NAME.search(table.names[i])
     ]
 
 
@@ -38,8 +38,8 @@ def _is_surely_time(table: Table, column: int) -> bool:
     name = table.names[column]
     is_named_id = words.is_called_id(name) or NUMBERING_NAME.search(name) or column in table.called(words.IDS)
     may_be_id = is_named_id or (column < 2 and not (AT_NAME.search(name) or is_time(table, column)))
-    is_unix = not may_be_id and holds_unix_times(table, column)
-    return is_unix or holds_dates(table, column) or column in table.called(TIME_NAMES)
+    is_numbered = holds_numbered_dates(table, column) or (not may_be_id and holds_unix_times(table, column))
+    return is_numbered or holds_dates(table, column) or column in table.called(TIME_NAMES)
 
 
 def time_column(table: Table, file: EdgeFile) -> int | None:
@@ -55,14 +55,16 @@ def time_column(table: Table, file: EdgeFile) -> int | None:
     return likely[0]
 
 
-def own_columns(table: Table, file: EdgeFile, taken: list[int], summed: int | None) -> list[int]:
-    """`taken` hold the ends, the times and the types. `summed` is the one that gives the labels.
+def own_columns(
+    table: Table, file: EdgeFile, taken: list[int], summed: int | None, labels: list[int]
+) -> list[int]:
+    """`taken` hold the ends, the times and the types. `summed` gives the labels, and `labels` hold them.
 
     They are in the order of their names, so that the order in the file changes no model.
     """
     asked = [] if summed is None else [summed]
     if file.columns is None:
-        aside = {*taken, *index_columns(table), *table.called(words.IDS)}
+        aside = {*taken, *labels, *index_columns(table), *table.called(words.IDS)}
         columns = [
             i
             for i in table.columns

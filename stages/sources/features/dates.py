@@ -5,6 +5,7 @@ from hopstream.stages.sources.formats import find_format, words
 from hopstream.stages.sources.formats.arrays.matrices import is_array
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.id_column import id_column, index_columns
+from hopstream.stages.sources.targets.columns import holds_numbered_dates
 from hopstream.stages.timeline import Clock
 from hopstream.storage.errors import InputError
 
@@ -34,7 +35,10 @@ def open_dates(
         kinds = {words.plain(name): kind for name, kind in file.kinds.items()}
         for column in (table.find(each, "columns") for each in wanted):
             kind = kinds.get(words.plain(table.title(column)))
-            if column not in unused and (kind == "date" if kind else holds_dates(table, column)):
+            is_date = (
+                kind == "date" if kind else holds_dates(table, column) or holds_numbered_dates(table, column)
+            )
+            if is_date and column not in unused:
                 columns.append(column)
     return (table, list(dict.fromkeys(columns))) if columns else None
 

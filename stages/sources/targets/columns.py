@@ -9,6 +9,7 @@ from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.id_column import called_like_ids, id_column, index_columns, require_data
 from hopstream.stages.sources.join.opened import ColumnSelection
+from hopstream.stages.timeline import is_overwritten
 from hopstream.storage.errors import Faults, InputError
 from hopstream.storage.labels.label_text import WRITTEN_AMOUNT
 from hopstream.storage.labels.splits import split_of
@@ -17,6 +18,7 @@ log = logging.getLogger("hopstream")
 
 DATE = re.compile(r"\d{4}[-/][QW]?\d{1,2}([-/T ].*)?|\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}( .*)?")
 TIME_NAME = re.compile(r".*(date|time|timestamp)|year|quarter|month|week|day|period|snapshot|asof")
+AT_NAME = re.compile(r"(?i:[\W_](at|on))$|[a-z](At|On)$")
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,22 @@ def is_time(table: Table, column: int) -> bool:
     cells = list(filter(None, table.cells(column)))
     is_called_so = TIME_NAME.fullmatch(words.plain(table.names[column])) is not None
     return is_called_so or (bool(cells) and all(map(DATE.fullmatch, cells)))
+
+
+def is_called_time(name: str) -> bool:
+    """Such as order_date, shipped_at, last_order, joined or event_ts."""
+    is_stamp = re.search(r"(?i:ed|epoch|(^|[\W_])ts)$|[a-z]Ts$", name)
+    is_usual = TIME_NAME.fullmatch(words.plain(name)) or AT_NAME.search(name)
+    return bool(is_usual or is_stamp) or is_overwritten(name)
+
+
+def holds_numbered_dates(table: Table, column: int) -> bool:
+    """Whether its first rows are like 20240131, or are Unix times under a name that no id or amount has."""
+    from hopstream.stages.sources.formats.values.times import COMPACT_DATE, holds_unix_times
+
+    cells = [cell for cell in table.cells(column) if not words.is_missing(cell)]
+    is_compact = bool(cells) and all(map(COMPACT_DATE.fullmatch, cells))
+    return is_compact or (is_called_time(table.names[column]) and holds_unix_times(table, column))
 
 
 def _only_amounts(table: Table, file: LabelFile, hints: list[str]) -> list[int]:

@@ -13,6 +13,7 @@ from hopstream.stages.sources.join.listing import IdBatch
 from hopstream.stages.sources.join.numbering import Numbering
 from hopstream.stages.sources.targets.annotations import fill, per_node
 from hopstream.stages.sources.targets.columns import DateSelection
+from hopstream.stages.targets import TEST, TRAIN, VALID
 from hopstream.stages.timeline import Clock
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import NO_SPLIT, label_kind
@@ -20,7 +21,6 @@ from hopstream.storage.store import SPLITS
 
 log = logging.getLogger("hopstream")
 
-TRAIN, VALID, TEST = map(SPLITS.index, ("train", "valid", "test"))
 TWO_DATES = "already has a date in another split. Keep one row for each node."
 
 

@@ -29,6 +29,7 @@ def read(rows, wanted):
         ("user,item\n1,2\n3,4\n", PAIRS, {"node_id": ["1", "3"], "other_id": ["2", "4"]}),
         ("node_id\n1\n3\n", PAIRS, {"node_id": ["1", "3"]}),
         ("day,driverId,won\n31/01/2024,1,0\n01/02/2024,3,1\n", DATED, {"node_id": ["1", "3"], "date": DAYS}),
+        ("node_id,week\n1,10\n3,11\n", DATED, {"node_id": ["1", "3"], "date": [10, 11]}),
         ("node_id,time\n1,10\n3,10.5\n", DATED, {"node_id": ["1", "3"], "date": [10, 10.5]}),
     ],
 )
@@ -54,6 +55,7 @@ def test_lists_frames_and_arrays_stand_for_the_file(tmp_path):
         ("age,height\n30,170\n", IDS, "Call one node_id"),
         ("node_id,date\n1,2024-01-31\n2,\n", DATED, "line 3.* has no date"),
         ("node_id,date\n1,01/02/2024\n", DATED, "day and month is unclear"),
+        ("node_id,churned\n1,0\n3,1\n", DATED, "Call one date, or leave the others out"),
         ("node_id,date\n1,soon\n", DATED, "no date or number"),
     ],
 )

@@ -104,14 +104,15 @@ def test_ids_are_categories_if_they_are_few_or_listed(tmp_path, columns, names):
     assert len(read.schema.relations["edges"].columns) == 1
 
 
+def like(read):
+    store = SimpleNamespace(schema=SimpleNamespace(dataset=read.data.description))
+    return SimpleNamespace(store=store, types=read.data.typed.schema, features=lambda _: FeaturePreparation())
+
+
 def test_new_data_is_read_with_the_trained_columns(tmp_path, clean):
-    store = SimpleNamespace(schema=SimpleNamespace(dataset=clean.data.description))
-    like = SimpleNamespace(
-        store=store, types=clean.data.typed.schema, features=lambda _: FeaturePreparation()
-    )
     later = orders(1).assign(day=pd.Timestamp("2024-06-01"), channel="fax")
     frame = pd.concat([later, orders()]).assign(shipped=pd.Timestamp("2025-01-01")).iloc[:, ::-1]
-    read = read_dated(tmp_path, like, edges=typed(saved(tmp_path, frame)), labelled_type="customer")
+    read = read_dated(tmp_path, like(clean), edges=typed(saved(tmp_path, frame)), labelled_type="customer")
     assert read.schema.clock.show(read.schema.end) == "2024-06-02"
     pd.testing.assert_frame_equal(*(each.history_at(clean.ids, "2024-04-01") for each in (read, clean)))
 
@@ -337,3 +338,88 @@ def test_a_frame_s_zones_categories_and_weights_are_read(tmp_path, clean):
     read = read_dated(tmp_path, **as_overrides(settings)["source"])
     assert read.data.edges.weighted
     pd.testing.assert_frame_equal(read.history[clean.history.columns], clean.history, check_exact=True)
+
+
+AS_NUMBERS = {
+    "unix": lambda dates: seconds(dates).astype(int),
+    "compact": lambda dates: dates.dt.strftime("%Y%m%d"),
+}
+
+
+@pytest.mark.parametrize("spelled", AS_NUMBERS.values(), ids=AS_NUMBERS)
+def test_dates_that_are_written_as_numbers_are_no_features(tmp_path, clean, spelled):
+    people = orders().groupby("customer").day.agg(joined="min", last_order="max").apply(spelled)
+    people = people.assign(revenue=1_700_000_000 + np.arange(len(people))).reset_index()
+    edges = typed(saved(tmp_path, orders().assign(returned_at=spelled(orders(1).day))), time="day")
+    read = read_dated(tmp_path, edges=edges, features=saved(tmp_path, people, "people.csv"), labels=AHEAD)
+    assert read.data.typed.schema.widths["customer"] == 1
+    assert list(read.history) == ["time since joined", *clean.history]
+
+
+@pytest.mark.parametrize("spelled", AS_NUMBERS.values(), ids=AS_NUMBERS)
+def test_a_column_of_dates_does_not_displace_times_that_are_numbers(tmp_path, spelled):
+    frame = orders().assign(day=spelled(orders().day), release=orders(1).day)
+    with pytest.raises(InputError, match=r"source\.edges\.time to one of 'release', 'day'"):
+        read_dated(tmp_path, edges=typed(saved(tmp_path, frame)), labels=AHEAD)
+
+
+def with_returns(folder, returns, **settings):
+    relations = {
+        "orders": typed(saved(folder, orders())),
+        "returns": typed(saved(folder, returns, "returns.csv")),
+    }
+    return read_dated(folder, relations=relations, labels=AHEAD | {"relation": "orders"}, **settings)
+
+
+def test_a_second_relation_with_dates_as_numbers_is_not_taken_for_undated(tmp_path):
+    returns = orders().iloc[:, :2].assign(back=AS_NUMBERS["compact"](orders().day))
+    history = with_returns(tmp_path, returns).history
+    assert history["returns: count ever"].tolist() == history["orders: count ever"].tolist()
+
+
+def test_times_that_are_coarser_than_the_examples_are_warned_of(tmp_path, caplog):
+    returns = orders().iloc[:, :3]
+    with_returns(tmp_path, returns)
+    assert "flatters" not in caplog.text
+    with_returns(tmp_path, returns.assign(day=returns.day.dt.strftime("%Y-%m")))
+    assert "returns.csv is dated by the month" in caplog.text
+    with_returns(tmp_path, returns, splits={"valid_from": "2024-03-01T12:00"})
+    assert (
+        "returns.csv is dated by the day" in caplog.text and "orders.csv is dated by the" not in caplog.text
+    )
+
+
+def test_a_relation_that_outlasts_that_of_the_labels_is_warned_of(tmp_path, caplog):
+    with_returns(tmp_path, orders(days=110).iloc[:, :3])
+    assert "--at" not in caplog.text
+    with_returns(tmp_path, orders(days=200).iloc[:, :3])
+    assert "orders.csv ends on 2024-04-10, but the data on 2024-07-19" in caplog.text
+
+
+def test_own_columns_may_be_called_by_numbers(tmp_path, clean):
+    edges = typed(saved(tmp_path, orders().rename(columns={"amount": 0, "channel": 2024})))
+    read = read_dated(tmp_path, edges=edges, labels=AHEAD)
+    np.testing.assert_array_equal(read.history, clean.history)
+    again = read_dated(tmp_path, like(read), edges=edges, labelled_type="customer")
+    np.testing.assert_array_equal(*(each.history_at(clean.ids, "2024-04-01") for each in (again, clean)))
+
+
+@pytest.mark.parametrize(("columns", "names"), [(None, ["amount", "channel"]), (["fraud"], ["fraud"])])
+def test_labels_in_the_file_of_edges_are_inputs_only_if_listed(tmp_path, columns, names):
+    frame = orders().drop_duplicates(["customer", "day"])
+    path = saved(tmp_path, frame.assign(fraud=frame.index % 2))
+    labels = {"path": path, "time": "day", "column": "fraud"}
+    read = read_dated(tmp_path, edges=typed(path, columns=columns), labelled_type="customer", labels=labels)
+    assert [column.name for column in read.schema.relations["edges"].columns] == names
+
+
+def test_for_links_encoders_are_fitted_on_the_first_half_of_the_time(tmp_path):
+    first, middle = customers(0, range(25), "2024-01-01"), customers(1, range(25, 50), "2024-02-01")
+    people = pd.concat([first, middle, customers(2, range(50, 75), "2024-03-01")])
+    read = read_dated(
+        tmp_path,
+        edges=typed(saved(tmp_path, orders())),
+        features={"path": saved(tmp_path, people, "people.csv"), "time": "joined"},
+        labels={"kind": "links"},
+    )
+    assert "plan 1" in str(read.data.description) and "plan 2" not in str(read.data.description)

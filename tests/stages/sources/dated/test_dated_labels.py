@@ -196,3 +196,14 @@ def test_settings_that_contradict_each_other_are_refused(labels):
 def test_the_labelled_type_is_saved_as_that_of_the_sources():
     source = SourceSettings(edges=typed("orders.csv"), labels={"ahead": "7d"})
     assert source.model_dump(exclude_unset=True)["labelled_type"] == "customer"
+
+
+def test_a_stated_span_also_keeps_given_splits_apart(tmp_path):
+    table = label_table().assign(split=lambda rows: np.where(rows.as_of < "2024-03-01", "train", "valid"))
+    examples = read_table(tmp_path, table, {"ahead": "28d"}, splits=tmp_path / "labels.csv")
+    assert dates_of(examples) == {"train": ["2024-02-01"], "valid": ["2024-03-01", "2024-04-01"]}
+
+
+def test_labels_with_a_time_of_day_beside_edges_without_are_warned_of(tmp_path, caplog):
+    read_table(tmp_path, label_table(["2024-02-01 09:30"]))
+    assert "orders.csv is dated by the day" in caplog.text
