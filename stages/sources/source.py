@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING
 from hopstream.stages.dataset import Dataset, Edges, Sizes, TypedGraph
 from hopstream.stages.node_types import StackedEdges, merged
 from hopstream.stages.source_settings import SourceSettings
-from hopstream.stages.sources.checks.alike_types import warn_of_alike_types
-from hopstream.stages.sources.checks.remarks import remark_on_folds, remark_on_pairs
+from hopstream.stages.sources.checks.remarks import remark_on_folds, remark_on_pairs, warn_of_alike_types
 from hopstream.stages.sources.checks.shared_ids import require_one_kind_of_id
 from hopstream.stages.sources.dated.files import DatedFiles, require_no_unused_times
 from hopstream.stages.sources.edges.files import RelationFile

@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 from hopstream.stages.dataset import Dataset, Edges, Rows
 from hopstream.stages.sources.checks.first_id import require_known_first_id
-from hopstream.stages.sources.checks.first_row import require_clear_first_rows
 from hopstream.stages.sources.checks.labels import require_known_order, require_no_leak, require_usable_splits
 from hopstream.stages.sources.checks.once import Checks
 from hopstream.stages.sources.checks.remarks import remark_on_minus_one
 from hopstream.stages.sources.checks.similar_ids import require_distinct_spellings
-from hopstream.stages.sources.checks.summary_rows import require_no_summary_rows
+from hopstream.stages.sources.checks.stray_rows import require_clear_first_rows, require_no_summary_rows
 from hopstream.stages.sources.features.generated import generated_features
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.nodes.ends import Ends
