@@ -26,6 +26,8 @@ TELEPHONE = re.compile(r"[+(]*\d+\)?( \d{2,4}){2,4}")
 
 class ListEncoder(ColumnEncoder):
     def accepts(self, sample: Sample) -> bool:
+        if _is_nested(sample.cells):
+            return False
         cells = _first_cells(sample)
         tags = any(cell.startswith("[") and not words.is_number(_first_item(cell)) for cell in cells)
         if tags or not are_vectors(cells) or all(map(TELEPHONE.fullmatch, cells)):
@@ -36,7 +38,7 @@ class ListEncoder(ColumnEncoder):
         return not whole or (length > 0 and count >= min(len(cells) - 1, 0.8 * len(cells)))
 
     def fit(self, sample: Sample) -> State:
-        length = max(map(vector_width, _first_cells(sample)), default=1)
+        length = max(map(vector_width, _first_cells(sample)), default=0) or 1
         return {"length": length, "marks_empty": sample.filled < sample.rows}
 
     def width(self, state: State) -> int:
@@ -51,6 +53,11 @@ class ListEncoder(ColumnEncoder):
 
     def summary(self, state: State) -> str:
         return "as it is" + ", empty cells marked" * state["marks_empty"]
+
+
+def _is_nested(cells: Any) -> bool:
+    """Whether a cell is a map, or a list of lists or of records."""
+    return pa.types.is_map(cells.type) or pa.types.is_nested(getattr(cells.type, "value_type", pa.null()))
 
 
 def _first_cells(sample: Sample) -> list[str]:
@@ -71,8 +78,8 @@ def list_values(cells: Any, width: int, place: Place) -> np.ndarray:
     if is_text(cells):
         inner = pc.utf8_trim(cells, "[]() \t\n")
         cells = pc.split_pattern_regex(pc.if_else(pc.equal(inner, ""), None, inner), r"\s*[,;]\s*|\s+")
-    elif not hasattr(cells, "flatten"):
-        raise InputError(
+    elif _is_nested(cells) or not hasattr(cells, "flatten"):
+        raise NotNumberError(
             f"{place(0)} holds {cells.type} values. Save a list of {width} numbers in each cell."
         )
     _require_length(pc.list_value_length(cells), width, place)

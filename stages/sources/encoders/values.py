@@ -11,7 +11,6 @@ from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.cells import is_text
 from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.stages.sources.formats.values.dates import PER_SECOND
-from hopstream.stages.sources.formats.values.shapes import decoded, is_spelled
 from hopstream.storage.errors import InputError
 
 EMPTY = sorted({case(word) for word in words.MISSING for case in (str, str.upper, str.title)} | {"NaN"})
@@ -19,11 +18,10 @@ EMPTY = sorted({case(word) for word in words.MISSING for case in (str, str.upper
 
 def plain_cells(cells: Any) -> Any:
     """A column with its text trimmed, durations in seconds, and null for a blank cell."""
-    cells = decoded(cells)
     if are_word_lists(cells):
         cells = cells.cast(pa.list_(pa.string()))
         return pc.if_else(pc.equal(pc.list_value_length(cells), 0), None, cells)
-    if is_text(cells) or pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
+    if is_text(cells) or pa.types.is_null(cells.type):
         cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
         return pc.if_else(pc.equal(cells, ""), None, cells)
     if pa.types.is_duration(cells.type):
@@ -34,7 +32,7 @@ def plain_cells(cells: Any) -> Any:
 
 
 def are_word_lists(cells: Any) -> bool:
-    return hasattr(cells.type, "value_type") and is_spelled(cells.flatten())
+    return getattr(cells.type, "value_type", None) in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def joined(cells: Any) -> Any:

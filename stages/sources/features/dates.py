@@ -1,8 +1,9 @@
 """The columns of dates in a table of features. In a dated run they become ages at each example's date."""
 
 from hopstream.stages.source_settings import FeatureFile
-from hopstream.stages.sources.formats import find_format, words
+from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.matrices import is_array
+from hopstream.stages.sources.formats.tables.json_lists import holds_lists
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.id_column import id_column, index_columns
 from hopstream.stages.sources.targets.columns import holds_numbered_dates
@@ -17,7 +18,7 @@ def open_dates(
     from hopstream.stages.sources.formats.values.times import holds_dates
 
     time = [] if file.time is None or file.time == "none" else [file.time]
-    if is_array(file) or find_format(file.path, "index lists"):
+    if is_array(file) or holds_lists(file):
         if time:
             raise InputError(
                 f"{file.path} is no table, so it has no column for {file.setting}.time. Save it as one."

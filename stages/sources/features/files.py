@@ -8,9 +8,8 @@ from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.encoders import needed_columns, require_valid_settings
 from hopstream.stages.sources.features.columns import feature_columns, trained_columns
 from hopstream.stages.sources.features.derived import select_columns
-from hopstream.stages.sources.formats import find_format
 from hopstream.stages.sources.formats.arrays.matrices import is_array, open_matrix, require_within_limits
-from hopstream.stages.sources.formats.tables.json_lists import JsonLists
+from hopstream.stages.sources.formats.tables.json_lists import JsonLists, holds_lists
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.listing import Listing
 from hopstream.stages.sources.join.opened import ColumnSelection, Opened, OpenedArray
@@ -43,8 +42,8 @@ def open_features(
     """The columns of `targets` are never features. `encoders` are those of `propagate.like`."""
     if not encoders:
         require_valid_settings(file)
-    if not file.id_file and (entry := find_format(file.path, "index lists")):
-        return OpenedLists(entry.open(file))
+    if not file.id_file and holds_lists(file):
+        return OpenedLists(JsonLists(file))
     if is_array(file):
         return OpenedArray(open_feature_array(file, None))
     if file.id_file:

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from hopstream.stages.sources.formats.compression import name_of_contents
 from hopstream.storage.machine.file_system import paths_in
 
-Kind = Literal["array", "table", "index lists"]
+Kind = Literal["array", "table"]
 
 
 class Format(NamedTuple):
@@ -49,14 +49,13 @@ FORMATS = {
     "matlab": Format("array", (".mat",), f"{ARRAYS}.matlab:open_matlab", f"{ARRAYS}.matlab:variable_names"),
     "matrix market": Format("array", (".mtx",), f"{ARRAYS}.matrix_market:open_matrix_market", is_text=True),
     "parquet": Format(
-        "table", (".parquet", ".pq", ".parq", ".parquet.gzip"), f"{TABLES}.parquet:open_parquet"
+        "table", (".parquet", ".pq", ".parq", ".parquet.gzip"), f"{TABLES}.parquet:ParquetPart"
     ),
     "feather": Format(
-        "table", (".feather", ".ftr", ".arrow", ".arrows", ".ipc"), f"{TABLES}.feather:open_feather"
+        "table", (".feather", ".ftr", ".arrow", ".arrows", ".ipc"), f"{TABLES}.feather:FeatherPart"
     ),
     "json table": Format("table", (".json",), f"{TABLES}.json_table:open_json_table", is_text=True),
     "text": Format("table", (), f"{TABLES}.text_table:open_text_table", is_text=True),
-    "json": Format("index lists", (".json",), f"{TABLES}.json_lists:JsonLists", is_text=True),
 }
 
 

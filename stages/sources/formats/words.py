@@ -27,7 +27,7 @@ COLUMN_NAMES = {*IDS, *ROW_INDEXES, *WEIGHTS, *LABELS, *SPLITS, *MASKS, *sum(END
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
 # As programs write a missing value among text, where Na and Nan may be names.
 PLACEHOLDERS = (
-    *("NULL", "Null", "null", "(null)", "\\N", "None", "undefined", "-"),
+    *("", "NULL", "Null", "null", "(null)", "\\N", "None", "undefined", "-"),
     *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "NAN", "nan"),
 )
 TRUE, FALSE = ("true", "yes"), ("false", "no")
@@ -116,11 +116,6 @@ def is_mask(cells: list[str]) -> bool:
 
 def list_items(cell: str) -> list[str]:
     return cell.strip("[]() ").replace(",", " ").replace(";", " ").split()
-
-
-def is_list(cell: str) -> bool:
-    items = list_items(cell)
-    return cell.startswith("[") or (len(items) > 1 and all(map(is_number, items)))
 
 
 def show(value: object) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Source
+from hopstream.stages.sources.formats.arrays.views import from_row
 from hopstream.stages.sources.join import revisions
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.machine.runtime import Runtime
@@ -120,9 +121,8 @@ class StoredIds:
 
     def batches(self, start: int, size: int) -> Iterator[np.ndarray]:
         # Read whole chunks, because a chunk of text cannot be decoded in part.
-        first, skipped = divmod(start, self.array.height)
-        chunks = range(first, self.array.chunks)
-        return rebatch((self.array.read_chunk(i)[skipped if i == first else 0 :] for i in chunks), size)
+        skipped = start % self.array.height
+        return rebatch(from_row(self.array.batches(start - skipped), skipped), size)
 
 
 class Conversions:

@@ -101,7 +101,10 @@ def arrow_ids(ids: np.ndarray, name: str) -> Any:
         ids = ids[:, 0]
     if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iuUSTO"):
         raise InputError(f"{name} holds {ids.dtype} values in {ids.ndim} dimension(s). Save a list of ids.")
-    return pa.array(ids) if ids.dtype.kind in "iu" else pa.array(ids.tolist(), pa.string())
+    try:
+        return pa.array(ids) if ids.dtype.kind in "iu" else pa.array(ids.tolist(), pa.string())
+    except ValueError as error:
+        raise InputError(f"{name} has an id that is not UTF-8 ({error}). Save the ids as text.") from None
 
 
 def _numpy_listing(name: str, rows: int, batches: Callable[[], Iterable[tuple[Any, Any]]]) -> Listing:

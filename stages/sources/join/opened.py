@@ -86,7 +86,7 @@ class ColumnSelection(Opened):
         """How many numbers each column of values holds in a row: more than 1 for a list."""
         lists = [i for i in self.values if are_vectors(self.table.cells(i))]
         lengths = {i: vector_width(next(filter(None, self.table.cells(i)))) for i in lists}
-        return [lengths.get(i, 1) for i in self.values]
+        return [lengths.get(i) or 1 for i in self.values]
 
 
 def tables_among(*files: Opened | None) -> list[ColumnSelection]:

@@ -5,8 +5,9 @@ from typing import Any
 
 from hopstream.stages.source_settings import SplitFiles
 from hopstream.stages.sources.edges.columns import called_like_type
-from hopstream.stages.sources.formats import find_format, words
+from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.matrices import is_array
+from hopstream.stages.sources.formats.tables.json_lists import holds_lists
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.id_column import called_like_ids
 from hopstream.stages.sources.join.opened import ColumnSelection
@@ -16,7 +17,7 @@ from hopstream.storage.errors import InputError
 def with_id_column(file: Any, name: str) -> Any:
     """The settings of a table, with its column such as product_id as `id` if that would be asked for."""
     single = file.combined() if isinstance(file, SplitFiles) else file
-    if single is None or single.id is not None or is_array(single) or find_format(single.path, "index lists"):
+    if single is None or single.id is not None or is_array(single) or holds_lists(single):
         return file
     with suppress(InputError):  # reading it will say what is wrong
         table = Table(single, "")

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 
 from hopstream.stages.source_settings import LabelFile
 from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.tables.cells import is_text
 from hopstream.stages.sources.formats.tables.table_part import Cells, Place
 from hopstream.stages.sources.formats.values.amounts import amount_clues, amount_style, read_amounts
-from hopstream.stages.sources.formats.values.shapes import Clues, is_spelled
+from hopstream.stages.sources.formats.values.shapes import Clues
 from hopstream.stages.sources.join.id_keys import ABSENT
 from hopstream.stages.sources.join.listing import IdBatch, in_column
 from hopstream.stages.sources.join.numbering import Numbering
@@ -133,7 +134,7 @@ def read_targets(selection: ColumnSelection, file: LabelFile, numbering: Numberi
 
 def without_unknown(cells: Any, file: LabelFile) -> Any:
     """An Arrow column with null for the text that means unlabelled."""
-    if not (file.unknown and is_spelled(cells)):
+    if not (file.unknown and is_text(cells)):
         return cells
     cells, unknown = cells.cast(pa.string()), pa.array([str(value) for value in file.unknown])
     return pc.if_else(pc.is_in(pc.utf8_trim_whitespace(cells), unknown), None, cells)

@@ -68,10 +68,10 @@ def _is_saved_as_text(opened: Opened) -> bool:
     entry = find_format(table.first.path, "table")
     if len(columns) > 1 or entry is None or entry.is_text:
         return False
-    from hopstream.stages.sources.formats.values.shapes import decoded, is_spelled
+    from hopstream.stages.sources.formats.tables.cells import is_text
 
     is_list = LIST.fullmatch(table.cells(columns[0])[0])
-    return not is_list and is_spelled(decoded(next(table.batches(columns))().columns[0]))
+    return not is_list and is_text(next(table.batches(columns))().columns[0])
 
 
 def _ask_about_minus_one(reader: NodeValueReader) -> None:

@@ -1,6 +1,5 @@
 """MATLAB files up to version 7. SciPy reads one variable whole."""
 
-import math
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,14 +12,8 @@ from scipy.io.matlab import MatReadError, matfile_version
 
 from hopstream.stages.dataset import Rows, file_identity, require_unchanged
 from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.sources.formats.arrays import whole
 from hopstream.stages.sources.formats.arrays.views import chosen_key
-from hopstream.stages.sources.formats.arrays.whole import (
-    SCIPY_BYTES,
-    WholeDense,
-    WholeSparse,
-    checked,
-    sparse_memory,
-)
 from hopstream.storage.errors import InputError
 
 DTYPES = {"double": "f8", "sparse": "f8", "single": "f4", "logical": "?"}
@@ -50,20 +43,16 @@ def open_matlab(file: FileSettings, scratch: Path | None) -> Rows:
         )
 
     def load() -> Any:
-        values = _read(lambda file: checked(scipy.io.loadmat(file, variable_names=[key])[key]), path)
+        values = _read(lambda file: whole.checked(scipy.io.loadmat(file, variable_names=[key])[key]), path)
         require_unchanged(path, identity)
         if values.dtype.kind == "c":
             raise InputError(f"{name} holds complex values. Save it as real numbers.")
         return values
 
-    dtype = np.dtype(DTYPES[kind])
-    common: dict[str, Any] = dict(name=name, shape=shape, dtype=dtype, identity=identity | {"key": key})
+    dtype, keyed = np.dtype(DTYPES[kind]), identity | {"key": key}
     if entries is None:
-        memory = SCIPY_BYTES + 2 * math.prod(shape) * dtype.itemsize
-        return WholeDense(**common, load=load, reader_memory=memory)
-    return WholeSparse(
-        **common, load=load, reader_memory=sparse_memory(shape, entries), stored_entries=entries
-    )
+        return whole.WholeDense(name, shape, dtype, keyed, load, whole.dense_memory(shape, dtype))
+    return whole.WholeSparse(name, shape, dtype, keyed, load, whole.sparse_memory(shape, entries), entries)
 
 
 def _read(reader: Callable[[Any], Any], path: Path) -> Any:

@@ -13,7 +13,7 @@ import scipy.io
 from hopstream.stages.dataset import Rows, file_identity, require_unchanged
 from hopstream.stages.source_settings import FileSettings
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.arrays.whole import SCIPY_BYTES, WholeDense, WholeSparse, sparse_memory
+from hopstream.stages.sources.formats.arrays.whole import WholeDense, WholeSparse, dense_memory, sparse_memory
 from hopstream.stages.sources.formats.compression import unpacked
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import MIB
@@ -38,11 +38,10 @@ def open_matrix_market(file: FileSettings, scratch: Path | None) -> Rows:
         check()
         return _read(scipy.io.mmread, path, identity)
 
-    common: dict[str, Any] = dict(name=str(path), shape=shape, dtype=dtype, identity=identity, load=load)
     if layout == "array":
-        return WholeDense(**common, reader_memory=SCIPY_BYTES + 2 * rows * columns * dtype.itemsize)
+        return WholeDense(str(path), shape, dtype, identity, load, dense_memory(shape, dtype))
     memory = sparse_memory(shape, entries if symmetry == "general" else 2 * entries)
-    return WholeSparse(**common, reader_memory=memory, stored_entries=entries)
+    return WholeSparse(str(path), shape, dtype, identity, load, memory, entries)
 
 
 def _require_plain_entries(path: Path, layout: str, field: str) -> None:

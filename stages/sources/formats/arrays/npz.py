@@ -102,15 +102,9 @@ class UnorderedSparse(WholeSparse):
 
     def __init__(self, path: Path, layout: str, shape: tuple[int, ...]) -> None:
         self.path, self.layout, data = path, layout, MemberRows(path, "data")
-        entries = math.prod(data.shape)
+        entries, dtype = math.prod(data.shape), data.dtype.newbyteorder("=")
         super().__init__(
-            name=str(path),
-            shape=shape,
-            dtype=data.dtype.newbyteorder("="),
-            identity=file_identity(path),
-            load=self._load,
-            reader_memory=sparse_memory(shape, entries),
-            stored_entries=entries,
+            str(path), shape, dtype, data.file, self._load, sparse_memory(shape, entries), entries
         )
 
     def _load(self) -> Any:

@@ -22,6 +22,10 @@ def sparse_memory(shape: tuple[int, ...], entries: int) -> int:
     return SCIPY_BYTES + ENTRY_BYTES * entries + INDEX_BYTES * sum(shape)
 
 
+def dense_memory(shape: tuple[int, ...], dtype: np.dtype) -> int:
+    return SCIPY_BYTES + 2 * math.prod(shape) * dtype.itemsize
+
+
 def checked(matrix: Any) -> Any:
     """Raises ValueError for indices out of range, with which SciPy's conversions would crash."""
     if hasattr(matrix, "check_format"):
@@ -29,7 +33,7 @@ def checked(matrix: Any) -> Any:
     return matrix
 
 
-@dataclass(kw_only=True)
+@dataclass
 class _Whole:
     name: str
     shape: tuple[int, ...]
@@ -39,7 +43,7 @@ class _Whole:
     reader_memory: int
 
 
-@dataclass(kw_only=True)
+@dataclass
 class WholeSparse(_Whole, SparseRows):
     """`load` gives any matrix that SciPy can convert."""
 
@@ -60,7 +64,7 @@ class WholeSparse(_Whole, SparseRows):
             yield matrix[first : first + size].toarray().astype(self.dtype, copy=False)
 
 
-@dataclass(kw_only=True)
+@dataclass
 class WholeDense(_Whole):
     """`load` gives a NumPy array. A row or column vector has one dimension."""
 
@@ -82,7 +86,7 @@ class WholeDense(_Whole):
         """An adjacency matrix if it is square, or else pairs of ids, which MATLAB keeps as floats."""
         if len(self.shape) == 2 and self.shape[0] == self.shape[1] > 2:
             memory = self.reader_memory + sparse_memory(self.shape, math.prod(self.shape))
-            return WholeSparse(**vars(replace(self, reader_memory=memory)), stored_entries=0)
+            return WholeSparse(self.name, self.shape, self.dtype, self.identity, self.load, memory, 0)
         if self.dtype.kind != "f":
             return self
         return replace(self, dtype=np.dtype(np.int64), load=self._whole_numbers)

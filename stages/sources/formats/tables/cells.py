@@ -68,7 +68,7 @@ def id_reader(table: Table, column: int, text_ids: bool) -> Callable[[Any, Place
         if (bad := np.flatnonzero((values != np.floor(values)) | (abs(values) >= exact))).size:
             raise InputError(
                 f"{place(bad[0])}: the id {ids[bad[0]]} in {title} is not an exact whole number. "
-                "Save ids as integers or text, or set source.ids=text."
+                f"Save ids as integers or text{', or set source.ids=text' if is_text(ids) else ''}."
             )
         return pa.array(values.astype(np.int64))
 

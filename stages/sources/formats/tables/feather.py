@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.feather
 
 from hopstream.stages.dataset import file_identity, require_unchanged
-from hopstream.stages.sources.formats.tables.arrow_table import arrow_part
-from hopstream.stages.sources.formats.tables.table_part import TableHints, TablePart
+from hopstream.stages.sources.formats.tables.arrow_table import ArrowPart
+from hopstream.stages.sources.formats.tables.table_part import TableHints
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import MIB, show_bytes
 
@@ -20,10 +20,6 @@ MAX_STORED_BATCH = 512 * MIB
 BATCHES_HELD = 3
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
-
-
-def open_feather(path: Path, hints: TableHints) -> TablePart:
-    return arrow_part(FeatherFile(path), hints)
 
 
 class Contents(NamedTuple):
@@ -68,32 +64,27 @@ def _opened(path: Path, source: Any) -> Iterator[tuple[Contents, Any]]:
     require_unchanged(path, identity)
 
 
-class FeatherFile:
-    def __init__(self, path: Path) -> None:
-        self.path, size = path, path.stat().st_size
+class FeatherPart(ArrowPart):
+    def __init__(self, path: Path, hints: TableHints) -> None:
+        size = path.stat().st_size
         # Mapped, so that only the first rows of an uncompressed batch are read.
-        with _opened(path, pa.memory_map) as ((self.schema, batches, count), file):
+        with _opened(path, pa.memory_map) as ((schema, batches, count), file):
             if count and size > count * MAX_STORED_BATCH:
                 raise InputError(
                     f"{path} has record batches of {show_bytes(size / count)}, but the limit is "
                     f"{show_bytes(MAX_STORED_BATCH)}. Save it as Parquet, or with chunksize=65536."
                 )
-            self._first = next((batch for batch in batches if batch.num_rows), None)
+            first = next((batch for batch in batches if batch.num_rows), None)
             count = count or max(1, size // file.tell())
-        rows, unpacked = (len(self._first), self._first.get_total_buffer_size()) if self._first else (0, 0)
-        self.rows = rows * max(1, count - 1)
+        rows, unpacked = (len(first), first.get_total_buffer_size()) if first else (0, 0)
+        super().__init__(path, hints, schema, first, rows * max(1, count - 1))
         self.reader_memory = min(count + 1, BATCHES_HELD) * max(unpacked, size // count)
-
-    def head(self, height: int) -> Any:
-        """Called once: the rest of the batch is then freed."""
-        first, self._first = self._first, None
-        return first.slice(0, height) if first else pa.record_batch([])
 
     def count_rows(self) -> int:
         with _opened(self.path, pa.OSFile) as (contents, _):
             return sum(batch.num_rows for batch in contents.batches)
 
-    def batches(self, height: int, columns: list[int]) -> Iterator[list[Any]]:
+    def stored_batches(self, height: int, columns: list[int]) -> Iterator[list[Any]]:
         # Not mapped: every page that was read would count as memory.
         with _opened(self.path, pa.OSFile) as (contents, _):
             for batch in contents.batches:

@@ -1,11 +1,12 @@
 """A JSON object from node id to the indices of its active features, read a piece at a time."""
 
+import re
 from collections.abc import Iterator
 from typing import IO, Any
 
 from hopstream.stages.dataset import MAX_WIDTH, file_identity
 from hopstream.stages.source_settings import FileSettings
-from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats import FORMATS, words
 from hopstream.stages.sources.formats.tables import text
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.file_system import paths_in
@@ -16,6 +17,15 @@ PIECE_CHARACTERS, MOST_BRACKETS = 2048, 256
 SHAPE = 'Give one JSON object from ids to lists of feature indices, such as {"7": [0, 12]}.'
 
 Entry = tuple[str, list[int]]
+
+
+def holds_lists(file: FileSettings) -> bool:
+    """Whether features in this file would be such lists. JSON that lists records is a table."""
+    path = paths_in(file.path)[0]
+    if not (is_json := FORMATS["json table"].matches(path)) or not path.is_file():
+        return is_json
+    with text.opened(path, file.encoding) as stream:
+        return not re.match(r"\s*\[\s*\{", stream.read(PIECE_CHARACTERS))
 
 
 class JsonLists:

@@ -88,7 +88,14 @@ def _rows(
             record = dict(entry)
             entry = [record.pop(name, None) for name in names] + list(record)
         values = entry if isinstance(entry, list | tuple) else [entry]
-        if len(values) != width or any(isinstance(value, _Object) for value in values):
-            raise InputError(f"{path}, entry {number:,} is nested, or unlike those before it. {SHAPES}")
-        rows.append(["" if value is None else str(value).strip() for value in values])
+        if not 0 < len(values) == width or any(isinstance(each, _Object) for each in (entry, *values)):
+            raise InputError(
+                f"{path}, entry {number:,} is nested, empty, or unlike those before it. {SHAPES}"
+            )
+        rows.append(["" if value is None else _spelled(value) for value in values])
     return rows
+
+
+def _spelled(value: Any) -> str:
+    """Text that was cut within an emoji ends in half of a pair of escapes, which is no Unicode."""
+    return str(value).strip().encode(errors="backslashreplace").decode()

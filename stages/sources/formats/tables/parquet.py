@@ -9,13 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hopstream.stages.dataset import file_identity, require_unchanged
-from hopstream.stages.sources.formats.tables.arrow_table import arrow_part
-from hopstream.stages.sources.formats.tables.table_part import TableHints, TablePart
+from hopstream.stages.sources.formats.tables.arrow_table import ArrowPart, sample_height
+from hopstream.stages.sources.formats.tables.table_part import TableHints
 from hopstream.storage.errors import InputError
-
-
-def open_parquet(path: Path, hints: TableHints) -> TablePart:
-    return arrow_part(ParquetFile(path), hints)
 
 
 @contextmanager
@@ -25,26 +21,19 @@ def _opened(path: Path) -> Iterator[Any]:
         # A file object, so that no path is ever taken for a URL.
         with path.open("rb") as file:
             yield pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
-    except (pa.ArrowException, OSError, ValueError) as error:
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise InputError(f"{path} is not a readable Parquet file ({error}). Copy or save it again.") from None
     require_unchanged(path, identity)
 
 
-class ParquetFile:
-    reader_memory = 0
-
-    def __init__(self, path: Path) -> None:
+class ParquetPart(ArrowPart):
+    def __init__(self, path: Path, hints: TableHints) -> None:
         with _opened(path) as file:
-            self.path, self.schema, self.rows = path, file.schema_arrow, file.metadata.num_rows
+            schema, rows = file.schema_arrow, file.metadata.num_rows
+            head = next(file.iter_batches(sample_height(schema), use_threads=False), None)
+        super().__init__(path, hints, schema, head, rows)
 
-    def head(self, height: int) -> Any:
-        with _opened(self.path) as file:
-            return next(file.iter_batches(height, use_threads=False), pa.record_batch([]))
-
-    def count_rows(self) -> int:
-        return self.rows
-
-    def batches(self, height: int, columns: list[int]) -> Iterator[list[Any]]:
+    def stored_batches(self, height: int, columns: list[int]) -> Iterator[list[Any]]:
         names = [self.schema.field(column).name for column in columns]
         with _opened(self.path) as file:
             for batch in file.iter_batches(height, columns=names, use_threads=False):

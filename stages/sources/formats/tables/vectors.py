@@ -9,7 +9,9 @@ SPARK_VECTOR = re.compile(r"\{'type': [01], 'size': (\w+), 'indices': .*, 'value
 
 
 def is_vector(cell: str) -> bool:
-    return words.is_list(cell) or SPARK_VECTOR.fullmatch(cell) is not None
+    items = words.list_items(cell)
+    is_list = cell.startswith("[") or (len(items) > 1 and all(map(words.is_number, items)))
+    return is_list or SPARK_VECTOR.fullmatch(cell) is not None
 
 
 def are_vectors(cells: list[str]) -> bool:

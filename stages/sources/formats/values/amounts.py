@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.formats.tables.cells import is_text
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.stages.sources.formats.values.dates import Terms, duration_terms
-from hopstream.stages.sources.formats.values.shapes import Clues, Shapes, are_empty, decoded, is_spelled
+from hopstream.stages.sources.formats.values.shapes import Clues, Shapes, are_empty
 from hopstream.storage.errors import InputError
 
 # Any three capitals would make an amount of a code such as SKU123.
@@ -127,8 +128,7 @@ def _is_numeric(cells: Any) -> bool:
 
 
 def are_amounts(cells: Any) -> np.ndarray:
-    cells = decoded(cells)
-    if is_spelled(cells):
+    if is_text(cells):
         return Shapes(cells, leading_zeros=True).where(lambda shape: len(shape) < 400 and _form(shape))
     return ~are_empty(cells) & _is_numeric(cells)
 
@@ -136,7 +136,7 @@ def are_amounts(cells: Any) -> np.ndarray:
 def amount_clues(cells: Any, place: Place, measures: bool = False) -> Clues:
     """The decimal marks and units in one batch of a column. Only with `measures` is `53 kg` a number."""
     clues: Clues = {}
-    if _is_numeric(cells := decoded(cells)):
+    if _is_numeric(cells):
         return clues
     shapes = Shapes(cells, place, leading_zeros=True)
     for shape, rows in shapes:
@@ -196,7 +196,6 @@ def _unit(clues: Clues) -> str | None:
 
 def read_amounts(cells: Any, decimal: str | None, place: Place) -> np.ndarray:
     """Finite float64 values, with NaN for an empty cell. A percentage becomes a fraction."""
-    cells = decoded(cells)
     if _is_numeric(cells) and not pa.types.is_decimal(cells.type):
         values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
     else:  # Arrow rounds a decimal correctly only from its text

@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from hopstream.stages.source_settings import DateOrder
+from hopstream.stages.sources.formats.tables.cells import is_text
 from hopstream.stages.sources.formats.tables.table_part import Place
-from hopstream.stages.sources.formats.values.shapes import Clues, Shapes, are_empty, decoded, is_spelled
+from hopstream.stages.sources.formats.values.shapes import Clues, Shapes, are_empty
 from hopstream.stages.timeline import DAY
 from hopstream.storage.errors import InputError
 
@@ -143,7 +144,7 @@ def _is_temporal(cells: Any) -> bool:
 
 def are_dates(cells: Any) -> np.ndarray:
     """30 February counts, so that it is refused later. A code such as 12-34-56 does not."""
-    if not is_spelled(cells := decoded(cells)):
+    if not is_text(cells):
         return ~are_empty(cells) & _is_temporal(cells)
     shapes, found = Shapes(cells), np.zeros(len(cells), bool)
     for shape, rows in shapes:
@@ -158,7 +159,7 @@ def are_dates(cells: Any) -> np.ndarray:
 
 def date_clues(cells: Any, place: Place) -> Clues:
     """The orders of day and month that one batch of a column proves, and whether a cell needs one."""
-    if _is_temporal(cells := decoded(cells)):
+    if _is_temporal(cells):
         return {}
     shapes = Shapes(cells, place)
     first_rows: dict[str, int] = {}
@@ -196,7 +197,7 @@ def date_order(
 
 def read_dates(cells: Any, order: DateOrder | None, place: Place) -> np.ndarray:
     """Seconds as float64, with NaN for an empty cell."""
-    if _is_temporal(cells := decoded(cells)):
+    if _is_temporal(cells):
         cells = cells.cast(pa.timestamp("s")) if pa.types.is_date(cells.type) else cells
         ticks = PER_SECOND[cells.type.unit]
         whole, rest = np.divmod(cells.cast(pa.int64()).fill_null(0).to_numpy(), ticks)

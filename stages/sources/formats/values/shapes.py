@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hopstream.stages.sources.formats import words
-from hopstream.stages.sources.formats.tables.cells import as_text
+from hopstream.stages.sources.formats.tables.cells import as_text, is_text
 from hopstream.stages.sources.formats.tables.table_part import Place
 
 # For each fact about how a column is written, the first cell that shows it. Merge as `later | earlier`.
@@ -27,21 +27,10 @@ def is_empty(shape: str) -> bool:
 
 def are_empty(cells: Any) -> np.ndarray:
     """Which cells hold no amount or date: null, NaN, blank, NA and the like."""
-    cells = decoded(cells)
-    if not is_spelled(cells):
+    if not is_text(cells):
         return cells.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
     text = pc.ascii_lower(pc.utf8_trim(cells.cast(pa.string()).fill_null(""), PADDING))
     return pc.is_in(text, pa.array(EMPTY)).to_numpy(zero_copy_only=False)
-
-
-def decoded(cells: Any) -> Any:
-    """One plain array, from chunks or from a dictionary such as pandas' categories."""
-    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-
-
-def is_spelled(cells: Any) -> bool:
-    return cells.type in (pa.string(), pa.large_string(), pa.string_view())
 
 
 class Shapes:

@@ -103,7 +103,7 @@ def test_every_way_of_writing_gives_the_same_floats(read, way):
         (pa.array([2**63, None], pa.uint64()), [2.0**63, NAN]),
         (pa.array([Decimal("1.234"), Decimal("-0.07"), None]), [1.234, -0.07, NAN]),
         (pa.array(np.array([1.5, NAN], np.float16)), [1.5, NAN]),
-        (pa.array(["€5", None, "€5"]).dictionary_encode(), [5, NAN, 5]),
+        (pa.array(["€5", None, "€5"], pa.large_string()), [5, NAN, 5]),
         (pa.array(["1.5", None], pa.large_string()), [1.5, NAN]),
         (pa.nulls(2), [NAN, NAN]),
     ],

@@ -74,7 +74,7 @@ def test_every_way_of_writing_agrees_with_strptime(pattern, padded):
         (pa.array([date(2024, 2, 29)], pa.date64()), [utc(2024, 2, 29)]),
         (pa.array([-1500, None], pa.timestamp("ms")), [-1.5, NAN]),
         (pa.array([10**18], pa.timestamp("ns", "Asia/Tokyo")), [1e9]),
-        (pa.array(["2024-02-29", None]).dictionary_encode(), [utc(2024, 2, 29), NAN]),
+        (pa.array(["2024-02-29", None], pa.large_string()), [utc(2024, 2, 29), NAN]),
         (pa.nulls(1), [NAN]),
     ],
 )
