@@ -147,7 +147,7 @@ def _all_columns(table: Table, names: list[str]) -> tuple[Column, ...]:
 
 
 def _table(file: FileSettings, setting: str) -> Table | None:
-    if not (is_array(file) or FORMATS["json"].matches(file.path)):
+    if not (is_array(file) or FORMATS["json table"].matches(file.path)):
         with suppress(InputError):  # the file's reader says what is wrong
             return Table(file, setting)
     return None
