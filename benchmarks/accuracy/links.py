@@ -170,26 +170,36 @@ def run_peers(data: Path, part: str) -> None:
     print_table(["Gowalla's peers", "Recall", "NDCG", "Seconds"], rows)
 
 
+def uci_for_training(events: pd.DataFrame, valid_from: float, test_from: float) -> pd.DataFrame:
+    """The training and validation events. A tenth of the nodes, all active later, have no training event."""
+    ends, is_training = events[["src", "dst"]].to_numpy(), events.time <= valid_from
+    hidden = np.random.default_rng(0).choice(
+        np.unique(ends[~is_training]), len(np.unique(ends)) // 10, replace=False
+    )
+    return events[(events.time <= test_from) & ~(is_training & np.isin(ends, hidden).any(axis=1))]
+
+
 def run_uci(data: Path, folder: Path, part: str) -> None:
     """Each event against one random destination, with all earlier events as its history."""
     from sklearn.metrics import average_precision_score
 
     print(f"## UCI messages, DyGLib's split: {part} average precision\n", flush=True)
-    events = pd.read_parquet(data / "timed" / "dyglib-uci" / "events.parquet")
+    events = pd.read_parquet(path := data / "timed" / "dyglib-uci" / "events.parquet")
     valid_from, test_from = events.time.quantile([0.7, 0.85])
     start, end = (test_from, np.inf) if part == "test" else (valid_from, test_from)
-    events[events.time <= start].to_parquet(folder / "earlier.parquet", index=False)
-    events[events.time <= end].to_parquet(folder / "events.parquet", index=False)
     true = events[(events.time > start) & (events.time <= end)]
-    destinations = events.dst[events.time <= end].unique()
-    false = true.assign(dst=np.random.default_rng(0).choice(destinations, len(true)))
+    false = true.assign(dst=np.random.default_rng(0).choice(events.dst.unique(), len(true)))
     asked = pd.concat([true, false]).set_axis(["node_id", "other_id", "date"], axis=1)
-    source = {"edges": {"path": folder / "earlier.parquet", "time": "time"}}
+    uci_for_training(events, valid_from, test_from).to_parquet(folder / "earlier.parquet", index=False)
+    source = {
+        "edges": {"path": folder / "earlier.parquet", "time": "time"},
+        "labels": {"kind": "links"},
+        "splits": {"valid_from": valid_from},  # no later event is fitted
+    }
     options, started = {"progress": False, "resources": {"threads": 1}}, time.perf_counter()
-    workdir, labels = folder / "uci", {"kind": "links"}
-    hopstream.run(source=source | {"labels": labels}, workdir=workdir, **options)
+    hopstream.run(source=source, workdir=(workdir := folder / "uci"), **options)
     output = hopstream.predict(
-        workdir, folder / "uci.parquet", nodes=asked, source={"edges": folder / "events.parquet"}, **options
+        workdir, folder / "uci.parquet", nodes=asked, source={"edges": path}, **options
     )
     scores = pd.read_parquet(output).score.to_numpy().reshape(2, -1)
     batches = np.split(scores, range(UCI_BATCH, len(true), UCI_BATCH), axis=1)
