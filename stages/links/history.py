@@ -36,8 +36,6 @@ def _tally(
     (offsets, keys, dates), (nodes, event_keys, times) = asked, events
     for event in range(len(nodes)):
         node, key, time = nodes[event], event_keys[event], times[event]
-        if node + 1 >= len(offsets):
-            continue
         stop = offsets[node + 1]
         row = _first_after(keys, dates, offsets[node], stop, key, time)
         if row < stop and keys[row] == key:
@@ -59,13 +57,16 @@ class _Tally:
         self.rows[order] = np.cumsum(is_new) - 1
         self.nodes, self.keys, self.dates, self.span = nodes[is_new], keys[is_new], dates[is_new], span
         self.offsets = np.cumsum(np.bincount(self.nodes + 1, minlength=1), dtype=np.int32)
+        self.has_rows = np.append(np.diff(self.offsets) > 0, False)  # the last stands for all greater nodes
         self.windows = span * np.array([*HISTORY_WINDOWS.values()])
         self.changes = np.zeros((len(self.nodes) + 1, len(self.windows)), np.int32)
         self.latest, self.earliest = np.full(len(self.nodes), -np.inf), np.full(len(self.nodes), np.inf)
 
     def add(self, nodes: np.ndarray, keys: np.ndarray, times: np.ndarray) -> None:
-        asked = self.offsets, self.keys, self.dates
-        _tally(asked, (nodes, keys, times), self.windows, self.changes, self.latest, self.earliest)
+        """Most events are of nodes that have no row, and a mask drops those sooner than the kernel would."""
+        kept = np.flatnonzero(self.has_rows.take(nodes, mode="clip"))
+        asked, events = (self.offsets, self.keys, self.dates), (nodes[kept], keys[kept], times[kept])
+        _tally(asked, events, self.windows, self.changes, self.latest, self.earliest)
 
     def columns(self) -> np.ndarray:
         """The count in each window, then the ages of the latest and the earliest event."""
@@ -98,14 +99,15 @@ def pair_history(
 
     A pair sees only the events strictly before its date.
     """
-    nodes, others = nodes.astype(np.int64), others.astype(np.int64)
-    dates, anyone = np.broadcast_to(dates, len(nodes)).astype(np.float64), np.zeros_like(nodes)
-    asked = [(nodes, others)] * 2 + [(nodes, anyone)] * 2 + [(others, anyone)] * 2
-    tallies = [_Tally(*ends, dates, span) for ends in asked]
+    ends, opposite = (np.concatenate(each, dtype=np.int64) for each in ((nodes, others), (others, nodes)))
+    dates = np.tile(np.broadcast_to(dates, len(nodes)), 2).astype(np.float64)
+    between, sent, received = (_Tally(ends, keys, dates, span) for keys in (opposite, 0 * ends, 0 * ends))
     for sources, targets, times in events:
-        sources, targets, times = sources.astype(np.int64), targets.astype(np.int64), times.astype(np.float64)
-        anyone = np.zeros_like(sources)
-        seen = [(sources, targets), (targets, sources)] + [(sources, anyone), (targets, anyone)] * 2
-        for tally, ends in zip(tallies, seen, strict=True):
-            tally.add(*ends, times)
-    return np.hstack([tally.columns() for tally in tallies])
+        anyone, times = np.zeros_like(sources), times.astype(np.float64, copy=False)
+        between.add(sources, targets, times)
+        sent.add(sources, anyone, times)
+        received.add(targets, anyone, times)
+    (forth, back), (node_sent, other_sent), (node_received, other_received) = (
+        np.split(tally.columns(), 2) for tally in (between, sent, received)
+    )
+    return np.hstack([forth, back, node_sent, node_received, other_sent, other_received])
