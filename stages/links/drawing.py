@@ -17,12 +17,14 @@ from hopstream.stages.links.holdout import (
     MOMENTS,
     PAIRED_EDGES,
     RANKED_NODES,
+    Holdout,
     Purpose,
     mixed,
 )
 from hopstream.stages.links.snapshot import Snapshot, rows_of
 
 EXAMPLES_IN_NODE = 32  # about
+LIVELY_SHARE = 0.75  # of the nodes that give examples, at most
 BASELINE_DEPTH = 100
 NEGATIVES_DRAWN = 4  # for each that is needed, since some turn out to be edges
 
@@ -43,22 +45,20 @@ class Drawing:
         self.seed = self.linking.seed << 8 | (255 if self.holdout.split == "test" else self.holdout.fold)
         # A directed test edge is held out with its reverse, so no edge that is returned can be one.
         self.skips_returned = self.linking.directed and self.holdout == ("test", 0, None, None)
-        self.sources = self._some_sources(self.exists, self.linking.reach.sources, salt=0)
-        self.ranked = self.sources[:0]
+        self.anyone = self._some_sources(self.exists, self.linking.reach.sources, salt=0)
+        self.sources = self._likely_sources() if self.holdout.split != "test" else self.anyone[:0]
+        self.ranked = self.anyone[:0]
         if self.holdout.split != "train":
-            is_active = np.zeros_like(self.exists)
-            for nodes, _ in self._held_out():
-                is_active[nodes] = True
-            self.ranked = self._some_sources(is_active & self.exists, RANKED_NODES, salt=1)
-        self.hidden = self._hidden_of(np.union1d(self.sources, self.ranked))
+            self.ranked = self._some_sources(self._active_in(self.holdout), RANKED_NODES, salt=1)
+        self.hidden = self._hidden_of(np.concatenate([self.anyone, self.sources, self.ranked]))
+        # Where links do not repeat, a node may have only met an old partner again.
+        self.ranked = self.ranked[self.true_counts(self.ranked) > 0]
 
     def groups(self) -> Iterator[Callable[[], Drawn]]:
         """The work for each group of pairs, so that a resumed run can skip those that it has."""
         snapshot = self.snapshot
-        if self.holdout.split != "test":
-            yield from (
-                partial(self._examples, each) for each in snapshot.groups(self.sources, EXAMPLES_IN_NODE)
-            )
+        for nodes in snapshot.groups(self.sources, EXAMPLES_IN_NODE):
+            yield partial(self._examples, nodes)
         if self.holdout.split == "train" and self.linking.span:
             for nodes in snapshot.groups(np.unique(_unpacked(self._events[0])[0]), EXAMPLES_IN_NODE):
                 yield partial(self._moments, nodes)
@@ -98,23 +98,40 @@ class Drawing:
         sources = self.snapshot.relation.sources
         nodes = sources.start + np.flatnonzero(allowed[sources.start : sources.stop])
         random = np.random.default_rng([self.seed, salt])
-        return (
-            nodes if len(nodes) <= count else np.sort(nodes[random.choice(len(nodes), count, replace=False)])
-        )
+        return np.sort(random.choice(nodes, min(count, len(nodes)), replace=False))
 
-    def _held_out(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _likely_sources(self) -> np.ndarray:
+        """Most are drawn from the nodes that had an edge lately, since dormant ones give few positives.
+
+        That is known from a pair's inputs, so the odds that the model learns are still those among all pairs.
+        """
+        cut, span, count = self.holdout.cut, self.linking.span, self.linking.reach.sources
+        if cut is not None and span:
+            is_lively = self._active_in(Holdout(cut=cut - span, until=cut))
+        else:
+            is_lively = self.snapshot.describer.graphs[0].degrees > 0
+        lively, is_left = self._some_sources(is_lively, int(LIVELY_SHARE * count), salt=5), self.exists.copy()
+        is_left[lively] = False
+        return np.union1d(lively, self._some_sources(is_left, count - len(lively), salt=6))
+
+    def _held_out(self, holdout: Holdout) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for ends in self.snapshot.relation.batches():
-            held = self.holdout.holds_out(ends, self.keys, self.linking.directed) & (
-                ends.sources != ends.targets
-            )
+            held = holdout.holds_out(ends, self.keys, self.linking.directed) & (ends.sources != ends.targets)
             yield ends.sources[held], ends.targets[held]
             if self.linking.is_mutual:
                 yield ends.targets[held], ends.sources[held]
 
+    def _active_in(self, holdout: Holdout) -> np.ndarray:
+        """Whether each node is in the view, and has one of those held-out edges."""
+        is_active = np.zeros_like(self.exists)
+        for nodes, _ in self._held_out(holdout):
+            is_active[nodes] = True
+        return is_active & self.exists
+
     def _hidden_of(self, nodes: np.ndarray) -> np.ndarray:
-        is_wanted = np.zeros_like(self.exists)
+        is_wanted, batches = np.zeros_like(self.exists), self._held_out(self.holdout)
         is_wanted[nodes] = True
-        found = [np.unique(_packed(own, others)[is_wanted[own]]) for own, others in self._held_out()]
+        found = [np.unique(_packed(own, others)[is_wanted[own]]) for own, others in batches]
         hidden = np.unique(np.concatenate(found))
         if self.linking.span and not self.snapshot.view.repeats:
             return hidden[~self.snapshot.are_joined(*_unpacked(hidden), either_way=False)]
@@ -180,14 +197,12 @@ class Drawing:
         is_usable = np.isin(nodes, self.ranked) & self.exists[others]
         if self.linking.is_mutual:  # one of the two directions, whichever end has the smaller number
             is_usable &= (nodes < others) == (mixed((nodes + others).astype(np.uint64)) % 2 == 0)
-        random, targets = np.random.default_rng([self.seed, 2]), self.snapshot.view.targets
+        random = np.random.default_rng([self.seed, 2])
         edges = random.permutation(self.hidden[is_usable])[:PAIRED_EDGES]
         if not len(edges):
             return edges, edges
-        existing = targets.start + np.flatnonzero(self.exists[targets.start : targets.stop])
-        nodes, others = (
-            random.choice(each, NEGATIVES_DRAWN * len(edges)) for each in (self.sources, existing)
-        )
+        targets = self.snapshot.existing(self.snapshot.view.targets)
+        nodes, others = (random.choice(each, NEGATIVES_DRAWN * len(edges)) for each in (self.anyone, targets))
         is_unlinked = (nodes != others) & ~self._are_hidden(nodes, others)
         if not self.snapshot.view.repeats:
             is_unlinked &= ~self.snapshot.are_joined(nodes, others, self.skips_returned)

@@ -24,9 +24,9 @@ class Snapshot:
         self.view, self.linking, self.holdout = view, linking, holdout
         self.relation = relations_of(dataset)[linking.relation]
         self.describer = Describer(view, linking.reach, memory, threads)
-        self.exists = self._existing(dataset)
+        self.exists = self._existence(dataset)
 
-    def _existing(self, dataset: Dataset) -> np.ndarray:
+    def _existence(self, dataset: Dataset) -> np.ndarray:
         """A node that is known only from held-out edges must not be there, or it would give them away."""
         exists = np.full(dataset.nodes, self.holdout == Holdout())
         ranges, timeline = type_ranges(dataset), dataset.timeline
@@ -39,6 +39,9 @@ class Snapshot:
         for graph in self.describer.graphs:
             exists |= graph.degrees > 0
         return exists
+
+    def existing(self, nodes: range) -> np.ndarray:
+        return nodes.start + np.flatnonzero(self.exists[nodes.start : nodes.stop])
 
     def groups(self, nodes: np.ndarray, pairs_each: int) -> Iterator[np.ndarray]:
         """They follow from no budget, so a model scores the same batches under any."""

@@ -157,7 +157,7 @@ def _trial_facts(drawing: "Drawing", pairs: np.ndarray) -> dict[str, Any]:
         baselines["latest_partners"] = among_candidates(
             nodes, times, labels, drawing.true_counts(nodes), ranked_nodes
         )
-    targets = np.count_nonzero(snapshot.exists[snapshot.view.targets.start : snapshot.view.targets.stop])
+    targets = len(snapshot.existing(snapshot.view.targets))
     taken = 0 if snapshot.view.repeats else snapshot.describer.graphs[0].degrees[drawing.ranked].astype(int)
     return {
         "nodes": ranked_nodes,
