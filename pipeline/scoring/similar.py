@@ -11,10 +11,10 @@ import numpy as np
 from hopstream.config.loading import load_settings
 from hopstream.config.request import Request
 from hopstream.execution.planner import source_of
-from hopstream.stages.dataset import Rows
+from hopstream.stages.examples import id_batches, ids_of
 from hopstream.stages.graph.build import build_graph, open_graph
+from hopstream.stages.links.linking import type_ids, type_ranges
 from hopstream.stages.links.similarity import Measure, by_hops, by_neighbours, most_similar, search_memory
-from hopstream.stages.node_types import offsets
 from hopstream.stages.sources.contents import require_inputs_unchanged
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.listed import positions
@@ -23,7 +23,6 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.machine.libraries import TABLES
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.node_types import TypeSchema
-from hopstream.storage.rows import TEXT_CHUNK_ROWS, RowArray
 from hopstream.storage.schema import FEATURE_HOPS, NODE_IDS
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
@@ -37,7 +36,7 @@ class Nodes(NamedTuple):
     """Those that are searched: of one type, and numbered as `measure` numbers them."""
 
     numbers: range
-    ids: Callable[[], Iterator[np.ndarray]]  # in batches
+    ids: Any  # as `id_batches` takes them
     measure: Measure
     rule: str
     memory: Callable[[int], int]  # for an answer of so many rows
@@ -49,28 +48,12 @@ class Nodes(NamedTuple):
         if len(ids) < _labelled_nodes(store):
             rule += ", among the kept nodes"
         memory = partial(search_memory, len(ids), len(hops) * hops[0].shape[1])
-        return cls(range(len(ids)), ids.batches, partial(by_hops, hops), rule, memory)
+        return cls(range(len(ids)), ids, partial(by_hops, hops), rule, memory)
 
     @classmethod
-    def by_edges(cls, csr: Csr, numbers: range, ids: Rows | RowArray | None) -> "Nodes":
-        def batches() -> Iterator[np.ndarray]:
-            if ids is not None:
-                return ids.batches(0, TEXT_CHUNK_ROWS)
-            starts = range(0, len(numbers), TEXT_CHUNK_ROWS)
-            return (np.arange(start, min(len(numbers), start + TEXT_CHUNK_ROWS)) for start in starts)
-
+    def by_edges(cls, csr: Csr, numbers: range, ids: Any) -> "Nodes":
         measure, memory = partial(by_neighbours, csr, numbers), partial(search_memory, csr.rows, 0)
-        return cls(numbers, batches, measure, "the neighbours that they share", memory)
-
-    def ids_of(self, numbers: np.ndarray) -> np.ndarray:
-        distinct, back = np.unique(numbers, return_inverse=True)
-        found, first = [], self.numbers.start
-        for batch in self.ids():
-            found.append(
-                batch[distinct[slice(*np.searchsorted(distinct, [first, first + len(batch)]))] - first]
-            )
-            first += len(batch)
-        return np.concatenate(found)[back]
+        return cls(numbers, ids, measure, "the neighbours that they share", memory)
 
 
 def find_similar(
@@ -87,7 +70,8 @@ def find_similar(
         top = min(request.top or 1, len(nodes.numbers))
         runtime.working_memory("finding similar nodes", nodes.memory(len(wanted) * top), TABLES)
         found = most_similar(nodes.measure, numbers, top)
-        own, others = nodes.ids_of(numbers[found.asked]), nodes.ids_of(found.others)
+        ends = (numbers[found.asked], found.others)
+        own, others = (ids_of(each - nodes.numbers.start, nodes.ids) for each in ends)
     if len(alone := np.delete(wanted, found.asked)):
         log.warning("No node is like %s.", _examples(alone))
     columns = {"node_id": own, "rank": found.ranks, "other_id": others, "score": found.scores}
@@ -100,7 +84,7 @@ def _locate(
 ) -> tuple[Nodes, np.ndarray]:
     unknown, names = wanted, []
     for name, nodes in choices:
-        places = positions(wanted, nodes.ids())
+        places = positions(wanted, id_batches(nodes.ids, len(nodes.numbers)))
         if (places >= 0).all():
             advice = "" if name == _title(None) else " For another type, give --type."
             log.info("Comparing %s by %s.%s", name, nodes.rule, advice)
@@ -159,14 +143,9 @@ def _from_source(workdir: Workdir, node_type: str | None, runtime: Runtime) -> I
         raise InputError(f"{workdir.path} has no type {words.show(node_type)}. {known}")
     both_ways = settings.graph.model_copy(update={"direction": "both"})
     csr = build_graph(dataset.edges, dataset.nodes, both_ways, workdir, runtime).csr
-    if not dataset.typed:
-        yield "nodes", Nodes.by_edges(csr, range(dataset.nodes), dataset.node_ids)
-        return
-    counts = dataset.typed.schema.nodes
-    for name, first in offsets(counts, counts).items():
+    for name, numbers in type_ranges(dataset).items():
         if node_type in (None, name):
-            numbers = range(first, first + counts[name])
-            yield _title(name), Nodes.by_edges(csr, numbers, dataset.typed.ids.get(name))
+            yield _title(name if types else None), Nodes.by_edges(csr, numbers, type_ids(dataset, name))
 
 
 def _title(node_type: str | None) -> str:

@@ -9,15 +9,8 @@ import numpy as np
 import xxhash
 
 from hopstream.stages.dataset import Dataset, EdgeBatch
-from hopstream.stages.links.linking import (
-    BATCH_EDGES,
-    Ends,
-    Linking,
-    Relation,
-    relations_of,
-    type_ids,
-    type_ranges,
-)
+from hopstream.stages.examples import id_batches
+from hopstream.stages.links.linking import Ends, Linking, Relation, relations_of, type_ids, type_ranges
 from hopstream.stages.timeline import TimeSchema
 from hopstream.storage.rows import rebatch
 
@@ -84,10 +77,8 @@ def mixed(words: np.ndarray) -> np.ndarray:
 def node_keys(dataset: Dataset, seed: int) -> Iterator[np.ndarray]:
     """A hash of each node's type and id, so that other nodes and edges change no edge's share."""
     for name, nodes in type_ranges(dataset).items():
-        salt, ids = xxhash.xxh3_64_intdigest(f"{seed} {name}".encode()), type_ids(dataset, name)
-        firsts = range(0, len(nodes), BATCH_EDGES)
-        counted = (np.arange(first, min(len(nodes), first + BATCH_EDGES)) for first in firsts)
-        for batch in ids.batches(0, BATCH_EDGES) if ids else counted:
+        salt = xxhash.xxh3_64_intdigest(f"{seed} {name}".encode())
+        for batch in id_batches(type_ids(dataset, name), len(nodes)):
             if batch.dtype.kind not in "iu":
                 spelled = (str(each).encode() for each in batch.tolist())
                 batch = np.fromiter(map(xxhash.xxh3_64_intdigest, spelled), np.uint64, len(batch))
