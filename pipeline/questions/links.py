@@ -6,6 +6,7 @@ from typing import Any
 from hopstream.config.reuse import without_features
 from hopstream.config.settings import Settings
 from hopstream.questions.question import Question
+from hopstream.stages.source_settings import EdgeFile, GraphFile
 from hopstream.steps import graph, links, publish, source
 from hopstream.training.fitting.baselines import NAMES
 from hopstream.training.fitting.summary import closing_lines, score_table
@@ -20,7 +21,8 @@ class Links(Question):
         return settings.source.predicts_links
 
     def adapted(self, settings: Settings) -> Settings:
-        return settings.model_copy(update={"source": without_features(settings.source)})
+        source = without_features(settings.source).with_files(_without_own_columns)
+        return settings.model_copy(update={"source": source})
 
     def summary_lines(self, result: dict[str, Any], workdir: Path) -> list[str]:
         facts, baselines = result["summary"], result["baselines"]
@@ -35,6 +37,12 @@ class Links(Question):
             f"for {facts['held_out']['test']['nodes']:,} nodes.",
             *closing_lines(result, workdir, f"--top {TOP} --output suggested.csv"),
         ]
+
+
+def _without_own_columns(file: GraphFile) -> GraphFile:
+    """No input reads an edge's rating or amount, so new data need not have them."""
+    is_unset = isinstance(file, EdgeFile) and file.columns is None
+    return file.model_copy(update={"columns": ()}) if is_unset else file
 
 
 def _opening(facts: dict[str, Any]) -> str:

@@ -16,6 +16,7 @@ from hopstream.execution.planner import source_of
 from hopstream.jobs.job import Goal, Job, Subset
 from hopstream.jobs.recipes import Recipes
 from hopstream.questions import is_published
+from hopstream.scoring.dates import asked_dates
 from hopstream.scoring.labels import narrowed
 from hopstream.scoring.new_data import source_settings
 from hopstream.scoring.nodes import explain_nodes
@@ -29,7 +30,6 @@ from hopstream.stages.sources.contents import require_inputs_unchanged
 from hopstream.stages.sources.new_data import NewData
 from hopstream.stages.sources.newer_labels import Coding
 from hopstream.stages.sources.rereading import require_trained_ids
-from hopstream.stages.timeline import Clock
 from hopstream.steps.forecast import PastStep
 from hopstream.steps.publish import PublishStep
 from hopstream.storage.errors import InputError
@@ -159,29 +159,12 @@ def _asked(
     labels, ids = reading["source"]["labels"], dataset.node_ids
     wanted = {"node_id": id_names(reading), "date": [str(labels.get("time", "date"))]}
     listed = request.listed(wanted, bool(ids and ids.dtype.kind == "T"), labels.get("dates"))
-    at = schema.end if request.at is None else _times(np.array(request.time), schema.clock, "--at").item()
+    dates = asked_dates(request, listed, schema, schema.period)
     if listed is None:
-        nodes = _known_nodes(at, dataset, timeline, job, has_label_file="path" in labels)
+        nodes = _known_nodes(dates, dataset, timeline, job, has_label_file="path" in labels)
     else:
         nodes = listed.rows_among(id_batches(ids, dataset.labelled_nodes))
-    dates = np.full(len(nodes), at)
-    if listed and "date" in listed.columns:
-        if request.at is not None:
-            raise InputError(f"{listed.name} gives a date for each row. Leave out `--at`, or that column.")
-        dates = _times(listed.columns["date"], schema.clock, listed.name)
-    if dates.max() > schema.end + schema.period:
-        log.warning(
-            "The events end at %s, so as of %s every node seems to have been idle since. Give newer events.",
-            *map(schema.clock.show, (schema.end, dates.max())),
-        )
-    return nodes, dates
-
-
-def _times(given: np.ndarray, clock: Clock, name: str) -> np.ndarray:
-    if (given.dtype.kind == "M") != clock.has_dates:
-        kinds = "dates, such as 2024-01-31" if clock.has_dates else "numbers"
-        raise InputError(f"The model's times are {kinds}, but that of {name} is not. Give it likewise.")
-    return given.astype(np.int64) / 1e6 if clock.has_dates else given
+    return nodes, np.full(len(nodes), dates)
 
 
 def _known_nodes(

@@ -9,6 +9,7 @@ from scipy.special import expit
 from hopstream.config.request import Request
 from hopstream.explaining.explainer import Explainer
 from hopstream.explaining.output import Explanation
+from hopstream.scoring.dates import asked_dates
 from hopstream.scoring.link_scorer import LinkScorer, link_scorer
 from hopstream.stages.examples import id_batches, ids_of
 from hopstream.stages.links.candidates import best
@@ -51,7 +52,7 @@ def predict_links(
         if request.reasons is not None:
             return request.reasons.extend(_explanations(scorer, request))
         listed = asked_rows(scorer, request)
-        dates = asked_dates(scorer, request, listed)
+        dates = _dates(scorer, request, listed)
         nodes = numbers_of(scorer, listed, NODE_ID) if listed else None
         if listed and nodes is not None and OTHER_ID in listed.columns:
             scores = _pair_scores(scorer, nodes, numbers_of(scorer, listed, OTHER_ID), dates)
@@ -98,23 +99,13 @@ def numbers_of(scorer: LinkScorer, listed: Listed, column: str) -> np.ndarray:
     return listed.rows_among(ids(own), column, f"the graph's {own} nodes" if dataset.typed else "the graph")
 
 
-def asked_dates(scorer: LinkScorer, request: Request, listed: Listed | None) -> Any:
-    """One for each listed row, or one float for all. None if the links have no dates."""
-    if not (scorer.linking.span and (timeline := scorer.dataset.timeline)):
-        if request.at is not None:
-            raise InputError(
-                "--at is for dated edges, but this model was trained without dates. Leave it out."
-            )
-        return None
-    clock = timeline.schema.clock
-    if not (listed and DATE in listed.columns):
-        return timeline.schema.end if request.at is None else clock.time_of(request.at, "--at")
+def _dates(scorer: LinkScorer, request: Request, listed: Listed | None) -> Any:
+    """As `asked_dates`, or None if the links have no dates."""
+    if (span := scorer.linking.span) and (timeline := scorer.dataset.timeline):
+        return asked_dates(request, listed, timeline.schema, span)
     if request.at is not None:
-        raise InputError(f"{listed.name} gives each row its date. Leave out --at, or that column.")
-    if ((dates := listed.columns[DATE]).dtype.kind == "M") != clock.has_dates:
-        kind = "dates, such as 2024-01-31" if clock.has_dates else "numbers"
-        raise InputError(f"The times of the edges are {kind}, so those in {listed.name} must be too.")
-    return dates.astype(np.int64) / 1e6 if clock.has_dates else dates
+        raise InputError("--at is for dated edges, but this model was trained without dates. Leave it out.")
+    return None
 
 
 def _by_cut(scorer: LinkScorer, dates: Any, count: int) -> Iterator[tuple[Any, np.ndarray]]:
@@ -162,7 +153,7 @@ def _pair_scores(scorer: LinkScorer, nodes: np.ndarray, others: np.ndarray, date
 
 def _explanations(scorer: LinkScorer, request: Request) -> list[Explanation]:
     """Of the ids in `request.rows`, two at a time. A pair is compared with the candidates of some nodes."""
-    ids, cut = np.array(list(map(str, request.rows or ())), "T"), asked_dates(scorer, request, None)
+    ids, cut = np.array(list(map(str, request.rows or ())), "T"), _dates(scorer, request, None)
     if len(ids) % 2:
         raise InputError("This model predicts links, so it explains pairs. Give two ids for each.")
     listed = Listed("The pairs to explain", {NODE_ID: ids[::2], OTHER_ID: ids[1::2]})
@@ -222,7 +213,7 @@ def _rankings(scorer: LinkScorer, nodes: np.ndarray | None, dates: Any, top: int
         for cut in np.unique(dates).tolist() if is_listed_by_date else [dates]:
             with scorer.snapshot(cut, beside) as snapshot:
                 if nodes is None:
-                    asked = sources.start + np.flatnonzero(snapshot.exists[sources.start : sources.stop])
+                    asked = snapshot.existing(sources)
                 else:
                     asked = nodes[dates == cut] if is_listed_by_date else nodes
                     asked = asked[np.sort(np.unique(asked, return_index=True)[1])]

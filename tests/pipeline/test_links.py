@@ -1,10 +1,13 @@
 """The links question from end to end, on generated graphs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import hopstream
+from hopstream.stages.links.reach import Reach
 from hopstream.storage.errors import InputError
 from hopstream.storage.store import HopStore
 from support.command_line import cli
@@ -206,6 +209,42 @@ def test_dated_links_come_from_what_was_before(tmp_path, repeats):
     past = {"edges": edges[edges.day < earliest.day]}
     alone = predicted(tmp_path, nodes=[(earliest.source, earliest.target)], source=past, at=earliest.day)
     assert alone.score.item() == pytest.approx(scored.score.iloc[-1], rel=0.05)
+
+
+def test_pairs_are_dated_as_the_edges_are(tmp_path, caplog):
+    """Those are Unix times, with ratings that links do not read."""
+    edges = dated_edges(repeats=True)
+    edges = edges.assign(timestamp=edges.pop("day").astype("datetime64[ms]").astype(int), rating=3.5)
+    train(tmp_path, {"edges": edges}, {"ahead": "10d"})
+    asked = edges[edges.timestamp == edges.timestamp.max()]
+    scores = predicted(tmp_path, nodes=asked, source={"edges": edges.drop(columns="rating")}).score
+    for at in ("2024-04-09", 20240409, edges.timestamp.max() // 1000):
+        assert predicted(tmp_path, nodes=asked[["source", "target"]], at=at).score.equals(scores)
+    assert "idle since" not in caplog.text
+    predicted(tmp_path, nodes=[1], at="2030-01-01")
+    assert "idle since" in caplog.text
+
+
+def test_a_node_that_only_meets_an_old_partner_again_is_not_ranked(tmp_path):
+    edges = dated_edges(repeats=False)
+    is_tested = edges.day >= "2024-04-05"
+    idle = edges[~edges.source.isin(edges[is_tested][["source", "target"]].to_numpy().ravel())]
+    again = idle.iloc[:3].assign(day=edges.day.max())
+    results = [
+        train(tmp_path / name, {"edges": each}, until="propagate")
+        for name, each in [("once", edges), ("again", pd.concat([edges, again]))]
+    ]
+    once, again = (HopStore(each.workdir / "hops.zarr").schema.dataset["trials"] for each in results)
+    assert again["test"] == once["test"]
+
+
+def test_examples_come_mostly_from_the_nodes_that_were_active_lately(tmp_path, monkeypatch):
+    monkeypatch.setattr(Reach, "of", lambda *sizes, of=Reach.of: replace(of(*sizes), sources=200, folds=1))
+    early = grouped_edges(nodes=6000, edges=9000).assign(day=pd.Timestamp("2023-01-01"))
+    edges = pd.concat([early, dated_edges(repeats=True)])  # only 360 of the nodes go on
+    train(tmp_path, {"edges": edges}, {"ahead": "10d"}, until="propagate")
+    nodes = stored(tmp_path).query("split == 1 and purpose == 0").node_id.unique()
+    assert len(nodes) == 200 and 150 <= (nodes < 360).sum() < 170
 
 
 def test_no_dated_example_reads_the_test(tmp_path):
