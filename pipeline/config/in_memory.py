@@ -147,15 +147,27 @@ def as_parquet(frame: Any, setting: str) -> np.ndarray:
     if getattr(frame, "ndim", 2) == 1:
         frame = frame.to_frame("value")
     if hasattr(frame, "iloc"):
-        frame = frame.rename(columns=str)
+        frame = _with_plain_columns(frame.rename(columns=str))
     sink = pa.BufferOutputStream()
     try:
         pq.write_table(pa.table(frame, nthreads=1), sink)
-    except (pa.ArrowException, ValueError) as error:
+    except (pa.ArrowException, ValueError, OverflowError) as error:
         raise InputError(
             f"{setting} cannot be saved as a table ({error}). Give each column one type and its own name."
         ) from None
     return np.frombuffer(sink.getvalue(), np.uint8)
+
+
+def _with_plain_columns(frame: Any) -> Any:
+    """Parquet has no sparse columns, and no intervals such as those of `pandas.cut`. Changes `frame`."""
+    import pandas as pd
+
+    for place, kind in enumerate(frame.dtypes):
+        if isinstance(kind, pd.SparseDtype):
+            frame.isetitem(place, frame.iloc[:, place].sparse.to_dense())
+        elif isinstance(getattr(kind, "categories", None), pd.IntervalIndex):
+            frame.isetitem(place, frame.iloc[:, place].cat.rename_categories(str))
+    return frame
 
 
 def _without_objects(values: np.ndarray, setting: str) -> np.ndarray:

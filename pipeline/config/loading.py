@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -16,11 +17,19 @@ from hopstream.config.settings import REGISTRIES, Settings
 from hopstream.config.yaml_text import MAX_BYTES, Unquoted, parse_yaml
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.file_system import one_path
+from hopstream.storage.workdir_view import STATE
 
 log = logging.getLogger("hopstream")
 
 PRESETS = Path(__file__).parent / "presets"
 SEE_THE_LIST = " See docs/settings.md."
+# By pydantic's type of error, where its own words are a programmer's.
+WANTED_IN_WORDS = {
+    "tuple_type": "a list, such as [a,b]",
+    "path_type": "a path; for a file of the source, also a frame or an array",
+    "byte_size": "a size, such as 8GiB",
+    "byte_size_unit": "a size, such as 8GiB",
+}
 
 
 def preset_names() -> list[str]:
@@ -93,6 +102,8 @@ def _config_path(config: str) -> Path:
         return Path(config)
     if config.lower() in preset_names():
         return PRESETS / f"{config.lower()}.yaml"
+    if os.path.isfile(os.path.join(config, STATE)):
+        raise InputError(f"{config} is a workdir. Give the config and settings of the run that made it.")
     raise InputError(
         f"{config} is neither a config file nor a preset.{_suggestion(config.lower(), preset_names())} "
         f"The presets are: {', '.join(preset_names())}."
@@ -117,6 +128,11 @@ def _types(annotation: Any) -> Iterator[Any]:
     else:
         for argument in arguments[:1] if origin is Annotated else arguments:
             yield from _types(argument)
+
+
+def _takes_only_lists(annotation: Any) -> bool:
+    choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    return all(get_origin(choice) is tuple or choice is NoneType for choice in choices)
 
 
 def _section_of(annotation: Any) -> type[BaseModel] | None:
@@ -165,9 +181,11 @@ def _typed_section(
         elif key == "path" and (listed := _listed_files(value, folder)):
             values[key] = one_path([_typed_value(each, [Path], folder, False) for each in listed])
         elif key == "text_model" and isinstance(value, str | os.PathLike):  # a folder, or else a model's name
-            place = folder / Path(value).expanduser()
+            place = folder / os.path.expanduser(value)
             values[key] = os.path.abspath(place) if place.is_dir() else str(os.fspath(value))
         else:
+            is_one_item = _takes_only_lists(field.annotation) and isinstance(value, str | os.PathLike | int)
+            value = [value] if is_one_item else value
             values[key] = _typed_value(value, list(_types(field.annotation)), folder, key == "extra_stores")
     return values
 
@@ -212,7 +230,7 @@ def _typed_value(value: Any, admitted: list[Any], folder: Path, is_location: boo
         return value
     text = os.fspath(value)
     if (Path in admitted and value not in admitted) or (is_location and "://" not in text):
-        return Path(os.path.abspath(folder / Path(text).expanduser()))
+        return Path(os.path.abspath(folder / os.path.expanduser(text)))
     is_position = isinstance(value, Unquoted) and int in admitted and re.fullmatch(r"0|-?[1-9]\d{0,18}", text)
     return int(text) if is_position else str(text)
 
@@ -244,11 +262,11 @@ def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
     if first["type"] == "missing":
         return f"{key_of(first)} is missing. Set it."
-    wanted = [
-        re.sub("^(Input should be|Value error,) ", "", problem["msg"])
+    wanted = dict.fromkeys(
+        WANTED_IN_WORDS.get(problem["type"]) or re.sub("^(Input should be|Value error,) ", "", problem["msg"])
         for problem in error.errors()
         if key_of(problem) == key_of(first)
-    ]
+    )
     if isinstance(first["input"], dict):
-        return f"{key_of(first)}: {wanted[0]}."
+        return f"{key_of(first)}: {next(iter(wanted))}."
     return f"{key_of(first)} cannot be {str(first['input'])[:80]!r}. Expected: {', or '.join(wanted)}."

@@ -51,7 +51,7 @@ class Request:
         from hopstream.stages.sources.listed import Listed, read_listed
 
         if isinstance(self.rows, str | os.PathLike):
-            return read_listed(Path(self.rows).expanduser(), wanted, None, text_ids, order)
+            return read_listed(Path(os.path.expanduser(self.rows)), wanted, None, text_ids, order)
         if isinstance(self.rows, list) and {type(each) for each in self.rows} == {int}:  # needs no parsing
             return Listed("nodes", {"node_id": np.array(self.rows)})
         with tempfile.TemporaryDirectory() as folder:

@@ -1,9 +1,11 @@
+import io
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from hopstream.config.in_memory import GivenArrays
+from hopstream.config.in_memory import GivenArrays, as_parquet
 from hopstream.config.loading import as_overrides, load_settings, preset_names, split_arguments
 from hopstream.storage.errors import InputError
 
@@ -70,7 +72,8 @@ def test_paths_resolve_against_the_file_or_the_current_folder(tmp_path, encoding
         (["propagate.hops=-1"], "propagate.hops cannot be '-1'"),
         (["propagate.method=nap"], "'npa' or 'plain'"),
         (["propagate.sigma=nan"], "propagate.sigma cannot be"),
-        (["resources.memory=lots"], "resources.memory cannot be 'lots'"),
+        (["resources.memory=lots"], "resources.memory cannot be 'lots'. Expected: 'auto', or a size"),
+        (["propagate.paths=[a,b]"], "Expected: a list, such as"),
         (["resources.device=gpu"], "Expected: 'auto', 'cpu', 'cuda' or 'cuda:N'."),
         (["source.labels.id=x"], "source.labels: give a `path`, or a span `ahead`"),
         (["corra"], "Did you mean cora?"),
@@ -110,3 +113,28 @@ def test_an_array_is_a_file_only_where_the_setting_takes_one():
     settings = load_settings(overrides=[arrays.overrides])
     assert settings.train.class_weight == (1, 5)
     assert settings.source.relations["has_shape"].path.suffix == ".npy"
+
+
+def test_one_item_stands_for_a_list_of_it():
+    words = ["tune.search=head", "source.features=f.csv", "source.features.exclude=0", "train.rlu_epochs=3"]
+    settings = parse(*words, "train.class_weight=balanced", "train.extra_stores=a.zarr")
+    assert (settings.tune.search, settings.source.features.exclude) == (("head",), (0,))
+    assert (settings.train.rlu_epochs, settings.train.class_weight) == ((3,), "balanced")
+    assert settings.train.extra_stores == (str(Path.cwd() / "a.zarr"),)
+
+
+def test_a_name_may_begin_with_a_tilde():
+    assert parse("source.edges=~old.csv").source.edges.path == Path.cwd() / "~old.csv"
+
+
+def test_a_workdir_is_no_config(tmp_path):
+    (tmp_path / "workdir.json").write_text("{}")
+    with pytest.raises(InputError, match="is a workdir"):
+        parse(str(tmp_path))
+
+
+def test_sparse_and_cut_columns_are_saved_as_plain_ones():
+    frame = pd.DataFrame({"seen": pd.arrays.SparseArray([0, 1, 0]), "band": pd.cut([1, 2, 7], [0, 5, 10])})
+    saved = pd.read_parquet(io.BytesIO(as_parquet(frame, "source.features").tobytes()))
+    assert saved.to_dict("list") == {"seen": [0, 1, 0], "band": ["(0, 5]", "(0, 5]", "(5, 10]"]}
+    assert isinstance(frame.dtypes["seen"], pd.SparseDtype)
