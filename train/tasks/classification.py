@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.training.tasks.curves import probability_curves
 from hopstream.training.tasks.task import Adjustment, Calibration, Merit, Tally, Task
+from hopstream.training.tasks.thresholds import ranked_counts
 
 # Added to a likelihood, so that one wrong label cannot decide a choice.
 LEAST_LIKELIHOOD = 1e-6
 # Keeps a class that no walk has reached possible.
 LEAST_SHARE = 0.01
 MIXTURE_STEPS = 50
+CURVE_POINTS, CALIBRATION_BINS = 100, 10
 
 
 class Classification(Task, ABC):
@@ -139,4 +140,26 @@ class Classification(Task, ABC):
         return Adjustment(calibration, offsets, notes)
 
     def curves(self, outputs: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-        return probability_curves(*self.claims(outputs, labels))
+        """Precision against recall, and how well the probabilities are calibrated."""
+        actual, probabilities = self.claims(outputs, labels)
+        if not actual.any():
+            return {}
+        true, false = ranked_counts(actual, probabilities)
+        shown = np.unique(np.searchsorted(true, np.linspace(1, true[-1], CURVE_POINTS)))
+        bins = np.minimum(probabilities * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.int64)
+        counts = np.bincount(bins)
+        predicted, observed = (
+            np.bincount(bins, each)[counts > 0] / counts[counts > 0] for each in (probabilities, actual)
+        )
+        return {
+            "positive_share": float(actual.mean()),
+            "precision_recall": {
+                "recall": (true / true[-1])[shown].tolist(),
+                "precision": (true / (true + false))[shown].tolist(),
+            },
+            "calibration": {
+                "predicted": predicted.tolist(),
+                "observed": observed.tolist(),
+                "counts": counts[counts > 0].tolist(),
+            },
+        }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from hopstream.training.tasks.ranking import average_precision, hits_at, ranking_scores, roc_auc
+from hopstream.training.tasks.link_scores import against_random, hits_at, ranking_scores
 
 
 @pytest.mark.parametrize("levels", [1, 4, 10**6])
@@ -14,9 +14,9 @@ def test_areas_match_scikit_learn(levels):
     random = np.random.default_rng(levels)
     positives, negatives = random.integers(levels, size=40) * 2.0, random.integers(levels, size=70) * 1.0
     labels, scores = np.arange(110) < 40, np.concatenate([positives, negatives])
-    assert roc_auc(positives, negatives) == pytest.approx(metrics.roc_auc_score(labels, scores))
-    expected = metrics.average_precision_score(labels, scores)
-    assert average_precision(positives, negatives) == pytest.approx(expected)
+    found = against_random(scores, labels)
+    assert found["roc_auc"] == pytest.approx(metrics.roc_auc_score(labels, scores))
+    assert found["average_precision"] == pytest.approx(metrics.average_precision_score(labels, scores))
 
 
 def test_hits_without_ties_are_the_positives_above_the_kth_negative():
