@@ -126,19 +126,12 @@ class TrainStep(Step):
         read = [held[name] for name in spec.series_read(held)]
         read += [SeriesInfo.of_default(len(store.hops), sizes.width) for store in extra]
         counts = [sum(last is None or hop <= last for hop in each.hops) for each in read]
-        widths = [each.width for each in read]
-        blocks, width = spec.layout(counts, widths)
-        # The values of the warps do not affect memory.
-        warps: list[dict[str, Any]] | None = [{}] * forecast.classes if forecast.amounts else None
-        label_width, multilabel = forecast.seed_columns * bool(spec.label_hops), sizes.tasks > 1
-        shape = Shape(
-            blocks,
-            width,
-            forecast.classes,
-            label_width,
-            multilabel,
-            warps,
-            spec.uneven_widths(counts, widths),
+        shape = Shape.of(
+            spec.block_widths(counts, [each.width for each in read]),
+            classes=forecast.classes,
+            label_width=forecast.seed_columns * bool(spec.label_hops),
+            multilabel=sizes.tasks > 1,
+            amounts=[{}] * forecast.classes if forecast.amounts else None,  # no warp affects memory
         )
         train_rows = min(forecast.kept, sizes.train_rows or forecast.split_rows)
         hyperparameters = spec.hyperparameters(train_rows, shape.columns)

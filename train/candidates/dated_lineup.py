@@ -7,10 +7,10 @@ from hopstream.training.candidates.blocks import GRAM_COLUMNS, Block
 from hopstream.training.candidates.lineup import (
     EXTRA_TREES,
     FULL_TREES,
-    RIDGE_ROWS,
     Held,
     boosting_settings,
     own_trees,
+    ridge,
 )
 from hopstream.training.candidates.method import Candidate
 from hopstream.training.models.auto import DATED_COLUMNS, Auto
@@ -28,16 +28,15 @@ def dated_lineup(
     for title, read in (("hop 0", own), ("the nearest series", near), ("every series", held)):
         blocks = _blocks(read, "columns", GRAM_COLUMNS, "project")
         if blocks and all(each.blocks != blocks for each in found):
-            found.append(Candidate(f"linear on {title}", "ridge", blocks, most_rows=RIDGE_ROWS))
+            found.append(ridge(f"linear on {title}", blocks))
             if read is not near or len(near) == len(held):
                 found.append(Candidate(f"network on {title}", "network", blocks, network))
     blocks = _blocks(held, "none", DATED_COLUMNS, "hash")
     rows = spec.dated_tree_rows(shape)
     for name, kind, rate in (("trees", FULL_TREES, 1 / 3), ("random trees", EXTRA_TREES, 1 / 2)):
-        settings = kind | {"feature_fraction": 0.3, "learning_rate": effort.tree_rate * rate}
-        found.append(
-            Candidate(name, "trees", blocks, boosting_settings(effort.trees, classes, settings), rows)
-        )
+        kind = kind | {"feature_fraction": 0.3}
+        settings = boosting_settings(effort.trees, classes, kind, effort.tree_rate * rate)
+        found.append(Candidate(name, "trees", blocks, settings, rows))
     if own and len(held) > 1:
         found += own_trees(spec.own_trees, own[DEFAULT_SERIES].info.width, classes)
     return found

@@ -1,6 +1,6 @@
 """The candidates that `auto` fits, given the series that a store holds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
 from typing import Any
 
@@ -81,11 +81,11 @@ def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape
     linear = [*_label_propagation(held), *_ridges(held, classes)]
     if paths := [name for name, each in held.items() if each.info.along and each.info.of == "features"]:
         linear.append(_linear_on_paths(paths, held, classes))
-    if is_large := is_of_large_graph(held):
-        linear.append(_linear_on_every_hop(held, shape))
+    if is_large := is_of_large_graph(held):  # differences between hops cancel the noise that hubs spread
+        linear.append(ridge("linear on every hop", _own_blocks(held, GRAM_COLUMNS // 8, shape)))
     # For classes this adds nothing to the ridges on single hops.
     if shape.amounts and (blocks := list(_own_blocks(held, NARROW_COLUMNS // 2, shape))):
-        linear.append(Candidate("linear on every series", "ridge", blocks, most_rows=RIDGE_ROWS))
+        linear.append(ridge("linear on every series", blocks))
     if linear and train_rows < FEWEST_ROWS_PER_CLASS * classes and _with_role(held, Role.DEEP):
         return linear
     # A large graph has rows enough that the columns of a direction do no harm, so it needs one set of fits.
@@ -107,9 +107,7 @@ def pair_lineup(
 ) -> list[Candidate]:
     """For rows that are pairs. Each node has many to be scored, so the models are few and small."""
     effort = spec.effort
-    boosting = boosting_settings(
-        effort.trees // 2, shape.classes, PAIR_TREES | {"learning_rate": effort.tree_rate}
-    )
+    boosting = boosting_settings(effort.trees // 2, shape.classes, PAIR_TREES, effort.tree_rate)
     small = {"hidden": 64 * effort.repeats, "epochs": effort.epochs // 3}
     network = {"lr": 0.005, "dropout": 0.0, "epoch_rows": 2 * effort.epoch_rows} | sizes
     network |= {name: value for name, value in small.items() if getattr(spec.settings, name) is None}
@@ -132,9 +130,9 @@ def own_trees(sizes: OwnTrees, width: int, classes: int) -> list[Candidate]:
         # Each class has its own trees, and most of a small tree's time goes into trying the bins.
         table = {"feature_fraction": 0.7, "max_bin": 255 if classes <= FEW_CLASSES else 63}
         kinds = {"trees on hop 0": FULL_TREES | table, "random trees on hop 0": EXTRA_TREES | table}
-    rate, most_rows = {"learning_rate": sizes.rate}, sizes.most_rows(classes)
+    most_rows = sizes.most_rows(classes)
     return [
-        Candidate(name, "trees", blocks, boosting_settings(sizes.trees, classes, kind | rate), most_rows)
+        Candidate(name, "trees", blocks, boosting_settings(sizes.trees, classes, kind, sizes.rate), most_rows)
         for name, kind in kinds.items()
     ]
 
@@ -142,9 +140,7 @@ def own_trees(sizes: OwnTrees, width: int, classes: int) -> list[Candidate]:
 def linear_on(series: str, hop: int, classes: int) -> Candidate:
     columns = min(GRAM_COLUMNS, max(16, (1 << 19) // classes))
     name = f"linear on hop {hop}" if series == DEFAULT_SERIES else f"linear on {series} hop {hop}"
-    return Candidate(
-        name, "ridge", [Block(series, (hop,), "as is", "columns", columns, "hash")], most_rows=RIDGE_ROWS
-    )
+    return ridge(name, [Block(series, (hop,), "as is", "columns", columns, "hash")])
 
 
 def _linear_on_paths(paths: list[str], held: Held, classes: int) -> Candidate:
@@ -152,13 +148,7 @@ def _linear_on_paths(paths: list[str], held: Held, classes: int) -> Candidate:
     read = [(name, min(held[name].hops)) for name in (DEFAULT_SERIES, *paths) if name in held]
     columns = max(16, min(GRAM_COLUMNS, (1 << 19) // classes) // len(read))
     blocks = [Block(name, (hop,), "unit rows", "whole", columns) for name, hop in read]
-    return Candidate("linear on every path", "ridge", blocks, most_rows=RIDGE_ROWS)
-
-
-def _linear_on_every_hop(held: Held, shape: Shape) -> Candidate:
-    """Differences between hops cancel the noise that hubs spread."""
-    blocks = list(_own_blocks(held, GRAM_COLUMNS // 8, shape))
-    return Candidate("linear on every hop", "ridge", blocks, most_rows=RIDGE_ROWS)
+    return ridge("linear on every path", blocks)
 
 
 def _label_propagation(held: Held) -> Iterator[Candidate]:
@@ -182,14 +172,12 @@ def _ridges(held: Held, classes: int) -> Iterator[Candidate]:
 def _flexible(
     spec: Auto, held: Held, sizes: dict[str, Any], shape: Shape, suffix: str
 ) -> Iterator[Candidate]:
-    effort, classes = spec.effort, shape.classes
+    effort, classes, most_rows = spec.effort, shape.classes, spec.own_trees.most_rows(shape.classes)
     for repeat in range(effort.repeats):
         hidden, number = sizes["hidden"] << repeat, f" {repeat + 1}" * bool(repeat)
         blocks = [*_own_blocks(held, hidden // 4, shape), *_table_blocks(held)]
-        settings = boosting_settings(effort.trees, classes, EXTRA_TREES | {"learning_rate": effort.tree_rate})
-        yield Candidate(
-            f"trees{number}{suffix}", "trees", blocks, settings, spec.own_trees.most_rows(classes)
-        )
+        settings = boosting_settings(effort.trees, classes, EXTRA_TREES, effort.tree_rate)
+        yield Candidate(f"trees{number}{suffix}", "trees", blocks, settings, most_rows)
         blocks = [*_own_blocks(held, hidden // 2, shape), *_sampled_blocks(held, shape)]
         settings = {"lr": 0.01, "dropout": 0.2, "epoch_rows": effort.epoch_rows} | sizes | {"hidden": hidden}
         yield Candidate(f"network{number}{suffix}", "network", blocks, settings)
@@ -200,14 +188,18 @@ def _trees_on_columns(spec: Auto, held: Held, sizes: dict[str, Any], shape: Shap
     hops = [hop for hop in held[DEFAULT_SERIES].hops if hop][:2]
     blocks = [*_own_blocks(held, sizes["hidden"] // 4, shape), *_table_blocks(held)]
     blocks += [Block(DEFAULT_SERIES, (hop,), "as is", "none", TREE_HOP_COLUMNS, "hash") for hop in hops]
-    rate = spec.effort.tree_rate / 3
-    settings = boosting_settings(spec.effort.trees, shape.classes, FULL_TREES | {"learning_rate": rate})
+    settings = boosting_settings(spec.effort.trees, shape.classes, FULL_TREES, spec.effort.tree_rate / 3)
     most_rows = spec.own_trees.most_rows(shape.classes)
     return Candidate("trees on the hops' columns", "trees", blocks, settings, most_rows)
 
 
-def boosting_settings(trees: int, classes: int, lightgbm: dict[str, Any]) -> dict[str, Any]:
-    return {"rounds": max(20, trees // max(classes, 4)), "patience": 20, "lightgbm": lightgbm}
+def ridge(name: str, blocks: Iterable[Block]) -> Candidate:
+    return Candidate(name, "ridge", list(blocks), most_rows=RIDGE_ROWS)
+
+
+def boosting_settings(trees: int, classes: int, kind: dict[str, Any], rate: float) -> dict[str, Any]:
+    rounds = max(20, trees // max(classes, 4))
+    return {"rounds": rounds, "patience": 20, "lightgbm": kind | {"learning_rate": rate}}
 
 
 def _own_blocks(held: Held, components: int, shape: Shape) -> Iterator[Block]:
@@ -215,11 +207,7 @@ def _own_blocks(held: Held, components: int, shape: Shape) -> Iterator[Block]:
     has_deep = bool(_with_role(held, Role.DEEP))
     for name, series in held.items():
         info, hops = series.info, list(series.hops)
-        if (
-            info.sampled
-            or info.settings.get("folds") == 1
-            or (has_deep and role_of(name, info) is Role.DEFAULT)
-        ):
+        if info.sampled or info.settings.get("folds") == 1 or (has_deep and name == DEFAULT_SERIES):
             continue
         if info.of == "labels":
             yield from _label_blocks(name, hops, shape)

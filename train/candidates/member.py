@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from hopstream.training.candidates.blocks import Block, BlockMatrix, Terms, reader_of
 from hopstream.training.candidates.method import Candidate, Method, State, joined, method_of, part_of
-from hopstream.training.candidates.part import Part
-from hopstream.training.data.matrices import RowFunction, piece_rows, spans
+from hopstream.training.candidates.part import UNCALIBRATED, Part
+from hopstream.training.data.matrices import RowFunction, in_pieces, piece_rows
 from hopstream.training.data.store import StoredSeries
 from hopstream.training.models.spec import Shape
+from hopstream.training.tasks.task import Calibration
 
 
 class Member(NamedTuple):
@@ -19,6 +21,7 @@ class Member(NamedTuple):
     terms: list[Terms]  # of each block
     state: State
     points: int = 0  # how far along its method's path it is
+    calibration: Calibration | None = None  # in a mixture
 
     @property
     def series(self) -> set[str]:
@@ -34,27 +37,23 @@ class Member(NamedTuple):
 
     def part(self, held: Mapping[str, StoredSeries], shape: Shape, threads: int) -> Part:
         _, method = self._bound(held, shape, threads)
-        return Part(
-            self.candidate.blocks, self.terms, method.function(self.state), method.effects(self.state)
-        )
+        function, effects = method.function(self.state), method.effects(self.state)
+        return Part(self.candidate.blocks, self.terms, function, effects, 1, self.calibration or UNCALIBRATED)
 
     def outputs(self, held: Mapping[str, StoredSeries], shape: Shape, threads: int) -> RowFunction:
         matrix, method = self._bound(held, shape, threads)
         function = method.function(self.state)
 
         def outputs(rows: np.ndarray) -> np.ndarray:
-            pieces = spans(len(rows), piece_rows(2 * matrix.shape[1]))
-            return np.concatenate([function(matrix.take(rows[piece])) for piece in pieces], dtype=np.float32)
+            values = function(matrix.take(rows)).astype(np.float32, copy=False)
+            return self.calibration(values) if self.calibration else values
 
-        return outputs
+        return partial(in_pieces, outputs, size=piece_rows(2 * matrix.shape[1]))
 
     def arrays(self) -> dict[str, np.ndarray]:
         fitted = joined({"state": self.state} | dict(enumerate(self.terms)))
-        return {
-            "candidate": np.array(json.dumps(self.candidate._asdict())),
-            "points": np.array(self.points),
-            **fitted,
-        }
+        about = {"candidate": np.array(json.dumps(self.candidate._asdict())), "points": np.array(self.points)}
+        return about | fitted | (self.calibration._asdict() if self.calibration else {})
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -62,4 +61,5 @@ class Member(NamedTuple):
         blocks = [Block(series, tuple(hops), *rest) for series, hops, *rest in fields["blocks"]]
         terms = [part_of(arrays, number) for number in range(len(blocks))]
         candidate = Candidate(**fields | {"blocks": blocks})
-        return cls(candidate, terms, part_of(arrays, "state"), int(arrays.get("points", 0)))
+        calibration = Calibration(arrays["scale"], arrays["bias"]) if "scale" in arrays else None
+        return cls(candidate, terms, part_of(arrays, "state"), int(arrays.get("points", 0)), calibration)

@@ -100,6 +100,11 @@ def spans(count: int, size: int) -> Iterator[np.ndarray]:
         yield np.arange(first, min(count, first + size))
 
 
+def in_pieces(function: RowFunction, rows: np.ndarray, size: int) -> np.ndarray:
+    """`function(rows)`, computed for `size` rows at a time."""
+    return np.concatenate([function(piece) for piece in np.split(rows, range(size, len(rows), size))])
+
+
 def take_any(matrix: Matrix, rows: np.ndarray) -> np.ndarray:
     """`rows` may repeat, and come in any order."""
     distinct, back = np.unique(rows, return_inverse=True)
@@ -154,7 +159,7 @@ def sample_rows(rows: np.ndarray, most: int) -> np.ndarray:
 class MappedMatrix(Matrix):
     """Another's rows after a function that keeps their shape and type."""
 
-    def __init__(self, matrix: Matrix, function: Callable[[np.ndarray], np.ndarray]) -> None:
+    def __init__(self, matrix: Matrix, function: RowFunction) -> None:
         self.name, self.shape, self.dtype = matrix.name, matrix.shape, matrix.dtype
         self._matrix, self._function, self.identity = matrix, function, matrix.identity
 
@@ -162,9 +167,7 @@ class MappedMatrix(Matrix):
         return self._function(self._matrix.take(rows))
 
 
-class Zeros(Matrix):
+class Zeros(MemoryMatrix):
     def __init__(self, name: str, shape: tuple[int, int], dtype: str) -> None:
-        self.name, self.shape, self.dtype, self.identity = name, shape, np.dtype(dtype), {"zeros": shape}
-
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        return np.zeros((len(rows), *self.shape[1:]), self.dtype)
+        super().__init__(name, np.broadcast_to(np.zeros((), dtype), shape))
+        self.identity = {"zeros": shape}

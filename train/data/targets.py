@@ -17,7 +17,7 @@ from hopstream.storage.labels.coding import MANY_LABELS, ONE_CLASS, label_kind, 
 from hopstream.storage.labels.default_split import ID_BATCH_ROWS, drawn_roles, roles_by_id
 from hopstream.storage.labels.splits import is_numeric_mask, roles_of_words
 from hopstream.storage.store import SPLITS
-from hopstream.training.data.matrices import Matrix, MemoryMatrix, spans
+from hopstream.training.data.matrices import Matrix, MemoryMatrix, in_pieces, spans
 from hopstream.training.data.store import SPLIT_COLUMN, Store
 
 log = logging.getLogger("hopstream")
@@ -73,7 +73,7 @@ def _batches(matrix: Matrix) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def _batch_rows(matrix: Matrix) -> int:
-    return max(1, BATCH_VALUES // max(1, int(np.prod(matrix.shape[1:]))))
+    return max(1, BATCH_VALUES // max(1, math.prod(matrix.shape[1:])))
 
 
 class Labels:
@@ -125,24 +125,18 @@ class Labels:
         return int(self._class_of_code.max()) + 1, names
 
     def _count_classes(self) -> int:
-        largest = most_in_a_row = 0
-        for first, batch in _batches(self._matrix):
-            values = self._coded(batch, first)
-            largest = max(largest, int(values.max()))
-            if self.multilabel:
-                most_in_a_row = max(most_in_a_row, int((values == 1).sum(axis=1).max()))
-        if self.multilabel:
-            batches = (self._coded(batch, first) for first, batch in _batches(self._matrix))
-            with _as_source_labels():
-                require_both_answers(batches, self.name, certain=True)
-        if self.multilabel and most_in_a_row <= 1:
-            log.warning(
-                "%s is read as %d separate tasks, though no row has two. "
-                "If it is one-hot, give class indices.",
-                self.name,
-                self._matrix.shape[1],
-            )
-        return self._matrix.shape[1] if self.multilabel else largest + 1
+        def batches() -> Iterator[np.ndarray]:
+            return (self._coded(batch, first) for first, batch in _batches(self._matrix))
+
+        if not self.multilabel:
+            return max(0, *(int(batch.max()) for batch in batches())) + 1
+        tasks, most_in_a_row = self._matrix.shape[1], max((each == 1).sum(axis=1).max() for each in batches())
+        with _as_source_labels():
+            require_both_answers(batches(), self.name, certain=True)
+        if most_in_a_row <= 1:
+            found = f"{self.name} is read as {tasks} separate tasks, though no row has two."
+            log.warning("%s If it is one-hot, give class indices.", found)
+        return tasks
 
     def require_clear_minus_one(self) -> None:
         """In a foreign store with no split, -1 may be a class or mean unlabelled."""
@@ -163,9 +157,7 @@ class Labels:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The labels of ascending `rows`."""
-        size = _batch_rows(self._matrix)
-        pieces = np.split(rows, range(size, len(rows), size))
-        return np.concatenate([self._coded(self._matrix.take(piece)) for piece in pieces])
+        return in_pieces(lambda piece: self._coded(self._matrix.take(piece)), rows, _batch_rows(self._matrix))
 
 
 @contextmanager

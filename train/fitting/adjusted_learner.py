@@ -1,6 +1,7 @@
 """What may follow any model: Correct and Smooth, then calibration and thresholds."""
 
 import logging
+import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,11 +17,10 @@ from hopstream.storage.workdir import Workdir
 from hopstream.training.data.matrices import Matrix, RowFunction
 from hopstream.training.data.store import Store
 from hopstream.training.data.targets import Labels
-from hopstream.training.fitting.learner import Fitted, Learner, Predictor, SeedBySeedLearner, learner_class
+from hopstream.training.fitting.learner import Fitted, Learner, Predictor, SeedBySeedLearner
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.fitting.smoothing import BLENDS, Smoother
 from hopstream.training.graph_access import GraphAccess
-from hopstream.training.models import spec_of
 from hopstream.training.models.spec import Design
 from hopstream.training.saved.model_folder import Arrays, SavedModel
 from hopstream.training.tasks.regression import Regression
@@ -32,7 +32,7 @@ log = logging.getLogger("hopstream")
 def make_learner(
     design: Design, inputs: Matrix, workdir: Workdir, runtime: Runtime, graph: GraphAccess | None
 ) -> Learner:
-    learner = AdjustedLearner if design.adjusts else learner_class(design)
+    learner = AdjustedLearner if design.adjusts else pkgutil.resolve_name(design.spec.learner)
     return learner(design, inputs, workdir, runtime, graph)
 
 
@@ -72,9 +72,10 @@ class AdjustedLearner(SeedBySeedLearner):
             yield predictor
 
     def _plain(self, seed: int) -> Learner:
-        spec = spec_of(self.settings.model_copy(update={"seed": seed, "runs": 1}))
-        design = replace(self.design, spec=spec)
-        return learner_class(design)(design, self.inputs, self.workdir, self.runtime, self.graph)
+        """The model's own learner, for one run."""
+        design = replace(self.design, spec=self.design.spec.with_settings(seed=seed, runs=1))
+        learner = pkgutil.resolve_name(design.spec.learner)
+        return learner(design, self.inputs, self.workdir, self.runtime, self.graph)
 
     def _can_smooth(self, store: Store) -> bool:
         return self.graph is not None and store.rows == self.graph.nodes

@@ -1,6 +1,5 @@
 """What fits a model and runs it. A model's spec names its learner."""
 
-import pkgutil
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -95,8 +94,3 @@ class SeedBySeedLearner(Learner):
             runs += best[-1].runs
             best = [max(best, key=lambda fitted: problem.metric.merit(fitted.runs[0]["scores"]["valid"]))]
         return best[0]._replace(runs=runs)
-
-
-def learner_class(design: Design) -> type[Learner]:
-    """The model's own learner, without what `train.smooth` and `train.calibrate` add."""
-    return pkgutil.resolve_name(design.spec.learner)

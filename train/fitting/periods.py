@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.storage.errors import InputError
-from hopstream.training.data.matrices import Matrix, piece_rows, sample_rows, spans
+from hopstream.training.data.matrices import Matrix, in_pieces, piece_rows, sample_rows
 from hopstream.training.fitting.learner import Predictor
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.fitting.summary import summary_lines
@@ -69,8 +69,7 @@ def scores_by_cut(problem: Problem, predictor: Predictor, show: ShowTime) -> lis
 def _figures(problem: Problem, predictor: Predictor, rows: np.ndarray) -> dict[str, float | None]:
     """A rate is the share of the class to be found, or the mean of the first task or amount."""
     task, labels, classes = problem.task, problem.labels.take(rows), problem.design.shape.classes
-    pieces = spans(len(rows), piece_rows(4 * classes))
-    outputs, score = np.concatenate([predictor.outputs(rows[piece]) for piece in pieces]), None
+    outputs, score = in_pieces(predictor.outputs, rows, piece_rows(4 * classes)), None
     with suppress(InputError):  # there is only one class to rank
         score = problem.metric.score(task, labels, problem.metric.reduce(task, outputs, predictor.offsets))
     if isinstance(task, Classification):

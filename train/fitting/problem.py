@@ -178,19 +178,16 @@ class Problem:
         self.evaluator = None if self.labels.amounts else sources.dataset.get("evaluator")
 
     def _shape(self, train_labels: np.ndarray) -> Shape:
-        inputs, stored, labels = self.sources.inputs, self.sources.stored_label_hop, self.labels
+        stored, labels = self.sources.stored_label_hop, self.labels
         seed_columns = labels.classes * labels.kind.seed_terms if self.sources.label_hops else 0
         targets = train_labels.T if labels.amounts else ()
         warps = [Warp.fitted(amounts[~np.isnan(amounts)])._asdict() for amounts in targets]
-        label_width = stored.shape[1] if stored else seed_columns
-        return Shape(
-            inputs.blocks,
-            inputs.width,
-            labels.classes,
-            label_width,
-            labels.multilabel,
-            warps or None,
-            inputs.widths,
+        return Shape.of(
+            self.sources.inputs.block_widths,
+            classes=labels.classes,
+            label_width=stored.shape[1] if stored else seed_columns,
+            multilabel=labels.multilabel,
+            amounts=warps or None,
         )
 
     def _choose_metric(self) -> str:
@@ -220,7 +217,7 @@ class Problem:
 
     def require_memory(self, runtime: Runtime) -> int:
         """What the budget leaves beyond the least that training needs. Refuses one that is too small."""
-        spec = spec_of(self.settings.model_copy(update={"metric": self.metric_name}))
+        spec = self.design.spec.with_settings(metric=self.metric_name)
         least = training_bytes(
             replace(self.design, spec=spec), self.sources.store.width, self.rows, runtime.threads
         )
@@ -325,12 +322,3 @@ class Problem:
             raise InputError(
                 f"train.rlu_epochs needs one class a node, but {labels.name} is multi-label. Unset it."
             )
-
-    def labels_in(self, rows: np.ndarray, parts: dict[str, tuple[int, int]]) -> np.ndarray:
-        """The labels of a table's `rows`. A split that is neither trained on nor scored stays unknown."""
-        none = self.labels.take(rows[:0])
-        found = np.full((len(rows), *none.shape[1:]), self.labels.kind.unknown, none.dtype)
-        for name in ("train", *self.scored):
-            start, stop = parts[name]
-            found[start + np.argsort(rows[start:stop])] = self.labels.take(self.splits[name])
-        return found

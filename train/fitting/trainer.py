@@ -109,10 +109,8 @@ def _train(
     settled_bytes()  # gives back the rows that fitting held
     with _learner(problem, workdir, runtime).restored(model, sources.store) as predictor:
         assessed = {split: assess(problem, predictor, split) for split in problem.scored}
-        metrics, last = (
-            {split: each.metrics for split, each in assessed.items()},
-            assessed[problem.scored[-1]],
-        )
+        metrics = {split: each.metrics for split, each in assessed.items()}
+        last = assessed[problem.scored[-1]]
         result = _result(problem, runs) | {"summary": summary_facts(problem, last), "metrics": metrics}
         result |= notes | ({"paths": paths} if paths else {})
         result["baselines"] = baselines | notes.get("baselines", {})

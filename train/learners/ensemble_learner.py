@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import compress
+from functools import reduce
+from itertools import compress, count
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -22,8 +23,9 @@ from hopstream.training.candidates.lineup import (
 )
 from hopstream.training.candidates.member import Member
 from hopstream.training.candidates.method import Candidate
-from hopstream.training.candidates.mixture import Mixture, Voter, is_from_graph
+from hopstream.training.candidates.part import Part
 from hopstream.training.candidates.path import Race
+from hopstream.training.data.matrices import RowFunction
 from hopstream.training.data.store import Store, StoredSeries
 from hopstream.training.fitting.adjusted_learner import calibrated_scores
 from hopstream.training.fitting.baselines import NO_GRAPH
@@ -34,7 +36,7 @@ from hopstream.training.models.auto import Auto
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.saved.model_folder import Arrays, SavedModel
 from hopstream.training.tasks.classification import LEAST_LIKELIHOOD
-from hopstream.training.tasks.task import Calibration, Task
+from hopstream.training.tasks.task import Task
 
 log = logging.getLogger("hopstream")
 
@@ -47,7 +49,7 @@ CLEAR_ERRORS = 5
 class Result(NamedTuple):
     """How a candidate did on the judged rows."""
 
-    voter: Voter
+    member: Member
     fits: np.ndarray
     score: float
     loss: float
@@ -69,34 +71,26 @@ class EnsembleLearner(SeedBySeedLearner):
         lacking = [each for each in trees if each not in candidates]
         fitted = self._results(problem, candidates + lacking, seed, checkpoints)
         results = fitted[: len(candidates)]
-        voters = [result.voter for result in results]
         weights = self._weights(problem, results)
         # For a graph that has no labels of its own.
-        unaided = np.array([not self._reads_labels(voter.member) for voter in voters])
-        without_labels = np.zeros(len(voters))
+        unaided = np.array([not self._reads_labels(result.member) for result in results])
+        without_labels = np.zeros(len(results))
         if unaided.any():
             without_labels[unaided] = _pruned_weights(problem.task, list(compress(results, unaided)))
         kept = np.flatnonzero(weights + without_labels)
-        arrays: dict[str, Any] = {
-            "mixture": {"weights": weights[kept], "without_labels": without_labels[kept]}
-        }
-        for number, (member, calibration) in enumerate(voters[index] for index in kept):
-            arrays[f"member-{number}"] = member.arrays() | calibration._asdict()
+        arrays = _member_arrays(results[index].member for index in kept)
+        arrays["mixture"] = {"weights": weights[kept], "without_labels": without_labels[kept]}
         # auto is always calibrated, and the splits are scored in full only after that.
         notes = self._notes(problem, results, weights)
-        own = [each for each in fitted if not self._uses_graph(each.voter.member.candidate)]
+        own = [each for each in fitted if not self._uses_graph(each.member.candidate)]
         if own and DEFAULT_SERIES in self.held:
-            mixture = self._mixture([each.voter for each in own], self._weights(problem, own))
+            mixture = self._mixture([each.member for each in own], self._weights(problem, own))
             notes["baselines"][NO_GRAPH] = calibrated_scores(problem, mixture)
         return Fitted([{"seed": seed, "scores": {"valid": notes["mixture"]}}], arrays, notes)
 
     def refit(self, problem: Problem, arrays: Arrays, run: dict[str, Any]) -> Arrays:
-        fitter, refitted = CandidateFitter(problem, self.held, self.workdir, self.runtime), {}
-        for number in range(len(arrays["mixture"]["weights"])):
-            saved = arrays[name := f"member-{number}"]
-            member = fitter.refit(Member.from_arrays(saved), run["seed"] + number)
-            refitted[name] = member.arrays() | {key: saved[key] for key in Calibration._fields}
-        return refitted
+        fitter = CandidateFitter(problem, self.held, self.workdir, self.runtime)
+        return _member_arrays(map(fitter.refit, _saved_members(arrays), count(run["seed"])))
 
     def _results(
         self, problem: Problem, candidates: list[Candidate], seed: int, checkpoints: Path | None
@@ -115,20 +109,16 @@ class EnsembleLearner(SeedBySeedLearner):
                 own_seed = seed * len(candidates) + number
                 member, outputs = fitter.fit(candidate, loss, own_seed, checkpoint, race)
                 calibration = task.calibration(outputs, labels)
-                outputs = calibration(outputs)
+                member, outputs = member._replace(calibration=calibration), calibration(outputs)
                 fits, score = task.fits(outputs, labels), problem.judged_score(outputs)
-                results.append(
-                    Result(Voter(member, calibration), fits, score, task.mean_loss(outputs, labels))
-                )
+                results.append(Result(member, fits, score, task.mean_loss(outputs, labels)))
                 advance(1)
         return results
 
     def _race(self, problem: Problem, candidate: Candidate, results: list[Result]) -> Race | None:
         """On a large graph, where time counts for more. A candidate without the graph races its like."""
         uses_graph = self._uses_graph(candidate)
-        rivals = [
-            each.loss for each in results if uses_graph or not self._uses_graph(each.voter.member.candidate)
-        ]
+        rivals = [each.loss for each in results if uses_graph or not self._uses_graph(each.member.candidate)]
         if not (rivals and is_of_large_graph(self.held)):
             return None
         labels = problem.judged.labels
@@ -144,7 +134,7 @@ class EnsembleLearner(SeedBySeedLearner):
         if problem.metric.of_amounts:  # these follow the loss, but for what the last calibration mends
             return weights
         merits = [problem.metric.merit(result.score) for result in results]
-        mixture = self._mixture([result.voter for result in results], weights)
+        mixture = self._mixture([result.member for result in results], weights)
         mixed = problem.judged_merit(mixture(problem.judged.rows))
         # The largest standard error of a share. A ranking rests on the rows of the rare class.
         share = problem.shares[problem.shares > 0].min() if problem.metric.ranks else 1
@@ -152,30 +142,22 @@ class EnsembleLearner(SeedBySeedLearner):
         return np.eye(len(results))[np.argmax(merits)] if max(merits) > mixed + chance else weights
 
     def _notes(self, problem: Problem, results: list[Result], weights: np.ndarray) -> dict[str, Any]:
-        voters, rows = [result.voter for result in results], problem.judged.rows
-        mixed = problem.judged_score(self._mixture(voters, weights)(rows))
-        notes: dict[str, Any] = {
-            "judged_rows": len(rows),
-            "mixture": mixed,
-            "candidates": [],
-            "baselines": {},
-        }
-        for (voter, _, score, _), weight in zip(results, weights, strict=True):
-            name, uses_graph = voter.member.candidate.name, self._uses_graph(voter.member.candidate)
-            about = {"series": sorted(voter.member.series), "uses_graph": uses_graph}
-            notes["candidates"].append({"name": name, "valid": score, "weight": float(weight), **about})
+        members, rows = [result.member for result in results], problem.judged.rows
+        candidates, baselines = [], {}
+        for (member, _, score, _), weight in zip(results, weights, strict=True):
+            name, uses_graph = member.candidate.name, self._uses_graph(member.candidate)
+            about = {"series": sorted(member.series), "uses_graph": uses_graph}
+            candidates.append({"name": name, "valid": score, "weight": float(weight), **about})
             if name == LABEL_PROPAGATION:
-                notes["baselines"]["label_propagation"] = problem.scores(self._mixture([voter], np.ones(1)))
-        return notes
+                baselines["label_propagation"] = problem.scores(self._mixture([member], np.ones(1)))
+        mixed = problem.judged_score(self._mixture(members, weights)(rows))
+        return {"judged_rows": len(rows), "mixture": mixed, "candidates": candidates, "baselines": baselines}
 
     @contextmanager
     def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
-        mixture = model.arrays["mixture"]
-        saved = (model.arrays[f"member-{number}"] for number in range(len(mixture["weights"])))
-        voters = [Voter(Member.from_arrays(each), Calibration(each["scale"], each["bias"])) for each in saved]
-        weights = mixture["weights"]
-        if set(self._mixture(voters, weights).series) - self.held.keys():
-            if not (weights := mixture["without_labels"]).any():
+        members, weights = _saved_members(model.arrays), model.arrays["mixture"]["weights"]
+        if any(member.series - self.held.keys() for member in compress(members, weights)):
+            if not (weights := model.arrays["mixture"]["without_labels"]).any():
                 raise InputError(
                     f"The model reads propagated labels, which {store.location} lacks. Give it labels."
                 )
@@ -183,18 +165,49 @@ class EnsembleLearner(SeedBySeedLearner):
                 "%s has no labels to propagate, so only the candidates that need none are used.",
                 store.location,
             )
-        mixed = self._mixture(voters, weights)
-        yield Predictor(mixed, self.input_rows, parts=mixed.explained_parts)
 
-    def _mixture(self, voters: list[Voter], weights: np.ndarray) -> Mixture:
-        parts = [(float(weight), voter) for weight, voter in zip(weights, voters, strict=True) if weight]
-        return Mixture(parts, self.held, self.shape, self.runtime.threads)
+        def parts() -> list[Part]:
+            return [
+                member.part(self.held, self.shape, self.runtime.threads)._replace(weight=weight)
+                for member, weight in _with_weight(members, weights)
+            ]
+
+        yield Predictor(self._mixture(members, weights), self.input_rows, parts=parts)
+
+    def _mixture(self, members: list[Member], weights: np.ndarray) -> RowFunction:
+        """The weighted mean of the members' calibrated predictions, as outputs."""
+        task = self.shape.task
+        parts = [
+            (member.outputs(self.held, self.shape, self.runtime.threads), weight)
+            for member, weight in _with_weight(members, weights)
+        ]
+
+        def outputs(rows: np.ndarray) -> np.ndarray:
+            shares = (weight * task.expected(part(rows)) for part, weight in parts)
+            return task.outputs_of(reduce(np.add, shares))
+
+        return outputs
 
     def _reads_labels(self, member: Member) -> bool:
         return any(self.held[name].info.of == "labels" for name in member.series)
 
     def _uses_graph(self, candidate: Candidate) -> bool:
-        return any(is_from_graph(block, self.held) for block in candidate.blocks)
+        """False if it reads only a node's own features."""
+        read = ((block.hops, self.held[block.series]) for block in candidate.blocks)
+        return any(any(hops) or each.info.of != "features" or not each.has_own_columns for hops, each in read)
+
+
+def _with_weight(members: list[Member], weights: np.ndarray) -> list[tuple[Member, float]]:
+    return [(member, weight) for member, weight in zip(members, weights.tolist(), strict=True) if weight]
+
+
+def _member_arrays(members: Iterable[Member]) -> Arrays:
+    return {f"member-{number}": member.arrays() for number, member in enumerate(members)}
+
+
+def _saved_members(arrays: Arrays) -> list[Member]:
+    numbers = range(len(arrays["mixture"]["weights"]))
+    return [Member.from_arrays(arrays[f"member-{number}"]) for number in numbers]
 
 
 def _close_to_best(results: list[Result]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Fitting one model: epochs of Adam, early stopping, and the choice of an epoch."""
+"""Fitting one model: its loss, epochs of Adam, early stopping, and the choice of an epoch."""
 
 import math
 from dataclasses import dataclass
@@ -10,12 +10,51 @@ from torch import nn
 
 from hopstream.storage.errors import DivergedError
 from hopstream.storage.machine.runtime import Advance
+from hopstream.training.data.table import TableOrder
 from hopstream.training.device import autocast, random_state, set_random_state
+from hopstream.training.fitting.problem import Problem
 from hopstream.training.learners.adam import Adam
 from hopstream.training.learners.checkpoint import Checkpoint
-from hopstream.training.learners.loader import Feed
-from hopstream.training.learners.objective import Objective
+from hopstream.training.learners.loader import Feed, Minibatch
 from hopstream.training.models.hyperparameters import Hyperparameters
+
+
+class Objective:
+    """`labels` are in the table's order, which begins with the training rows."""
+
+    def __init__(self, problem: Problem, order: TableOrder, class_weight: Any, device: torch.device) -> None:
+        self.labels, self.parts = _table_labels(problem, order), order.parts
+        self.task, self.metric, self.rlu_weight = problem.task, problem.metric, problem.settings.rlu_weight
+        self.device, self.targets = device, torch.from_numpy(self.task.loss_labels(self.labels)).to(device)
+        weights = problem.class_weights(class_weight)
+        self.weights = None if weights is None else torch.tensor(weights, dtype=torch.float32, device=device)
+
+    def labels_of(self, part: str) -> np.ndarray:
+        return self.labels[slice(*self.parts[part])]
+
+    def summed(self, logits: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        return self.task.loss(logits, self.targets[positions], self.weights)
+
+    def loss(self, logits: torch.Tensor, batch: Minibatch) -> torch.Tensor:
+        """With a teacher P, rows outside the training split add γ · max P · KL(P ‖ prediction) instead."""
+        if batch.teacher is None:
+            return self.summed(logits, batch.positions) / len(logits)
+        labelled = batch.positions < self.parts["train"][1]
+        teacher = batch.teacher[~labelled]
+        divergence = nn.functional.kl_div(logits[~labelled].log_softmax(dim=1), teacher, reduction="none")
+        taught = (teacher.amax(dim=1) * divergence.sum(dim=1)).sum()
+        supervised = self.summed(logits[labelled], batch.positions[labelled])
+        return (supervised + self.rlu_weight * taught) / len(logits)
+
+
+def _table_labels(problem: Problem, order: TableOrder) -> np.ndarray:
+    """A split that is neither trained on nor scored stays unknown."""
+    labels, none = problem.labels, problem.labels.take(order.rows[:0])
+    found = np.full((len(order.rows), *none.shape[1:]), labels.kind.unknown, none.dtype)
+    for name in ("train", *problem.scored):
+        start, stop = order.parts[name]
+        found[start + np.argsort(order.rows[start:stop])] = labels.take(problem.splits[name])
+    return found
 
 
 @dataclass

@@ -20,11 +20,10 @@ from hopstream.training.device import Uploader, half_type, seed_torch, torch_ses
 from hopstream.training.fitting.learner import Fitted, Learner, Predictor
 from hopstream.training.fitting.problem import Problem
 from hopstream.training.learners.checkpoint import Checkpoint
-from hopstream.training.learners.epochs import EpochLoop, Stopping
+from hopstream.training.learners.epochs import EpochLoop, Objective, Stopping
 from hopstream.training.learners.loader import Feed, Loader
-from hopstream.training.learners.objective import Objective
 from hopstream.training.learners.scorer import Scorer
-from hopstream.training.models import neural, spec_of
+from hopstream.training.models import neural
 from hopstream.training.models.hyperparameters import Hyperparameters
 from hopstream.training.saved.model_folder import CHECKPOINT_FILE, Arrays, SavedModel
 
@@ -57,12 +56,11 @@ class TorchLearner(Learner):
         return Fitted(self.checkpoint.runs, self._learnt())
 
     def refit(self, problem: Problem, arrays: Arrays, run: dict[str, Any]) -> Arrays:
-        settings = self.settings.model_copy(update={"seed": run["seed"], "runs": 1, "select": "last"})
+        spec = self.spec.with_settings(seed=run["seed"], runs=1, select="last")
         sizes = self.design.hyperparameters | {"epochs": run["stages"][0]["epoch"], "patience": 0}
-        design = replace(self.design, spec=spec_of(settings), hyperparameters=sizes)
-        return (
-            type(self)(design, self.inputs, self.workdir, self.runtime, self.graph).fit(problem, None).arrays
-        )
+        design = replace(self.design, spec=spec, hyperparameters=sizes)
+        learner = type(self)(design, self.inputs, self.workdir, self.runtime, self.graph)
+        return learner.fit(problem, None).arrays
 
     def _prepare(self) -> None:
         problem, stores = self.problem, self.problem.sources.stores

@@ -58,10 +58,8 @@ class TreesLearner(SeedBySeedLearner):
     @contextmanager
     def restored(self, model: SavedModel, store: Store) -> Iterator[Predictor]:
         member = Member.from_arrays(model.arrays["trees"])
-        binding, hops = (
-            (self._held(), self.shape, self.runtime.threads),
-            cast(ModelInputs, self.inputs).side_by_side,
-        )
+        binding = self._held(), self.shape, self.runtime.threads
+        hops = cast(ModelInputs, self.inputs).side_by_side
 
         def parts() -> list[Part]:
             whole = member.part(*binding)

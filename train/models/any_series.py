@@ -12,11 +12,8 @@ class AnySeriesSpec(ModelSpec):
     def can_read(self, series: SeriesInfo, width: int) -> bool:
         return True
 
-    def layout(self, counts: list[int], widths: list[int]) -> tuple[int, int]:
-        return 1, sum(count * width for count, width in zip(counts, widths, strict=True))
-
-    def uneven_widths(self, counts: list[int], widths: list[int]) -> None:
-        return None
+    def block_widths(self, counts: list[int], widths: list[int]) -> list[int]:
+        return [sum(super().block_widths(counts, widths))]
 
     def table_columns(self, shape: Shape, rows: int) -> int:
         """The columns of the widest table of gathered rows."""

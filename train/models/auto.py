@@ -10,6 +10,7 @@ from hopstream.storage.machine.libraries import LIGHTGBM, OPTIMISER, Libraries, 
 from hopstream.training.models.any_series import AnySeriesSpec
 from hopstream.training.models.neural import FIRST_STEP_BYTES, THREAD_BYTES, WINDOW_BYTES
 from hopstream.training.models.spec import AUTO_PREFIX, Design, LargeGraph, Shape, Wanted, judged_rows
+from hopstream.training.settings import TrainSettings
 from hopstream.training.tree_sizes import OwnTrees, tree_bytes
 
 
@@ -48,22 +49,17 @@ NEAR, NEAR_LABELS = AUTO_PREFIX + "near", AUTO_PREFIX + "near-labels"
 
 class Auto(AnySeriesSpec):
     learner = "hopstream.training.learners.ensemble_learner:EnsembleLearner"
-    needs_features, labels_optional, always_calibrates = False, True, True
+    needs_features, labels_optional = False, True
     reads_extra_stores, scores_without_graph, path_hops = False, True, SHALLOW_HOPS
     memory_advice = "A lower train.effort or train.hidden needs less."
     gated_series = {DEEP + "-labels": NEAR_LABELS, DEEP: NEAR}
 
-    @property
-    def effort(self) -> Effort:
-        return EFFORTS[self.settings.effort]
-
-    @property
-    def pair_rows(self) -> int:
-        return 8 * self.effort.tree_rows
-
-    @property
-    def needs_every_row(self) -> bool:
-        return False  # it skips train.smooth instead
+    def __init__(self, settings: TrainSettings) -> None:
+        super().__init__(settings)
+        self.calibrates, self.needs_every_row = True, False  # it skips train.smooth instead
+        self.effort = effort = EFFORTS[settings.effort]
+        self.pair_rows, columns = 8 * effort.tree_rows, TREE_HOP_COLUMNS * (1 + effort.extras)
+        self.own_trees = OwnTrees(effort.trees, effort.tree_rate / 2, effort.tree_rows, columns, TREE_VALUES)
 
     def wanted_series(self, given: dict[str, Any], has_features: bool, large: LargeGraph | None) -> Wanted:
         large = large if self.effort.saves_passes else None
@@ -147,12 +143,6 @@ class Auto(AnySeriesSpec):
 
     def libraries(self) -> Libraries:
         return torch_libraries() | LIGHTGBM | OPTIMISER
-
-    @property
-    def own_trees(self) -> OwnTrees:
-        effort = self.effort
-        columns = TREE_HOP_COLUMNS * (1 + effort.extras)
-        return OwnTrees(effort.trees, effort.tree_rate / 2, effort.tree_rows, columns, TREE_VALUES)
 
     def dated_tree_rows(self, shape: Shape) -> int:
         factor = min(DATED_ROWS_FACTOR, max(1, DATED_COLUMNS // 2 // shape.columns))

@@ -12,7 +12,7 @@ from hopstream.training.models.spec import ModelSpec
 
 
 class ModelInputs(Matrix):
-    """`blocks` × `width` columns for each row of the stores."""
+    """Blocks of columns, side by side, for each row of the stores."""
 
     def __init__(self, stores: Sequence[Store], spec: ModelSpec) -> None:
         check_extra_stores(spec)
@@ -25,9 +25,8 @@ class ModelInputs(Matrix):
         self._spec, self.name = spec, stores[0].location
         self._hops = (lists and spec.select(lists)) + paths
         widths = [hops[0].shape[1] for hops in lists + paths]
-        self.blocks, self.width = spec.layout(list(map(len, self._hops)), widths)
-        self.widths = spec.uneven_widths(list(map(len, self._hops)), widths)
-        self.shape = (stores[0].rows, sum(self.widths or [self.blocks * self.width]))
+        self.block_widths = spec.block_widths(list(map(len, self._hops)), widths)
+        self.shape = (stores[0].rows, sum(self.block_widths))
         every = [hop for store in self._hops for hop in store]
         halves = not spec.mixes_hops and all(hop.dtype == np.float16 for hop in every)
         self.dtype = np.dtype(np.float16 if halves else np.float32)

@@ -11,8 +11,8 @@ class Nafs(NeuralSpec):
     defaults = {"layers": 1}
     reads_several_stores = mixes_hops = True
 
-    def blocks(self, counts: list[int]) -> int:
-        return len(counts) if self.settings.ensemble == "concat" else 1
+    def block_widths(self, counts: list[int], widths: list[int]) -> list[int]:
+        return widths if self.settings.ensemble == "concat" else widths[:1]
 
     def combine(self, hops: Hops, rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
         ensemble, parts = self.settings.ensemble, (_smoothed(store, rows) for store in hops)

@@ -11,8 +11,8 @@ class S2gc(NeuralSpec):
     defaults = {"layers": 1}
     alpha, also_tunable, mixes_hops = 0.05, ("alpha",), True
 
-    def blocks(self, counts: list[int]) -> int:
-        return 1
+    def block_widths(self, counts: list[int], widths: list[int]) -> list[int]:
+        return widths[:1]
 
     def hop_weights(self, depth: int) -> list[float]:
         return [self.alpha, *[(1 - self.alpha) / depth] * depth] if depth else [1.0]

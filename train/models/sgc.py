@@ -10,5 +10,5 @@ class Sgc(NeuralSpec):
     def select(self, hops: Hops) -> Hops:
         return [hops[0][-1:]]
 
-    def blocks(self, counts: list[int]) -> int:
-        return 1
+    def block_widths(self, counts: list[int], widths: list[int]) -> list[int]:
+        return widths[:1]

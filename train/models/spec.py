@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hopstream.training.tasks import TASKS, Task
 from hopstream.training.tasks.metrics import METRICS
 from hopstream.training.tasks.regression import Regression
 from hopstream.training.tasks.warp import Warp
-from hopstream.training.tree_sizes import BASELINE_TREES, OwnTrees
+from hopstream.training.tree_sizes import BASELINE_TREES
 
 # A row's place in the store and in a table, its label, and the sorting of these.
 ROW_BYTES = 64
@@ -53,6 +53,10 @@ class Shape:
     amounts: list[dict[str, Any]] | None = None  # the `Warp` of each target
     widths: list[int] | None = None  # of each block, if not all have `width`
 
+    @classmethod
+    def of(cls, widths: list[int], **labels: Any) -> Self:
+        return cls(len(widths), widths[0], widths=widths if len(set(widths)) > 1 else None, **labels)
+
     @property
     def block_widths(self) -> list[int]:
         return self.widths or [self.width] * self.blocks
@@ -79,7 +83,7 @@ class ModelSpec:
     path_hops = 0  # their greatest length, unless `propagate.hops` is set; 0: that setting's default
     needs_features = True
     labels_optional = False  # whether it can predict without the label series that it was trained on
-    always_calibrates = False
+    own_trees = BASELINE_TREES
     scores_without_graph = False  # whether its learner gives that baseline, if it reads the default series
     mixes_hops = False  # whether `combine` does arithmetic, and so gives float32
     needs_graph = False
@@ -94,22 +98,14 @@ class ModelSpec:
     def __init__(self, settings: TrainSettings) -> None:
         self.settings, self.name = settings, settings.model
         self.alpha = settings.alpha or self.alpha
+        self.calibrates, self.needs_every_row = settings.calibrate, self.needs_all_nodes or settings.smooth
 
-    @property
-    def calibrates(self) -> bool:
-        return self.always_calibrates or self.settings.calibrate
-
-    @property
-    def own_trees(self) -> OwnTrees:
-        return BASELINE_TREES
+    def with_settings(self, **changes: Any) -> Self:
+        return type(self)(self.settings.model_copy(update=changes))
 
     @property
     def uses_graph(self) -> bool:
         return self.needs_graph or self.settings.smooth
-
-    @property
-    def needs_every_row(self) -> bool:
-        return self.needs_all_nodes or self.settings.smooth
 
     def wanted_series(self, given: dict[str, Any], has_features: bool, large: LargeGraph | None) -> Wanted:
         """The series that a run makes for it. `given` has the user's `graph` and `propagate` settings."""
@@ -159,25 +155,16 @@ class ModelSpec:
         users = [name for name in readable if not name.startswith(AUTO_PREFIX)]
         return users if self.reads_several_stores else users[:1]
 
-    def layout(self, counts: list[int], widths: list[int]) -> tuple[int, int]:
-        """The `blocks` and `width` of its `Shape`, given the hops that it reads of each series or store."""
-        return self.blocks(counts), widths[0]
-
-    def uneven_widths(self, counts: list[int], widths: list[int]) -> list[int] | None:
-        """The `widths` of its `Shape`. The arguments are those of `layout`."""
-        each = [width for count, width in zip(counts, widths, strict=True) for _ in range(count)]
-        return each if len(set(each)) > 1 else None
-
     def select(self, hops: Hops) -> Hops:
         """The hops that it reads, out of hops 0 to `train.hops`."""
         return hops
 
-    def blocks(self, counts: list[int]) -> int:
-        """The width of `combine`'s result, in hops, given the number of hops from each store."""
-        return sum(counts)
+    def block_widths(self, counts: list[int], widths: list[int]) -> list[int]:
+        """Those of `combine`'s result, given the number and the width of the hops of each series or store."""
+        return [width for count, width in zip(counts, widths, strict=True) for _ in range(count)]
 
     def combine(self, hops: Hops, rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """The model's (rows, blocks × width) input for ascending `rows`."""
+        """The model's (rows, columns) input for ascending `rows`."""
         blocks = [finite_rows(hop, rows, dtype) for store in hops for hop in store]
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
 
