@@ -30,7 +30,7 @@ class ArrowPart(TablePart):
         indexes = (schema.pandas_metadata or {}).get("index_columns", [])
         named = [name for name in indexes if name in names and not name.startswith("__")]
         columns = head.slice(0, sample_height(schema)).columns if head else []
-        cells = [_spelled(_decoded(column)) for column in columns]
+        cells = [_spelled(decoded(column)) for column in columns]
         self.index = range(0)  # the values of a last column that the file does not store
         # For evenly spaced integers, pandas stores only their range.
         for index in (index for index in indexes if isinstance(index, dict)):
@@ -49,7 +49,7 @@ class ArrowPart(TablePart):
 
     @abstractmethod
     def stored_batches(self, height: int, columns: list[int]) -> Iterator[list[Any]]:
-        """These columns, at most `height` rows at a time."""
+        """These columns, `decoded`, at most `height` rows at a time."""
 
     def batches(self, columns: list[int], empty: list[int]) -> Iterator[Callable[[], Cells]]:
         cells = (row[column] for row in self.sample for column in columns)
@@ -57,7 +57,7 @@ class ArrowPart(TablePart):
         height = max(1, BATCH_CELLS * len(self.sample) // size)
         stored, first = sorted({column for column in columns if column < len(self.schema)}) or [0], 0
         for batch in self.stored_batches(height, stored):
-            arrays, rows = dict(zip(stored, map(_decoded, batch), strict=True)), len(batch[0])
+            arrays, rows = dict(zip(stored, batch, strict=True)), len(batch[0])
             ids = self.index[first : first + rows]
             unstored = pa.array(np.arange(ids.start, ids.stop, ids.step))
             yield partial(Cells, [arrays.get(i, unstored) for i in columns], partial(self._place, first))
@@ -82,14 +82,14 @@ def _spelled(column: Any) -> list[str]:
     return ["" if cell is None else str(cell) for cell in cells]
 
 
-def _decoded(column: Any) -> Any:
+def decoded(column: Any) -> Any:
     """Undoes the layouts that most of Arrow's functions lack: dictionaries, runs, views and extensions."""
     if isinstance(column.type, pa.UuidType):
         return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
     if isinstance(column.type, pa.BaseExtensionType):
-        return _decoded(column.storage)
+        return decoded(column.storage)
     if pa.types.is_dictionary(column.type):
-        return _decoded(column.dictionary).take(column.indices)
+        return decoded(column.dictionary).take(column.indices)
     if pa.types.is_run_end_encoded(column.type):
-        return _decoded(pc.run_end_decode(column))
+        return decoded(pc.run_end_decode(column))
     return column.cast(VIEWS[column.type]) if column.type in VIEWS else column

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.feather
 
 from hopstream.stages.dataset import file_identity, require_unchanged
-from hopstream.stages.sources.formats.tables.arrow_table import ArrowPart
+from hopstream.stages.sources.formats.tables.arrow_table import ArrowPart, decoded
 from hopstream.stages.sources.formats.tables.table_part import TableHints
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import MIB, show_bytes
@@ -89,4 +89,4 @@ class FeatherPart(ArrowPart):
         with _opened(self.path, pa.OSFile) as (contents, _):
             for batch in contents.batches:
                 for first in range(0, batch.num_rows, height):
-                    yield [batch.column(column).slice(first, height) for column in columns]
+                    yield [decoded(batch.column(column).slice(first, height)) for column in columns]

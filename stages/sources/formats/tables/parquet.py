@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hopstream.stages.dataset import file_identity, require_unchanged
-from hopstream.stages.sources.formats.tables.arrow_table import ArrowPart, sample_height
+from hopstream.stages.sources.formats.tables.arrow_table import ArrowPart, decoded, sample_height
 from hopstream.stages.sources.formats.tables.table_part import TableHints
 from hopstream.storage.errors import InputError
 
@@ -31,10 +31,10 @@ class ParquetPart(ArrowPart):
         with _opened(path) as file:
             schema, rows = file.schema_arrow, file.metadata.num_rows
             head = next(file.iter_batches(sample_height(schema), use_threads=False), None)
-        super().__init__(path, hints, schema, head, rows)
+            super().__init__(path, hints, schema, head, rows)
 
     def stored_batches(self, height: int, columns: list[int]) -> Iterator[list[Any]]:
         names = [self.schema.field(column).name for column in columns]
         with _opened(self.path) as file:
             for batch in file.iter_batches(height, columns=names, use_threads=False):
-                yield [batch.column(name) for name in names]
+                yield [decoded(batch.column(name)) for name in names]
