@@ -19,7 +19,10 @@ from hopstream.stages.sources.formats.values.shapes import Clues, are_empty
 from hopstream.stages.timeline import DAY, Clock
 from hopstream.storage.errors import InputError
 
-COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\.0)?")
+_DAY = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+COMPACT_DATE = re.compile(rf"{_DAY}(\.0)?")
+# With its hour, and perhaps its minute, such a date has as many digits as a Unix time.
+COMPACT_TIME = re.compile(rf"{_DAY}([01]\d|2[0-3])([0-5]\d)?(\.0)?")
 # Unix times from 1973 to 2286, in seconds and in each thousandth of those.
 UNIX_SECONDS, UNIX_UNITS = (1e8, 1e10), (1, 1e3, 1e6, 1e9)
 
@@ -85,6 +88,12 @@ def survey_times(
         span = float(known.min(initial=np.inf)), float(known.max(initial=-np.inf))
         return len(times), len(times) - len(known), *span, bool((steps == np.floor(steps)).all())
 
+    first_rows = _filled_cells(table, column).to_pylist()
+    if clock.has_dates and first_rows and all(map(COMPACT_TIME.fullmatch, first_rows)):
+        raise InputError(
+            f"{table.name}: column {table.listed([column])} holds numbers such as {first_rows[0]}, which "
+            "look like a date and its hour, and not like Unix times. Write them as 2024-01-31 09:30."
+        )
     order, found = None, list(batches(partial(extent, None)))
     if clues := {fact: cell for each in found[::-1] if isinstance(each, dict) for fact, cell in each.items()}:
         order = date_order(clues, getattr(table.file, "dates", None), f"{table.setting}.dates", saved)

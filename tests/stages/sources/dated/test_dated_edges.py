@@ -281,6 +281,12 @@ FAULTS = {
         amount=frame.amount.astype(object).mask(frame.index == 5, "free")
     ),
     "no dates or Unix times": lambda frame: frame.assign(day=frame.index).rename(columns={"day": "time"}),
+    r"such as \d{10}, which look like a date": lambda frame: frame.assign(
+        day=frame.day.dt.strftime("%Y%m%d09")
+    ).rename(columns={"day": "time"}),
+    r"such as \d{12}, which look like a date": lambda frame: frame.assign(
+        day=frame.day.dt.strftime("%Y%m%d0930")
+    ).rename(columns={"day": "time"}),
     "no edge from 2203.*correct the latest": lambda frame: frame.assign(
         day=frame.day.mask(frame.index == 5, pd.Timestamp("2204-01-05"))
     ),
