@@ -26,7 +26,7 @@ LEAST_OF_A_KIND = 20  # for the numbers alone to suggest one
 MOST_NAMELESS_NODES = 1 << 23  # so that comparing such columns fits any budget
 BIPARTITE = re.compile(r"%\s*bip\b")  # KONECT's first line
 KEEP_APART = (
-    "name the two kinds in source.edges.source_type and target_type, and the one to predict in "
+    "name the two kinds in source.edges.source_type and target_type, and that of any file of labels in "
     "source.labelled_type. Or make the ids distinct in every file, for example with a prefix for each column."
 )
 

@@ -56,9 +56,9 @@ def open_edge_table(
     try:
         return edge_columns(Table(file, file.setting, text_ids), file, is_dated)
     except UnclearHeaderError as question:
-        if not nodes_are_listed:
-            raise
         table = Table(file.model_copy(update={"header": True}), file.setting, text_ids)
+        if not (nodes_are_listed or len(table.called([*words.END_ROLES])) == 2):
+            raise
         return replace(edge_columns(table, file, is_dated), header_question=str(question))
 
 

@@ -18,6 +18,8 @@ DIRECTED = tuple(
     (start + noun, end + noun) for noun in ("", "id", "node", "nodeid") for start, end in _DIRECTIONS
 )
 ENDPOINTS = (*DIRECTED, ("startid", "endid"), ("node1", "node2"), ("id1", "id2"), ("u", "v"))
+# A first row of two of these names the ends of edges, though it does not say which is the source.
+END_ROLES = {"follower", "followee", "followed", "following", "user", "friend", "item", "customer", "product"}
 WEIGHTS = ("weight", "weights", "edgeweight")
 LABELS = ("label", "labels", "class", "classlabel", "target")
 SPLITS = ("split", "splits", "subset", "partition")

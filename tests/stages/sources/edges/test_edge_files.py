@@ -239,6 +239,11 @@ def test_two_colons_separate_columns_but_stay_in_ids(tmp_path, graph):
         assert graph(csv_text(genes, separator="\t")).edges == genes
 
 
+@pytest.mark.parametrize("header", [["follower", "followee"], ["User", "Friend"]])
+def test_two_roles_are_a_header_among_text_ids(graph, header):
+    assert graph(csv_text(RING, header), None).edges == RING
+
+
 def test_the_features_show_whether_the_first_row_is_a_header(graph, shop):
     edges = csv_text(RING, ["sender", "receiver"])
     assert graph(edges, PEOPLE).edges == RING
