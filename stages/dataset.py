@@ -21,6 +21,7 @@ MAX_NODES = 2**32 - 1
 MAX_WIDTH = 1 << 20
 # JSON that is stored with the hops: `name`, `metric`, `evaluator` (an OGB name), and what `like` reuses.
 Description = dict[str, Any]
+Members = dict[str, tuple[Any, RowArray]]  # by name in the store: recipe and array
 
 
 class Rows(Protocol):
@@ -140,14 +141,12 @@ class Dataset:
     kept: Rows | None = None
     class_names: list[str] | None = None
     description: Description = field(default_factory=dict)
-    members: dict[str, tuple[Any, RowArray]] = field(default_factory=dict)  # for the store: recipe and array
+    members: Members = field(default_factory=dict)
     amounts: bool = False
     classes: int = 0  # at least, though the labels may lack the last ones
     typed: TypedGraph | None = None
     timeline: Timeline | None = None
-    node_times: Rows | None = (
-        None  # without a timeline: the dates by which the labelled type is split, or NaN
-    )
+    node_times: Rows | None = None  # without a timeline: the dates that split the labelled type, or NaN
 
     @property
     def labelled_nodes(self) -> int:

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hopstream.stages.dataset import Rows
-from hopstream.stages.node_members import Members
+from hopstream.stages.dataset import Members, Rows
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.schema import DATES, LABELS, NODE_IDS, OTHER_IDS, PREVIOUS_LABELS, split_member
 from hopstream.storage.store import SPLITS

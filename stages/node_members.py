@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.stages.dataset import Dataset
+from hopstream.stages.dataset import Dataset, Members
+from hopstream.stages.examples import id_batches
 from hopstream.stages.selection import Selection, filtered
 from hopstream.stages.targets import BATCH_VALUES, NO_SPLIT, NodeTargets, labels_recipe, node_numbers
 from hopstream.storage.errors import InputError
-from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import LABELS, NODE_IDS, split_member
 from hopstream.storage.store import SPLITS
 from hopstream.storage.workdir import Batches, Workdir
-
-Members = dict[str, tuple[Any, RowArray]]  # by name in the store: recipe and array
 
 
 def kept_recipe(dataset: Dataset, targets: dict[str, Any], keep: str | Path) -> Any:
@@ -65,10 +63,9 @@ def node_members(
         recipe = {name: source, "rows": kept and kept.recipe}
         members[name] = recipe, workdir.array("member", recipe, shape, dtype, read, **options)
 
-    if (ids := dataset.node_ids) is None:
-        add(NODE_IDS, dataset.nodes, (rows,), np.int64, lambda: filtered(_counting(dataset.nodes), mask))
-    else:
-        add(NODE_IDS, ids.identity, (rows,), ids.dtype, lambda: filtered(ids.batches(0, 1 << 16), mask))
+    ids = dataset.node_ids
+    identity, dtype = (ids.identity, ids.dtype) if ids else (dataset.nodes, np.int64)
+    add(NODE_IDS, identity, (rows,), dtype, lambda: filtered(id_batches(ids, dataset.nodes), mask))
     if targets is None:
         return members
     if (labels := targets.labels) is not None:
@@ -82,11 +79,6 @@ def node_members(
         positions = partial(_positions, roles, role)
         add(split_member(name), targets.recipe, (count,), np.int64, positions, dimensions=(f"{name}_row",))
     return members
-
-
-def _counting(stop: int) -> Iterator[np.ndarray]:
-    for start in range(0, stop, BATCH_VALUES):
-        yield np.arange(start, min(stop, start + BATCH_VALUES))
 
 
 def _positions(roles: np.ndarray, role: int) -> Iterator[np.ndarray]:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH, Dataset, EdgeBatch, Edges, Rows, TypedGraph
+from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH, Dataset, EdgeBatch, Edges, TypedGraph
 from hopstream.stages.sight import Sight, sight_of
 from hopstream.storage.errors import InputError
-from hopstream.storage.node_types import TYPE_FEATURES, TYPES, TypeSchema
+from hopstream.storage.node_types import TYPE_FEATURES, TYPES
 from hopstream.storage.rows import rebatch
 from hopstream.storage.schema import FEATURE_KEYS
 
@@ -111,21 +111,25 @@ class MergedFeatures:
 def merged(labelled: Dataset, graph: TypedGraph, descriptions: Mapping[str, Any]) -> Dataset:
     """`labelled` has the labelled type's ids, labels and splits. `descriptions` are of the features."""
     schema = graph.schema
-    nodes, width = _require_within_limits(schema)
+    nodes, width = sum(schema.nodes.values()), schema.merged_width
+    if nodes > MAX_NODES or width > MAX_WIDTH:
+        raise InputError(
+            f"The types have {nodes:,} nodes and {width:,} feature columns together, but at most "
+            f"{MAX_NODES:,} and {MAX_WIDTH:,} are supported. Leave out a type, or reduce its features."
+        )
     first = offsets(schema.nodes, schema.nodes)
     parts = [
         Placed(graph.edges[name], first[each.source], first[each.target])
         for name, each in schema.relations.items()
     ]
     edges = StackedEdges("the edges of all relations", parts)
-    identity: dict[str, Any] = {
-        "types": [[count, _identity(graph.features.get(name))] for name, count in schema.nodes.items()]
-    }
+    own = {name: rows.identity for name, rows in graph.features.items()}
+    identity: dict[str, Any] = {"types": [[count, own.get(name)] for name, count in schema.nodes.items()]}
     if schema.shares_columns:
         identity["first columns"] = [each.start for each in schema.columns.values()]
     if len(graph.features) < len(schema.nodes):
         identity["filled along"] = edges.identity
-    if all("ones" in rows.identity for rows in graph.features.values()):
+    if all("ones" in each for each in own.values()):
         identity["ones"] = nodes
     description = {key: value for key, value in labelled.description.items() if key not in FEATURE_KEYS}
     about = {
@@ -139,17 +143,3 @@ def merged(labelled: Dataset, graph: TypedGraph, descriptions: Mapping[str, Any]
         description=description | {TYPES: schema.to_json(), TYPE_FEATURES: about},
         typed=graph,
     )
-
-
-def _identity(rows: Rows | None) -> Any:
-    return rows and rows.identity
-
-
-def _require_within_limits(schema: TypeSchema) -> tuple[int, int]:
-    nodes, width = sum(schema.nodes.values()), schema.merged_width
-    if nodes > MAX_NODES or width > MAX_WIDTH:
-        raise InputError(
-            f"The types have {nodes:,} nodes and {width:,} feature columns together, but at most "
-            f"{MAX_NODES:,} and {MAX_WIDTH:,} are supported. Leave out a type, or reduce its features."
-        )
-    return nodes, width

@@ -14,7 +14,7 @@ import numpy as np
 from hopstream.storage.errors import InputError
 
 TIME = "time"  # the schema's key in a data set's description
-ONLY_TYPE, ONLY_RELATION = "node", "edges"  # of a graph that names no types
+ONLY_TYPE, ONLY_RELATION = "node", "edges"  # of a graph that names no types, and of `source.edges`
 DAY = 86_400
 NUMBER = r"-?\d+(\.\d*)?([eE][-+]?\d+)?"
 UNIT_SECONDS = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
@@ -32,7 +32,7 @@ def span_of(given: Any) -> tuple[float, bool]:
 
 def events_name(relation: str) -> str:
     """What to call a relation's edges. That of `source.edges` has no name of the user's."""
-    return "events" if relation == "edges" else relation
+    return "events" if relation == ONLY_RELATION else relation
 
 
 def is_overwritten(name: str) -> bool:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, get_args
 
 from hopstream.config.phases import Until
 from hopstream.jobs.recipes import Recipes
+from hopstream.stages.dataset import Members
 from hopstream.stages.graph.build import Graph
-from hopstream.stages.node_members import Members
 from hopstream.stages.selection import Selection
 from hopstream.stages.targets import NodeTargets
 from hopstream.storage.machine.runtime import Runtime

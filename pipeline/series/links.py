@@ -9,7 +9,7 @@ from hopstream.series.ops.views import PlacedFeatures
 from hopstream.stages.dataset import Dataset
 from hopstream.stages.links.linking import LINKS, Linking, default_span
 from hopstream.stages.links.reach import Reach
-from hopstream.stages.sources.layout import ONLY_TYPE, SHORT_FORM
+from hopstream.stages.timeline import ONLY_RELATION, ONLY_TYPE
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import Relation, safe_name
 from hopstream.storage.schema import projection_member
@@ -22,7 +22,7 @@ COMPONENTS, FEWEST_COMPONENTS = 128, 32
 def linking_of(settings: Settings, extent: Extent, dataset: Dataset | None) -> Linking:
     """Until the source is read, the links are taken to be undated."""
     source, types = settings.source, extent.types
-    relations = types.relations if types else {SHORT_FORM: Relation(ONLY_TYPE, ONLY_TYPE, extent.edges)}
+    relations = types.relations if types else {ONLY_RELATION: Relation(ONLY_TYPE, ONLY_TYPE, extent.edges)}
     name = _predicted(settings, relations) if dataset else next(iter(relations))
     relation, names = relations[name], list(types.nodes) if types else [ONLY_TYPE]
     listed = {each for each, own in source.nodes.items() if own.features or own.ids}

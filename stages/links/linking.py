@@ -11,8 +11,7 @@ from hopstream.stages.dataset import Dataset, EdgeBatch, Edges, Events, Rows
 from hopstream.stages.links.reach import Reach
 from hopstream.stages.links.view import history_names, input_names
 from hopstream.stages.node_types import offsets
-from hopstream.stages.sources.layout import ONLY_TYPE, SHORT_FORM
-from hopstream.stages.timeline import UNIT_SECONDS, TimeSchema
+from hopstream.stages.timeline import ONLY_RELATION, ONLY_TYPE, UNIT_SECONDS, TimeSchema
 
 LINKS = "links"  # the question's name, and the key of its `Linking` in a data set's description
 BATCH_EDGES = 1 << 17
@@ -120,7 +119,7 @@ def type_ids(dataset: Dataset, node_type: str) -> Rows | None:
 def relations_of(dataset: Dataset) -> dict[str, Relation]:
     """Events of one node are left out."""
     ranges, events = type_ranges(dataset), dataset.timeline.events if dataset.timeline else {}
-    edges = dataset.typed.edges if dataset.typed else {SHORT_FORM: dataset.edges}
+    edges = dataset.typed.edges if dataset.typed else {ONLY_RELATION: dataset.edges}
     found = {}
     for name, listed in edges.items():
         ends = dataset.typed.schema.relations[name][:2] if dataset.typed else (ONLY_TYPE, ONLY_TYPE)

@@ -3,10 +3,8 @@
 from typing import NamedTuple
 
 from hopstream.stages.source_settings import EdgeFile, FeatureFile, NodeFile, NodeType, SourceSettings
+from hopstream.stages.timeline import ONLY_RELATION, ONLY_TYPE
 from hopstream.storage.errors import InputError
-
-# The name of the one type of a graph that names none, and of the relation that `source.edges` gives.
-ONLY_TYPE, SHORT_FORM = "node", "edges"
 
 
 class NodeInput(NamedTuple):
@@ -42,7 +40,7 @@ def _edge_inputs(source: SourceSettings) -> list[EdgeInput]:
             "A graph with types needs either source.relations or source.edges, and no source.dataset. "
             "Give one of the two."
         )
-    files = {SHORT_FORM: source.edges} if source.edges else source.relations
+    files = {ONLY_RELATION: source.edges} if source.edges else source.relations
     named = {each for file in files.values() for each in (file.source_type, file.target_type) if each}
     named |= {*source.nodes, *filter(None, [source.labelled_type])}
     only, inputs = next(iter(named), ONLY_TYPE), []

@@ -17,7 +17,8 @@ from hopstream.stages.sources.formats.arrays.views import PairEdges
 from hopstream.stages.sources.formats.tables.table_part import Cells
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.join.listing import Listing, edge_listing
-from hopstream.stages.sources.layout import SHORT_FORM, EdgeInput
+from hopstream.stages.sources.layout import EdgeInput
+from hopstream.stages.timeline import ONLY_RELATION
 from hopstream.storage.errors import InputError
 
 
@@ -97,7 +98,7 @@ class RelationFile:
         return bool(self.table.values if self.table else self.pairs and self.pairs.weighted)
 
     def relation_name(self, value: str) -> str:
-        return value if self.name == SHORT_FORM else f"{self.name}:{value}"
+        return value if self.name == ONLY_RELATION else f"{self.name}:{value}"
 
     def holds(self, relation: str) -> bool:
         """Whether a relation of this name would be in this file."""

@@ -82,11 +82,6 @@ def trained_columns(
 
 def _named_in_kinds(table: Table, name: str) -> int:
     is_position = words.is_integer(name) and not table.called([name])
-    if not (is_position or table.called([words.plain(name)])):
-        raise InputError(
-            f"{table.name} has no column {words.show(name)}, which {table.setting}.kinds names. "
-            f"Its columns are {table.listed()}."
-        )
     return table.find(int(name) if is_position else name, "kinds")
 
 
