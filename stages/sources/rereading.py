@@ -1,7 +1,6 @@
 """Reading new files the way that a model's own were read."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from hopstream.stages.source_settings import (
     LabelFile,
     TextFormat,
 )
+from hopstream.stages.sources.features.files import table_in
 from hopstream.stages.sources.formats import FORMATS, words
 from hopstream.stages.sources.formats.arrays.matrices import is_array
 from hopstream.stages.sources.formats.tables.table import Table
@@ -92,7 +92,7 @@ def settings_that_apply(trained: dict[str, Any], path: Path) -> dict[str, Any]:
 def with_edge_columns(file: EdgeFile, given: Collection[str], read: dict[str, str]) -> EdgeFile:
     """`file` with the trained columns, if it has them all. `given` are the keys that the user has set."""
     wanted = _without(read, given)
-    if not wanted or (table := _table(file, file.setting)) is None:
+    if not wanted or (table := table_in(file, file.setting)) is None:
         return file
     found = {key: _find(table, name) for key, name in wanted.items()}
     if None in found.values():
@@ -105,7 +105,7 @@ def with_feature_columns(
     file: FeatureFile, given: Collection[str], read: dict[str, Any], trained: FeaturePreparation
 ) -> FeatureFile:
     """`file` with the trained columns, in their order."""
-    if (table := _table(file, file.setting)) is None:
+    if (table := table_in(file, file.setting)) is None:
         return file
     changes: dict[str, Any] = {}
     if read:
@@ -122,7 +122,7 @@ def with_feature_columns(
 
 def with_label_columns(file: LabelFile, given: Collection[str], names: list[str]) -> LabelFile:
     """`file` with the columns that held the labels and their ids in training, as far as it has them."""
-    if (table := _table(file, "source.labels")) is None:
+    if (table := table_in(file, "source.labels")) is None:
         return file
     changes: dict[str, Any] = {}
     if isinstance(file.id, str) and file.id != "row":
@@ -144,13 +144,6 @@ def _all_columns(table: Table, names: list[str]) -> tuple[Column, ...]:
             f"all {len(names):,} in their trained order in {table.setting}.columns."
         )
     return tuple(column for column in found.values() if column is not None)
-
-
-def _table(file: FileSettings, setting: str) -> Table | None:
-    if not (is_array(file) or FORMATS["json table"].matches(file.path)):
-        with suppress(InputError):  # the file's reader says what is wrong
-            return Table(file, setting)
-    return None
 
 
 def _find(table: Table, name: str) -> str | None:

@@ -27,7 +27,6 @@ from hopstream.stages.sources.later_nodes import hiding_later_nodes
 from hopstream.stages.sources.layout import layout
 from hopstream.stages.sources.nodes.ends import Ends
 from hopstream.stages.sources.nodes.files import NodeFiles
-from hopstream.stages.sources.nodes.id_columns import require_own_ids
 from hopstream.stages.sources.sizes import dated_sizes, graph_sizes
 from hopstream.stages.sources.type_reader import TypeReader
 from hopstream.stages.timeline import TimeSchema
@@ -79,7 +78,7 @@ class FileSource(ConvertingSource):
     def tables(self) -> dict[str, ColumnSelection]:
         """The tables of edges and features, by their keys below `source`."""
         self._open_files.stop_if_any()
-        features = (own.features.opened for own in self.types if own.features)
+        features = (own.features.opened if own.features else own.dates and own.listed for own in self.types)
         found = tables_among(*(file.table for file in self.relations), *features)
         return {each.table.setting.removeprefix("source."): each for each in found}
 
@@ -200,9 +199,7 @@ class FileSource(ConvertingSource):
         has_own_ids = own.lists_its_nodes and features and features.opened.has_ids
         if not (own.is_open and (ends.is_complete or has_own_ids)):
             return None
-        others = [each.name for each in self.types if each is not own]
-        for table in own.tables_by_id(features.opened if features else None):
-            require_own_ids(table, own.name, others)
+        own.require_own_ids([each.name for each in self.types if each is not own])
         return TypeReader(own, ends, cache)
 
     def _numbered(self, file: RelationFile, readers: dict[str, TypeReader], cache: Conversions) -> Numbered:

@@ -120,6 +120,17 @@ def test_a_node_has_no_features_before_it_comes_to_be(tmp_path):
     assert has_inputs["C170"].tolist() == [False, False, True]
 
 
+def test_a_table_of_only_ids_dates_and_labels_lists_the_nodes(tmp_path):
+    people = pd.DataFrame({"customer": [f"C{node}" for node in range(200)], "joined": START})
+    people.assign(left=people.index % 2).to_csv(path := tmp_path / "people.csv", index=False)
+    source = {
+        "features": {"path": path, "time": "joined"},
+        "labels": {"path": path, "column": "left", "time": "2024-03-01"},
+    }
+    workdir = run(tmp_path / "run", orders_of(), labelled_type="customer", **source).workdir
+    pd.testing.assert_frame_equal(predicted(workdir, f"source.features={path}"), predicted(workdir))
+
+
 def test_the_neighbours_columns_are_the_means_that_their_names_say(trained):
     orders, found = orders_of(), inputs_of(trained.store)["series/past-edges/hop_1"]
     names = [each["name"] for each in HopStore(trained.store).schema.series["past-edges"].settings["inputs"]]

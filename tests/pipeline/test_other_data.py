@@ -65,6 +65,15 @@ def test_newer_labels_without_ids_follow_the_features_rows(tmp_path):
         scores(workdir, source={"features": table, "labels": new["labels"]})
 
 
+def test_the_columns_of_json_records_are_matched_by_name(tmp_path):
+    source = write_graph(tmp_path)
+    table = pd.DataFrame(np.load(source["features"])).add_prefix("x").assign(id=range(120))
+    table.to_json(tmp_path / "old.json", orient="records")
+    table.iloc[:, ::-1].to_json(tmp_path / "new.json", orient="records")
+    workdir = trained(tmp_path, source | {"features": tmp_path / "old.json"})
+    assert scores(workdir, source={"features": tmp_path / "new.json"}) == scores(workdir)
+
+
 def test_a_table_without_the_trained_id_column_is_refused(tmp_path):
     source = write_graph(tmp_path)
     table = pd.DataFrame(np.load(source["features"])).add_prefix("x").assign(id=range(120))

@@ -95,13 +95,19 @@ class DatedFiles:
     @cached_property
     def clock(self) -> Clock:
         """Times are numbers only if all are, and no setting speaks of days. Unix times can be either."""
-        from hopstream.stages.sources.formats.values.times import holds_numbers, reads_as_dates
+        from hopstream.stages.sources.formats.values.times import (
+            holds_numbers,
+            holds_unix_times,
+            reads_as_dates,
+        )
 
         labels, splits = self.settings.labels, self.settings.splits
         ahead = labels and labels.ahead
         numeric = [each for each in self.time_columns if holds_numbers(*each)]
         has_dates = len(numeric) < len(self.time_columns) or isinstance(ahead, str)
         has_dates |= bool(splits and not splits.path and isinstance(splits.valid_from, datetime))
+        if self.settings.predicts_links and not (ahead or splits):  # no setting speaks of numbers either
+            has_dates |= all(holds_unix_times(*each) for each in numeric)
         if labels and labels.time is not None and not has_dates:
             has_dates = self.types[0].targets.has_dates
         clock = self.trained.clock if self.trained else Clock(has_dates)

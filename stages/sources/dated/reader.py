@@ -19,11 +19,12 @@ from hopstream.stages.sources.dated.table_labels import TableLabels
 from hopstream.stages.sources.edges.files import Dating, RelationFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table_part import Cells
+from hopstream.stages.sources.formats.values.times import holds_unix_times
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.stages.sources.join.nodes import Nodes
 from hopstream.stages.sources.targets.labels import Labels
 from hopstream.stages.sources.targets.node_values import NodeValueReader
-from hopstream.stages.timeline import DAY, TIME, DatedRelation, EventColumn
+from hopstream.stages.timeline import DAY, TIME, Clock, DatedRelation, EventColumn
 from hopstream.storage.encoded_columns import original_columns
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TYPE_FEATURES
@@ -50,10 +51,7 @@ class TimelineReader:
         if targets.labels and (table := targets.labels.as_table) and targets.time_column is not None:
             self.label_times = TimeColumn(table, targets.time_column, self.clock, None, cache)
         data = [*self.edge_times.values(), *self.births.values()]
-        for times in filter(None, [*data, self.label_times]):
-            if times.survey.undated == times.survey.rows:
-                empty = times.selection.table
-                raise InputError(f"{empty.name}: no row has a date. Check {empty.setting}.time.")
+        _require_usable(list(filter(None, [*data, self.label_times])), self.clock)
         # A table of nodes may list some that are still to come, so those do not move the end of the data.
         self.surveys = [each.survey for each in (self.edge_times or self.births).values()]
         self.calendar = Calendar.of(self.surveys, files)._replace(
@@ -208,3 +206,19 @@ class TimelineReader:
             raise InputError(self.files.which_relation(names))
         summed = self.files.summed_name(file)
         return CutLabels(timeline, name, labels.of, summed, self.calendar_of(file), self.cache.runtime)
+
+
+def _require_usable(columns: list[TimeColumn], clock: Clock) -> None:
+    """Among numbers, Unix times in seconds would all come before those in milliseconds."""
+    by_unit: dict[int, str] = {}
+    for times in columns:
+        table, (column,) = times.selection.table, times.selection.values
+        if times.survey.undated == times.survey.rows:
+            raise InputError(f"{table.name}: no row has a date. Check {table.setting}.time.")
+        if not clock.has_dates and holds_unix_times(table, column):
+            by_unit[round(math.log10(times.survey.last) / 3)] = table.name
+    if len(by_unit) > 1:
+        raise InputError(
+            f"{' and '.join(by_unit.values())} have Unix times in different units. Write them alike, or "
+            "give source.labels.ahead a unit, such as 28d, which makes them dates."
+        )

@@ -79,7 +79,8 @@ def _warn_of_coarse_times(times: TimelineReader) -> None:
     elif times.label_times:
         dates = _some_times(times.label_times)
     for name, column in times.edge_times.items():
-        if not column.survey.is_whole or (labelling and name == labelling.name):
+        survey = column.survey
+        if not survey.is_whole or survey.first == survey.last or (labelling and name == labelling.name):
             continue
         own = _some_times(column)
         grain = next((grain for grain in GRAINS if _are_starts(own, grain)), "day")

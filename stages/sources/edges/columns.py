@@ -66,6 +66,7 @@ def edge_columns(table: Table, file: EdgeFile, is_dated: bool) -> EdgeSelection:
     require_data(table, (*sum(words.ENDPOINTS, ()), *words.WEIGHTS))
     time = time_column(table, file) if is_dated or file.time is not None else None
     aside = [time, *(table.find(column, "columns") for column in file.columns or ())]
+    aside += [] if file.type is None else [table.find(file.type, "type")]
     if not file.has_targets:
         # The source stands for both ends, so that the nodes and the rows that lack one are found as ever.
         return EdgeSelection(table, [_only_end(table, file, aside)] * 2, [], time=time if is_dated else None)
@@ -78,12 +79,8 @@ def edge_columns(table: Table, file: EdgeFile, is_dated: bool) -> EdgeSelection:
         key: table.find(name, key) for key in ("source", "target") if (name := getattr(file, key)) is not None
     }
     by_type = {key: i for key, i in _ends_by_type(table, file).items() if i not in given.values()}
-    given, kinds = by_type | given, [] if file.type is None else [table.find(file.type, "type")]
-    free = [
-        i
-        for i in table.columns
-        if i not in (*weights, *kinds, *aside, *given.values(), *index_columns(table))
-    ]
+    given = by_type | given
+    free = [i for i in table.columns if i not in (*weights, *aside, *given.values(), *index_columns(table))]
     free = _without_attributes(table, free, file)
     if len(free) == 2:  # Parquet stores last the index that a frame shows first
         free.sort(key=lambda column: column not in table.named_index)
@@ -106,6 +103,7 @@ def edge_columns(table: Table, file: EdgeFile, is_dated: bool) -> EdgeSelection:
             f"{file.setting}.source and {file.setting}.target to the columns of the two ends; of head, "
             f"relation and tail, those are the first and the last. Set {file.setting}.weight to the column "
             "of weights or to none, which is enough if the ends come first and neither is called id."
+            + _advice_on_types(table, file)
         )
     if len(set(ids)) < 2:
         raise InputError(
@@ -119,6 +117,15 @@ def edge_columns(table: Table, file: EdgeFile, is_dated: bool) -> EdgeSelection:
     if table.sample[0] == ["0", "1"] and table.first.delimiter not in (None, SPACES) and table.header_advice:
         log.info("%s: pandas calls columns 0 and 1.%s", table.name, table.header_advice)
     return EdgeSelection(table, ids, [] if ignored else weights, time=time if is_dated else None)
+
+
+def _advice_on_types(table: Table, file: EdgeFile) -> str:
+    """For columns such as userId and movieId."""
+    names = [words.plain(name).removesuffix("id") for name in table.names if words.is_called_id(name)]
+    if len(names) != 2 or file.source_type:
+        return ""
+    types = f"{file.setting}.source_type={names[0]} {file.setting}.target_type={names[1]}"
+    return f" If the ends are two kinds of node, set {types} instead."
 
 
 def _only_end(table: Table, file: EdgeFile, aside: list[int | None]) -> int:

@@ -6,6 +6,7 @@ from hopstream.stages.sources.formats.arrays.matrices import is_array
 from hopstream.stages.sources.formats.tables.json_lists import holds_lists
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.id_column import id_column, index_columns
+from hopstream.stages.sources.join.opened import ColumnSelection
 from hopstream.stages.sources.targets.columns import holds_numbered_dates
 from hopstream.stages.timeline import Clock
 from hopstream.storage.errors import InputError
@@ -36,21 +37,21 @@ def open_dates(
         kinds = {words.plain(name): kind for name, kind in file.kinds.items()}
         for column in (table.find(each, "columns") for each in wanted):
             kind = kinds.get(words.plain(table.title(column)))
-            is_date = (
-                kind == "date" if kind else holds_dates(table, column) or holds_numbered_dates(table, column)
-            )
-            if is_date and column not in unused:
+            if column in unused or kind not in (None, "date"):
+                continue
+            if kind or holds_dates(table, column) or holds_numbered_dates(table, column):
                 columns.append(column)
     return (table, list(dict.fromkeys(columns))) if columns else None
 
 
-def only_ids(table: Table, file: FeatureFile, dates: list[int]) -> list[int] | None:
-    """The column of ids, if the table has no feature but the `dates`."""
+def only_ids(table: Table, file: FeatureFile, dates: list[int], targets: list[ColumnSelection]) -> list[int]:
+    """The column of ids, if the table has no other than those of the `dates` and the `targets`."""
     unused = [*dates, *(table.find(column, "exclude") for column in file.exclude)]
+    unused += [column for each in targets if each.table.paths == table.paths for column in each.values]
     if file.columns:
         has_features = any(table.find(column, "columns") not in unused for column in file.columns)
     else:
         has_features = len({*table.columns} - {*unused, *index_columns(table)}) > 1
     if has_features or not (ids := id_column(table, file.id, unused, [])):
-        return None
-    return ids if file.columns or {*table.columns} <= {*ids, *unused, *index_columns(table)} else None
+        return []
+    return ids if file.columns or {*table.columns} <= {*ids, *unused, *index_columns(table)} else []

@@ -1,10 +1,11 @@
 """Opens a file of features as far as its header."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hopstream.stages.dataset import Rows
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.source_settings import FeatureFile, FileSettings
 from hopstream.stages.sources.encoders import needed_columns, require_valid_settings
 from hopstream.stages.sources.features.columns import feature_columns, trained_columns
 from hopstream.stages.sources.features.derived import select_columns
@@ -53,6 +54,14 @@ def open_features(
     if encoders:
         return trained_columns(table, file, targets, [entry["name"] for entry in needed_columns(encoders)])
     return feature_columns(table, file, targets)
+
+
+def table_in(file: FileSettings, setting: str) -> Table | None:
+    """None if it is no table, or cannot be opened: its reader will say what is wrong."""
+    with suppress(InputError):
+        if not (is_array(file) or holds_lists(file)):
+            return Table(file, setting)
+    return None
 
 
 def open_feature_array(file: FeatureFile, scratch: Path | None) -> Rows:

@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
+from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings, SplitFiles
+from hopstream.stages.sources.edges.columns import called_like_type
 from hopstream.stages.sources.features.dates import only_ids, open_dates
-from hopstream.stages.sources.features.files import open_feature_array, open_features
+from hopstream.stages.sources.features.files import open_feature_array, open_features, table_in
 from hopstream.stages.sources.features.reader import FeatureReader
 from hopstream.stages.sources.features.reduced import Reduction
 from hopstream.stages.sources.formats import words
+from hopstream.stages.sources.join.id_column import called_like_ids
 from hopstream.stages.sources.join.opened import ColumnSelection, Opened, OpenedArray, tables_among
 from hopstream.stages.sources.layout import NodeInput
-from hopstream.stages.sources.nodes.id_columns import with_id_column
 from hopstream.stages.sources.targets.columns import DateSelection
 from hopstream.stages.sources.targets.files import TargetFiles, open_members
 from hopstream.stages.timeline import Clock
@@ -42,6 +43,18 @@ class NodeFiles:
         """Those with a column of ids, among the given file and the tables of labels and splits."""
         files = of_features, self.targets.labels, self.targets.split_table
         return [each for each in tables_among(*files) if each.ids]
+
+    def require_own_ids(self, other_types: list[str]) -> None:
+        """Refuse a table whose ids were taken, unasked, from a column that is called like another type."""
+        for own in self.tables_by_id(self.features.opened if self.features else None):
+            table = own.table
+            alike = [name for name in other_types if own.ids[0] in called_like_type(table, name)]
+            if alike and getattr(table.file, "id", None) is None:
+                raise InputError(
+                    f"{table.name} should name nodes of the type {self.name}, but its ids are in column "
+                    f"{table.listed(own.ids)}, which is called like the type {alike[0]}. Check the file and "
+                    f"source.labelled_type, or set {table.setting}.id to the column of the ids."
+                )
 
     @property
     def is_open(self) -> bool:
@@ -78,7 +91,7 @@ class NodeFiles:
             targets = [ColumnSelection(each.table, [], each.values) for each in foreign]
         if clock and (dated := open_dates(file, clock, trained, text_ids)):
             self.is_dated, table, dates = file.is_dated, *dated
-            if (own := only_ids(table, file, dates)) is not None:  # the table lists nodes without features
+            if own := only_ids(table, file, dates, targets):  # the table lists nodes without features
                 self.listed, self.dates = ColumnSelection(table, own, []), ColumnSelection(table, own, dates)
                 self.feature_file = None
                 return
@@ -99,7 +112,15 @@ class NodeFiles:
             self.features.opened = OpenedArray(open_feature_array(self.features.file, scratch))
 
     def _with_id_column(self, file: Any) -> Any:
-        return with_id_column(file, self.name) if self.settings.is_typed else file
+        """The settings of a table, with its column such as product_id as `id` if that would be asked for."""
+        single = file.combined() if isinstance(file, SplitFiles) else file
+        if not (self.settings.is_typed and single and single.id is None and (table := table_in(single, ""))):
+            return file
+        called = called_like_ids(table, table.columns)
+        is_clear = table.called(words.IDS) or table.named_index or called[:1] == table.columns[:1]
+        if not is_clear and (own := [i for i in called_like_type(table, self.name) if i in called]):
+            return file.model_copy(update={"id": table.names[own[0]]})
+        return file
 
 
 def _open_row_ids(file: FeatureFile, text_ids: bool) -> Opened | None:

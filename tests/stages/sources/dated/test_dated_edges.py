@@ -429,3 +429,31 @@ def test_for_links_encoders_are_fitted_on_the_first_half_of_the_time(tmp_path):
         labels={"kind": "links"},
     )
     assert "plan 1" in str(read.data.description) and "plan 2" not in str(read.data.description)
+
+
+def test_a_column_of_types_is_not_taken_for_the_nodes_of_events(tmp_path, clean):
+    path = saved(tmp_path, orders()[["channel", "customer", "day"]])
+    edges = {"path": path, "target": "none", "type": "channel"}
+    assert read_dated(tmp_path, edges=edges, labels=AHEAD | {"relation": "web"}).ids.equals(clean.ids)
+
+
+def test_unix_times_in_two_units_are_not_compared_as_numbers(tmp_path):
+    frame = orders().assign(day=seconds(orders().day).astype(int))
+    relations = {
+        "orders": typed(saved(tmp_path, frame.assign(day=frame.day * 1000))),
+        "returns": typed(saved(tmp_path, frame, "returns.csv")),
+    }
+    with pytest.raises(InputError, match="Unix times in different units"):
+        read_dated(tmp_path, relations=relations, labels={"ahead": 14_000 * DAY, "relation": "orders"})
+    history = read_dated(tmp_path, relations=relations, labels=AHEAD | {"relation": "orders"}).history
+    assert history["returns: count ever"].tolist() == history["orders: count ever"].tolist()
+
+
+def test_ratings_name_their_types_and_their_unix_times_are_dates_for_links(tmp_path):
+    frame = orders().assign(day=seconds(orders().day).astype(int)).iloc[:, :4]
+    path = saved(tmp_path, frame.set_axis(["userId", "movieId", "timestamp", "rating"], axis=1))
+    with pytest.raises(InputError, match=r"source_type=user source\.edges\.target_type=movie instead"):
+        read_dated(tmp_path, edges=path, labels={"kind": "links"})
+    edges = {"path": path, "source_type": "user", "target_type": "movie"}
+    schema = read_dated(tmp_path, edges=edges, labels={"kind": "links"}).schema
+    assert schema.clock.show(schema.end) == "2024-04-10"
