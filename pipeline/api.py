@@ -5,6 +5,7 @@ Each takes a config file or preset, then settings by section, laid out as in a c
 """
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -28,8 +29,10 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime, no_progress
 from hopstream.storage.machine.threads import restrained_pools
 from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.predicting.exports import as_arrow
 
 Location = str | os.PathLike[str]
+SAVED_INPUT = re.compile(r"(?<![^\s(])/\S*/arrays/([a-z_]+)-[0-9a-f]{16}\.(?:npy|npz|parquet)")
 
 
 class Overrides(TypedDict, total=False):
@@ -85,17 +88,17 @@ def plan(config: Location | None = None, **settings: Unpack[Overrides]) -> dict[
 
 def status(workdir: Location) -> dict[str, Any]:
     """What is finished, running or out of date, as `hopstream status --json` gives it."""
-    return inspection.workdir_status(WorkdirView.existing(Path(workdir)))
+    return inspection.workdir_status(WorkdirView.existing(_path(workdir)))
 
 
 def verify(path: Location) -> list[Path]:
     """The damaged files of a workdir or store. The next run redoes them."""
-    return [error.path for error in inspection.find_damage(Path(path), no_progress)]
+    return [error.path for error in inspection.find_damage(_path(path), no_progress)]
 
 
 def clean(workdir: Location) -> int:
     """Remove scratch and cache, never results. Returns the bytes freed."""
-    return inspection.clean_workdir(WorkdirView.existing(Path(workdir)))
+    return inspection.clean_workdir(WorkdirView.existing(_path(workdir)))
 
 
 def train(
@@ -136,10 +139,10 @@ def predict(
     new_data = {
         name: given for name, given in (("source", source), ("propagate", propagate)) if given is not None
     }
-    request = Request(Path(output), at, nodes, top, embeddings)
-    with running(resources, progress) as runtime, commands.model_at(Path(workdir), model) as (view, trained):
+    request = Request(_path(output), at, nodes, top, embeddings)
+    with running(resources, progress) as runtime, commands.model_at(_path(workdir), model) as (view, trained):
         commands.answer(view, trained, request, runtime, new_data, stores)
-    return Path(output)
+    return _path(output)
 
 
 def explain(
@@ -159,8 +162,8 @@ def explain(
     `target` is the class, task or amount meant. `output` is a .csv or .parquet for the table. `at`, `source`
     and `model` are as for `predict`. For example: `print(explain("runs/fraud", 2568))`.
     """
-    request = Request(None if output is None else Path(output), at, nodes, target=target)
-    with running(resources, progress) as runtime, commands.model_at(Path(workdir), model) as (view, trained):
+    request = Request(None if output is None else _path(output), at, nodes, target=target)
+    with running(resources, progress) as runtime, commands.model_at(_path(workdir), model) as (view, trained):
         return commands.explain(view, trained, request, runtime, source)
 
 
@@ -184,8 +187,8 @@ def export(
     numbers = list(hops) if isinstance(hops, Iterable) else [hops]
     names = [series] if isinstance(series, str) else list(series)
     with running(resources, progress) as runtime:
-        export_hops(Path(path), Path(output), numbers, names, split, named, runtime)
-    return Path(output)
+        export_hops(_path(path), _path(output), numbers, names, split, named, runtime)
+    return _path(output)
 
 
 def similar(
@@ -202,14 +205,12 @@ def similar(
 
     `type` is that of the ids, if the graph has several. With `output`, the table is also written there.
     """
-    import pandas as pd
-
     from hopstream.scoring.similar import find_similar
 
-    request = Request(Path(output) if output else None, top=top)
-    with _prepared(None, {"resources": resources or {}}, progress) as (_, runtime):
-        columns = find_similar(WorkdirView.existing(Path(workdir)), ids, type, request, runtime)
-    return pd.DataFrame({name: values.tolist() for name, values in columns.items()})
+    request = Request(_path(output) if output else None, top=top)
+    view = WorkdirView.existing(_path(getattr(workdir, "path", workdir)))  # a Model has a path
+    with running(resources, progress) as runtime:
+        return as_arrow(find_similar(view, ids, type, request, runtime)).to_pandas()
 
 
 def tune(config: Location | None = None, *, progress: bool = True, **settings: Unpack[Overrides]) -> Path:
@@ -225,7 +226,7 @@ def report(workdir: Location) -> Path:
     from hopstream.reporting.page import write_report
 
     with restrained_pools():
-        return write_report(WorkdirView.existing(Path(workdir)))
+        return write_report(WorkdirView.existing(_path(workdir)))
 
 
 def _settings(
@@ -252,5 +253,20 @@ def _prepared(
 ) -> Iterator[tuple[Settings, Runtime]]:
     arrays, resolved = _settings(config, settings, name)
     resolved = arrays.saved(resolved)
-    with showing_messages(progress), restrained_pools():
+    with calling(progress):
         yield resolved, make_runtime(resolved.resources, progress_bar if progress else no_progress)
+
+
+@contextmanager
+def calling(progress: bool) -> Iterator[None]:
+    """Surrounds any work. A refusal names a frame or array by its role, not by the file that holds it."""
+    try:
+        with showing_messages(progress), restrained_pools():
+            yield
+    except InputError as error:
+        error.args = (SAVED_INPUT.sub(r"`\1`", str(error)),)
+        raise
+
+
+def _path(location: Location) -> Path:
+    return Path(location).expanduser()

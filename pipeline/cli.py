@@ -53,6 +53,8 @@ Arguments = Annotated[
     typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file or a preset, then dotted settings."),
 ]
 Resources = Annotated[list[str] | None, typer.Argument(metavar="[resources.KEY=VALUE]...")]
+Trained = Annotated[Path, typer.Argument(metavar="WORKDIR|FILE", help="A workdir, or a saved model.")]
+ModelName = Annotated[str | None, typer.Option(help="Use this model, or `previous`, not the latest.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -117,7 +119,7 @@ def run(
     until: Annotated[Until, typer.Option(help="Stop after this stage.")] = "train",
     verbose: Verbose = False,
 ) -> None:
-    """Train a model, doing only what is out of date and resuming an interrupted run."""
+    """Train a model. It does only what is out of date, and resumes an interrupted run."""
     from hopstream.execution.display import print_summary
     from hopstream.execution.runner import run_job
 
@@ -181,7 +183,7 @@ def train(store: str, arguments: Arguments = None, verbose: Verbose = False) -> 
 
 @app.command(epilog=PREDICT_EXAMPLE)
 def predict(
-    workdir: Annotated[Path, typer.Argument(metavar="WORKDIR|FILE", help="A workdir, or a saved model.")],
+    workdir: Trained,
     output: Annotated[Path, typer.Option(help="A .csv, .parquet or .zarr to write.")],
     settings: Annotated[
         list[str] | None,
@@ -202,11 +204,11 @@ def predict(
         list[str] | None,
         typer.Option(help="Score this store, not the one trained on. Repeat it for a model of several."),
     ] = None,
-    model: Annotated[str | None, typer.Option(help="Use this model, or `previous`, not the latest.")] = None,
+    model: ModelName = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the combined hops.")] = False,
     verbose: Verbose = False,
 ) -> None:
-    """Write predictions by your own node ids, for the trained graph or for new files."""
+    """Write predictions by your own node ids. It scores the trained graph, or new files."""
     given = _sections(settings, "predict", "source", "propagate.keep", "resources")
     given |= {"nodes": nodes, "at": at, "top": top}
     hopstream.predict(workdir, output, store=store or (), model=model, embeddings=embeddings, **given)
@@ -228,19 +230,19 @@ def similar(
         print(found.to_string(index=False, float_format="{:.3f}".format))
 
 
-@app.command()
+@app.command(epilog="Example: hopstream save runs/fraud --output fraud.hopstream")
 def save(
     workdir: Path,
     output: Annotated[Path, typer.Option(help="The file to write, such as fraud.hopstream.")],
-    model: Annotated[str | None, typer.Option(help="Save this model, not the latest.")] = None,
+    model: ModelName = None,
 ) -> None:
-    """Save the model as one file, which scores new data without the workdir."""
+    """Save the model as one file. That scores new data without the workdir."""
     hopstream.load(workdir, model).save(output)
 
 
-@app.command()
+@app.command(epilog="Example: hopstream explain runs/fraud 2568")
 def explain(
-    workdir: Path,
+    workdir: Trained,
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
@@ -250,9 +252,9 @@ def explain(
     output: Annotated[Path | None, typer.Option(help="A .csv or .parquet to write the table to.")] = None,
     target: Annotated[str | None, typer.Option(help="The class, task or amount to explain.")] = None,
     at: Annotated[str | None, typer.Option(metavar="DATE", help="Explain as of this date.")] = None,
-    model: Annotated[str | None, typer.Option(help="Use this saved model, not the latest.")] = None,
+    model: ModelName = None,
 ) -> None:
-    """Give the reasons for some nodes' scores, or for the whole model's: explain runs/fraud 2568."""
+    """Give the reasons for some nodes' scores. Without ids, give the whole model's."""
     settings = [word for word in arguments or () if re.match(r"(source|propagate|resources)\.[^=]+=", word)]
     ids = [word for word in arguments or () if word not in settings] or None
     given = _sections(settings, "explain", "source", "resources")

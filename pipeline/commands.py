@@ -2,11 +2,11 @@
 
 import logging
 import pkgutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from hopstream.config.request import Request
@@ -69,9 +69,7 @@ def model_at(path: Path, name: str | None = None) -> Iterator[tuple[WorkdirView,
     """A model and its workdir. That of a saved file is unpacked, and lasts as long as the context."""
     with ExitStack() as stack:
         if path.is_file():
-            view = unpack_file(
-                path, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hopstream-")))
-            )
+            view = unpack_file(path, Path(stack.enter_context(TemporaryDirectory(prefix="hopstream-"))), name)
         else:
             view = WorkdirView.existing(path)
         if name == PREVIOUS and view.previous.exists():

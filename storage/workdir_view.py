@@ -45,6 +45,10 @@ class WorkdirView:
 
     @classmethod
     def existing(cls, path: Path) -> Self:
+        if path.is_file():
+            raise InputError(f"{path} is not a hopstream workdir, but a file. Give the folder of the run.")
+        if not path.exists():
+            raise InputError(f"{path} is not a hopstream workdir: it does not exist. Check the path.")
         if not (path / STATE).is_file():
             raise InputError(f"{path} is not a hopstream workdir: it has no {STATE}. Check the path.")
         return cls(path)

@@ -1,1 +1,1 @@
-"""Adapters for PyTorch Geometric, dask and xarray."""
+"""Adapters for pandas, PyTorch Geometric, dask and xarray."""

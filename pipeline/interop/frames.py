@@ -1,8 +1,6 @@
-"""Frames in and out, in the user's order of rows, types and names."""
+"""Results as frames, in the user's order of rows, types and names."""
 
-import os
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -14,7 +12,8 @@ import pandas as pd
 import pyarrow as pa
 
 from hopstream import api
-from hopstream.execution.export import all_names, chosen_hops
+from hopstream.execution.export import Rows, all_names, chosen_hops
+from hopstream.interop.inputs import source_with
 from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.formats import find_format, words
 from hopstream.stages.sources.formats.tables.cells import id_reader
@@ -42,61 +41,17 @@ def features(
         hopstream.features(payments, accounts, hops=2)
     """
     settings["source"] = source_with(settings.get("source"), edges, features, None)
-    settings["propagate"] = {**settings.get("propagate", {}), **({} if hops is None else {"hops": hops})}
+    if hops is not None:
+        settings["propagate"] = {**(settings.get("propagate") or {}), "hops": hops}
     with tempfile.TemporaryDirectory(prefix="hopstream-") as folder:
         settings.setdefault("workdir", folder)
         workdir = api.run(until="propagate", progress=progress, **settings).workdir
         store = finished_store(workdir)
         chosen = chosen_hops(store, (), [DEFAULT_SERIES])
         values = np.hstack([hop.array.read_rows() for hop in chosen.values()], dtype=np.float32)
-        frame = pd.DataFrame(values, columns=all_names(chosen), copy=False)
-        frame[NODE_IDS] = as_frame([{NODE_IDS: store.array(NODE_IDS).read_rows()}])[NODE_IDS]
+        keys = as_frame(list(Rows(store, None, len(values)).keys()))
+        frame = pd.concat([keys, pd.DataFrame(values, columns=all_names(chosen), copy=False)], axis=1)
         return UsersIds(reading_of(WorkdirView(workdir))).indexed(frame, reorder=True)
-
-
-def source_with(source: Any, edges: Any, features: Any, labels: Any) -> Any:
-    """The `source` settings with those three among them. `edges` may also be a PyG `Data`."""
-    given = {"edges": edges, "features": features, "labels": _beside(labels, features)}
-    if hasattr(edges, "edge_stores"):
-        source, given["edges"] = edges, None
-    if not (given := {key: value for key, value in given.items() if value is not None}):
-        return source
-    if not isinstance(source, Mapping | None):
-        raise InputError("A PyG graph brings its own edges, features and labels. Give it alone.")
-    source = dict(source or {})
-    for key, value in given.items():
-        if isinstance(value, list | tuple) and not all(map(_is_file, value)):
-            value = np.asarray(value)
-        source[key] = _as_mapping(source.get(key, {})) | _as_mapping(value)
-    return source
-
-
-def _is_file(value: Any) -> bool:
-    return hasattr(value, "columns") or (isinstance(value, str | os.PathLike) and bool(Path(value).suffix))
-
-
-def _as_mapping(value: Any) -> dict[str, Any]:
-    return dict(value) if isinstance(value, Mapping) else {"path": value}
-
-
-def _beside(labels: Any, features: Any) -> Any:
-    """Labels that name a column of a frame of features, or follow its rows, become a column of that frame."""
-    if isinstance(labels, pd.Series) and labels.index.name is not None:
-        name = "label" if labels.name is None else str(labels.name)
-        return {"path": labels.to_frame(name), "id": str(labels.index.name), "column": name}
-    if not isinstance(features, pd.DataFrame) or isinstance(labels, Mapping | os.PathLike | None):
-        return labels
-    if isinstance(labels, str):
-        return {"path": features, "column": labels} if labels in features.columns else labels
-    if isinstance(labels, pd.DataFrame) or np.ndim(labels) != 1:
-        return labels
-    if not isinstance(labels, pd.Series):
-        labels = pd.Series(labels, features.index if len(labels) == len(features) else None)
-    name = "label" if labels.name is None else str(labels.name)
-    if labels.index.name is not None or not labels.index.isin(features.index).all():
-        return {"path": labels.to_frame(name), "column": name}
-    # The index may only count the rows of a frame that has its ids in a column.
-    return {"path": features.assign(**{name: labels.convert_dtypes()}), "column": name}
 
 
 def as_frame(batches: list[dict[str, np.ndarray]]) -> pd.DataFrame:
@@ -108,14 +63,15 @@ class UsersIds:
 
     def __init__(self, reading: dict[str, Any]) -> None:
         self._file, self._name = features_of(reading)
-        labels, self._has_order = reading.get("source", {}).get("labels") or {}, bool(self._name)
+        self.has_order = bool(self._name)
+        labels = reading.get("source", {}).get("labels") or {}
         if not self._name and isinstance(labels.get("id"), str) and labels["id"] != "row":
             self._file, self._name = {"path": labels["path"]}, labels["id"]
         self._text_ids = reading.get("source", {}).get("ids") == "text"
 
     def indexed(self, frame: pd.DataFrame, reorder: bool) -> pd.DataFrame:
         """`frame` by its `node_id`, with the user's type and name for it. `reorder` gives their order."""
-        if reorder and self._has_order and self._all is not None:
+        if reorder and self.has_order and self._all is not None:
             ids = frame[NODE_IDS].to_numpy()
             places = positions(ids.astype("T") if ids.dtype == object else ids, [self._all])
             frame = frame.iloc[np.argsort(np.where(places < 0, len(self._all), places), kind="stable")]

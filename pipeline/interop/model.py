@@ -4,19 +4,20 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NoReturn, Unpack
 
 import pandas as pd
 
 from hopstream import api, commands
 from hopstream.config.request import Request
 from hopstream.execution.display import showing_messages
-from hopstream.interop.frames import UsersIds, as_frame, source_with
+from hopstream.interop.frames import UsersIds, as_frame
+from hopstream.interop.inputs import source_with
 from hopstream.questions import summary_lines
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
-from hopstream.storage.machine.threads import restrained_pools
-from hopstream.storage.preparation import reading_of
+from hopstream.storage.preparation import LATEST_READING
+from hopstream.storage.schema import OTHER_IDS
 from hopstream.storage.workdir_view import WorkdirView
 
 
@@ -33,6 +34,9 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<hopstream.Model {self.metrics['model']} from {self.path}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Model cannot be pickled. Use its save(), and hopstream.load.")
 
     @property
     def summary(self) -> str:
@@ -62,16 +66,19 @@ class Model:
 
             model.predict(edges=later, features=newer, nodes=[6, 7])
         """
-        request, given = (
-            Request(None, at, nodes, top, embeddings),
-            source_with(source, edges, features, labels),
-        )
+        if isinstance(nodes, str) and not Path(nodes).expanduser().exists():
+            nodes = [nodes]
+        request = Request(None, at, nodes, top, embeddings)
+        given = source_with(source, edges, features, labels)
         new_data = commands.to_score(self._workdir, {"source": given} if given else {}, ())
         with self._running(resources, progress) as runtime:
             commands.answer(self._workdir, self._model, request, runtime, new_data)
-        reading = reading_of(WorkdirView(self._workdir.new_data)) if new_data else {}
-        ids = UsersIds(reading) if reading.get("source") else self._ids
-        return ids.indexed(as_frame(request.answer), reorder=nodes is None and top is None)
+        frame, ids = as_frame(request.answer), self._ids
+        if new_data:
+            newer = UsersIds(WorkdirView(self._workdir.new_data).state()[LATEST_READING])
+            ids = newer if newer.has_order else ids
+        is_one_ranking = top is not None and OTHER_IDS not in frame
+        return ids.indexed(frame, reorder=nodes is None and not is_one_ranking)
 
     def explain(
         self,
@@ -103,7 +110,7 @@ class Model:
         if (asked := repr((resources, progress))) not in self._runtimes:
             with api.running(resources, progress) as runtime:
                 self._runtimes[asked] = runtime
-        with showing_messages(progress), restrained_pools():
+        with api.calling(progress):
             yield self._runtimes[asked]
 
     def save(self, path: api.Location) -> Path:

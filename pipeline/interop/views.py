@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hopstream.storage.column_names import column_names
+from hopstream.storage.column_names import series_names
 from hopstream.storage.errors import InputError
 from hopstream.storage.schema import DEFAULT_SERIES, FEATURE_HOPS, NODE_IDS, named_series
 from hopstream.storage.workdir_view import finished_store
@@ -18,7 +18,7 @@ def open_hop(path: str | os.PathLike[str], hop: int, series: str = DEFAULT_SERIE
     """One hop of a store or workdir, as a lazy array of shape (kept nodes, columns)."""
     import dask.array
 
-    store = finished_store(Path(path))
+    store = finished_store(Path(path).expanduser())
     named = store.schema.series
     if series != DEFAULT_SERIES and series not in named:
         raise InputError(
@@ -35,6 +35,6 @@ def open_xarray(path: str | os.PathLike[str]) -> "xarray.Dataset":
     """A store or workdir, lazily. Its coordinates are `node_id`, and the columns' names as `feature`."""
     import xarray
 
-    store = finished_store(Path(path))
+    store = finished_store(Path(path).expanduser())
     hops = xarray.open_zarr(store.path, consolidated=False).set_coords(NODE_IDS)
-    return hops.assign_coords(feature=column_names(store.schema.dataset, hops.sizes["feature"]))
+    return hops.assign_coords(feature=series_names(store.schema, DEFAULT_SERIES, hops.sizes["feature"]))

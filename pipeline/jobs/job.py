@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -35,34 +36,32 @@ class Goal(NamedTuple):
         return get_args(Until).index(phase) <= get_args(Until).index(self.until)
 
 
+@dataclass
 class Job:
     """`with job.stage(name)` surrounds the work of a stage, to explain and measure it."""
 
-    # Set by the steps, in this order.
+    recipes: Recipes
+    workdir: Workdir
+    runtime: Runtime
+    store_path: Path
+    stage: Callable[[str], AbstractContextManager[Any]] = nullcontext
+    # The rest is set by the steps, in this order.
     targets: NodeTargets | None = None
     kept: Selection | None = None
-    graph: Graph
-    graph_counts: dict[str, Any] = {}
-    rule: dict[str, Any] = {}  # of the default series, with the value of σ
+    graph: Graph = field(init=False, repr=False)
+    graph_counts: dict[str, Any] = field(default_factory=dict)
+    rule: dict[str, Any] = field(default_factory=dict)  # of the default series, with the value of σ
     derived_sigma: dict[str, Any] | None = None
     question: str | None = None  # its name, if the store's rows are examples
-    description: dict[str, Any] = {}  # what that adds to the data set's
-    store: HopStore
+    description: dict[str, Any] = field(default_factory=dict)  # what that adds to the data set's
+    members: Members = field(default_factory=dict)  # of the store to be published
+    series: dict[str, SeriesInfo] = field(default_factory=dict)  # the named ones among them
+    store: HopStore = field(init=False, repr=False)
     metrics: dict[str, Any] | None = None
 
-    def __init__(
-        self,
-        recipes: Recipes,
-        workdir: Workdir,
-        runtime: Runtime,
-        store_path: Path,
-        stage: Callable[[str], AbstractContextManager[Any]] = nullcontext,
-    ) -> None:
-        self.recipes, self.dataset, self.workdir, self.runtime = recipes, recipes.dataset, workdir, runtime
-        self.store_path, self.stage = store_path, stage
-        self.targets_recipe = recipes.targets  # of the store's labels and splits
-        self.members: Members = {}  # of the store to be published
-        self.series: dict[str, SeriesInfo] = {}  # the named ones among them
+    def __post_init__(self) -> None:
+        self.dataset = self.recipes.dataset
+        self.targets_recipe = self.recipes.targets  # of the store's labels and splits
 
     def stage_if(self, has_work: bool, name: str) -> AbstractContextManager[Any]:
         return self.stage(name) if has_work else nullcontext()

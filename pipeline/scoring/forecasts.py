@@ -20,7 +20,7 @@ from hopstream.scoring.dates import asked_dates
 from hopstream.scoring.labels import narrowed
 from hopstream.scoring.new_data import source_settings
 from hopstream.scoring.nodes import explain_nodes
-from hopstream.scoring.settings import TARGET_FILES, files_of, new_data_settings
+from hopstream.scoring.settings import TARGET_FILES, new_source
 from hopstream.series.ops.dated import AskedDates
 from hopstream.stages.dataset import Dataset, Timeline
 from hopstream.stages.events.history import History
@@ -29,7 +29,6 @@ from hopstream.stages.examples import id_batches
 from hopstream.stages.sources.contents import require_inputs_unchanged
 from hopstream.stages.sources.new_data import NewData
 from hopstream.stages.sources.newer_labels import Coding
-from hopstream.stages.sources.rereading import require_trained_ids
 from hopstream.steps.forecast import PastStep
 from hopstream.steps.publish import PublishStep
 from hopstream.storage.errors import InputError
@@ -132,9 +131,7 @@ def _new_source(workdir: Workdir, model: SavedModel, new_data: Mapping[str, Any]
     if like.types:  # the labels may have implied it
         named = like.reading["source"] | {"labelled_type": like.types.labelled}
         like = replace(like, reading=like.reading | {"source": named})
-    settings = new_data_settings(given, arrays, like, workdir.new_data)
-    settings, source = source_of(settings.model_copy(update={"train": model.design.spec.settings}), like=like)
-    require_trained_ids(source, like.reading["columns"], files_of(given["source"]))
+    settings, source = new_source(given, arrays, like, model, workdir.new_data)
     return settings, NewData(source, like, Coding(shape.task.kind, shape.classes, model.class_names))
 
 

@@ -16,7 +16,7 @@ from hopstream.jobs.extent import Extent
 from hopstream.jobs.job import Job
 from hopstream.jobs.recipes import Recipes
 from hopstream.scoring.new_data import source_settings
-from hopstream.scoring.settings import files_of, new_data_settings
+from hopstream.scoring.settings import new_source
 from hopstream.series.links import link_features
 from hopstream.series.ops.op import Work
 from hopstream.series.ops.views import WALKING, Survey, ViewOps
@@ -25,7 +25,6 @@ from hopstream.stages.links.holdout import Holdout
 from hopstream.stages.links.linking import LINKS, Linking, relations_of
 from hopstream.stages.source_settings import LabelFile
 from hopstream.stages.sources.contents import input_paths, places, require_inputs_unchanged
-from hopstream.stages.sources.rereading import require_trained_ids
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.machine.libraries import TABLES
@@ -111,11 +110,8 @@ def link_scorer(
         raise InputError(
             "propagate.keep and source.splits do not apply to links. Choose the nodes with `--for`."
         )
-    settings = new_data_settings(given, arrays, like, workdir.new_data)
     labels = LabelFile(**like.reading["source"]["labels"])
-    settings = settings.model_copy(update={"source": settings.source.model_copy(update={"labels": labels})})
-    settings, source = source_of(settings, like=like)
-    require_trained_ids(source, like.reading["columns"], files_of(given["source"]))
+    settings, source = new_source(given, arrays, like, model, workdir.new_data, labels)
     with Workdir.locked(workdir.new_data) as new:
         yield _opened(model, like, settings, source, new, runtime)
         new.discard_unused()

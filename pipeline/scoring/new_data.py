@@ -10,7 +10,7 @@ from hopstream.config.in_memory import GivenArrays
 from hopstream.config.loading import typed_settings
 from hopstream.config.request import Request
 from hopstream.config.settings import Settings
-from hopstream.execution.planner import Plan, make_plan, source_of
+from hopstream.execution.planner import Plan, make_plan
 from hopstream.execution.runner import run_source
 from hopstream.jobs.estimates import Forecast
 from hopstream.jobs.job import Goal, Subset
@@ -23,8 +23,7 @@ from hopstream.scoring.labels import (
     with_the_stores_labels,
 )
 from hopstream.scoring.settings import (
-    files_of,
-    new_data_settings,
+    new_source,
     newer_labels,
     rows_are_trained_nodes,
     without_targets,
@@ -32,7 +31,7 @@ from hopstream.scoring.settings import (
 from hopstream.stages.dataset import Source
 from hopstream.stages.sources.new_data import NewData, NoTrainingNodeError, TrainedLabels
 from hopstream.stages.sources.newer_labels import Coding
-from hopstream.stages.sources.rereading import names_its_nodes, require_trained_ids
+from hopstream.stages.sources.rereading import names_its_nodes
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.labels.coding import AMOUNTS, MANY_LABELS, ONE_CLASS
@@ -69,15 +68,10 @@ def scoring_new_data(
     `labels` take the place of those that the model was trained on.
     """
     arrays, like, shape = GivenArrays(new_data), trained_preparation(workdir, model), model.design.shape
-    given, coding = (
-        source_settings(new_data, arrays),
-        Coding(shape.task.kind, shape.classes, model.class_names),
-    )
+    given = source_settings(new_data, arrays)
+    coding = Coding(shape.task.kind, shape.classes, model.class_names)
     request.check_output([given, like.reading], [like.store.path, workdir.new_data], model.class_names or ())
-    settings = new_data_settings(given, arrays, like, workdir.new_data)
-    settings = settings.model_copy(update={"train": model.design.spec.settings})
-    settings, source = source_of(settings, like=like)
-    require_trained_ids(source, like.reading["columns"], files_of(given["source"]))
+    settings, source = new_source(given, arrays, like, model, workdir.new_data)
     reads_labels = propagates_labels(model) or settings.propagate.keep == "splits"
     for name, is_read in (("labels", reads_labels or request.top), ("splits", False)):
         if given["source"].get(name) and not is_read:

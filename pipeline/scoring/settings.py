@@ -7,31 +7,49 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.config.in_memory import GivenArrays
-from hopstream.config.loading import load_settings
+from hopstream.config.loading import as_overrides, load_settings
 from hopstream.config.reuse import preparation_of
 from hopstream.config.settings import Settings
-from hopstream.stages.source_settings import EdgeFile, FeatureFile, GraphFile, SourceSettings
+from hopstream.execution.planner import source_of
+from hopstream.stages.dataset import Source
+from hopstream.stages.source_settings import EdgeFile, FeatureFile, GraphFile, LabelFile, SourceSettings
 from hopstream.stages.sources import rereading
 from hopstream.stages.sources.contents import PATH_KEYS, holds, input_paths, places
 from hopstream.storage.errors import InputError
-from hopstream.storage.preparation import Preparation
+from hopstream.storage.machine import durable
+from hopstream.storage.preparation import LATEST_READING, Preparation
+from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
+from hopstream.training.saved.model_folder import SavedModel
 
 log = logging.getLogger("hopstream")
 
 GRAPH_FILES, TARGET_FILES = ("edges", "features"), ("labels", "splits")
 
 
-def new_data_settings(
-    given: dict[str, Any], arrays: GivenArrays, like: Preparation, workdir: Path
-) -> Settings:
-    """`given` are the settings that the user typed."""
+def new_source(
+    given: dict[str, Any],
+    arrays: GivenArrays,
+    like: Preparation,
+    model: SavedModel,
+    folder: Path,
+    labels: LabelFile | None = None,
+) -> tuple[Settings, Source]:
+    """`given` are the settings that the user typed. `folder` is the workdir for new data."""
+    durable.discard_if_unsafe(folder)
     new = without_targets(given.get("source", {}))
-    source = _merged(without_targets(like.reading["source"]), new, like.workdir)
+    merged = _merged(without_targets(like.reading["source"]), new, like.workdir)
     propagate = given.get("propagate", {}) | {"like": like.workdir.path}
-    overrides = {"workdir": workdir, "source": source, "propagate": propagate}
-    settings = arrays.saved(load_settings(overrides=[overrides]))
-    return settings.model_copy(update={"source": _with_columns(settings.source, new, like)})
+    settings = load_settings(overrides=[{"workdir": folder, "source": merged, "propagate": propagate}])
+    settings = arrays.saved(settings)
+    files = _with_columns(settings.source, new, like).model_copy(update={"labels": labels} if labels else {})
+    settings = settings.model_copy(update={"source": files, "train": model.design.spec.settings})
+    settings, source = source_of(settings, like=like)
+    rereading.require_trained_ids(source, like.reading["columns"], files_of(given["source"]))
+    with Workdir.locked(folder, tidy=False) as workdir:
+        reading = {"source": as_overrides(settings)["source"], "columns": rereading.columns_read(source)}
+        workdir.update_state(**{LATEST_READING: reading})
+    return settings, source
 
 
 def newer_labels(

@@ -1,7 +1,6 @@
 """Where the question about nodes predicts: from new files, or from a store that is finished."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from hopstream.storage.store import HopStore
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import locate
-from hopstream.training.predicting.prediction import Scorer, location_of, open_stores, scoring
+from hopstream.training.predicting.prediction import location_of, open_stores, scoring
 from hopstream.training.saved.model_folder import SavedModel
 
 
@@ -29,29 +28,14 @@ def predict_nodes(
     new_data: Mapping[str, Any],
     stores: Sequence[str],
 ) -> None:
-    with node_scorer(workdir, model, request, runtime, new_data, stores) as scorer:
-        trained_on = Path(location_of(model.stores[0], workdir))
-        is_elsewhere = bool(new_data) and request.top is not None
-        answer_nodes(scorer, request, labelled_ids(HopStore(trained_on)) if is_elsewhere else ())
-
-
-@contextmanager
-def node_scorer(
-    workdir: Workdir,
-    model: SavedModel,
-    request: Request,
-    runtime: Runtime,
-    new_data: Mapping[str, Any],
-    stores: Sequence[str] = (),
-) -> Iterator[Scorer]:
     require_undated(request)
+    trained_on = location_of(model.stores[0], workdir)
     if new_data:
         from hopstream.scoring.new_data import scoring_new_data
 
         with scoring_new_data(workdir, model, request, runtime, new_data) as scorer:
-            yield scorer
+            answer_nodes(scorer, request, labelled_ids(HopStore(Path(trained_on))) if request.top else ())
         return
-    trained_on = location_of(model.stores[0], workdir)
     if not stores and (home := WorkdirView.holding(trained_on)):
         require_inputs_unchanged(
             workdir if home.path == workdir.path else home,  # which has read its state already
@@ -68,7 +52,7 @@ def node_scorer(
         if version and predictor is None:
             model.ready.clear()
             model.ready[version] = opened, scorer.predictor
-        yield replace(scorer, predictor=predictor or scorer.predictor)
+        answer_nodes(replace(scorer, predictor=predictor or scorer.predictor), request)
 
 
 def _store_version(workdir: Workdir, model: SavedModel, runtime: Runtime) -> Any:

@@ -10,10 +10,8 @@ from hopstream.jobs.job import Goal, Job
 from hopstream.jobs.recipes import Recipes
 from hopstream.series.default import DefaultSeries
 from hopstream.series.ops.op import Work
-from hopstream.series.ops.readers import Readers
-from hopstream.series.stage import Series, Stage, Tally, in_stages, members_of, not_left_out
+from hopstream.series.stage import Series, Stage, Tally, are_published, in_stages, members_of, not_left_out
 from hopstream.series.wanted import of_saved_models, wanted
-from hopstream.storage.artefact import fingerprint
 
 
 class Schedule:
@@ -39,10 +37,8 @@ class Schedule:
         if store is None or (store.schema.hops, store.schema.inputs.targets) != (last, recipes.targets):
             return False
         members = self.default.members | members_of(not_left_out(self.series, recipes))
-        return all(op.exists(recipes) for op in (self.default.hops.graph, *self.gates)) and all(
-            store.members.get(name) == fingerprint(op.recipe(recipes)) and op.exists(recipes)
-            for name, op in members.items()
-        )
+        lasting = self.default.hops.graph, *self.gates
+        return all(op.exists(recipes) for op in lasting) and are_published(members, recipes)
 
     def estimates(self, forecast: Forecast) -> Iterator[Estimate]:
         """One at a time, since a stage's strategy depends on the disk that those before it leave."""
@@ -74,11 +70,7 @@ class Schedule:
         for stage in in_stages(late):
             stage.run(work)
         series = not_left_out(early + late, job.recipes)
-        members = default.members | members_of(series)
-        for op in Readers(members.values(), is_made=lambda op: False).count:
-            for recipe in op.artefacts(job.recipes) if op.is_lasting else ():
-                job.workdir.retain(op.kind, recipe)
-        job.members = {name: (op.recipe(job.recipes), work.read(op)) for name, op in members.items()}
+        job.members = work.members(default.members | members_of(series))
         job.rule = default.hops.recipe(job.recipes).rule
         job.series = {each.name: each.final_info(work) for each in series if each.info}
 

@@ -43,6 +43,14 @@ def members_of(series: list[Series]) -> dict[str, Op]:
     return {name: op for each in series for name, op in each.members.items()}
 
 
+def are_published(members: dict[str, Op], recipes: Recipes) -> bool:
+    held = store.members if (store := recipes.workdir.store()) else {}
+    return all(
+        held.get(name) == fingerprint(op.recipe(recipes)) and op.exists(recipes)
+        for name, op in members.items()
+    )
+
+
 class Stage(NamedTuple):
     """A row of `plan` and `status`."""
 

@@ -9,8 +9,7 @@ from hopstream.jobs.job import Job
 from hopstream.jobs.recipes import Recipes
 from hopstream.series.ops.examples import ExampleRows
 from hopstream.series.ops.op import Work
-from hopstream.series.ops.readers import Readers
-from hopstream.series.stage import Series, Stage, Tally, in_stages, members_of
+from hopstream.series.stage import Series, Stage, Tally, are_published, in_stages, members_of
 from hopstream.stages.dataset import Dataset, Description
 from hopstream.stages.examples import Naming, example_members
 from hopstream.steps.step import FINISHED, State, Step
@@ -64,10 +63,7 @@ class ExamplesStep(Step):
         (rows, series), store = self.ops(Extent.of(recipes.dataset), recipes.dataset), recipes.workdir.store()
         if store is None or fingerprint(store.schema.inputs.targets) != fingerprint(rows.recipe(recipes)):
             return False
-        return all(
-            store.members.get(name) == fingerprint(op.recipe(recipes)) and op.exists(recipes)
-            for name, op in members_of(series).items()
-        )
+        return are_published(members_of(series), recipes)
 
     def states(self, recipes: Recipes, published: bool) -> dict[str, State]:
         return super().states(recipes, published) | ({STAGE: State(FINISHED)} if published else {})
@@ -100,8 +96,5 @@ class ExamplesStep(Step):
         del examples
         for stage in in_stages(series):
             stage.run(work)
-        for op in Readers(members.values(), is_made=lambda op: False).count:
-            for recipe in op.artefacts(job.recipes) if op.is_lasting else ():
-                job.workdir.retain(op.kind, recipe)
-        job.members |= {name: (op.recipe(job.recipes), work.read(op)) for name, op in members.items()}
+        job.members |= work.members(members)
         job.series = {each.name: each.info for each in series if each.info}

@@ -1,6 +1,7 @@
 """The CSR."""
 
 import logging
+from collections.abc import Iterator
 
 from hopstream.jobs.costs import graph_cost
 from hopstream.jobs.estimates import Estimate, Forecast
@@ -32,15 +33,18 @@ class GraphStep(Step):
             job.graph = build_graph(job.dataset.edges, job.dataset.nodes, settings, job.workdir, job.runtime)
         job.graph_counts = job.graph.summary
         if is_new:
-            counts, labels = job.graph.summary, job.targets and job.targets.labels
-            classes = kind_of(labels).counted(labels.info["classes"]) if labels else "no labels"
-            repeats = "later nodes hidden from earlier ones"
-            if counts["repeats"] is not None:
-                repeats = (
-                    f"{counts['repeats']:,} repeats {'dropped' if settings.repeats == 'drop' else 'summed'}"
-                )
-            log.info(
-                f"Graph: {counts['nodes']:,} nodes, {counts['edges']:,} edges listed, {repeats}, "
-                f"{counts['self_loops']:,} self loops {SELF_LOOPS[settings.self_loops]}, "
-                f"{counts['isolated']:,} isolated nodes, {classes}."
-            )
+            log.info("Graph: %s.", ", ".join(self._facts(job)))
+
+    def _facts(self, job: Job) -> Iterator[str]:
+        counts, settings, labels = job.graph.summary, self.settings.graph, job.targets and job.targets.labels
+        is_of_nodes = not self.settings.source.predicts_links  # links use no self loop and have no labels
+        yield f"{counts['nodes']:,} nodes, {counts['edges']:,} edges listed"
+        if counts["repeats"] is None:
+            yield "later nodes hidden from earlier ones"
+        else:
+            yield f"{counts['repeats']:,} repeats {'dropped' if settings.repeats == 'drop' else 'summed'}"
+        if is_of_nodes:
+            yield f"{counts['self_loops']:,} self loops {SELF_LOOPS[settings.self_loops]}"
+        yield f"{counts['isolated']:,} isolated nodes"
+        if is_of_nodes:
+            yield kind_of(labels).counted(labels.info["classes"]) if labels else "no labels"

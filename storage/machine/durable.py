@@ -29,18 +29,25 @@ _unsynced: set[str] = set()
 
 @contextmanager
 def disposable(folder: Path, is_quick: bool) -> Iterator[None]:
-    """For a cache. If it `is_quick` to fill, no write in it waits for the disk, and a restart discards it."""
-    mark, started, prefix = folder / UNSYNCED_MARK, str(psutil.boot_time()), f"{folder}/"
-    if mark.exists() and mark.read_text() != started:
-        remove_folder(folder)
+    """For a cache. If it `is_quick` to fill, no write in it waits for the disk. See `discard_if_unsafe`."""
+    mark, prefix = folder / UNSYNCED_MARK, f"{folder}/"
     if is_quick:
-        with replacing(mark) as file:
-            file.write(started.encode())
+        if not mark.exists():
+            write_json(mark, psutil.boot_time())
         _unsynced.add(prefix)
+    elif mark.exists():  # so that a restart does not discard the long work that follows
+        sync_tree(folder)
+        mark.unlink()
     try:
         yield
     finally:
         _unsynced.discard(prefix)
+
+
+def discard_if_unsafe(folder: Path) -> None:
+    """Delete a `disposable` folder if the machine has restarted since it was written without syncing."""
+    if (started := contents_of(folder / UNSYNCED_MARK)) and float(started) != psutil.boot_time():
+        remove_folder(folder)
 
 
 def must_sync(path: Path) -> bool:
@@ -58,6 +65,11 @@ def sync_folder(folder: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def sync_tree(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        sync_folder(path)  # fsync works alike on files
 
 
 def make_folder(folder: Path) -> None:
@@ -140,7 +152,7 @@ def read_json(path: Path, contents: bytes | None = None) -> Any:
     """`contents` are the file's, if they have been read already."""
     try:
         return json.loads(path.read_bytes() if contents is None else contents)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         raise DamageError(path, "is missing") from None
     except ValueError:
         raise DamageError(path, "is not valid JSON") from None

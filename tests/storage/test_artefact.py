@@ -102,11 +102,20 @@ def test_a_cache_that_was_not_synced_is_discarded_after_a_restart(tmp_path, monk
         assert not synced
         durable.write_json(tmp_path / "cache.json", 1)
         assert synced
-    with durable.disposable(cache, is_quick=False):
-        assert (cache / "inside/a.json").exists()
+    durable.discard_if_unsafe(cache)
+    assert (cache / "inside/a.json").exists()
     monkeypatch.setattr("psutil.boot_time", lambda: 0)
-    with durable.disposable(cache, is_quick=False):
-        assert not cache.exists()
+    durable.discard_if_unsafe(cache)
+    assert not cache.exists()
+
+
+def test_long_work_in_a_cache_that_was_once_quick_survives_a_restart(tmp_path, monkeypatch):
+    for is_quick in (True, False):
+        with durable.disposable(tmp_path, is_quick):
+            durable.write_json(tmp_path / "a.json", 1)
+    monkeypatch.setattr("psutil.boot_time", lambda: 0)
+    durable.discard_if_unsafe(tmp_path)
+    assert (tmp_path / "a.json").exists()
 
 
 def test_a_cache_resumes_from_the_records_that_are_whole(tmp_path):

@@ -225,8 +225,7 @@ def _zarr(table: Table, output: Path) -> None:
                         config={"write_empty_chunks": True},
                     )
                 arrays[name].append(values)
-        for path in staged.rglob("*"):
-            durable.sync_folder(path)  # fsync works alike on files
+        durable.sync_tree(staged)
         durable.swap_in(staged, output)
     finally:
         shutil.rmtree(staged, ignore_errors=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.storage.artefact import Artefact, fingerprint
-from hopstream.storage.errors import DamageError, HopstreamError, InputError
+from hopstream.storage.errors import HopstreamError, InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.migration import STATE_KEY
 from hopstream.storage.preparation import Preparation
@@ -20,7 +20,7 @@ from hopstream.storage.workdir_view import LOCK, WorkdirView
 from hopstream.training.data.opening import open_store
 from hopstream.training.data.targets import targets_identity
 from hopstream.training.predicting.prediction import location_of, open_stores
-from hopstream.training.saved.model_folder import SavedModel, load_model, save_model
+from hopstream.training.saved.model_folder import SavedModel, is_intact_zip, load_model, save_model
 
 FORMAT = 1
 HEADER = "hopstream.json"
@@ -93,20 +93,19 @@ def save_file(workdir: WorkdirView, model: SavedModel, output: Path, with_labels
                     archive.write(path, path.relative_to(folder))
 
 
-def unpack_file(path: Path, folder: Path) -> WorkdirView:
-    """The workdir in a saved file, put into the empty `folder`, with every checksum verified."""
+def unpack_file(path: Path, folder: Path, model: str | None) -> WorkdirView:
+    """The workdir in a saved file, put into the empty `folder`, with every checksum verified.
+
+    `model` is the name that the user has asked for, if any.
+    """
     damaged = InputError(
         f"{path} is not a saved model, or is damaged. Copy it again, or save it again with `hopstream save`."
     )
     if not (header := _header(path)):
         raise damaged
     durable.require_format(header["format"], FORMAT, path)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip():
-                raise DamageError(path, "does not match its checksums")
-    except Exception:  # zipfile trusts its headers, so a damaged one can raise nearly anything
-        raise damaged from None
+    if not is_intact_zip(path):
+        raise damaged
     with zipfile.ZipFile(path) as archive:
         archive.extractall(folder)
     workdir = WorkdirView(folder)
@@ -114,9 +113,11 @@ def unpack_file(path: Path, folder: Path) -> WorkdirView:
     if not (store and is_stripped(workdir) and workdir.latest_metrics()) or store.damage():
         raise damaged
     try:
-        load_model(workdir)
+        held = load_model(workdir).metrics["model"]
     except HopstreamError as error:
         raise InputError(f"{path} cannot be loaded: {error}") from None
+    if model not in (None, held):
+        raise InputError(f"{path} holds only the model {held}, not {model}. Leave `--model` out.")
     return workdir
 
 
@@ -126,5 +127,5 @@ def _header(path: Path) -> dict[str, Any] | None:
             with zipfile.ZipFile(file) as archive:
                 header = json.loads(archive.read(HEADER))
                 return header if isinstance(header["format"], int) else None
-        except Exception:  # as above
+        except Exception:  # zipfile trusts its headers, so a damaged one can raise nearly anything
             return None

@@ -114,14 +114,17 @@ def series_read(workdir: WorkdirView, but_for: str) -> dict[str, dict[str, Any]]
     }
 
 
-def check_checkpoint(path: Path) -> None:
-    """torch saves a ZIP archive with a CRC for each member, but does not test them when it loads."""
+def is_intact_zip(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            intact = archive.testzip() is None
+            return archive.testzip() is None
     except Exception:  # zipfile trusts its headers, so a damaged one can raise nearly anything
-        intact = False
-    if not intact:
+        return False
+
+
+def check_checkpoint(path: Path) -> None:
+    """torch saves a ZIP archive with a CRC for each member, but does not test them when it loads."""
+    if not is_intact_zip(path):
         raise DamageError(path, "does not match its checksums")
 
 

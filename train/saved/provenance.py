@@ -7,7 +7,9 @@ from typing import Any
 
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.migration import earlier_work
 from hopstream.storage.preparation import reading_of
+from hopstream.storage.random_features import BY_POSITION, random_features_of
 from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
@@ -16,7 +18,6 @@ from hopstream.training.data.store import Store, StoredSeries
 from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.saved.model_folder import SavedModel
-from hopstream.training.saved.random_features import require_same_nodes
 
 log = logging.getLogger("hopstream")
 
@@ -109,7 +110,7 @@ def require_made_alike(store: Store, record: dict[str, Any], trained_on: str) ->
     elif now != before:
         differences.append("only one of the two was made by hopstream")
     if not differences:
-        require_same_nodes(store, record, trained_on)
+        _require_same_nodes(store, record, trained_on)
         return
     remedy = f"Make it with propagate.like={Path(trained_on).parent}"
     if before is None or store.location == trained_on:
@@ -118,6 +119,36 @@ def require_made_alike(store: Store, record: dict[str, Any], trained_on: str) ->
         f"{store.location} was not made like the store that the model was trained on: "
         f"{'; '.join(differences)}. {remedy}, or train again."
     )
+
+
+def _require_same_nodes(store: Store, record: dict[str, Any], trained_on: str) -> None:
+    """Random features drawn by position mean something only for the nodes that they were drawn for."""
+    made = store.schema and random_features_of(store.schema)
+    if not (store.schema and made and made["generator"] == BY_POSITION):
+        return
+    graph, home = store.schema.inputs.graph, WorkdirView.holding(trained_on)
+    theirs = home and home.store()
+    if theirs and (before := random_features_of(theirs.schema)) and before["seed"] != made["seed"]:
+        raise InputError(
+            f"{store.location} has random features of seed {made['seed']}, but the model was trained on "
+            f"those of seed {before['seed']}. Make it with propagate.like={Path(trained_on).parent}."
+        )
+    known: list[Any] = [earlier_work(home).graph, theirs and theirs.schema.inputs.graph] if home else []
+    if mark := record.get("inputs", {}).get("graph"):  # which version 0.1.0 did not record
+        known = [each for each in (graph, *known) if fingerprint(each) == mark]
+    trained = next(filter(None, known), None)
+    if trained is None or _nodes_of(trained) != _nodes_of(graph):
+        raise InputError(
+            f"{store.location} {'has' if trained else 'may have'} other nodes than the model was trained on. "
+            "Its random features are those of hopstream 0.1.0, which go by a node's position, so one new "
+            "node changes those of the others. Train again in a new workdir, where they follow from the ids."
+        )
+
+
+def _nodes_of(graph: dict[str, Any]) -> Any:
+    """A digest of the ids in a graph's recipe, or their count if they are the numbers from 0."""
+    edges = graph["source.edges"]
+    return (edges[0] if isinstance(edges, list) else edges).get("nodes", graph["nodes"])
 
 
 def _was_weighted(record: dict[str, Any], trained_on: str) -> bool | None:

@@ -11,6 +11,7 @@ from hopstream.jobs.extent import Extent
 from hopstream.jobs.job import Job
 from hopstream.jobs.recipes import Recipe, Recipes
 from hopstream.series.ops.readers import Readers
+from hopstream.stages.node_members import Members
 from hopstream.stages.parallel import write_rows
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.rows import CHUNK_BYTES, RowArray
@@ -111,6 +112,13 @@ class Work:
         if op in self.unsaved:
             return self.unsaved[op]
         return RowArray(self.workdir.locate(op.kind, op.recipe(self.recipes)))
+
+    def members(self, ops: dict[str, Op]) -> Members:
+        """Their results, for the store. The lasting ops behind them stay in the cache."""
+        for op in Readers(ops.values(), is_made=lambda op: False).count:
+            for recipe in op.artefacts(self.recipes) if op.is_lasting else ():
+                self.workdir.retain(op.kind, recipe)
+        return {name: (op.recipe(self.recipes), self.read(op)) for name, op in ops.items()}
 
     def spare_memory(self, op: Op) -> int:
         """Beyond what `op` needs. Refuses a budget that leaves less."""

@@ -1,6 +1,7 @@
 """`fit`, `load` and `features`, and the model in one file."""
 
 import json
+import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 import hopstream
 from hopstream import InputError
+from hopstream.interop.inputs import source_with
 from support.accounts import QUICK, accounts
 from support.command_line import cli
 
@@ -135,3 +137,59 @@ def test_a_loaded_model_notices_that_its_store_was_made_again(tmp_path):
     hopstream.fit(PAYMENTS[50:], ACCOUNTS, KNOWN, workdir=tmp_path, **TREES)
     with pytest.raises(InputError, match=r"edges .* have changed"):
         model.predict(nodes=[1007])
+
+
+@pytest.mark.parametrize("form", ["name", "series", "frame", "mapping", "file"])
+def test_the_row_numbers_that_sorting_leaves_are_not_taken_for_ids(tmp_path, form):
+    table = ACCOUNTS.assign(fraud=FRAUD).reset_index().sort_values("age")
+    forms = {"series": table.fraud[::-1], "frame": table[["fraud"]], "mapping": {"path": table.fraud.values}}
+    features = table.drop(columns="fraud") if form in forms else table
+    if form == "file":
+        table.to_csv(features := tmp_path / "accounts.csv", index=False)
+    source = source_with(None, PAYMENTS, features, forms.get(form, "fraud"))
+    workdir = hopstream.run(source=source, workdir=tmp_path, until="propagate", **TREES).workdir
+    stored = hopstream.open_xarray(workdir)
+    assert stored.node_id.values.tolist() == sorted(ACCOUNTS.index) and "fraud" not in stored.feature.values
+    assert stored.labels.values.tolist() == FRAUD.sort_index().tolist()
+
+
+def test_labels_that_cannot_be_matched_with_the_rows_are_refused(tmp_path):
+    table = ACCOUNTS.reset_index()
+    joined = pd.concat([table[:200], table[200:].reset_index(drop=True)])
+    for features, labels, problem in (
+        (table, KNOWN.to_numpy(), "300 labels for 400 rows"),
+        (joined, (joined.age > 0)[:300], "index of labels or of features has repeats"),
+        (ACCOUNTS, "fraudd", "^`labels`.* 'fraudd'.* 'age', 'plan'"),
+        (None, "links", '{"kind": "links"}'),
+    ):
+        with pytest.raises(InputError, match=problem):
+            hopstream.fit(PAYMENTS, features, labels, workdir=tmp_path, **TREES)
+
+
+def test_new_frames_keep_their_order_even_after_a_restart(model, monkeypatch):
+    expected, newer = model.predict()[::-1], ACCOUNTS[::-1].rename_axis(None)
+    for started in (1.0, 2.0):
+        monkeypatch.setattr("psutil.boot_time", lambda started=started: started)
+        pd.testing.assert_frame_equal(model.predict(PAYMENTS, newer), expected, check_names=False)
+    pd.testing.assert_frame_equal(model.predict(nodes="1007"), expected.loc[[1007]])
+
+
+def test_a_saved_forecast_answers_in_the_order_of_the_new_features(tmp_path):
+    events = PAYMENTS.assign(day=np.arange(len(PAYMENTS)) % 60)
+    edges = {"path": events, "time": "day"}
+    model = hopstream.fit(edges, ACCOUNTS, {"ahead": 10}, workdir=tmp_path / "run", **TREES)
+    expected = model.predict()
+    assert "age" in hopstream.open_xarray(model.path).feature.values
+    loaded = hopstream.load(model.save(tmp_path / "saved"))
+    shutil.rmtree(model.path)
+    pd.testing.assert_frame_equal(loaded.predict(events, ACCOUNTS[::-1]), expected[::-1])
+
+
+def test_a_saved_file_is_refused_where_it_will_not_do(model, tmp_path):
+    file = model.save(tmp_path / "saved")
+    assert "but a file" in cli("status", file, status=2)
+    assert "neither a hop store nor" in cli("export", file, "--output", tmp_path / "hops.npy", status=2)
+    with pytest.raises(InputError, match="holds only the model auto"):
+        hopstream.load(file, "previous")
+    with pytest.raises(TypeError, match=r"save\(\)"):
+        pickle.dumps(model)
