@@ -66,6 +66,8 @@ def _labels_file(labels: Any, table: dict[str, Any], edges: Any) -> dict[str, An
         return {"path": labels.to_frame(name), "id": str(labels.index.name), "column": name}
     if not isinstance(features, pd.DataFrame):
         return {"path": labels}
+    if any(np.array_equal(labels.index, column) for _, column in features.select_dtypes("integer").items()):
+        labels = labels.set_axis(features.index)  # its index held ids, which may look like row numbers
     if not labels.index.isin(features.index).all():
         return {"path": labels.to_frame(name), "column": name}
     if not (labels.index.equals(features.index) or (labels.index.is_unique and features.index.is_unique)):

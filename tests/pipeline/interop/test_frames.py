@@ -153,6 +153,12 @@ def test_the_row_numbers_that_sorting_leaves_are_not_taken_for_ids(tmp_path, for
     assert stored.labels.values.tolist() == FRAUD.sort_index().tolist()
 
 
+def test_labels_indexed_by_a_column_of_ids_are_not_matched_by_row_number():
+    table = pd.DataFrame({"id": [2, 0, 1], "age": [5.0, 6, 7]})
+    labels = source_with(None, None, table, pd.Series(["two", "zero", "one"], table.id.values))["labels"]
+    assert labels["path"].set_index("id").label.to_dict() == {0: "zero", 1: "one", 2: "two"}
+
+
 def test_labels_that_cannot_be_matched_with_the_rows_are_refused(tmp_path):
     table = ACCOUNTS.reset_index()
     joined = pd.concat([table[:200], table[200:].reset_index(drop=True)])
