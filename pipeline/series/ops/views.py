@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +28,7 @@ from hopstream.stages.links.linking import (
     type_ranges,
 )
 from hopstream.stages.links.view import View
-from hopstream.stages.node_types import BATCH_VALUES, in_columns
+from hopstream.stages.node_types import in_columns, offsets
 from hopstream.stages.propagation.engine.held import HeldHops
 from hopstream.stages.propagation.engine.operator import build_operator
 from hopstream.stages.settings import GraphSettings
@@ -182,18 +181,15 @@ class PlacedFeatures(Op):
         return Shape(extent.nodes, sum(op.shape(extent).columns for op in self.features), "float16")
 
     def make(self, work: Work) -> None:
-        arrays, width = list(map(work.read, self.features)), self.shape(work.extent).columns
-        firsts = accumulate((array.shape[1] for array in arrays), initial=0)
-        placed = dict(zip(self.types, zip(arrays, firsts, strict=False), strict=True))
-        height = BATCH_VALUES // width
+        arrays = dict(zip(self.types, map(work.read, self.features), strict=True))
+        firsts = offsets(arrays, {name: array.shape[1] for name, array in arrays.items()})
 
         def rows() -> Iterator[np.ndarray]:
             for name, nodes in type_ranges(work.job.dataset).items():
-                if name in placed:
-                    yield from in_columns(placed[name][0].batches(), placed[name][1], width)
-                else:
-                    counts = (min(height, len(nodes) - first) for first in range(0, len(nodes), height))
-                    yield from (np.zeros((count, width), np.float16) for count in counts)
+                batches = (
+                    arrays[name].batches() if name in arrays else [np.empty((len(nodes), 0), np.float16)]
+                )
+                yield from in_columns(batches, firsts.get(name, 0), self.shape(work.extent).columns)
 
         work.write(self, rows())
 
