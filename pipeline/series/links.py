@@ -20,13 +20,19 @@ COMPONENTS, FEWEST_COMPONENTS = 128, 32
 
 
 def linking_of(settings: Settings, extent: Extent, dataset: Dataset | None) -> Linking:
-    """Until the source is read, the links are taken to be undated."""
+    """Until the source is read, the first relation stands for the predicted one."""
     source, types = settings.source, extent.types
     relations = types.relations if types else {ONLY_RELATION: Relation(ONLY_TYPE, ONLY_TYPE, extent.edges)}
     name = _predicted(settings, relations) if dataset else next(iter(relations))
     relation, names = relations[name], list(types.nodes) if types else [ONLY_TYPE]
     listed = {each for each, own in source.nodes.items() if own.features or own.ids}
     listed |= set(names[:1] if source.features else ())
+    is_dated = (time := extent.time) and name in time.relations and time.relations[name].time
+    if dataset and not is_dated and (source.splits or (source.labels and source.labels.ahead)):
+        raise InputError(
+            "source.labels.ahead and source.splits hold links out by date, but these edges have none. Name "
+            "their column of dates in source.edges.time, or leave those settings out."
+        )
     return Linking(
         relation=name,
         source=relation.source,
@@ -35,7 +41,7 @@ def linking_of(settings: Settings, extent: Extent, dataset: Dataset | None) -> L
         has_other_relations=len(relations) > 1,
         has_features=source.has_features,
         listed_types=tuple(each for each in names if each in listed),
-        span=_span(settings, dataset, name) if dataset else None,
+        span=time.span or default_span(time, name) if time and is_dated else None,
         seed=source.seed,
         reach=Reach.of(extent.nodes, extent.edges),
     )
@@ -50,18 +56,6 @@ def _predicted(settings: Settings, relations: dict[str, Relation]) -> str:
         return asked or names[0]
     cause = f"There are no edges of a relation {asked}" if asked else "There are several relations"
     raise InputError(f"{cause}. Set source.labels.relation to one of {', '.join(names)}.")
-
-
-def _span(settings: Settings, dataset: Dataset, relation: str) -> float | None:
-    time, labels = dataset.timeline and dataset.timeline.schema, settings.source.labels
-    if time and relation in time.relations and time.relations[relation].time:
-        return time.span or default_span(time, relation)
-    if settings.source.splits or (labels and labels.ahead):
-        raise InputError(
-            "source.labels.ahead and source.splits hold links out by date, but these edges have none. Name "
-            "their column of dates in source.edges.time, or leave those settings out."
-        )
-    return None
 
 
 def link_features(

@@ -59,6 +59,7 @@ class PairsStep(ExamplesStep):
     def expected(self, forecast: Forecast) -> int:
         rows, _ = self.ops(forecast.extent, forecast.dataset)
         forecast.held_libraries = WALKING | (PROPAGATING if rows.views[0].view.features else {})
+        forecast.classes = 2
         return sum(each.shape(forecast.extent).rows for each in rows.views)
 
     def described(self, rows: ExampleRows, work: Work) -> tuple[Naming, Description]:

@@ -71,6 +71,7 @@ def test_the_summary_ranks_all_candidates_beside_the_baselines(plain):
     )
     assert metrics["metrics"]["test"].keys() == SCORES | {"recall_at_20", "ndcg_at_20"}
     assert {stage["state"] for stage in hopstream.status(plain.workdir)["stages"]} == {"finished"}
+    assert hopstream.open_xarray(plain.workdir).sizes["trial_column"] == 4
     assert "Recall@20" in hopstream.report(plain.workdir).read_text()
 
 
@@ -282,5 +283,7 @@ def test_bad_input_is_refused_and_loses_nothing(plain, tmp_path):
     assert output.read_text() == before
     with pytest.raises(InputError, match="too few edges"):
         train(tmp_path / "few", {"edges": EDGES.iloc[:5]})
+    with pytest.raises(InputError, match="the dates leave no span"):
+        train(tmp_path / "one day", {"edges": EDGES.assign(day=pd.Timestamp("2024-01-01"))})
     with pytest.raises(InputError, match=r"source\.edges\.time"):
         train(tmp_path / "undated", {"edges": EDGES}, {"ahead": "7d"})

@@ -57,34 +57,36 @@ class ViewPairs(Op):
         dates = {name: rows.identity for name, rows in timeline.node_dates.items()} if timeline else {}
         return {"pairs": VERSION, "of": inputs, "links": self.view.linking.to_json(), "node dates": dates}
 
-    def _walks(self, extent: Extent) -> tuple[int, int]:
-        """The most nodes that give examples, and that rank their candidates."""
+    def _counts(self, extent: Extent) -> tuple[int, int, float]:
+        """The most nodes that give examples, the most that rank, and a node's mean of held-out edges."""
         linking, split = self.view.linking, self.view.holdout.split
         nodes = extent.types.nodes[linking.source] if extent.types else extent.nodes
-        return min(nodes, linking.reach.sources) * (split != "test"), min(nodes, RANKED_NODES) * (
-            split != "train"
-        )
+        sources = 0 if split == "test" else min(nodes, linking.reach.sources)
+        ranked = 0 if split == "train" else min(nodes, RANKED_NODES)
+        return sources, ranked, 2 * extent.edges / SHARES / max(1, nodes)
 
     def shape(self, extent: Extent) -> Shape:
         """The rows are an estimate, and rather too many."""
-        linking, (sources, ranked) = self.view.linking, self._walks(extent)
+        linking, (sources, ranked, hidden_each) = self.view.linking, self._counts(extent)
         held_out = 2 * extent.edges // SHARES
-        rows = linking.reach.examples(sources, 2 * held_out * sources // extent.nodes)
-        rows += ranked * min(extent.nodes, linking.reach.candidates) + 2 * bool(ranked) * min(
-            held_out, PAIRED_EDGES
-        )
-        rows += bool(linking.span) * min(held_out, MOMENTS) * (1 + MOMENT_NEGATIVES)
+        rows = linking.reach.examples(sources, int(2 * sources * hidden_each))
+        rows += ranked * min(extent.nodes, linking.reach.candidates)
+        rows += 2 * min(held_out, PAIRED_EDGES) if ranked else 0
+        rows += min(held_out, MOMENTS) * (1 + MOMENT_NEGATIVES) if linking.span else 0
         return Shape(rows, len(linking.input_names) + PAIR.itemsize // 4, "float32")
 
     def _drawing_bytes(self, extent: Extent) -> int:
-        return 16 * extent.nodes + HIDING_BYTES + 4 * PAIR.itemsize * self.shape(extent).rows
+        """A few masks and lists of the nodes, the held-out edges of those that are drawn, and the pairs."""
+        drawn = 2 * self.view.linking.reach.sources + RANKED_NODES
+        hidden = int(min(2 * extent.edges / SHARES, drawn * self._counts(extent)[2]))
+        return 16 * extent.nodes + HIDING_BYTES + 32 * hidden + 4 * PAIR.itemsize * self.shape(extent).rows
 
     def estimate(self, forecast: Forecast) -> Estimate:
         extent, size, reach = forecast.extent, self.shape(forecast.extent).nbytes, self.view.linking.reach
         graphs = sum(graph.shape(extent).nbytes for graph in self.view.graphs.values())
         least = self.view.memory(extent) + self._drawing_bytes(extent)
         libraries = forecast.libraries | WALKING | (PROPAGATING if self.view.features else {})
-        sources, ranked = self._walks(extent)
+        sources, ranked, _ = self._counts(extent)
         seconds = reach.seconds(sources + 4 * ranked) / forecast.runtime.threads
         seconds += 2 * HIDING_SECONDS_PER_EDGE * extent.edges
         return Estimate(
@@ -213,11 +215,14 @@ class PairRows(ExampleRows):
                 "such an edge need another edge. Give more edges, about a hundred at least."
             )
         clock, cuts = dataset.timeline.schema.clock, [each.view.holdout for each in self.views]
-        before = next((f" from {clock.show(each.cut or 0)}" for each in cuts if each.split == split), "")
+        first = next((each.cut for each in cuts if each.split == split), None)
+        cause = "the dates leave no span for it"
+        if first is not None:
+            span = f"{clock.show_span(linking.span)} from {clock.show(first)}"
+            cause = f"none in the span of {span} joins nodes that were known before"
         return InputError(
-            f"There are too few edges to hold any out for {part}: none in the {clock.show_span(linking.span)}"
-            f"{before} joins nodes that were known before. Set source.labels.ahead to another span, move "
-            "source.splits.valid_from, or ignore the dates with source.edges.time=none."
+            f"There are too few edges to hold any out for {part}: {cause}. Set source.labels.ahead to "
+            "another span, move source.splits.valid_from, or ignore the dates with source.edges.time=none."
         )
 
 
@@ -254,4 +259,5 @@ class PairTrials(PairInputs):
 
     def make(self, work: Work) -> None:
         parts = (each.pairs(work) for each in self.rows.views)
-        work.write(self, (np.column_stack([pairs[name] for name in TRIAL_COLUMNS]) for pairs in parts))
+        batches = (np.column_stack([pairs[name] for name in TRIAL_COLUMNS]) for pairs in parts)
+        work.write(self, batches, dimensions=("node", "trial_column"))
