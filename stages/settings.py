@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from hopstream.stages.source_settings import Section
+from hopstream.stages.file_settings import Section
 from hopstream.storage.schema import DEFAULT_SERIES
 
 MAX_HOPS = 1000

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hopstream.config.in_memory import as_parquet
-from hopstream.stages.source_settings import DateOrder
+from hopstream.stages.file_settings import DateOrder
 from hopstream.storage.errors import InputError
 from hopstream.training.data.store import require_outside
 from hopstream.training.predicting import exports

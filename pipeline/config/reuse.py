@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.config.settings import Settings
+from hopstream.stages.file_settings import FeatureFile, GraphFile
 from hopstream.stages.settings import GraphSettings, PropagateSettings
-from hopstream.stages.source_settings import FeatureFile, GraphFile, SourceSettings
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.storage.errors import InputError
 from hopstream.storage.preparation import FeaturePreparation, Preparation
 

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ByteSize, Field, field_validator
 
+from hopstream.stages.file_settings import Section
 from hopstream.stages.settings import MAX_HOPS, GraphSettings, PropagateSettings
-from hopstream.stages.source_settings import Section, SourceSettings
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.training.models import MODELS
 from hopstream.training.settings import LIGHTEST_MODEL, TrainSettings
 from hopstream.training.tasks.metrics import METRICS

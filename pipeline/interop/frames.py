@@ -14,7 +14,7 @@ import pyarrow as pa
 from hopstream import api
 from hopstream.execution.export import Rows, all_names, chosen_hops
 from hopstream.interop.inputs import source_with
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.formats import find_format, words
 from hopstream.stages.sources.formats.tables.cells import id_reader
 from hopstream.stages.sources.formats.tables.table import Table

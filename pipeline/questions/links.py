@@ -6,7 +6,7 @@ from typing import Any
 from hopstream.config.reuse import without_features
 from hopstream.config.settings import Settings
 from hopstream.questions.question import Question
-from hopstream.stages.source_settings import EdgeFile, GraphFile
+from hopstream.stages.file_settings import EdgeFile, GraphFile
 from hopstream.steps import graph, links, publish, source
 from hopstream.training.fitting.baselines import NAMES
 from hopstream.training.fitting.summary import closing_lines, score_table

@@ -21,9 +21,9 @@ from hopstream.series.links import link_features
 from hopstream.series.ops.op import Work
 from hopstream.series.ops.views import WALKING, Survey, ViewOps
 from hopstream.stages.dataset import Dataset, Source
+from hopstream.stages.file_settings import LabelFile
 from hopstream.stages.links.holdout import Holdout
 from hopstream.stages.links.linking import LINKS, Linking, relations_of
-from hopstream.stages.source_settings import LabelFile
 from hopstream.stages.sources.contents import input_paths, places, require_inputs_unchanged
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable

@@ -12,7 +12,8 @@ from hopstream.config.reuse import preparation_of
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import source_of
 from hopstream.stages.dataset import Source
-from hopstream.stages.source_settings import EdgeFile, FeatureFile, GraphFile, LabelFile, SourceSettings
+from hopstream.stages.file_settings import EdgeFile, FeatureFile, GraphFile, LabelFile
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources import rereading
 from hopstream.stages.sources.contents import PATH_KEYS, holds, input_paths, places
 from hopstream.storage.errors import InputError

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from hopstream.stages.dataset import MAX_NODES, Dataset, Rows, Sizes
-from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings
+from hopstream.stages.file_settings import FeatureFile, NodeFile
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.encoders import require_valid_settings
 from hopstream.stages.sources.features.derived import prepare, select_columns

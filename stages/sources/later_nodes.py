@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 
 from hopstream.stages.dataset import Dataset, Edges
+from hopstream.stages.file_settings import SplitFiles
 from hopstream.stages.node_types import BATCH_VALUES, merged
 from hopstream.stages.sight import Sight, SightedEdges
-from hopstream.stages.source_settings import SplitFiles
 from hopstream.storage.node_types import TYPE_FEATURES
 
 

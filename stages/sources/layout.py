@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from hopstream.stages.source_settings import EdgeFile, FeatureFile, NodeFile, NodeType, SourceSettings
+from hopstream.stages.file_settings import EdgeFile, FeatureFile, NodeFile
+from hopstream.stages.source_settings import NodeType, SourceSettings
 from hopstream.stages.timeline import ONLY_RELATION, ONLY_TYPE
 from hopstream.storage.errors import InputError
 

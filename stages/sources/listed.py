@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hopstream.stages.source_settings import DateOrder, LabelFile
+from hopstream.stages.file_settings import DateOrder, LabelFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.matrices import is_array, open_array
 from hopstream.stages.sources.formats.tables.cells import flat_numbers, id_reader

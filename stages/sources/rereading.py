@@ -5,14 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.stages.dataset import Source
-from hopstream.stages.source_settings import (
-    Column,
-    EdgeFile,
-    FeatureFile,
-    FileSettings,
-    LabelFile,
-    TextFormat,
-)
+from hopstream.stages.file_settings import Column, EdgeFile, FeatureFile, FileSettings, LabelFile, TextFormat
 from hopstream.stages.sources.features.files import table_in
 from hopstream.stages.sources.formats import FORMATS, words
 from hopstream.stages.sources.formats.arrays.matrices import is_array

@@ -12,8 +12,8 @@ from pydantic.fields import FieldInfo
 
 from hopstream.config.loading import all_fields
 from hopstream.config.settings import REGISTRIES
+from hopstream.stages.file_settings import FileSettings, LabelFile, NodeFile
 from hopstream.stages.settings import SeriesSettings
-from hopstream.stages.source_settings import FileSettings, LabelFile, NodeFile
 
 COMMAND = "python tests/support/settings_page.py"
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "settings.md"

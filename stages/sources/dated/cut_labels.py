@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Timeline
-from hopstream.stages.source_settings import Column
+from hopstream.stages.file_settings import Column
 from hopstream.stages.sources.dated.calendar import Calendar
 from hopstream.stages.sources.dated.events import ExampleBatch, first_times, labelled_events, places_among
 from hopstream.stages.sources.targets.labels import Labels

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.encoders.category import category_names
 from hopstream.stages.sources.encoders.interface import Sample
 from hopstream.stages.sources.encoders.values import emptied, joined, plain_cells

@@ -6,7 +6,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from hopstream.stages.source_settings import EdgeFile, SourceSettings
+from hopstream.stages.file_settings import EdgeFile
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.edges.files import RelationFile
 from hopstream.stages.sources.edges.times import own_columns, possible_times, summed_column
 from hopstream.stages.sources.formats import words

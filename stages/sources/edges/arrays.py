@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import EdgeBatch, Rows
-from hopstream.stages.source_settings import EdgeFile, FileSettings
+from hopstream.stages.file_settings import EdgeFile, FileSettings
 from hopstream.stages.sources.formats.arrays.matrices import open_array, open_edges
 from hopstream.stages.sources.formats.arrays.sparse import SparseRows
 from hopstream.stages.sources.formats.arrays.views import PairEdges, from_row

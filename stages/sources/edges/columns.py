@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hopstream.stages.source_settings import EdgeFile
+from hopstream.stages.file_settings import EdgeFile
 from hopstream.stages.sources.edges.layouts import (
     refuse_lists_in_cells,
     refuse_matrix,

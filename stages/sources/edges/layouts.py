@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from hopstream.stages.source_settings import EdgeFile
+from hopstream.stages.file_settings import EdgeFile
 from hopstream.stages.sources.formats import find_format, words
 from hopstream.stages.sources.formats.tables import text
 from hopstream.stages.sources.formats.tables.table import Table, find_parts

@@ -2,7 +2,7 @@
 
 import re
 
-from hopstream.stages.source_settings import Column, EdgeFile
+from hopstream.stages.file_settings import Column, EdgeFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.id_column import index_columns

@@ -6,7 +6,7 @@ A new one is a module here with a `ColumnEncoder`, and an entry in `ENCODERS`.
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.storage.errors import InputError

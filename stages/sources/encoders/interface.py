@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.encoders.values import emptied, joined
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.features.long_form import refuse_long_form
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table

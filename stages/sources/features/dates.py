@@ -1,6 +1,6 @@
 """The columns of dates in a table of features. In a dated run they become ages at each example's date."""
 
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.matrices import is_array
 from hopstream.stages.sources.formats.tables.json_lists import holds_lists

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Description, Rows
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.features.encoded import Encoding
 from hopstream.stages.sources.formats.arrays.views import MappedRows, marked_rows, small_batches
 from hopstream.stages.sources.join.blocks import Conversions

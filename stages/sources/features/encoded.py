@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hopstream.stages.dataset import Description, Rows, Sizes
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.encoders import VERSION, make_encoder, needed_columns
 from hopstream.stages.sources.encoders.pretrained_files import setting_identity
 from hopstream.stages.sources.features.columns import EncodedSelection

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.stages.dataset import Rows
-from hopstream.stages.source_settings import FeatureFile, FileSettings
+from hopstream.stages.file_settings import FeatureFile, FileSettings
 from hopstream.stages.sources.encoders import needed_columns, require_valid_settings
 from hopstream.stages.sources.features.columns import feature_columns, trained_columns
 from hopstream.stages.sources.features.derived import select_columns

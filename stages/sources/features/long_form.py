@@ -1,6 +1,6 @@
 """Recognises features in long form: a row for each node and feature, with one value."""
 
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.id_column import index_columns

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hopstream.stages.dataset import Rows
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.encoders import ENCODERS, make_encoder
 from hopstream.stages.sources.encoders.interface import ColumnEncoder, Sample
 from hopstream.stages.sources.encoders.values import plain_cells

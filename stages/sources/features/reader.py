@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Description, Rows, Sizes
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.features import derived
 from hopstream.stages.sources.features.columns import EncodedSelection
 from hopstream.stages.sources.features.encoded import Encoding, array_encoding, in_file_order

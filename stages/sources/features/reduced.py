@@ -10,6 +10,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Dataset, Rows, Sizes
 from hopstream.stages.features import first_cell_above
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.projection import (
     SCALING_TERMS,
     TABLE_DIMENSIONS,
@@ -21,7 +22,6 @@ from hopstream.stages.projection import (
     sample_stride,
     spaced_rows,
 )
-from hopstream.stages.source_settings import FeatureFile
 from hopstream.stages.sources.formats.arrays.views import marked_rows
 from hopstream.stages.sources.join.blocks import Conversions, NotConvertedError
 from hopstream.storage.errors import DamageError, InputError

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.cells import id_reader, is_text
 from hopstream.stages.sources.formats.tables.json_lists import Entry, JsonLists, read_entries

@@ -3,7 +3,7 @@
 import logging
 import re
 
-from hopstream.stages.source_settings import Column
+from hopstream.stages.file_settings import Column
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.tables.vectors import is_vector

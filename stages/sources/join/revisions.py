@@ -15,7 +15,8 @@ import numpy as np
 import xxhash
 
 from hopstream.stages.dataset import file_identity
-from hopstream.stages.source_settings import FileSettings, SourceSettings
+from hopstream.stages.file_settings import FileSettings
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.formats.tables.table import find_parts
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.workdir import Workdir

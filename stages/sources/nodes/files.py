@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from hopstream.stages.source_settings import FeatureFile, NodeFile, SourceSettings, SplitFiles
+from hopstream.stages.file_settings import FeatureFile, NodeFile, SplitFiles
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.edges.columns import called_like_type
 from hopstream.stages.sources.features.dates import only_ids, open_dates
 from hopstream.stages.sources.features.files import open_feature_array, open_features, table_in

@@ -4,7 +4,7 @@ import logging
 import re
 from dataclasses import dataclass
 
-from hopstream.stages.source_settings import Column, LabelFile, NodeFile, SplitFiles
+from hopstream.stages.file_settings import Column, LabelFile, NodeFile, SplitFiles
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.id_column import called_like_ids, id_column, index_columns, require_data

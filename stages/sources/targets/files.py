@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from hopstream.stages.source_settings import FeatureFile, LabelFile, NodeFile, SourceSettings, SplitFiles
+from hopstream.stages.file_settings import FeatureFile, LabelFile, NodeFile, SplitFiles
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.matrices import is_array, open_array
 from hopstream.stages.sources.formats.tables.table import Table

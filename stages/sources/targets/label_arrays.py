@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Rows
-from hopstream.stages.source_settings import LabelFile
+from hopstream.stages.file_settings import LabelFile
 from hopstream.stages.sources.formats.arrays.views import MappedRows, small_batches
 from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions, NotConvertedError

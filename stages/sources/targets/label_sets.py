@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hopstream.stages.source_settings import LabelFile
+from hopstream.stages.file_settings import LabelFile
 from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.classes import Classes

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hopstream.stages.source_settings import LabelFile
+from hopstream.stages.file_settings import LabelFile
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.cells import is_text
 from hopstream.stages.sources.formats.tables.table_part import Cells, Place

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import Description, Rows
-from hopstream.stages.source_settings import LabelFile
+from hopstream.stages.file_settings import LabelFile
 from hopstream.stages.sources.formats import find_format, words
 from hopstream.stages.sources.join.opened import ColumnSelection, Opened
 from hopstream.stages.sources.targets import label_arrays

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hopstream.stages.dataset import Rows
-from hopstream.stages.source_settings import LabelFile
+from hopstream.stages.file_settings import LabelFile
 from hopstream.stages.sources.formats.arrays.views import MappedRows, small_batches
 from hopstream.stages.sources.join.blocks import Conversions
 from hopstream.stages.sources.join.listing import placed_batches

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hopstream.stages.dataset import Rows
-from hopstream.stages.source_settings import NodeFile
+from hopstream.stages.file_settings import NodeFile
 from hopstream.stages.sources.formats import find_format
 from hopstream.stages.sources.formats.arrays.matrices import open_array
 from hopstream.stages.sources.formats.arrays.views import MappedRows, MemoryRows, small_batches

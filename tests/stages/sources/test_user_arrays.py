@@ -6,7 +6,8 @@ import pytest
 import scipy.sparse
 import zarr
 
-from hopstream.stages.source_settings import FileSettings, SourceSettings
+from hopstream.stages.file_settings import FileSettings
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.formats.arrays import npz as archives
 from hopstream.stages.sources.formats.arrays.matrices import open_matrix
 from hopstream.stages.sources.store_targets import store_ids, targets_for_store

@@ -14,7 +14,8 @@ import scipy.sparse
 import zarr
 
 from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH
-from hopstream.stages.source_settings import FileSettings, SourceSettings
+from hopstream.stages.file_settings import FileSettings
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.datasets.catalogue import named_source
 from hopstream.stages.sources.formats.arrays.matrices import open_matrix
 from hopstream.stages.sources.formats.tables import text

@@ -11,7 +11,7 @@ import scipy.io
 from scipy.io.matlab import MatReadError, matfile_version
 
 from hopstream.stages.dataset import Rows, file_identity, require_unchanged
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.stages.sources.formats.arrays import whole
 from hopstream.stages.sources.formats.arrays.views import chosen_key
 from hopstream.storage.errors import InputError

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hopstream.stages.dataset import MAX_NODES, MAX_WIDTH, Rows, file_identity
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.stages.sources.formats import FORMATS, find_format
 from hopstream.stages.sources.formats.arrays.sparse import SparseRows
 from hopstream.stages.sources.formats.arrays.views import MappedRows

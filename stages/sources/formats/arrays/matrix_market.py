@@ -11,7 +11,7 @@ import numpy as np
 import scipy.io
 
 from hopstream.stages.dataset import Rows, file_identity, require_unchanged
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.arrays.whole import WholeDense, WholeSparse, dense_memory, sparse_memory
 from hopstream.stages.sources.formats.compression import unpacked

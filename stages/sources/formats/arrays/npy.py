@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from hopstream.stages.dataset import Rows, file_identity, require_unchanged
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.machine.runtime import MIB, show_bytes

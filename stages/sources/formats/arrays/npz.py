@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hopstream.stages.dataset import EdgeBatch, Rows, file_identity, require_unchanged
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.stages.sources.formats.arrays.npy import read_npy_header, spooled_batches, streamed_batches
 from hopstream.stages.sources.formats.arrays.sparse import ENTRIES_AT_ONCE, SparseRows
 from hopstream.stages.sources.formats.arrays.views import chosen_key

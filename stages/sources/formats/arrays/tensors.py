@@ -7,7 +7,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from hopstream.stages.dataset import Rows, file_identity
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.stages.sources.formats.arrays.npy import FileRows
 from hopstream.stages.sources.formats.arrays.views import MappedRows, chosen_key
 from hopstream.storage.errors import InputError

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from hopstream.stages.dataset import EdgeBatch, Rows
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 

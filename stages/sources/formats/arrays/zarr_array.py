@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 
 from hopstream.stages.dataset import Rows, file_identity
-from hopstream.stages.source_settings import FeatureFile, FileSettings, LabelFile
+from hopstream.stages.file_settings import FeatureFile, FileSettings, LabelFile
 from hopstream.stages.sources.formats import ZARR_METADATA
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.codecs import require_plain_codecs, warn_of_absent_chunks

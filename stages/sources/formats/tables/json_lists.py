@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from hopstream.stages.dataset import MAX_WIDTH, file_identity
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.stages.sources.formats import FORMATS, words
 from hopstream.stages.sources.formats.tables import text
 from hopstream.storage.errors import InputError

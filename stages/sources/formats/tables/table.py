@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hopstream.stages.dataset import file_identity, require_unchanged
-from hopstream.stages.source_settings import Column, FileSettings
+from hopstream.stages.file_settings import Column, FileSettings
 from hopstream.stages.sources.formats import FORMATS, find_format, words
 from hopstream.stages.sources.formats.tables.table_part import Cells, TableHints, TablePart
 from hopstream.storage.errors import InputError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hopstream.stages.source_settings import TextFormat
+from hopstream.stages.file_settings import TextFormat
 
 SAMPLE_ROWS = 300
 # From a row's position in its batch to its place in the file, such as "edges.csv, line 7", for messages.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from hopstream.stages.source_settings import TextFormat
+from hopstream.stages.file_settings import TextFormat
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables import text
 from hopstream.stages.sources.formats.words import is_number, is_value, plain

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hopstream.stages.source_settings import DateOrder
+from hopstream.stages.file_settings import DateOrder
 from hopstream.stages.sources.formats.tables.cells import is_text
 from hopstream.stages.sources.formats.tables.table_part import Place
 from hopstream.stages.sources.formats.values.shapes import Clues, Shapes, are_empty

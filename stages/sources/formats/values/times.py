@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hopstream.stages.source_settings import DateOrder
+from hopstream.stages.file_settings import DateOrder
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.cells import flat_numbers, is_text
 from hopstream.stages.sources.formats.tables.table import Table

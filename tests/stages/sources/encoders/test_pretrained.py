@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.encoders import make_encoder, pretrained
 from hopstream.stages.sources.encoders.pretrained_files import fetch
 from hopstream.storage.errors import InputError

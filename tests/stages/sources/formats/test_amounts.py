@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from hopstream.stages.source_settings import FeatureFile
+from hopstream.stages.file_settings import FeatureFile
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.values.amounts import (
     amount_clues,

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.stages.sources.formats.tables import text
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.storage.errors import InputError

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.feather
 import pytest
 
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.stages.sources.formats.tables import arrow_table, feather
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.storage.errors import InputError

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hopstream.stages.source_settings import FileSettings
+from hopstream.stages.file_settings import FileSettings
 from hopstream.stages.sources.formats.tables import json_lists
 from hopstream.stages.sources.formats.tables.json_lists import read_entries
 from hopstream.storage.errors import InputError

@@ -9,7 +9,8 @@ import scipy.io
 import scipy.sparse
 
 import hopstream
-from hopstream.stages.source_settings import FileSettings, SourceSettings
+from hopstream.stages.file_settings import FileSettings
+from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.formats.arrays.matrices import open_matrix
 from hopstream.stages.sources.source import FileSource
 from hopstream.storage.errors import BudgetError, InputError
