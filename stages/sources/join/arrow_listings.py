@@ -1,6 +1,5 @@
 """The listings of tables and of JSON lists. Importing this loads Arrow, which numbered arrays never need."""
 
-import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -23,12 +22,12 @@ JSON_BATCH_VALUES = 1 << 19
 def table_listing(
     table: Table, ids: list[int], columns: list[int], convert: Callable[[Cells], Any] | None
 ) -> Listing:
-    blanks = dict.fromkeys(ids, _blank_spellings(table, ids)) if len(ids) == 2 else {}
-    emptied = _with_blanks_emptied(table, blanks) if blanks else table
-    readers = [id_reader(emptied, column, table.text_ids) for column in ids]
+    blanks = _blank_spellings(table, ids) if len(ids) == 2 else ()
+    readers = [id_reader(table, column, table.text_ids, blanks) for column in ids]
+    titles = [words.show(table.title(column)) for column in dict.fromkeys(ids)]
 
     def batch(parse: Callable[[], Cells]) -> IdBatch:
-        (cells, place), loose = _without_loose_ends(parse(), blanks, table) if blanks else (parse(), None)
+        (cells, place), loose = _without_loose_ends(parse(), titles, blanks) if blanks else (parse(), None)
         named = [read(column, place) for read, column in zip(readers, cells, strict=False)]
         values = convert(Cells(cells[len(ids) :], place)) if convert and columns else None
         return IdBatch(named, values, place, loose)
@@ -45,16 +44,6 @@ def _blank_spellings(table: Table, ends: list[int]) -> tuple[str, ...]:
     return words.MISSING if numeric and not table.text_ids else ("",)
 
 
-def _with_blanks_emptied(table: Table, blanks: dict[int, tuple[str, ...]]) -> Table:
-    """The table with a sample in which an NA does not make a column of `3.0` look like text."""
-    emptied = copy.copy(table)
-    emptied.sample = [
-        ["" if cell.lower() in blanks.get(column, ()) else cell for column, cell in enumerate(row)]
-        for row in table.sample
-    ]
-    return emptied
-
-
 def _are_blank(ids: Any, spellings: tuple[str, ...]) -> np.ndarray:
     if not is_text(ids):
         return ids.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
@@ -63,14 +52,14 @@ def _are_blank(ids: Any, spellings: tuple[str, ...]) -> np.ndarray:
 
 
 def _without_loose_ends(
-    cells: Cells, blanks: dict[int, tuple[str, ...]], table: Table
+    cells: Cells, titles: list[str], blanks: tuple[str, ...]
 ) -> tuple[Cells, LooseEnds | None]:
-    """`blanks` is by the table's columns of sources and targets, which come first in `cells`."""
-    lacking = np.stack(list(map(_are_blank, cells.columns, blanks.values())))
+    """`titles` are those of the columns of sources and targets, which come first in `cells`."""
+    lacking = np.stack([_are_blank(ids, blanks) for ids in cells.columns[: len(titles)]])
     if not lacking.any():
         return cells, None
     row, side = np.argwhere(lacking.T)[0]
-    kept, title = np.flatnonzero(~lacking.any(axis=0)), words.show(table.title(list(blanks)[side]))
+    kept, title = np.flatnonzero(~lacking.any(axis=0)), titles[side]
     loose = LooseEnds(lacking.shape[1] - len(kept), lambda: f"{cells.place(row)} has no id in column {title}")
     return Cells([column.take(kept) for column in cells.columns], lambda i: cells.place(kept[i])), loose
 

@@ -20,8 +20,8 @@ from hopstream.stages.sources.formats.arrays.whole import WholeSparse, checked, 
 from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
-# zipfile raises RuntimeError for a password or an unknown method.
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+# zipfile raises RuntimeError for a password or an unknown method, and KeyError for an absent member.
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError)
 
 
 @contextmanager
@@ -52,8 +52,6 @@ class MemberRows:
     def __init__(self, path: Path, key: str, scratch: Path | None = None) -> None:
         self.path, self.key, self.scratch = path, key, scratch
         self.name, self.file = f"{path} ({key})", file_identity(path)
-        if key not in (names := array_names(path)):
-            raise InputError(f"{path} has no array {key!r}. Set `key` to one of: {', '.join(names)}.")
         with _opened(path) as archive, archive.open(f"{key}.npy") as member:
             self.shape, self.fortran, self.dtype = read_npy_header(member, self.name)
             value_bytes = archive.getinfo(f"{key}.npy").file_size - member.tell()
@@ -112,7 +110,7 @@ class UnorderedSparse(WholeSparse):
 
         try:
             return checked(load_npz(self.path))
-        except (*DAMAGE, ValueError, KeyError, TypeError) as error:
+        except (*DAMAGE, ValueError, TypeError) as error:
             raise InputError(f"{self.path} is truncated or corrupt ({error}). Save it again.") from None
         finally:
             require_unchanged(self.path, self.identity)

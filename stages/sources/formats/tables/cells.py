@@ -43,10 +43,16 @@ def as_text(column: Any, place: Place) -> Any:
         raise InputError(f"{place(0)} holds {column.type} values. Save text or numbers.") from None
 
 
-def id_reader(table: Table, column: int, text_ids: bool) -> Callable[[Any, Place], Any]:
-    """A function from a batch of this column to its ids, as integers or text."""
-    cells = table.cells(column)
-    floats = not text_ids and all(re.fullmatch(words.WHOLE_FLOAT, cell) for cell in cells if cell)
+def id_reader(
+    table: Table, column: int, text_ids: bool, blanks: tuple[str, ...] = ()
+) -> Callable[[Any, Place], Any]:
+    """A function from a batch of this column to its ids, as integers or text.
+
+    `blanks` stand for no id, so that an NA does not make a column of `3.0` look like text.
+    """
+    cells = [cell for cell in table.cells(column) if cell and cell.lower() not in blanks]
+    decimal = "," if any("," in cell for cell in cells) else "."
+    floats = not text_ids and all(re.fullmatch(words.WHOLE_FLOAT, cell) for cell in cells)
     numeric = not text_ids and all(re.fullmatch(rf"-?\d*|{FLOAT_LIKE}", cell) for cell in cells)
     mixed = numeric and not floats and any(re.fullmatch(FLOAT_LIKE, cell) for cell in cells)
     title = f"column {words.show(table.title(column))}"
@@ -63,7 +69,7 @@ def id_reader(table: Table, column: int, text_ids: bool) -> Callable[[Any, Place
             _refuse_floats(ids, title, place)
         if not (pa.types.is_floating(ids.type) or (floats and is_text(ids))):
             return as_text(ids, place)
-        values = numbers([ids], "," if "," in cells[0] else ".", [title], place)[:, 0]
+        values = numbers([ids], decimal, [title], place)[:, 0]
         exact = 2**24 if ids.type == pa.float32() else LARGEST_EXACT_FLOAT
         if (bad := np.flatnonzero((values != np.floor(values)) | (abs(values) >= exact))).size:
             raise InputError(

@@ -94,6 +94,11 @@ def test_an_empty_end_in_an_array_of_names_is_no_node(tmp_path):
     assert load(tmp_path, edges=path, random_features=1, missing_nodes="drop").ids == ["a", "b", "c"]
 
 
+def test_an_empty_first_end_does_not_hide_the_decimal_comma_of_the_ids(tmp_path):
+    path = write(tmp_path / "edges.csv", "source;target\n1;\n2;3,0\n3;1,0\n")
+    assert load(tmp_path, edges=path, random_features=1, missing_nodes="drop").edges == [(2, 3), (3, 1)]
+
+
 def test_ids_in_bytes_must_be_utf8(tmp_path):
     path = saved(tmp_path / "edges.npy", [[b"a", b"b"], [b"caf\xe9", b"a"], [b"b", b"c"]])
     with pytest.raises(InputError, match=r"edges\.npy has an id that is not UTF-8"):
