@@ -23,7 +23,10 @@ from hopstream.training.data.store import SPLIT_COLUMN, Store, is_url
 
 LABEL_NAMES = ("labels", "label", "y")
 ID_NAMES = ("node_id", "node_ids")
-SPLIT_FORMS = ("split/{}", "splits/{}", "{}", "{}_mask", "{}_idx", "{}_index")
+# Each name is tried, since a store behind HTTP cannot be listed.
+SPLIT_FORMS = ("split/{}", "splits/{}", "{}", "{}_mask", "{}_idx", "{}_index", "split_idx/{}", "idx_{}")
+# These list rows only if the store has no ids of its own.
+ID_FORMS = ("{}_ids", "{}_nodes")
 NOT_HOPS = re.compile(r"labels?|y|edge_.*|label_hop_\d+|.*_(mask|idx|index)")
 HOP_DIMENSIONS = ("hop", "hops", "k")
 DECODING_BYTES = 8 << 20
@@ -118,17 +121,14 @@ def _open_group(root: Any, location: str, arrays: list[str], hop_axis: int | Non
         if not isinstance(array := root.get(name), zarr.Array):
             raise InputError(f"{location} has no array named {name}. Correct train.arrays.")
         hops += _hops_of(array, f"{location}/{name}", hop_axis)
-    spellings = [(form.format(word), split) for form in SPLIT_FORMS for word, split in SPLIT_WORDS.items()]
+    ids = first(*ID_NAMES, *_row_dimension(root[names[0]], hop_axis))
+    forms = SPLIT_FORMS if ids else SPLIT_FORMS + ID_FORMS
+    spellings = [(form.format(word), split) for form in forms for word, split in SPLIT_WORDS.items()]
     splits = {split: first(*(name for name, means in spellings if means == split)) for split in SPLITS}
     if not any(splits.values()):
         splits = {SPLIT_COLUMN: first("split", "splits")}
-    store = Store(
-        location,
-        _checked(hops),
-        first(*LABEL_NAMES),
-        {name: rows for name, rows in splits.items() if rows is not None},
-        first(*ID_NAMES, *_row_dimension(root[names[0]], hop_axis)),
-    )
+    found = {name: rows for name, rows in splits.items() if rows is not None}
+    store = Store(location, _checked(hops), first(*LABEL_NAMES), found, ids)
     if store.node_ids and store.node_ids.shape != (store.rows,):
         raise InputError(
             f"{store.node_ids.name} has shape {store.node_ids.shape}, but the hops have {store.rows:,} rows. "
