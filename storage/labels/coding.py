@@ -149,9 +149,10 @@ def class_indices(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarr
         bad |= values != np.floor(values)
     if bad.any():
         place = np.unravel_index(bad.argmax(), bad.shape)
+        amounts = " Give amounts as source.labels, with kind=number." * (values.dtype.kind == "f")
         raise InputError(
             f"{name}: row {first_row + place[0]:,} (counting from 0) has the label {values[place]:g}. "
-            f"Use whole numbers from 0 to {largest:,}, and -1 or NaN where the label is unknown."
+            f"Use whole numbers from 0 to {largest:,}, and -1 or NaN where the label is unknown.{amounts}"
         )
     return values.astype(kind.dtype)
 

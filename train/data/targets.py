@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,7 @@ class Labels:
             raise InputError(
                 f"{store.location} has no labels. Give them as source.labels, or as an array named `labels`."
             )
-        if len(matrix.shape) not in (1, 2) or matrix.shape[0] != store.rows:
+        if len(matrix.shape) not in (1, 2) or matrix.shape[0] != store.rows or 0 in matrix.shape:
             raise InputError(
                 f"{matrix.name} has shape {matrix.shape}, but {store.location} has {store.rows:,} rows. "
                 "Give one label, or one row of 0 and 1, for each."
@@ -129,7 +129,11 @@ class Labels:
             return (self._coded(batch, first) for first, batch in _batches(self._matrix))
 
         if not self.multilabel:
-            return max(0, *(int(batch.max()) for batch in batches())) + 1
+            found = reduce(np.union1d, batches(), np.zeros(1, np.int32))
+            if (largest := int(found[-1])) > 2 * len(found):
+                message = "%s has labels up to %d, and most lower ones never occur. Write -1 for unlabelled."
+                log.warning(message, self.name, largest)
+            return largest + 1
         tasks, most_in_a_row = self._matrix.shape[1], max((each == 1).sum(axis=1).max() for each in batches())
         with _as_source_labels():
             require_both_answers(batches(), self.name, certain=True)
@@ -190,6 +194,11 @@ def read_splits(store: Store, targets: Targets | None, labels: Labels) -> dict[s
         if store.schema is None and not replaces_any(targets):
             labels.require_clear_minus_one()
         where, splits = labels.name, _positions_by_role(_default_roles(store, labels, targets or Targets()))
+        if not len(splits["valid"]):
+            raise InputError(
+                f"{where} has no class with three labelled nodes, so it cannot be split. Check the labels, "
+                "or give source.splits."
+            )
         if unlabelled := store.rows - sum(map(len, splits.values())):
             log.info("%s leaves %s of %s nodes unlabelled.", where, f"{unlabelled:,}", f"{store.rows:,}")
     for name in ("train", "valid"):

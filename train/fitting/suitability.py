@@ -1,5 +1,7 @@
 """Whether the `train` settings suit the kind of labels, and whether the labels leave anything to learn."""
 
+import logging
+
 import numpy as np
 
 from hopstream.storage.errors import InputError
@@ -9,6 +11,8 @@ from hopstream.training.data.targets import Labels
 from hopstream.training.models.spec import ModelSpec
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks.metrics import METRICS
+
+log = logging.getLogger("hopstream")
 
 
 def require_suitable(settings: TrainSettings, amounts: bool) -> None:
@@ -42,8 +46,14 @@ def require_learnable(labels: Labels, splits: dict[str, np.ndarray], store: Stor
             f"Every training node has the same label in {labels.name}, so there is nothing to learn. "
             f"Check the labels{unknown} and the training split."
         )
-    if not known(labels.take(splits["valid"])).any():
+    values = labels.take(splits["valid"])
+    if not len(values := values[known(values)]):
         raise InputError(f"No validation node has a label in {labels.name}. Label some, or change the split.")
+    if (values == values[0]).all():
+        log.warning(
+            "Every validation node has the same label, so the model that is chosen and calibrated on them "
+            "may give no other. Change the split."
+        )
 
 
 def has_both_answers(labels: np.ndarray) -> bool:

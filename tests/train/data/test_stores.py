@@ -216,3 +216,29 @@ def test_a_foreign_store_gives_repeated_rows_as_asked(data, tmp_path):
     """A refit reads its validation rows twice. Here the repeats are as many as the gaps."""
     hop, rows = open_store(foreign_group(tmp_path / "f", data)).hops[0], np.array([3, 3, 5, 6])
     np.testing.assert_array_equal(hop.take(rows), data.hops[0][rows])
+
+
+@pytest.mark.parametrize("form", ["idx_{}", "split_idx/{}", "{}_ids", "{}_nodes"])
+def test_a_foreign_split_is_found_under_its_usual_names(form, data, tmp_path):
+    group = zarr.create_group(tmp_path / "f")
+    splits = {form.format(name): rows for name, rows in data.splits.items()}
+    for name, values in ({"x": data.hops[0], "y": data.labels} | splits).items():
+        group.create_array(name, data=values)
+    np.testing.assert_array_equal(HopDataset(tmp_path / "f", "test").rows, data.splits["test"])
+
+
+def test_doubtful_labels_of_a_foreign_store_are_named(data, tmp_path, caplog):
+    group = zarr.create_group(tmp_path / "f")
+    group["x"] = data.hops[0]
+    for message, labels in {
+        "kind=number": data.hops[0][:, 0],
+        "no class with three labelled nodes": np.arange(400),
+        "has shape": np.zeros((400, 0), int),
+    }.items():
+        group["y"] = labels
+        with pytest.raises(InputError, match=message):
+            HopDataset(tmp_path / "f", "train")
+    assert not caplog.text
+    group["y"] = np.where(np.arange(400) < 50, 255, data.labels).astype(np.uint8)
+    HopDataset(tmp_path / "f", "train")
+    assert "labels up to 255" in caplog.text

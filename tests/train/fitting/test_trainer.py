@@ -199,6 +199,14 @@ def test_multilabel_with_unknowns_and_no_test_split(data, tmp_path, train):
     assert result["valid"]["mean"] > 0.9 and result["test"] is None
 
 
+def test_a_validation_split_of_one_class_is_warned_of(data, tmp_path, train, caplog):
+    valid = data.splits["valid"]
+    train(
+        data.write(tmp_path / "s", splits=data.splits | {"valid": valid[data.labels[valid] == 0]}), epochs=1
+    )
+    assert "Every validation node has the same label" in caplog.text
+
+
 def test_balanced_weights_find_a_rare_class(data, tmp_path, workdir, runtime, train):
     rows = data.splits["train"]
     rare = np.flatnonzero(data.labels == 2)
