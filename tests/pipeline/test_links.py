@@ -75,6 +75,11 @@ def test_the_summary_ranks_all_candidates_beside_the_baselines(plain):
     assert "Recall@20" in hopstream.report(plain.workdir).read_text()
 
 
+def test_the_store_of_pairs_is_not_trained_on_as_if_of_nodes(plain, tmp_path):
+    with pytest.raises(InputError, match="sampled to learn links"):
+        hopstream.train(plain.store, workdir=tmp_path)
+
+
 def test_an_export_names_both_ends_of_each_pair(plain, tmp_path):
     expected = stored(plain.workdir)
     found = pd.read_parquet(hopstream.export(plain.workdir, tmp_path / "pairs.parquet", progress=False))

@@ -48,6 +48,11 @@ def train_store(
     The caller holds the workdir's lock.
     """
     sources = ModelSources(store, settings, targets)
+    if sources.store.other_ids and review is None:  # a score on these rows would not be that of a ranking
+        raise InputError(
+            f"{sources.store.location} holds pairs that were sampled to learn links. Train on them with "
+            "`hopstream run` in their workdir."
+        )
     recipe = sources.recipe()
     result, change = _saved_result(sources, recipe, workdir)
     if result is None:
