@@ -99,7 +99,9 @@ def lineup(spec: Auto, held: Held, sizes: dict[str, Any], train_rows: int, shape
         flexible.append(Candidate("network on hop 0", "network", [raw], settings))
         if shape.amounts:
             flexible.append(_trees_on_columns(spec, both_ways, sizes, shape))
-    return linear + [each for each in flexible if each.blocks] + trees_without_graph(spec, held, classes)
+    flexible = [each for each in flexible if each.blocks] + trees_without_graph(spec, held, classes)
+    # A checkpoint goes by its candidate's place, so those that a release adds come last.
+    return [*linear, *flexible, *_linear_on_means(held)]
 
 
 def pair_lineup(
@@ -149,6 +151,13 @@ def _linear_on_paths(paths: list[str], held: Held, classes: int) -> Candidate:
     columns = max(16, min(GRAM_COLUMNS, (1 << 19) // classes) // len(read))
     blocks = [Block(name, (hop,), "unit rows", "whole", columns) for name, hop in read]
     return ridge("linear on every path", blocks)
+
+
+def _linear_on_means(held: Held) -> Iterator[Candidate]:
+    """It reads all components of a wide table. The first few may miss the one column that matters."""
+    name = AUTO_PREFIX + "mean"
+    if name in held and any(_table_blocks(held)) and held[DEFAULT_SERIES].has_own_columns:
+        yield ridge("linear on the neighbours' means", (Block(name, (hop,)) for hop in held[name].hops))
 
 
 def _label_propagation(held: Held) -> Iterator[Candidate]:
