@@ -98,4 +98,4 @@ def _rows(
 
 def _spelled(value: Any) -> str:
     """Text that was cut within an emoji ends in half of a pair of escapes, which is no Unicode."""
-    return str(value).strip().encode(errors="backslashreplace").decode()
+    return value.strip().encode(errors="backslashreplace").decode() if isinstance(value, str) else str(value)

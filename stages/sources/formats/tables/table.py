@@ -166,18 +166,22 @@ class Table:
             require_unchanged(path, identity)
             part = self.first if path == self.first.path else self._part(path)
             if part.sample:
-                positions = self._positions(part)
-                yield from part.batches([positions[i] for i in columns], [positions[i] for i in empty])
+                yield from part.batches(self._positions(part, columns), self._positions(part, empty))
 
-    def _positions(self, part: TablePart) -> list[int]:
+    def _positions(self, part: TablePart, columns: list[int]) -> list[int]:
+        """Where a part has these columns."""
         ours = [name.casefold() for name in self.names]
         theirs = [name.casefold() for name in part.names or ()]
         if part.width == self.width and (ours == theirs or not (self.has_header and theirs)):
-            return list(range(self.width))
-        if self.has_header and sorted(ours) == sorted(theirs) and len(set(ours)) == len(ours):
-            position = {name: index for index, name in enumerate(theirs)}
-            return [position[name] for name in ours]
+            return columns
+        position = {name: index for index, name in enumerate(theirs)}
+        are_distinct = len(set(ours)) == len(ours) and len(position) == len(theirs)
+        # pandas stores an unnamed index only where it is uneven, as after a filter.
+        unread = {"__index_level_0__"} - {ours[column] for column in columns}
+        if self.has_header and are_distinct and {*ours} ^ {*theirs} <= unread:
+            return [position[ours[column]] for column in columns]
         raise InputError(
-            f"{part.path} has the columns {words.show(part.names or part.width)}, but {self.first.path} has "
-            f"{self.listed()}. Give every part the same columns, or narrow {self.setting}."
+            f"{part.path} has the columns {words.show(', '.join(part.names or ()) or part.width)}, but "
+            f"{self.first.path} has {self.listed()}. Give every part the same columns, or narrow "
+            f"{self.setting}."
         )

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.feather
@@ -115,6 +116,18 @@ def test_a_parquet_column_that_is_there_twice_is_named(tmp_path, edges):
     pq.write_table(pa.table([IDS] * 3, ["id", "age", "age"]), tmp_path / "x.parquet")
     with pytest.raises(InputError, match='"age" exists 2 times'):
         load(tmp_path, edges=edges, features=tmp_path / "x.parquet")
+
+
+@pytest.mark.parametrize("filtered", [0, 1])
+def test_the_index_of_one_filtered_part_matters_only_if_it_is_read(tmp_path, edges, filtered):
+    (parts := tmp_path / "parts").mkdir()
+    for part, sources in enumerate(([0, 1, 3], [2, 4, 5])):
+        frame = pd.DataFrame({"source": sources, "target": [9, 8, 7]}, sources if part == filtered else None)
+        frame.to_parquet(parts / f"{part}.parquet")
+    found = load(tmp_path, edges=parts, random_features=1)
+    assert found.edges == [(0, 9), (1, 8), (3, 7), (2, 9), (4, 8), (5, 7)]
+    with pytest.raises(InputError, match=r"has no column '__index|has the columns 'source, target', but"):
+        load(tmp_path, edges=edges, features={"path": parts, "id": "__index_level_0__"})
 
 
 def test_an_npz_with_a_password_is_refused(tmp_path):
