@@ -23,10 +23,10 @@ PENDING_COMMITS = 32
 class Pool(ThreadPoolExecutor):
     """`map` does a single task on the calling thread, since a small one takes less than starting another."""
 
-    def map(self, work: Callable[..., Result], *items: Iterable[Any], **options: Any) -> Iterator[Result]:
+    def map(self, fn: Callable[..., Result], *items: Iterable[Any], **options: Any) -> Iterator[Result]:
         if len(tasks := list(zip(*items, strict=True))) == 1:
-            return iter([work(*tasks[0])])
-        return super().map(lambda task: work(*task), tasks, **options)
+            return iter([fn(*tasks[0])])
+        return super().map(lambda task: fn(*task), tasks, **options)
 
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

@@ -41,9 +41,8 @@ def store_name(store: str) -> str:
         before = metrics["store"]
         return before == location or not ("://" in before or Path(before).exists())  # or it has moved
 
-    return _first_fitting(
-        f"{path.parent.name}-hops" if path.name == "hops.zarr" else path.stem, is_of_store
-    ).name
+    name = f"{path.parent.name}-hops" if path.name == "hops.zarr" else path.stem
+    return _first_fitting(name, is_of_store).name
 
 
 def _first_fitting(name: str, is_ours: Test) -> Path:

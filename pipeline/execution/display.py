@@ -128,7 +128,7 @@ def _plan_row(stage: dict[str, Any]) -> list[str]:
 
 
 def print_plan(plan: dict[str, Any]) -> None:
-    sizes = f"{plan['nodes']:,} nodes, {plan['edges']:,} edges, {plan['width']:,} features"
+    sizes = f"{plan['nodes']:,} nodes, {plan['edges']:,} edges, {plan['width']:,} columns"
     print(f"{sizes}{'' if plan['exact'] else ' (not yet read from the data)'}")
     print(f"Budget {show_bytes(plan['budget'])}, {plan['threads']} threads, workdir {plan['workdir']}\n")
     rows = [_plan_row(stage) for stage in plan["stages"]]
@@ -146,7 +146,8 @@ def print_plan(plan: dict[str, Any]) -> None:
 def print_status(status: dict[str, Any]) -> None:
     print(f"{status['workdir']}{': a command is running' if status['running'] else ''}")
     rows = [[stage["name"], stage["state"], stage["detail"]] for stage in status["stages"]]
-    _print_table(["Stage", "State", ""], rows)
+    if rows:  # a workdir that only trained or tuned has none
+        _print_table(["Stage", "State", ""], rows)
     print(f"Store: {status['store'] or 'none yet'}\nModels: {', '.join(status['models']) or 'none yet'}")
     for path in status["damaged"]:
         print(f"Damaged, to be redone by the next run: {path}")

@@ -204,7 +204,7 @@ def _write_npy(output: Path, rows: Rows, hops: dict[str, Hop], advance: Callable
         file, id_file, name_file = (stack.enter_context(durable.replacing(p)) for p in _npy_files(output))
         _write_array(file, (rows.total, len(names)), dtype, joined())
         records = (np.rec.fromarrays(list(batch.values()), dtype=record) for batch in keys)
-        _write_array(id_file, (rows.total,), record if len(record) > 1 else record[NODE_IDS], records)
+        _write_array(id_file, (rows.total,), record[0] if record.names == (NODE_IDS,) else record, records)
         _write_array(name_file, names.shape, names.dtype, [names])
         output.unlink(missing_ok=True)  # so that an interruption never leaves old hops beside new ids
 

@@ -50,9 +50,8 @@ class Probes:
     def speeds(self) -> Speeds:
         stages = self._stages()
         matrix = aligned_empty((PROBED_BYTES // WIDE_ROW, WIDE_ROW // 2), np.float16)
-        matrix.reshape(-1, 1 << 16)[:] = self.random.uniform(1, 2, 1 << 16).astype(
-            np.float16
-        )  # finite as float32 too
+        # From 1 to 2, so that the same bytes are finite as float32 too.
+        matrix.reshape(-1, 1 << 16)[:] = self.random.uniform(1, 2, 1 << 16).astype(np.float16)
         entry = {
             kernel_name(attention, size): [
                 self._entry(rule, matrix.view(f"f{size}").reshape(-1, row // size))
@@ -84,10 +83,8 @@ class Probes:
 
     def _stages(self) -> dict[str, Any]:
         threads = min(self.threads, MOST_SORTING_THREADS)
-        runtime, pairs = (
-            Runtime(1 << 40, threads),
-            self.random.integers(NODES, size=(EDGES, 2), dtype=np.int32),
-        )
+        runtime = Runtime(1 << 40, threads)
+        pairs = self.random.integers(NODES, size=(EDGES, 2), dtype=np.int32)
         edges = PairEdges(MemoryRows("edges", pairs, "edges"))
         sorting = self._warm(partial(build_graph, edges, NODES, GraphSettings(), self.workdir, runtime))
         values = self.random.standard_normal((FEATURE_ROWS, WIDTH), np.float32)

@@ -1,7 +1,7 @@
-"""What the figures mean for σ, T and K, in words. Backquotes mark settings and commands."""
+"""What the figures mean for the model, σ, T and K, in words. Backquotes mark settings and commands."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from hopstream.reporting.hops import HopStatistics
 from hopstream.reporting.report_data import ReportData
 from hopstream.stages.propagation.sigma import HIGH_HOMOPHILY_SHARPNESS, LOW_HOMOPHILY_LIMIT, sigma_for
 from hopstream.storage.schema import StoreSchema
+from hopstream.training.fitting.baselines import beaten_in_words
 
 # Limits on the share of its weight that an edge keeps. One applies if 95% of the edges are beyond it.
 ALIKE_ABOVE = 0.95
@@ -23,6 +24,11 @@ class Finding(NamedTuple):
     title: str
     text: str
     warning: bool = False
+
+
+def judge_baselines(metrics: dict[str, Any]) -> Finding | None:
+    warning = beaten_in_words(metrics)
+    return Finding(f"A baseline beats {metrics['model']}", warning, True) if warning else None
 
 
 def judge_propagation(

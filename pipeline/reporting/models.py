@@ -10,6 +10,7 @@ from hopstream.explaining.explainer import Explainer
 from hopstream.explaining.output import Explanation
 from hopstream.questions import summary_lines
 from hopstream.reporting.report_data import ReportData, UnavailableError
+from hopstream.reporting.series import path_in_words
 from hopstream.steps.store_graph import graph_for
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import HopstreamError, InputError
@@ -20,6 +21,7 @@ from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import sample_rows
 from hopstream.training.data.store import is_url
 from hopstream.training.data.targets import Labels, read_splits
+from hopstream.training.fitting.baselines import NAMES, winning_baseline
 from hopstream.training.fitting.problem import ModelSources
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.models.spec import Shape
@@ -28,6 +30,7 @@ from hopstream.training.saved import model_folder
 from hopstream.training.saved.provenance import keep_recorded_series
 from hopstream.training.settings import TrainSettings
 from hopstream.training.tasks import Task
+from hopstream.training.tasks.metrics import reported_metric
 from hopstream.training.tasks.warp import Warp
 
 MOST_SCORED_ROWS = 250_000
@@ -49,6 +52,17 @@ class Model:
 
     def summary(self, workdir: Path) -> str:
         return "\n".join(summary_lines(self.metrics, workdir))
+
+    def baselines(self) -> list[tuple[str, dict[str, float], bool]]:
+        """Each one's title, its scores by split, and whether it is the best and beats the model."""
+        winner, scored = winning_baseline(self.metrics), self.metrics["baselines"]
+        return [(NAMES[name].capitalize(), scores, name == winner) for name, scores in scored.items()]
+
+    def paths(self) -> list[tuple[str, str, float]]:
+        """Each path's name, its description and its own score, the best first."""
+        made, metric = self.description["stores"][0]["series"], reported_metric(self.metrics["metric"])
+        ranked = sorted(self.metrics["paths"].items(), key=lambda pair: -metric.merit(pair[1]))
+        return [(name, path_in_words(made[name]["settings"]), score) for name, score in ranked]
 
     @property
     def amounts(self) -> list[Warp]:

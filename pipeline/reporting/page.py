@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from hopstream.config.loading import load_settings
 from hopstream.config.settings import ResourceSettings
 from hopstream.execution.inspection import workdir_status
 from hopstream.execution.resources import make_runtime
-from hopstream.reporting import charts, comparisons, findings, models
+from hopstream.reporting import charts, findings, models
 from hopstream.reporting.costs import stage_costs
 from hopstream.reporting.edges import study_edges
 from hopstream.reporting.hops import hop_statistics
@@ -32,6 +33,7 @@ from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema
 from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
 from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView, not_ours
+from hopstream.training.tasks.metrics import reported_metric
 
 log = logging.getLogger("hopstream")
 
@@ -111,7 +113,7 @@ class PageVariables:
             with self._part("edges"):
                 attention, agreement = study_edges(self.data)
         found = findings.judge_propagation(self.data, statistics, attention, agreement) if has_nodes else []
-        beaten = self.current and comparisons.judge_baselines(self.current)
+        beaten = self.current and findings.judge_baselines(self.current.metrics)
         return {
             "statistics": statistics,
             "attention": attention,
@@ -190,6 +192,13 @@ def _prose(text: str) -> Markup:
     return Markup(COMMAND.sub(r"<code>\1</code>", str(escape(_without_secrets(text)))))
 
 
+def _score(value: float, name: str, is_change: bool = False) -> str:
+    """A score of amounts as it is. A share is a percentage, and its change is in points."""
+    if (metric := reported_metric(name)).of_amounts:
+        return metric.format(value)
+    return f"{100 * value:z.1f}" if is_change else f"{value:.1%}"
+
+
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -197,12 +206,12 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         lstrip_blocks=True,
     )
-    environment.globals |= {"charts": charts, "comparisons": comparisons}
+    environment.globals["charts"] = charts
     environment.filters |= {
         "number": "{:,}".format,
         "percent": "{:.1%}".format,
-        "score": comparisons.shown,
-        "change": comparisons.shown_change,
+        "score": _score,
+        "change": partial(_score, is_change=True),
         "figure": lambda value: "–" if value is None else f"{value:.3g}",
         "bytes": show_bytes,
         "prose": _prose,

@@ -106,9 +106,9 @@ def _require_room(settings: Settings, source: Source, dataset: Dataset | None, r
         refusals.append(plan.refusal())
     # The budget that the message asks for must do for every model.
     if refusal := max(filter(None, refusals), key=lambda each: getattr(each, "needed", 0), default=None):
-        raise (
-            InputError(f"{refusal} Lowering tune.max_hops may also do.") if is_deepened(settings) else refusal
-        )
+        if is_deepened(settings):
+            raise InputError(f"{refusal} Lowering tune.max_hops may also do.")
+        raise refusal
 
 
 def _search_name(settings: Settings, dataset: Dataset, workdir: Workdir, models: list[str]) -> str:

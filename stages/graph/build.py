@@ -8,6 +8,7 @@ import numpy as np
 
 from hopstream.stages.dataset import Edges
 from hopstream.stages.graph.layout import SortLayout
+from hopstream.stages.graph.spill import Spill
 from hopstream.stages.settings import GraphSettings
 from hopstream.storage.artefact import Artefact
 from hopstream.storage.csr import Csr
@@ -94,7 +95,7 @@ def _sort_edges(
     from hopstream.stages.graph.sort import ExternalSort  # after the budget check: it loads Numba
 
     threads = min(runtime.threads, (memory - layout.shared_memory) // max(1, layout.thread_memory))
-    spill = workdir.artefact("spill", recipe)
+    spill = Spill(workdir.artefact("spill", recipe), layout.page_keys, layout.weighted)
     sort = ExternalSort(layout, settings, spill, max(1, threads), runtime, is_square="columns" not in recipe)
     sort.run(edges, max(recipe["nodes"], recipe.get("columns", 0)), parts)
 

@@ -147,7 +147,7 @@ def _unpack(
 
 
 def unpack(
-    keys: np.ndarray, weights: np.ndarray | None, is_square: bool = True
+    keys: np.ndarray, weights: np.ndarray | None, is_square: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sorted keys as columns and weights off a square matrix's diagonal, and a summary of each row."""
     weights = np.empty(0, np.float32) if weights is None else weights

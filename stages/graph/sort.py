@@ -1,6 +1,7 @@
 """The external sort that turns edges into the CSR's parts."""
 
 import logging
+from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 
@@ -26,19 +27,14 @@ SPILL_DROPS = 12
 FEWEST_PARTS_PER_DROP = 8
 
 
+@dataclass(frozen=True)
 class ExternalSort:
-    def __init__(
-        self,
-        layout: SortLayout,
-        settings: GraphSettings,
-        spill: Artefact,
-        threads: int,
-        runtime: Runtime,
-        is_square: bool,
-    ) -> None:
-        self.is_square = is_square
-        self.layout, self.settings, self.threads, self.runtime = layout, settings, threads, runtime
-        self.spill = Spill(spill, layout.page_keys, layout.weighted)
+    layout: SortLayout
+    settings: GraphSettings
+    spill: Spill
+    threads: int
+    runtime: Runtime
+    is_square: bool
 
     def run(self, edges: Edges, nodes: int, parts: Artefact) -> None:
         try:
@@ -89,13 +85,8 @@ class ExternalSort:
 
         def merge_part(part: int) -> list[Commit]:
             keys, weights = self._merged(*self.spill.read_range(cuts[part], cuts[part + 1]))
-            pieces = dict(
-                zip(
-                    ("columns", "weights", "rows"),
-                    edge_keys.unpack(keys, weights, self.is_square),
-                    strict=True,
-                )
-            )
+            columns, weights, rows = edge_keys.unpack(keys, weights, self.is_square)
+            pieces = {"columns": columns, "weights": weights, "rows": rows}
             return [parts.begin_write(f"{kind}/{part}", pieces[kind]) for kind in missing[part]]
 
         with self.runtime.progress("graph: merge", len(todo), "parts") as advance, Committer() as committer:
@@ -110,9 +101,5 @@ class ExternalSort:
         distinct = sum(sizes) // (2 if self.settings.direction == "both" else 1)
         repeats = edges.count - self.is_square * self.spill.artefact.info["loops"] - distinct
         # Hidden entries cannot be told from repeats.
-        counts = {
-            "part_entries": sizes,
-            "edges": edges.count,
-            "repeats": None if sight_of(edges) else repeats,
-        }
-        parts.seal({"weighted": self.layout.weighted, **counts})
+        counts = {"edges": edges.count, "repeats": None if sight_of(edges) else repeats}
+        parts.seal({"weighted": self.layout.weighted, "part_entries": sizes, **counts})

@@ -76,9 +76,8 @@ class Chain:
         is_begun = walk.files.paths(walk.recipe.full(level.hop + 1))[0].exists()
         if is_begun or level.rows is not None or not task.is_separable or level.values.chunks == 1:
             return 0
-        return strategy.choose_strategy(
-            task, self._machine(), shutil.disk_usage(walk.workdir.path).free
-        ).slab_groups
+        free_disk = shutil.disk_usage(walk.workdir.path).free
+        return strategy.choose_strategy(task, self._machine(), free_disk).slab_groups
 
     def _in_slabs(self, route: Route, size: int, keep_last_full: bool) -> None:
         task, machine = self._task(0, route), self._machine()
@@ -93,18 +92,11 @@ class Chain:
     def _task(self, done: int, route: Route) -> strategy.Task:
         """The hops after hop `done`."""
         walk, csr, hops = self.walk, self.walk.graph.csr, range(done + 1, route.last + 1)
-        shapes, source_rows = [], csr.rows
+        width, itemsize, shapes, source_rows = walk.files.width, walk.files.dtype.itemsize, [], csr.rows
         for frontier in map(route.frontiers.get, hops):
-            rows, entries = (
-                (frontier.count, frontier.flags.info["entries"]) if frontier else (csr.rows, csr.entries)
-            )
-            shapes.append(
-                HopShape(
-                    rows, source_rows, walk.files.width, walk.files.dtype.itemsize, entries, csr.weighted
-                )
-            )
+            rows = frontier.count if frontier else csr.rows
+            entries = frontier.flags.info["entries"] if frontier else csr.entries
+            shapes.append(HopShape(rows, source_rows, width, itemsize, entries, csr.weighted))
             source_rows = rows
-        wanted = [hop in route.missing for hop in hops]
-        return strategy.Task(
-            shapes, rule_of(walk.recipe.rule), csr.entries, walk.kept.count if walk.kept else None, wanted
-        )
+        kept, wanted = walk.kept.count if walk.kept else None, [hop in route.missing for hop in hops]
+        return strategy.Task(shapes, rule_of(walk.recipe.rule), csr.entries, kept, wanted)

@@ -140,11 +140,8 @@ class Slabs:
             start, stop = out.chunk_rows(chunk)
             rows = parts.read_rows(start, stop)
             measures = measure_rows(rows, rows if previous is None else previous.read_rows(start, stop))
-            return [
-                out.begin_write_chunk(
-                    chunk, rows, summarise_chunk(measures, start, len(out)) | {"device": "cpu"}
-                )
-            ]
+            note = summarise_chunk(measures, start, len(out)) | {"device": "cpu"}
+            return [out.begin_write_chunk(chunk, rows, note)]
 
         noted = {name for name, block in out.blocks.items() if block.note}
         missing = [chunk for chunk in range(out.chunks) if out.chunk_name(chunk) not in noted]

@@ -77,11 +77,8 @@ def in_bands(task: Task, machine: Machine, groups: int = 1, is_loaded: bool = Fa
         if is_pruned:
             cost = cost.plus(_restricting_cost(task, shape, machine, is_held or is_preloaded))
         is_held = tiling.holds_result
-        if (
-            is_wanted
-            and task.kept not in (None, shape.rows)
-            and not (is_held or (is_preloaded and is_followed))
-        ):
+        is_cut = is_wanted and task.kept not in (None, shape.rows)
+        if is_cut and not (is_held or (is_preloaded and is_followed)):
             cost = cost.plus(copying_cost(machine._replace(threads=1), shape.rows * shape.row_bytes))
         costs.append(cost)
         tilings.append(tiling)

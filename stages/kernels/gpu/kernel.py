@@ -75,9 +75,8 @@ class GpuKernel:
         self.loaded = range(entries.first, entries.first + len(entries.columns))
         pieces = hub_pieces(self.band.offsets, self.hubs, self.loaded.start, self.loaded.stop)
         self.pieces = len(pieces)
-        self.device.copies.wait(
-            self.device.kernels.mark()
-        )  # kernels may still be reading the earlier entries
+        # Kernels may still be reading the earlier entries.
+        self.device.copies.wait(self.device.kernels.mark())
         self._upload(columns=entries.columns, weights=entries.weights, pieces=pieces)
 
     def _upload(self, **arrays: np.ndarray) -> None:

@@ -10,7 +10,7 @@ import pytest
 import zarr
 
 import hopstream
-from hopstream.reporting import charts, comparisons, edges, findings, models, page
+from hopstream.reporting import charts, edges, findings, models, page
 from hopstream.reporting.hops import hop_statistics
 from hopstream.reporting.report_data import find_report_data
 from hopstream.reporting.series import series_in_words
@@ -18,6 +18,7 @@ from hopstream.stages.propagation.engine import hop as hop_module
 from hopstream.stages.settings import SeriesSettings
 from hopstream.storage.errors import InputError
 from hopstream.storage.workdir import Workdir
+from hopstream.training.fitting.baselines import NAMES as BASELINES
 
 NODES = 240
 NAMES = np.array(["<script>alert(1)</script>", r"$\nosuch{$ & co", "{{ 7*7 }} 猫"])
@@ -237,17 +238,17 @@ def test_a_baseline_that_wins_is_the_first_finding(tmp_path):
     assert "without the graph wins" in report and "Try train.model=auto" in report
 
 
-@pytest.mark.parametrize("winner", [*comparisons.NAMES, None])
+@pytest.mark.parametrize("winner", [*BASELINES, None])
 def test_auto_is_not_told_to_try_auto_and_a_tie_is_no_win(winner):
-    baselines = {name: {"valid": 0.6 if name == winner else 0.5} for name in comparisons.NAMES}
+    baselines = {name: {"valid": 0.6 if name == winner else 0.5} for name in BASELINES}
     metrics = {"model": "sgc", "metric": "f1", "valid": {"mean": 0.5}, "baselines": baselines}
     mixture = metrics | {"model": "auto", "candidates": []}
-    assert comparisons.judge_baselines(models.Model("auto", "", {}, mixture, {}, None)) is None
-    finding = comparisons.judge_baselines(models.Model("sgc", "", {}, metrics, {}, None))
+    assert findings.judge_baselines(mixture) is None
+    finding = findings.judge_baselines(metrics)
     if winner is None:
         assert finding is None
     else:
-        assert f"{comparisons.NAMES[winner]} scores 60.0 and beats sgc, which scores 50.0." in finding.text
+        assert f"{BASELINES[winner]} scores 60.0 and beats sgc, which scores 50.0." in finding.text
 
 
 def test_auto_shows_its_candidates_and_what_it_relies_on(tmp_path):
