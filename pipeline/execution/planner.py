@@ -160,9 +160,17 @@ class Plan:
         return stage.least_memory if stage else 0
 
     def _with_lightest_model(self) -> "Plan | None":
-        """If the model is the default one, which the user may not need."""
+        """If the model is the default one, which the user may not need, and the lightest could run."""
         is_default = self.goal.reaches("train") and self.settings.train.model == TrainSettings().model
-        return replace(self, settings=self.settings.with_model(LIGHTEST_MODEL)) if is_default else None
+        if not is_default or self.settings.source.random_features == 0:  # it needs features
+            return None
+        lighter = replace(self, settings=self.settings.with_model(LIGHTEST_MODEL))
+        try:
+            for step in lighter.steps:
+                step.check()
+        except InputError:
+            return None
+        return lighter
 
     def _require_memory(self) -> None:
         stage, budget = self._hungriest_stage(), self.runtime.memory

@@ -34,8 +34,11 @@ def keep_replaced(workdir: Workdir, runtime: Runtime) -> None:
         new, old = load_model(workdir), load_model(outgoing)
         is_replaced = new.metrics["model"] == old.metrics["model"] and new.recipe != old.recipe
         if is_replaced and (not previous.path.exists() or is_stripped(previous)):
+            question = recorded_question(new.metrics)
             comparison = {"reason": "each is tested on edges of its own"}
-            if comparer := recorded_question(new.metrics).comparer:
+            if question is not recorded_question(old.metrics):
+                comparison = {"reason": "it predicts other labels"}
+            elif comparer := question.comparer:
                 with Workdir.locked(outgoing.path) as earlier:
                     comparison = pkgutil.resolve_name(comparer)(workdir, new, earlier, old, runtime).result()
             durable.write_json(

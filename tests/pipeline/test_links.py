@@ -89,6 +89,13 @@ def test_an_export_names_both_ends_of_each_pair(plain, tmp_path):
     assert (np.stack(found.hop_0) == np.load(tmp_path / "pairs.npy")).all()
 
 
+def test_a_model_of_nodes_is_kept_but_not_compared(tmp_path):
+    source = {"edges": grouped_edges(), "random_features": 4}
+    labels = {"labels": np.arange(360) // GROUP % 2}
+    hopstream.run(workdir=tmp_path, source=source | labels, train={"model": "lightgbm"}, progress=False)
+    assert "not compared, as it predicts other labels" in train(tmp_path, source).summary
+
+
 def test_top_ranks_new_links_and_agrees_with_the_scores_of_pairs(plain):
     top = predicted(plain.workdir, top=3)
     assert list(top) == ["node_id", "rank", "other_id", "score"] and top["rank"].tolist() == [1, 2, 3] * 360

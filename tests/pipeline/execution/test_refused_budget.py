@@ -38,3 +38,14 @@ def test_the_plan_names_both_ways_out_of_a_budget_too_small_for_the_default_mode
         r"Set resources.memory=\d+MiB or more. Or set train.model=sgc", hopstream.plan(**job)["refusal"]
     )
     assert "train.model" not in hopstream.plan(**job, train={"model": "sign"})["refusal"]
+
+
+@pytest.mark.parametrize("is_dated", [False, True])
+def test_a_lighter_model_is_not_advised_where_it_would_be_refused(tmp_path, is_dated):
+    days = np.datetime64("2024-01-01") + np.arange(200)
+    edges = pd.DataFrame({"source": np.arange(200) % 20, "target": np.arange(200) % 7})
+    source = {"edges": edges, "labels": np.arange(20) % 2}  # without features
+    if is_dated:
+        source = {"edges": edges.assign(day=days), "labels": {"ahead": "14d"}, "random_features": 4}
+    refusal = hopstream.plan(workdir=tmp_path, source=source, resources={"memory": "200MiB"})["refusal"]
+    assert "Set resources.memory=" in refusal and "sgc" not in refusal
