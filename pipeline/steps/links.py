@@ -11,12 +11,12 @@ from hopstream.jobs.job import Job
 from hopstream.series.links import link_features, linking_of
 from hopstream.series.ops.examples import ExampleRows
 from hopstream.series.ops.op import Work
-from hopstream.series.ops.pairs import TRIAL_COLUMNS, PairInputs, PairRows, PairTrials, ViewPairs
+from hopstream.series.ops.pairs import PairInputs, PairRows, PairTrials, ViewPairs
 from hopstream.series.ops.views import WALKING, Survey, ViewOps
 from hopstream.series.stage import Series
 from hopstream.stages.dataset import Dataset, Description
 from hopstream.stages.examples import Naming
-from hopstream.stages.links.holdout import Purpose, holdouts
+from hopstream.stages.links.holdout import TRIAL_COLUMNS, Purpose, holdouts
 from hopstream.stages.links.linking import LINKS, relations_of, type_ids, type_ranges
 from hopstream.stages.links.view import described_input
 from hopstream.steps.examples import ExamplesStep

@@ -5,7 +5,6 @@ In one trial some nodes rank all their candidates. In the other, held-out edges 
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from hopstream.stages.links.describing import Described
 from hopstream.stages.links.holdout import (
     MOMENT_NEGATIVES,
     MOMENTS,
+    PAIR,
     PAIRED_EDGES,
     RANKED_NODES,
     Holdout,
@@ -22,18 +22,15 @@ from hopstream.stages.links.holdout import (
     mixed,
 )
 from hopstream.stages.links.snapshot import Snapshot, rows_of
+from hopstream.storage.store import SPLITS
 
 EXAMPLES_IN_NODE = 32  # about
 LIVELY_SHARE = 0.75  # of the nodes that give examples, at most
 BASELINE_DEPTH = 100
 NEGATIVES_DRAWN = 4  # for each that is needed, since some turn out to be edges
 
-
-class Drawn(NamedTuple):
-    purpose: Purpose
-    rows: Described
-    labels: np.ndarray
-    dates: np.ndarray | None = None  # if they are not all the cut
+Drawn = tuple[np.ndarray, np.ndarray]  # some pairs' inputs, and their records as PAIR
+Ranking = tuple[np.ndarray, np.ndarray, np.ndarray]  # some pairs' nodes, scores and labels
 
 
 class Drawing:
@@ -72,16 +69,20 @@ class Drawing:
         begins, ends = (np.searchsorted(self.hidden, _packed(each, 0)) for each in (nodes, nodes + 1))
         return ends - begins
 
-    def baseline_ranking(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The nodes, scores and labels of the best pairs by a baseline, which need not be candidates."""
+    def baseline_rankings(self) -> dict[str, Ranking]:
+        """The best pairs by each baseline, which need not be candidates."""
+        view = self.snapshot.view
+        rankings = {name: self._ranked_by(name) for name in view.baseline_names}
+        return rankings | ({"latest_partners": self._latest_partners()} if view.repeats else {})
+
+    def _ranked_by(self, name: str) -> Ranking:
         top = self.snapshot.describer.baseline_top(name, self.ranked, BASELINE_DEPTH)
         at, places = np.nonzero((top != ABSENT) & self.exists[top])
         nodes, others = self.ranked[at], top[at, places]
         kept = self._may_be_held_out(nodes, others)
         return nodes[kept], -places[kept], self._are_hidden(nodes, others)[kept]
 
-    def latest_partners(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As `baseline_ranking`, for each node's partners by when they last met."""
+    def _latest_partners(self) -> Ranking:
         pairs, times = self.hidden[:0], np.empty(0)
         for ends in self.snapshot.relation.batches():
             for nodes, others in (ends[:2], ends[1::-1])[: 1 + self.linking.is_mutual]:
@@ -145,9 +146,21 @@ class Drawing:
             return ~self.snapshot.are_joined(nodes, others, either_way=True)
         return np.ones(len(nodes), bool)
 
+    def _drawn(
+        self, purpose: Purpose, rows: Described, labels: np.ndarray, dates: np.ndarray | None = None
+    ) -> Drawn:
+        """Without `dates`, the pairs are as of the cut."""
+        pairs = np.zeros(len(labels), PAIR)
+        pairs["node"], pairs["other"], pairs["label"] = rows.nodes, rows.others, labels
+        pairs["date"] = (self.holdout.cut or 0) if dates is None else dates
+        pairs["split"], pairs["purpose"] = SPLITS.index(self.holdout.split), purpose
+        pairs["offset"], pairs["true_count"] = rows.offsets, self.true_counts(rows.nodes)
+        pairs["baselines"] = np.column_stack(list(rows.baselines.values()))
+        return rows.inputs, pairs
+
     def _examples(self, nodes: np.ndarray) -> Drawn:
         rows, labels = self.snapshot.examples(nodes, _unpacked(self.hidden), self.seed, self.exists)
-        return Drawn(Purpose.EXAMPLE, self.snapshot.with_history(rows), labels)
+        return self._drawn(Purpose.EXAMPLE, self.snapshot.with_history(rows), labels)
 
     @cached_property
     def _events(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -181,14 +194,13 @@ class Drawing:
         )
         places = np.append(np.searchsorted(pairs, edges[kept]), negatives[drawn])
         dates = np.tile(times[kept], 1 + MOMENT_NEGATIVES)
-        return Drawn(
-            Purpose.EXAMPLE, self.snapshot.with_history(rows_of(rows, places), dates), labels[places], dates
-        )
+        rows = self.snapshot.with_history(rows_of(rows, places), dates)
+        return self._drawn(Purpose.EXAMPLE, rows, labels[places], dates)
 
     def _candidates(self, nodes: np.ndarray) -> Drawn:
         rows = self.snapshot.candidates(nodes)
         rows = rows_of(rows, self._may_be_held_out(rows.nodes, rows.others))
-        return Drawn(Purpose.RANKED, rows, self._are_hidden(rows.nodes, rows.others))
+        return self._drawn(Purpose.RANKED, rows, self._are_hidden(rows.nodes, rows.others))
 
     @cached_property
     def _paired(self) -> tuple[np.ndarray, np.ndarray]:
@@ -211,7 +223,7 @@ class Drawing:
     def _against_random(self) -> Drawn:
         pairs = np.concatenate(self._paired)
         labels = np.arange(len(pairs)) < len(self._paired[0])
-        return Drawn(Purpose.PAIRED, self.snapshot.pairs(*_unpacked(pairs)), labels)
+        return self._drawn(Purpose.PAIRED, self.snapshot.pairs(*_unpacked(pairs)), labels)
 
 
 def _packed(nodes: np.ndarray, others: np.ndarray | int) -> np.ndarray:

@@ -23,6 +23,13 @@ RANKED_NODES, PAIRED_EDGES = 1 << 11, 1 << 12  # at most, in the trials of a vie
 # Of a dated training view, so many edges are also examples at their own times, each with some negatives.
 MOMENTS, MOMENT_NEGATIVES = 1 << 12, 8
 
+# The columns of the store's member `trials`. `split` is a position in SPLITS.
+TRIAL_COLUMNS = ("split", "purpose", "offset", "true_count")
+PAIR = np.dtype(
+    [("node", "u4"), ("other", "u4"), ("date", "f8"), ("label", "?"), ("baselines", "f4", 2)]
+    + [(name, "f4") for name in TRIAL_COLUMNS]
+)
+
 
 class Purpose(IntEnum):
     """Of a pair that is drawn from a view."""

@@ -16,9 +16,11 @@ from hopstream.stages.examples import Examples
 from hopstream.stages.links.holdout import (
     MOMENT_NEGATIVES,
     MOMENTS,
+    PAIR,
     PAIRED_EDGES,
     RANKED_NODES,
     SHARES,
+    TRIAL_COLUMNS,
     Purpose,
 )
 from hopstream.stages.links.linking import type_ranges
@@ -31,14 +33,7 @@ from hopstream.storage.store import SPLITS
 from hopstream.training.tasks.metrics import TOP
 
 if TYPE_CHECKING:
-    from hopstream.stages.links.drawing import Drawing, Drawn
-
-# The columns of the store's member `trials`. `split` is a position in SPLITS.
-TRIAL_COLUMNS = ("split", "purpose", "offset", "true_count")
-PAIR = np.dtype(
-    [("node", "u4"), ("other", "u4"), ("date", "f8"), ("label", "?"), ("baselines", "f4", 2)]
-    + [(name, "f4") for name in TRIAL_COLUMNS]
-)
+    from hopstream.stages.links.drawing import Drawing
 
 
 @dataclass(frozen=True)
@@ -102,39 +97,27 @@ class ViewPairs(Op):
         with work.runtime.progress(f"{work.title}: {split}", len(groups), "groups") as advance:
             for number, draw in enumerate(groups):
                 if not {f"inputs/{number}", f"pairs/{number}"} <= artefact.blocks.keys():
-                    drawn = draw()
-                    artefact.write(f"inputs/{number}", drawn.rows.inputs)
-                    artefact.write(f"pairs/{number}", _records(drawn, drawing))
-                    del drawn
+                    inputs, pairs = draw()
+                    artefact.write(f"inputs/{number}", inputs)
+                    artefact.write(f"pairs/{number}", pairs)
+                    del inputs, pairs
                 advance(1)
         artefact.seal({"groups": len(groups)} | _trial_facts(drawing, _pairs_in(artefact, len(groups))))
 
     def _artefact(self, work: Work) -> Artefact:
         return work.workdir.artefact(self.kind, self.recipe(work.recipes))
 
-    def info(self, work: Work) -> dict[str, Any]:
+    def finished(self, work: Work) -> Artefact:
         work.make(self)
-        return self._artefact(work).info
+        return self._artefact(work)
 
     def pairs(self, work: Work) -> np.ndarray:
-        groups = self.info(work)["groups"]
-        return _pairs_in(self._artefact(work), groups)
+        return _pairs_in(artefact := self.finished(work), artefact.info["groups"])
 
     def input_rows(self, work: Work) -> Iterator[np.ndarray]:
-        groups = self.info(work)["groups"]
-        artefact = self._artefact(work)
-        width = len(self.view.linking.input_names)
-        return (artefact.read(f"inputs/{number}", np.float32).reshape(-1, width) for number in range(groups))
-
-
-def _records(drawn: "Drawn", drawing: "Drawing") -> np.ndarray:
-    pairs, rows, holdout = np.zeros(len(drawn.labels), PAIR), drawn.rows, drawing.holdout
-    pairs["node"], pairs["other"], pairs["label"] = rows.nodes, rows.others, drawn.labels
-    pairs["date"] = (holdout.cut or 0) if drawn.dates is None else drawn.dates
-    pairs["split"], pairs["purpose"] = SPLITS.index(holdout.split), drawn.purpose
-    pairs["offset"], pairs["true_count"] = rows.offsets, drawing.true_counts(rows.nodes)
-    pairs["baselines"] = np.column_stack(list(rows.baselines.values()))
-    return pairs
+        artefact, width = self.finished(work), len(self.view.linking.input_names)
+        for number in range(artefact.info["groups"]):
+            yield artefact.read(f"inputs/{number}", np.float32).reshape(-1, width)
 
 
 def _pairs_in(artefact: Artefact, groups: int) -> np.ndarray:
@@ -149,16 +132,13 @@ def _trial_facts(drawing: "Drawing", pairs: np.ndarray) -> dict[str, Any]:
 
     if not (ranked_nodes := len(drawing.ranked)):
         return {}
-    paired, baselines, snapshot = pairs[pairs["purpose"] == Purpose.PAIRED], {}, drawing.snapshot
+    paired, snapshot = pairs[pairs["purpose"] == Purpose.PAIRED], drawing.snapshot
+    baselines = {
+        name: among_candidates(nodes, scores, labels, drawing.true_counts(nodes), ranked_nodes)
+        for name, (nodes, scores, labels) in drawing.baseline_rankings().items()
+    }
     for name, scores in zip(snapshot.view.baseline_names, paired["baselines"].T, strict=True):
-        nodes, ranks, labels = drawing.baseline_ranking(name)
-        baselines[name] = among_candidates(nodes, ranks, labels, drawing.true_counts(nodes), ranked_nodes)
         baselines[name] |= against_random(scores, paired["label"])
-    if snapshot.view.repeats:
-        nodes, times, labels = drawing.latest_partners()
-        baselines["latest_partners"] = among_candidates(
-            nodes, times, labels, drawing.true_counts(nodes), ranked_nodes
-        )
     targets = len(snapshot.existing(snapshot.view.targets))
     taken = 0 if snapshot.view.repeats else snapshot.describer.graphs[0].degrees[drawing.ranked].astype(int)
     return {
@@ -191,7 +171,7 @@ class PairRows(ExampleRows):
     def listed(self, work: Work) -> tuple[Examples, dict[str, Any]]:
         pairs = np.concatenate([each.pairs(work) for each in self.views])
         linking, ranges = self.views[0].view.linking, type_ranges(work.job.dataset)
-        trials = {each.view.holdout.split: each.info(work) for each in self.views[-2:]}
+        trials = {each.view.holdout.split: each.finished(work).info for each in self.views[-2:]}
         is_example = pairs["purpose"] == Purpose.EXAMPLE
         for number, split in enumerate(SPLITS):
             has_edges = (pairs["label"] & (pairs["split"] == number) & is_example).any() or split == "test"
