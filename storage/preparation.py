@@ -13,8 +13,8 @@ from hopstream.storage.schema import FEATURE_HOPS, FEATURE_WIDTH, PROJECTION
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 
-# In the state of the workdir for new data: how the latest files were read, as `reading_of` gives it.
-LATEST_READING = "reading"
+# In the workdir for new data: how the latest files were read, as `reading_of` gives it.
+LATEST_READING = ".reading.json"
 # A plan opens one workdir dozens of times, and a view parses only the files that have changed.
 _view_of = lru_cache(2)(WorkdirView)
 

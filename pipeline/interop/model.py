@@ -15,10 +15,10 @@ from hopstream.interop.frames import UsersIds, as_frame
 from hopstream.interop.inputs import source_with
 from hopstream.questions import summary_lines
 from hopstream.storage.errors import InputError
+from hopstream.storage.machine.durable import read_json
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.preparation import LATEST_READING
 from hopstream.storage.schema import OTHER_IDS
-from hopstream.storage.workdir_view import WorkdirView
 
 
 class Model:
@@ -75,7 +75,7 @@ class Model:
             commands.answer(self._workdir, self._model, request, runtime, new_data)
         frame, ids = as_frame(request.answer), self._ids
         if new_data:
-            newer = UsersIds(WorkdirView(self._workdir.new_data).state()[LATEST_READING])
+            newer = UsersIds(read_json(self._workdir.new_data / LATEST_READING))
             ids = newer if newer.has_order else ids
         is_one_ranking = top is not None and OTHER_IDS not in frame
         return ids.indexed(frame, reorder=nodes is None and not is_one_ranking)

@@ -1,5 +1,6 @@
 """The settings under which new files give the hops that a saved model reads."""
 
+import json
 import logging
 from copy import deepcopy
 from functools import reduce
@@ -19,7 +20,6 @@ from hopstream.stages.sources.contents import PATH_KEYS, holds, input_paths, pla
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.preparation import LATEST_READING, Preparation
-from hopstream.storage.workdir import Workdir
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.saved.model_folder import SavedModel
 
@@ -47,9 +47,9 @@ def new_source(
     settings = settings.model_copy(update={"source": files, "train": model.design.spec.settings})
     settings, source = source_of(settings, like=like)
     rereading.require_trained_ids(source, like.reading["columns"], files_of(given["source"]))
-    with Workdir.locked(folder, tidy=False) as workdir:
-        reading = {"source": as_overrides(settings)["source"], "columns": rereading.columns_read(source)}
-        workdir.update_state(**{LATEST_READING: reading})
+    reading = {"source": as_overrides(settings)["source"], "columns": rereading.columns_read(source)}
+    durable.make_folder(folder)
+    (folder / LATEST_READING).write_text(json.dumps(reading))  # only this call reads it, so it is not synced
     return settings, source
 
 
