@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
+from functools import cache, reduce
 from itertools import compress, count
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -172,7 +172,8 @@ class EnsembleLearner(SeedBySeedLearner):
                 for member, weight in _with_weight(members, weights)
             ]
 
-        yield Predictor(self._mixture(members, weights), self.input_rows, parts=parts)
+        mixture = cache(lambda: self._mixture(members, weights))  # a loaded model keeps its first one
+        yield Predictor(lambda rows: mixture()(rows), self.input_rows, parts=parts)
 
     def _mixture(self, members: list[Member], weights: np.ndarray) -> RowFunction:
         """The weighted mean of the members' calibrated predictions, as outputs."""

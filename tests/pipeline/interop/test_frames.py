@@ -42,6 +42,12 @@ def test_predictions_come_in_the_users_order_types_and_names(model):
         model.predict(at="2024-01-31")
 
 
+def test_a_loaded_model_builds_its_members_once(model, monkeypatch):
+    expected = model.predict(nodes=[1007])
+    monkeypatch.delattr("hopstream.training.candidates.member.Member.outputs")
+    pd.testing.assert_frame_equal(model.predict(nodes=[1007]), expected)
+
+
 def test_top_ranks_the_nodes_without_a_label(model):
     expected = model.predict().probability_True[300:].sort_index().nlargest(10)
     found = model.predict(top=10)
