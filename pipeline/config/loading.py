@@ -194,7 +194,7 @@ def _listed_files(value: Any, folder: Path) -> Sequence[Any]:
     """The files of a list, or of `a.csv,b.csv` unless a file has that name. Empty for anything else."""
     if isinstance(value, str) and "," in value and not os.path.exists(folder / value):
         names = value.split(",")
-        return names if all(name and os.path.exists(folder / name) for name in names) else ()
+        return names if all(names) and any(os.path.exists(folder / name) for name in names) else ()
     is_list = isinstance(value, list | tuple) and all(isinstance(each, str | os.PathLike) for each in value)
     return value if is_list else ()
 

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import hopstream
 from hopstream.config.in_memory import GivenArrays, as_parquet
 from hopstream.config.loading import as_overrides, load_settings, preset_names, split_arguments
 from hopstream.storage.errors import InputError
@@ -138,3 +139,10 @@ def test_sparse_and_cut_columns_are_saved_as_plain_ones():
     saved = pd.read_parquet(io.BytesIO(as_parquet(frame, "source.features").tobytes()))
     assert saved.to_dict("list") == {"seen": [0, 1, 0], "band": ["(0, 5]", "(0, 5]", "(5, 10]"]}
     assert isinstance(frame.dtypes["seen"], pd.SparseDtype)
+
+
+def test_the_missing_one_of_several_files_is_named(tmp_path):
+    (tmp_path / "week1.csv").write_text("source,target\n0,1\n")
+    with pytest.raises(InputError, match=r"week2\.csv does not exist") as refusal:
+        hopstream.plan(source={"edges": "week1.csv,week2.csv", "random_features": 4})
+    assert "week1" not in str(refusal.value)
