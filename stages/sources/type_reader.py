@@ -56,11 +56,8 @@ class TypeReader:
         if targets.time_column is None:  # or else they are not by node
             self.labels = faults.attempt(read_labels, reader) or Labels()
             self.splits = faults.attempt(read_splits, reader, self.labels)
-        if (
-            self.splits
-            and isinstance(targets.split_table, DateSelection)
-            and not self.files.settings.has_dated_labels
-        ):
+        has_dated_labels = self.files.settings.has_dated_labels
+        if self.splits and isinstance(targets.split_table, DateSelection) and not has_dated_labels:
             from hopstream.stages.sources.dated.node_dates import times_under_split  # it loads Arrow
 
             with faults.noting():

@@ -8,7 +8,7 @@ from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.id_column import id_column, index_columns
 from hopstream.stages.sources.join.opened import ColumnSelection
 from hopstream.stages.sources.targets.columns import holds_numbered_dates
-from hopstream.stages.timeline import Clock
+from hopstream.stages.timeline import Clock, is_overwritten
 from hopstream.storage.errors import InputError
 
 
@@ -16,8 +16,6 @@ def open_dates(
     file: FeatureFile, clock: Clock, trained: list[str] | None, text_ids: bool
 ) -> tuple[Table, list[int]] | None:
     """The table and those columns, if it has any. `file.time` comes first."""
-    from hopstream.stages.sources.formats.values.times import holds_dates
-
     time = [] if file.time is None or file.time == "none" else [file.time]
     if is_array(file) or holds_lists(file):
         if time:
@@ -29,7 +27,7 @@ def open_dates(
     columns = [table.find(column, "time") for column in time]
     if trained is not None:
         columns += [table.find(words.name_or_position(name), "columns") for name in trained[len(time) :]]
-    elif clock.has_dates:
+    else:
         wanted = file.columns or (table.columns if file.column is None else [])
         unused = {
             table.find(each, "exclude") for each in (*file.exclude, file.id) if each not in (None, "row")
@@ -37,11 +35,18 @@ def open_dates(
         kinds = {words.plain(name): kind for name, kind in file.kinds.items()}
         for column in (table.find(each, "columns") for each in wanted):
             kind = kinds.get(words.plain(table.title(column)))
-            if column in unused or kind not in (None, "date"):
-                continue
-            if kind or holds_dates(table, column) or holds_numbered_dates(table, column):
+            if column not in unused and _holds_times(table, column, kind, clock):
                 columns.append(column)
     return (table, list(dict.fromkeys(columns))) if columns else None
+
+
+def _holds_times(table: Table, column: int, kind: str | None, clock: Clock) -> bool:
+    """`kind` is the user's. Where the times are numbers, only a date that must be left out counts."""
+    from hopstream.stages.sources.formats.values.times import holds_dates
+
+    if not clock.has_dates:
+        return not kind and is_overwritten(table.names[column]) and holds_numbered_dates(table, column)
+    return kind == "date" if kind else holds_dates(table, column) or holds_numbered_dates(table, column)
 
 
 def only_ids(table: Table, file: FeatureFile, dates: list[int], targets: list[ColumnSelection]) -> list[int]:

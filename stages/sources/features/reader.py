@@ -52,9 +52,8 @@ class FeatureReader:
             return self.opened.in_place
 
         def converted() -> Rows:
-            return in_file_order(
-                lambda: self._listing(cache)[0], self._recipe(cache), self.opened.name, cache
-            )
+            recipe = self._recipe(cache)
+            return in_file_order(lambda: self._listing(cache)[0], recipe, self.opened.name, cache)
 
         return self._encoded_if_needed(converted, cache)
 

@@ -58,10 +58,8 @@ class Reduction:
 
     def applied(self, dataset: Dataset, cache: Conversions, early: Rows | None = None) -> Dataset:
         """`early` is a mask of the nodes that the projection is fitted on."""
-        if (
-            not self.components
-            or (recipe := self._recipe(fitted := marked_rows(dataset.features, early))) is None
-        ):
+        fitted = marked_rows(dataset.features, early if self.components else None)
+        if (recipe := self._recipe(fitted)) is None:
             return dataset
         table, self._is_fitted = self._table(recipe, fitted, cache), True
         return replace(

@@ -86,11 +86,8 @@ class _LowestKeys:
         if count < len(order):
             self.limit = keys[order[count]]
             count = max(1, int(np.count_nonzero(keys < self.limit)))  # equal keys stay or go together
-        self.keys, self.cells, self.held = (
-            [keys[order[:count]]],
-            [cells.take(order[:count])],
-            totals[count - 1],
-        )
+        kept = order[:count]
+        self.keys, self.cells, self.held = [keys[kept]], [cells.take(kept)], totals[count - 1]
         return self.cells[0]
 
 

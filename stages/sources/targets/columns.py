@@ -216,12 +216,10 @@ def member_columns(table: Table, file: NodeFile, hints: list[str]) -> ColumnSele
         return ColumnSelection(table, values, [])
     free = [column for column in table.columns if column not in index_columns(table)] or table.columns
     if len(free) == 1 and file.id in (None, "row"):
+        if not words.is_mask(table.cells(free[0])):
+            return ColumnSelection(table, free, [])
         index = [] if file.id else [column for column in table.columns if column not in free][:1]
-        return (
-            ColumnSelection(table, index, free)
-            if words.is_mask(table.cells(free[0]))
-            else ColumnSelection(table, free, [])
-        )
+        return ColumnSelection(table, index, free)
     if file.id is None and not table.has_header and all(map(words.is_whole, table.sample[0])):
         raise InputError(
             f"{table.name} has {table.width} numbers in a row. Write one id a line, or set "

@@ -204,6 +204,15 @@ def test_a_date_that_later_events_overwrite_is_no_input(tmp_path, caplog, name):
     assert f"leaving out column '{name}'" in caplog.text
 
 
+def test_nor_is_it_where_unix_times_stay_numbers(tmp_path):
+    frame = orders().assign(day=seconds(orders().day).astype(int))
+    people = frame.groupby("customer").agg(last_order=("day", "max"), last_amount=("amount", "last"))
+    features = saved(tmp_path, people.reset_index(), "people.csv")
+    edges = typed(saved(tmp_path, frame))
+    read = read_dated(tmp_path, edges=edges, features=features, labels={"ahead": 14 * DAY})
+    assert read.data.typed.schema.widths["customer"] == 1 and all(each.relation for each in read.columns)
+
+
 def test_dates_that_the_top_of_a_table_lacks_are_not_taken_for_features(tmp_path):
     people = customers(0, range(400), "2024-01-01")
     path = saved(tmp_path, people.assign(upgraded=people.upgraded[350:]), "people.csv")
