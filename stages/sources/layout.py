@@ -35,6 +35,10 @@ def layout(source: SourceSettings) -> tuple[list[NodeInput], list[EdgeInput]]:
     return nodes, edges
 
 
+def which_relation(names: list[str]) -> str:
+    return f"Set source.labels.relation to the relation that gives the labels: one of {', '.join(names)}."
+
+
 def _edge_inputs(source: SourceSettings) -> list[EdgeInput]:
     if source.dataset or bool(source.edges) == bool(source.relations):
         raise InputError(
@@ -68,6 +72,8 @@ def _node_inputs(source: SourceSettings, edges: list[EdgeInput]) -> list[NodeInp
                 f"source.{key} names the type {name}, which no relation joins. They join: {listed}."
             )
     if not (labelled := source.labelled_type or (joined[0] if len(joined) == 1 else None)):
+        if source.labels and not source.label_file:
+            raise InputError(which_relation([each.name for each in edges]))
         raise InputError(
             f"Set source.labelled_type to the type whose nodes are labelled and predicted: one of {listed}."
         )

@@ -97,9 +97,8 @@ class NewData(ConvertingSource):
         }
         values, roles = (cache.rows("trained-labels", recipe, convert, a, name) for a in ("labels", "roles"))
         if cache.is_writable and newer:
-            log.info(
-                "%s has %s new or changed label(s).", newer[1].name, f"{values.artefact.info['newer']:,}"
-            )
+            count, which = values.artefact.info["newer"], "new or changed " if self.labels else ""
+            log.info("%s has %s %slabel(s).", newer[1].name, f"{count:,}", which)
         elif cache.is_writable:
             _report_overlap(values.artefact.info["found"], values.artefact.info["trained"])
         return replace(

@@ -13,6 +13,7 @@ from hopstream.stages.sources.edges.times import own_columns, possible_times, su
 from hopstream.stages.sources.formats import words
 from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.join.opened import tables_among
+from hopstream.stages.sources.layout import which_relation
 from hopstream.stages.sources.nodes.files import NodeFiles
 from hopstream.stages.timeline import DAY, Clock, DatedRelation, EventColumn, TimeSchema, span_of
 from hopstream.storage.errors import InputError
@@ -151,15 +152,11 @@ class DatedFiles:
         if len(meant) == 1:
             return meant[0]
         if possible:
-            raise InputError(self.which_relation([file.name for file in possible]))
+            raise InputError(which_relation([file.name for file in possible]))
         raise InputError(
             f"source.labels.ahead needs dated edges of the type {labelled}. Name their column of times in "
             f"{self.relations[0].file.setting}.time."
         )
-
-    @staticmethod
-    def which_relation(names: list[str]) -> str:
-        return f"Set source.labels.relation to the relation that gives the labels: one of {', '.join(names)}."
 
     def _summed(self, file: RelationFile) -> int | None:
         of = self.settings.labels.of if self.settings.labels and file is self.labelling else "any"

@@ -22,6 +22,7 @@ from hopstream.stages.sources.formats.tables.table_part import Cells
 from hopstream.stages.sources.formats.values.times import holds_unix_times
 from hopstream.stages.sources.join.blocks import BlockWriter, Conversions
 from hopstream.stages.sources.join.nodes import Nodes
+from hopstream.stages.sources.layout import which_relation
 from hopstream.stages.sources.targets.labels import Labels
 from hopstream.stages.sources.targets.node_values import NodeValueReader
 from hopstream.stages.timeline import DAY, TIME, Clock, DatedRelation, EventColumn
@@ -203,7 +204,7 @@ class TimelineReader:
         assert labels is not None
         names = list(filter(file.holds, timeline.events))
         if (name := labels.relation or (names[0] if len(names) == 1 else "")) not in names:
-            raise InputError(self.files.which_relation(names))
+            raise InputError(which_relation(names))
         summed = self.files.summed_name(file)
         return CutLabels(timeline, name, labels.of, summed, self.calendar_of(file), self.cache.runtime)
 

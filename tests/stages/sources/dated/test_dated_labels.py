@@ -193,6 +193,13 @@ def test_settings_that_contradict_each_other_are_refused(labels):
         SourceSettings(labels=labels)
 
 
+@pytest.mark.parametrize("labels", [{"kind": "links"}, {"ahead": "7d", "relation": "order"}])
+def test_of_several_relations_that_of_the_labels_is_asked_for(tmp_path, labels):
+    relations = dict.fromkeys(["orders", "returns"], typed("orders.csv"))
+    with pytest.raises(InputError, match=r"source\.labels\.relation .* one of orders, returns"):
+        read_dated(tmp_path, relations=relations, labels=labels)
+
+
 def test_the_labelled_type_is_saved_as_that_of_the_sources():
     source = SourceSettings(edges=typed("orders.csv"), labels={"ahead": "7d"})
     assert source.model_dump(exclude_unset=True)["labelled_type"] == "customer"
