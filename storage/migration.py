@@ -8,7 +8,7 @@ import json
 from typing import Any, NamedTuple
 
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.random_features import random_features_in
+from hopstream.storage.schema import random_features_in
 from hopstream.storage.workdir_view import WorkdirView
 
 STATE_KEY, NOTE = "source", "earlier"

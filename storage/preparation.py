@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 from hopstream.storage.errors import InputError
 from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema, type_projection_member
-from hopstream.storage.random_features import random_features_of
 from hopstream.storage.rows import RowArray
 from hopstream.storage.schema import FEATURE_HOPS, FEATURE_WIDTH, PROJECTION
 from hopstream.storage.store import HopStore
@@ -97,7 +96,7 @@ class Preparation:
             scaling=about.get("scaling"),
             projection=self.projection(member),
             width=width,
-            random_features=about.get("random_features") or random_features_of(self.store.schema),
+            random_features=about.get("random_features") or self.store.schema.random_features,
         )
 
     def projection(self, member: str) -> RowArray | None:

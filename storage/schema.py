@@ -23,6 +23,8 @@ DEFAULT_SERIES = "default"
 SAMPLED_NEIGHBOURS = 8
 # Up to this many columns are taken for a table, whose columns mean more than their principal components.
 NARROW_COLUMNS = 64
+# The generators of random features. Version 0.1.0 drew a node's values by its position among the nodes.
+BY_POSITION, BY_ID = 1, 2
 
 
 class Prefix(NamedTuple):
@@ -152,7 +154,20 @@ class StoreSchema:
         return "ones" not in origin and "random" not in origin
 
     @property
+    def random_features(self) -> dict[str, int] | None:
+        return random_features_in(self.inputs.features)
+
+    @property
     def weighted(self) -> bool:
         """Whether the edges came with weights, which their identity in the graph's recipe shows."""
         edges = (self.inputs.graph or {}).get("source.edges", {})
         return isinstance(edges, list) or edges.get("weighted", False)
+
+
+def random_features_in(recipe: Any) -> dict[str, int] | None:
+    """The `generator`, `seed` and `width`, if the `recipe` of hop 0 is one of random features."""
+    identity = (recipe or {}).get("source.features")
+    if not isinstance(identity, dict) or "random" not in identity:
+        return None
+    generator = identity.get("generator", BY_POSITION)
+    return {"generator": generator, "seed": identity["seed"], "width": identity["random"][1]}

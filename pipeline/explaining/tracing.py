@@ -9,7 +9,6 @@ import numpy as np
 from hopstream.explaining.topics import DEGREES, LABELS, RANDOM, SHARED, Topic, example_topic, feature_topic
 from hopstream.stages.projection import Projection
 from hopstream.storage.node_types import TYPE_FEATURES, TypeSchema, type_projection_member
-from hopstream.storage.random_features import random_features_of
 from hopstream.storage.schema import (
     DEFAULT_SERIES,
     PROJECTION,
@@ -219,7 +218,7 @@ class Tracer:
         }
 
     def _topic(self, about: Mapping[str, Any], width: int, node_type: str | None, member: str) -> Topic:
-        if "random_features" in about or random_features_of(self.schema):
+        if "random_features" in about or self.schema.random_features:
             return RANDOM
         if "ones" in (self.schema.inputs.features or {}).get("source.features", ()):
             return DEGREES  # all that hops of a constant can show

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from hopstream.storage.errors import DamageError, InputError
+from hopstream.storage.errors import InputError
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import STATE, WorkdirView
 from hopstream.training.data.matrices import OwnMatrix
-from hopstream.training.data.store import Store, from_members, is_url, locate, unfinished
+from hopstream.training.data.store import Store, expecting_whole, from_members, is_url, locate
 
 
 def open_store(store: str | Path, arrays: Iterable[str] = (), hop_axis: int | None = None) -> Store:
@@ -17,17 +17,11 @@ def open_store(store: str | Path, arrays: Iterable[str] = (), hop_axis: int | No
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path of the store.")
         if path.is_dir() and HopStore.is_ours(path):
-            return _open_own(path)
+            with expecting_whole(location):
+                own = HopStore(path)
+                return from_members(location, own.schema, lambda name: OwnMatrix(own.array(name)))
         if (path / STATE).is_file():
             raise InputError(f"{path} is a workdir. Give its store, {WorkdirView(path).store_path}.")
     from hopstream.training.data.foreign import open_foreign
 
     return open_foreign(location, list(arrays), hop_axis)
-
-
-def _open_own(path: Path) -> Store:
-    try:
-        store = HopStore(path)
-        return from_members(str(path), store.schema, lambda name: OwnMatrix(store.array(name)))
-    except DamageError as error:
-        raise unfinished(str(path), f"{error.path} {error.problem}") from None

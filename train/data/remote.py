@@ -12,7 +12,7 @@ from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.rows import METADATA, RowArray
 from hopstream.storage.schema import StoreSchema
 from hopstream.training.data.matrices import OwnMatrix
-from hopstream.training.data.store import Store, from_members, unfinished
+from hopstream.training.data.store import Store, expecting_whole, from_members
 
 
 def open_remote(location: str, attributes: Any) -> Store:
@@ -21,11 +21,9 @@ def open_remote(location: str, attributes: Any) -> Store:
     def member(name: str) -> RemoteMatrix:
         return RemoteMatrix(RemoteArray(system, f"{folder}/{name}", f"{location}/{name}"))
 
-    try:
+    with expecting_whole(location):
         schema = StoreSchema.from_attributes(attributes, f"{location}/{METADATA}")
         return from_members(location, schema, member)
-    except DamageError as error:
-        raise unfinished(location, f"{error.path} {error.problem}") from None
 
 
 class RemoteArray(RowArray):

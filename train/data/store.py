@@ -1,6 +1,7 @@
 """A store as the trainer sees it: hops, and the labels, splits and ids of their rows."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hopstream.storage.artefact import fingerprint
-from hopstream.storage.errors import InputError
+from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.schema import (
     DATES,
     FEATURE_HOPS,
@@ -98,11 +99,16 @@ def require_outside(path: Path, stores: Iterable[str | Path], remedy: str) -> No
             raise InputError(f"{path} is inside the store {location}, which is never written to. {remedy}")
 
 
-def unfinished(location: str, cause: str) -> InputError:
-    return InputError(
-        f"{location} is an unfinished store: {cause}. Repeat the `hopstream run` that made it; "
-        "if this is a copy, copy it again."
-    )
+@contextmanager
+def expecting_whole(location: str) -> Iterator[None]:
+    """For opening a store of ours."""
+    try:
+        yield
+    except DamageError as error:
+        raise InputError(
+            f"{location} is an unfinished store: {error.path} {error.problem}. Repeat the `hopstream run` "
+            "that made it; if this is a copy, copy it again."
+        ) from None
 
 
 def from_members(location: str, schema: StoreSchema, open_member: Callable[[str], Matrix]) -> Store:

@@ -157,7 +157,8 @@ class Problem:
         self._check_label_hops()
         self.labels = Labels(store, sources.targets)
         self.splits = read_splits(store, sources.targets, self.labels)
-        self._check_labels()
+        require_suitable(self.settings, self.labels.amounts)
+        require_learnable(spec, self.labels, self.splits, store)
         tested = on_test and known(self.labels.take(self.splits["test"])).any()
         self.scored = ["valid", "test"] if tested else ["valid"]
         if not tested and spec.rounds == 1:
@@ -312,13 +313,4 @@ class Problem:
             log.warning(
                 "%s has no propagated labels for this training split, so gamlp trains on the hops alone.",
                 sources.store.location,
-            )
-
-    def _check_labels(self) -> None:
-        labels = self.labels
-        require_suitable(self.settings, labels.amounts)
-        require_learnable(labels, self.splits, self.sources.store)
-        if labels.multilabel and self.sources.spec.rounds > 1:
-            raise InputError(
-                f"train.rlu_epochs needs one class a node, but {labels.name} is multi-label. Unset it."
             )

@@ -28,7 +28,11 @@ def require_suitable(settings: TrainSettings, amounts: bool) -> None:
             raise InputError(f"train.{name} is for classes, but the labels are amounts. Unset it.")
 
 
-def require_learnable(labels: Labels, splits: dict[str, np.ndarray], store: Store) -> None:
+def require_learnable(spec: ModelSpec, labels: Labels, splits: dict[str, np.ndarray], store: Store) -> None:
+    if labels.multilabel and spec.rounds > 1:
+        raise InputError(
+            f"train.rlu_epochs needs one class a node, but {labels.name} is multi-label. Unset it."
+        )
     values = labels.take(splits["train"])
     if len(unlabelled := splits["train"][~known(values)]):
         raise InputError(

@@ -9,8 +9,7 @@ from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.migration import earlier_work
 from hopstream.storage.preparation import reading_of
-from hopstream.storage.random_features import BY_POSITION, random_features_of
-from hopstream.storage.schema import DEFAULT_SERIES, SeriesInfo
+from hopstream.storage.schema import BY_POSITION, DEFAULT_SERIES, SeriesInfo
 from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import Zeros
@@ -123,12 +122,12 @@ def require_made_alike(store: Store, record: dict[str, Any], trained_on: str) ->
 
 def _require_same_nodes(store: Store, record: dict[str, Any], trained_on: str) -> None:
     """Random features drawn by position mean something only for the nodes that they were drawn for."""
-    made = store.schema and random_features_of(store.schema)
+    made = store.schema and store.schema.random_features
     if not (store.schema and made and made["generator"] == BY_POSITION):
         return
     graph, home = store.schema.inputs.graph, WorkdirView.holding(trained_on)
     theirs = home and home.store()
-    if theirs and (before := random_features_of(theirs.schema)) and before["seed"] != made["seed"]:
+    if theirs and (before := theirs.schema.random_features) and before["seed"] != made["seed"]:
         raise InputError(
             f"{store.location} has random features of seed {made['seed']}, but the model was trained on "
             f"those of seed {before['seed']}. Make it with propagate.like={Path(trained_on).parent}."

@@ -10,8 +10,8 @@ from hopstream.stages.source_settings import SourceSettings
 from hopstream.stages.sources.join.nodes import ComputedRows, Nodes, counted_ids
 from hopstream.storage.migration import earlier_work
 from hopstream.storage.preparation import FeaturePreparation
-from hopstream.storage.random_features import BY_ID, BY_POSITION
 from hopstream.storage.rows import rebatch
+from hopstream.storage.schema import BY_ID, BY_POSITION
 from hopstream.storage.workdir_view import WorkdirView
 
 BLOCK_VALUES = 1 << 18  # decides the values of `RandomByPosition`
