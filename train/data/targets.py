@@ -138,8 +138,8 @@ class Labels:
         with _as_source_labels():
             require_both_answers(batches(), self.name, certain=True)
         if most_in_a_row <= 1:
-            found = f"{self.name} is read as {tasks} separate tasks, though no row has two."
-            log.warning("%s If it is one-hot, give class indices.", found)
+            reading = f"{self.name} is read as {tasks} separate tasks, though no row has two."
+            log.warning("%s If it is one-hot, give class indices.", reading)
         return tasks
 
     def require_clear_minus_one(self) -> None:
