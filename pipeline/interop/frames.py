@@ -21,7 +21,7 @@ from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.listed import joined_ids, positions
 from hopstream.storage.errors import InputError
 from hopstream.storage.preparation import features_of, reading_of
-from hopstream.storage.schema import DEFAULT_SERIES, NODE_IDS
+from hopstream.storage.schema import DEFAULT_SERIES, NODE_IDS, OTHER_IDS
 from hopstream.storage.workdir_view import WorkdirView, finished_store
 from hopstream.training.predicting.exports import as_arrow
 
@@ -62,12 +62,14 @@ class UsersIds:
     """The column of ids in a run's table of features, or else of labels, if that is still there."""
 
     def __init__(self, reading: dict[str, Any]) -> None:
+        source = reading.get("source", {})
         self._file, self._name = features_of(reading)
-        self.has_order = bool(self._name)
-        labels = reading.get("source", {}).get("labels") or {}
+        self.has_order, labels = bool(self._name), source.get("labels") or {}
         if not self._name and isinstance(labels.get("id"), str) and labels["id"] != "row":
             self._file, self._name = {"path": labels["path"]}, labels["id"]
-        self._text_ids = reading.get("source", {}).get("ids") == "text"
+        self._text_ids = source.get("ids") == "text"
+        has_types = source.get("relations") or (source.get("edges") or {}).get("source_type")
+        self._columns = [NODE_IDS] if has_types else [NODE_IDS, OTHER_IDS]
 
     def indexed(self, frame: pd.DataFrame, reorder: bool) -> pd.DataFrame:
         """`frame` by its `node_id`, with the user's type and name for it. `reorder` gives their order."""
@@ -75,11 +77,18 @@ class UsersIds:
             ids = frame[NODE_IDS].to_numpy()
             places = positions(ids.astype("T") if ids.dtype == object else ids, [self._all])
             frame = frame.iloc[np.argsort(np.where(places < 0, len(self._all), places), kind="stable")]
-        frame = frame.set_index(NODE_IDS)
-        with suppress(ValueError):  # a node that only the edges name may be of another type
-            frame.index = frame.index.astype(self._type or frame.index.dtype)
+        frame = self.typed(frame).set_index(NODE_IDS)
         is_named = self._name and words.plain(self._name) not in words.ROW_INDEXES
         return frame.rename_axis(self._name if is_named else NODE_IDS)
+
+    def typed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """`frame` with its ids in the user's type. A node that only the edges name may not fit that."""
+        for name in self._columns if self._type else ():
+            with suppress(KeyError, ValueError, TypeError, OverflowError):
+                ids = frame[name].astype(self._type)
+                if ids.dtype.kind not in "iu" or (ids == frame[name]).all():
+                    frame = frame.assign(**{name: ids})
+        return frame
 
     @cached_property
     def _type(self) -> Any:

@@ -18,6 +18,9 @@ def source_with(source: Any, edges: Any, features: Any, labels: Any) -> Any:
     """The `source` settings with those three among them. `edges` may also be a PyG `Data`."""
     if hasattr(edges, "edge_stores"):
         source, edges = edges, None
+    is_list_of_rows = isinstance(labels, list) and isinstance(features, pd.DataFrame)
+    if is_list_of_rows and len(labels) == len(features) and all(map(pd.api.types.is_scalar, labels)):
+        labels = pd.Series(labels).array  # so that NaN stays unknown among texts, and a text is no path
     given = {"edges": edges, "features": features, "labels": labels}
     if not (given := {key: value for key, value in given.items() if value is not None}):
         return source

@@ -102,7 +102,8 @@ class Model:
         given = source_with(source, edges, features, labels)
         with self._running(resources, False) as runtime:
             request = Request(None, at, nodes, target=target)
-            return commands.explain(self._workdir, self._model, request, runtime, given or None).frame()
+            reasons = commands.explain(self._workdir, self._model, request, runtime, given or None).frame()
+        return reasons if nodes is None else self._ids.typed(reasons)
 
     @contextmanager
     def _running(self, resources: Mapping[str, Any] | None, progress: bool) -> Iterator[Runtime]:

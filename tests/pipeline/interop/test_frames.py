@@ -12,6 +12,7 @@ import pytest
 
 import hopstream
 from hopstream import InputError
+from hopstream.interop.frames import UsersIds
 from hopstream.interop.inputs import source_with
 from support.accounts import QUICK, accounts
 from support.command_line import cli
@@ -163,6 +164,24 @@ def test_labels_indexed_by_a_column_of_ids_are_not_matched_by_row_number():
     table = pd.DataFrame({"id": [2, 0, 1], "age": [5.0, 6, 7]})
     labels = source_with(None, None, table, pd.Series(["two", "zero", "one"], table.id.values))["labels"]
     assert labels["path"].set_index("id").label.to_dict() == {0: "zero", 1: "one", 2: "two"}
+
+
+def test_ids_take_the_users_type_only_if_they_fit_it(tmp_path):
+    def typed(dtype, **columns):
+        pd.DataFrame({"id": np.array([1, 2]).astype(dtype), "age": 0.5}).to_parquet(
+            tmp_path / "nodes.parquet"
+        )
+        ids = UsersIds({"source": {"features": {"path": tmp_path / "nodes.parquet", "id": "id"}}})
+        return ids.typed(pd.DataFrame(columns)).to_dict("list")
+
+    assert typed(str, node_id=[1], other_id=[2]) == {"node_id": ["1"], "other_id": ["2"]}
+    assert typed(np.int32, node_id=[1, 2**40]) == {"node_id": [1, 2**40]}
+
+
+def test_a_list_of_labels_may_have_gaps_and_look_like_files():
+    for texts in (["a.org", "b.com", "a.org"], ["a", np.nan, "b"]):
+        labels = source_with(None, None, ACCOUNTS[:3], texts)["labels"]
+        assert labels["path"].label.equals(pd.Series(texts, ACCOUNTS.index[:3]))
 
 
 def test_labels_that_cannot_be_matched_with_the_rows_are_refused(tmp_path):
