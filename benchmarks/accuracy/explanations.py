@@ -19,7 +19,7 @@ from benchmarks.graphs import generate
 from benchmarks.harness import launch, print_table, timed
 from hopstream.explaining.explainer import Explainer
 from hopstream.explaining.output import Explanations
-from hopstream.explaining.tracing import FAR
+from hopstream.explaining.topics import FAR
 from hopstream.storage.machine.file_system import folder_bytes
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.schema import SAMPLED_NEIGHBOURS
@@ -125,7 +125,7 @@ def fraud(data: Path, folder: Path) -> None:
             ("20 at random", np.random.default_rng(0).choice(test, 20)),
         ):
             first, random = [], []
-            for row, each in zip(chosen, explainer.explain(chosen), strict=True):
+            for row, each in zip(chosen, explainer.of_rows(chosen), strict=True):
                 moves = {reason: abs(score_without(scorer, row, *reason) - each.score) for reason in every}
                 text, column, distance, *_ = each.reasons[0]
                 first.append(moves[(names.index(column), distance) if column else every["label" not in text]])
@@ -134,7 +134,7 @@ def fraud(data: Path, folder: Path) -> None:
             rows.append(
                 [title, f"{np.mean(first):.4f}", f"{np.mean(random):.4f}", marked(f"{ratio:.1f}", ratio >= 3)]
             )
-        print(Explanations(explainer.explain(highest[[0, 9, 19]]) + explainer.explain(None)), end="\n\n")
+        print(Explanations([*explainer.of_rows(highest[[0, 9, 19]]), explainer.of_model()]), end="\n\n")
     print_table(["Test accounts", "The first reason", f"Any of the {len(every)}", "Ratio"], rows)
 
 
@@ -169,7 +169,7 @@ def reads(folder: Path, nodes: int) -> None:
         )
         for row in np.random.default_rng(0).choice(nodes, (3, 1)):
             before = counter().read_chars
-            seconds, _ = timed(partial(explainer.explain, row))
+            seconds, _ = timed(partial(explainer.of_rows, row))
             rows.append([f"Node {row[0]}", f"{(counter().read_chars - before) / 1e6:.1f}", f"{seconds:.2f}"])
     print_table(["", "MB read", "Seconds"], rows)
     command = launch(["explain", workdir, nodes // 2])

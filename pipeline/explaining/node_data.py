@@ -7,10 +7,11 @@ import numpy as np
 
 from hopstream.config.loading import load_settings
 from hopstream.execution.planner import source_of
-from hopstream.stages.dataset import TypedGraph
+from hopstream.stages.dataset import Rows, TypedGraph
 from hopstream.stages.selection import Selection
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
+from hopstream.storage.labels.coding import AMOUNTS, kind_of
 from hopstream.storage.node_types import TypeSchema
 from hopstream.storage.schema import StoreSchema
 from hopstream.storage.workdir_view import WorkdirView
@@ -19,6 +20,11 @@ from hopstream.training.data.store import Store
 
 # The store has the labelled type alone. Another's features are read from the source, whole, up to this size.
 MOST_TYPE_VALUES = 1 << 23
+
+
+def ids_at(ids: Rows | None, nodes: np.ndarray) -> list[object]:
+    """Of a few nodes, without a pass over the others. Without `ids`, nodes go by their numbers."""
+    return [next(ids.batches(node, 1)).tolist()[0] if ids else node for node in nodes.tolist()]
 
 
 class NodeData:
@@ -52,9 +58,9 @@ class NodeData:
         return nodes < self.count if self._kept is None else self._kept[self._rows_of(nodes)] == nodes
 
     def _rows_of(self, nodes: np.ndarray) -> np.ndarray:
-        return (
-            nodes if self._kept is None else np.searchsorted(self._kept, nodes).clip(0, len(self._kept) - 1)
-        )
+        if self._kept is None:
+            return nodes
+        return np.searchsorted(self._kept, nodes).clip(0, len(self._kept) - 1)
 
     def is_stored(self, node_type: str | None) -> bool:
         return not (self.types and node_type) or node_type == self.types.labelled
@@ -64,10 +70,7 @@ class NodeData:
         if self.is_stored(node_type):
             rows, back = np.unique(self._rows_of(nodes), return_inverse=True)
             return self.store.ids(rows)[back].tolist()
-        if self._source is None:
-            return []
-        ids = self._source.ids[str(node_type)]
-        return [next(ids.batches(node, 1)).tolist()[0] if ids else node for node in nodes.tolist()]
+        return ids_at(self._source.ids[str(node_type)], nodes) if self._source else []
 
     def features(self, nodes: np.ndarray, node_type: str | None) -> np.ndarray | None:
         """None unless all are at hand."""
@@ -78,12 +81,19 @@ class NodeData:
         width = self.types.widths[self.types.labelled] if self.types else None
         return take_any(self.store.hops[0], self._rows_of(nodes))[:, :width]
 
-    def are_training(self, nodes: np.ndarray) -> np.ndarray:
-        return self.has_row(nodes) & (places_in(self.store.splits["train"], self._rows_of(nodes)) >= 0)
-
-    def labels(self, nodes: np.ndarray) -> np.ndarray:
+    def training_labels(self, nodes: np.ndarray, output: int) -> tuple[np.ndarray, np.ndarray]:
+        """Which nodes have one for this class, task or amount; and their amounts, or whether they are it."""
         assert self.store.labels is not None
-        return take_any(self.store.labels, self._rows_of(nodes))
+        known = self.has_row(nodes) & (places_in(self.store.splits["train"], self._rows_of(nodes)) >= 0)
+        labels = take_any(self.store.labels, self._rows_of(nodes[known]))
+        if labels.ndim == 1:
+            has_label, values = labels >= 0, labels == output
+        elif kind_of(labels) is AMOUNTS:
+            has_label, values = ~np.isnan(labels[:, output]), labels[:, output]
+        else:
+            has_label, values = labels[:, output] >= 0, labels[:, output] == 1
+        known[known] = has_label
+        return known, values[has_label]
 
     def _read_type_features(self, node_type: str) -> np.ndarray | None:
         rows = self._source and self._source.features[node_type]
@@ -95,11 +105,8 @@ class NodeData:
     def _source(self) -> TypedGraph | None:
         """None if the files have changed or gone since the store was made."""
         with suppress(InputError):
-            settings = load_settings(overrides=[self.home.state().get("settings", {})])
-            settings, source = source_of(settings)
-            dataset = source.peek(self.home)
-            if dataset and fingerprint(dataset.edges.identity) == fingerprint(
-                self.schema.inputs.graph["source.edges"]
-            ):
+            _, source = source_of(load_settings(overrides=[self.home.state().get("settings", {})]))
+            dataset, stored = source.peek(self.home), self.schema.inputs.graph["source.edges"]
+            if dataset and fingerprint(dataset.edges.identity) == fingerprint(stored):
                 return dataset.typed
         return None

@@ -2,13 +2,14 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hopstream.explaining.targets import Target
+from hopstream.stages.timeline import Clock
 from hopstream.storage.errors import InputError
 from hopstream.training.explaining.shares import adding_up
 from hopstream.training.predicting import exports
@@ -16,16 +17,15 @@ from hopstream.training.predicting import exports
 # The most reasons that are printed for one row, and for the whole model.
 SHOWN, SHOWN_OF_MODEL = 5, 10
 MOST_DECIMALS = 8
-MIDNIGHT = "T00:00:00.000000"
 REST = "all other reasons"
 
 
 class Reason(NamedTuple):
     text: str
-    column: str | None
-    distance: int | None
-    effect: float
-    nodes: list[Any]
+    column: str | None = None
+    distance: int | None = None
+    effect: float = 0.0
+    nodes: list[Any] = []
 
 
 class Explanation(NamedTuple):
@@ -35,23 +35,25 @@ class Explanation(NamedTuple):
     target: Target
     score: float  # NaN for the whole model
     average: float
-    reasons: list[Reason]  # the largest first
-    rest: float  # the effect of all other reasons
+    reasons: list[Reason] = []  # the largest first
+    rest: float = 0.0  # the effect of all other reasons
 
-    def with_reason(self, text: str, score: float) -> "Explanation":
-        """With one more, which takes the score to `score`."""
-        reasons = [*self.reasons, Reason(text, None, None, score - self.score, [])]
-        return self._replace(score=score, reasons=sorted(reasons, key=lambda each: -abs(each.effect)))
-
-    def rescaled(self, score: float) -> "Explanation":
-        """With the effects moved in proportion, so that they add up for `score`."""
-        *effects, rest = adding_up(
-            np.array([*(each.effect for each in self.reasons), self.rest]), score - self.average
-        ).tolist()
-        reasons = [each._replace(effect=effect) for each, effect in zip(self.reasons, effects, strict=True)]
+    def with_reasons(self, reasons: Iterable[Reason]) -> Self:
+        """Of one row. What the `reasons` leave is the rest."""
+        reasons = sorted(reasons, key=lambda each: -abs(each.effect))
         return self._replace(
-            score=score, reasons=sorted(reasons, key=lambda each: -abs(each.effect)), rest=rest
+            reasons=reasons, rest=self.score - self.average - sum(each.effect for each in reasons)
         )
+
+    def rescaled(self, score: float) -> Self:
+        """With the effects moved in proportion, so that they add up for `score`."""
+        effects = adding_up(
+            np.array([*(each.effect for each in self.reasons), self.rest]), score - self.average
+        )
+        moved = (
+            each._replace(effect=effect) for each, effect in zip(self.reasons, effects.tolist(), strict=False)
+        )
+        return self._replace(score=score).with_reasons(moved)
 
 
 class Explanations(list[Explanation]):
@@ -77,11 +79,13 @@ class Explanations(list[Explanation]):
         )
 
 
-def listed_rows(given: Any) -> list[Any] | None:
-    """One id, or any collection of ids or of pairs, as a flat list. None stands for the whole model."""
-    if given is None:
-        return None
-    rows = np.array(list(given) if isinstance(given, Set | Iterator) else given, object).ravel().tolist()
+def listed_rows(given: Any) -> Any:
+    """From one id or any collection of rows to what a `Request` takes. None stands for the whole model."""
+    if given is None or hasattr(given, "columns"):
+        return given
+    rows = np.atleast_1d(
+        np.array(list(given) if isinstance(given, Set | Iterator) else given, object)
+    ).tolist()
     if not rows:
         raise InputError("The list of nodes to explain is empty. Leave it out to explain the whole model.")
     return rows
@@ -93,7 +97,7 @@ def _lines(explanation: Explanation) -> Iterator[str]:
     decimals = min(MOST_DECIMALS, max(0 if target.is_amount else 2, 1 - math.floor(math.log10(largest))))
     count = sum(round(each.effect, decimals) != 0 for each in reasons[: SHOWN if row else SHOWN_OF_MODEL])
     rest += sum(each.effect for each in reasons[count:])
-    shown = reasons[:count] + [Reason(REST, None, None, rest, [])] * (round(rest, decimals) != 0)
+    shown = reasons[:count] + [Reason(REST, effect=rest)] * (round(rest, decimals) != 0)
     if row:
         kind, figures = "predicted" if target.is_amount else "probability", f"z,.{decimals}f"
         yield f"{_title(row)}: {target.name}, {kind} {score:{figures}} (the average is {average:{figures}})"
@@ -106,10 +110,11 @@ def _lines(explanation: Explanation) -> Iterator[str]:
 
 
 def _title(row: dict[str, Any]) -> str:
-    other = f" and {row['other_id']}" if "other_id" in row else ""
-    return f"{row['node_id']}{other}" + (
-        f" as of {str(row['date']).removesuffix(MIDNIGHT)}" if "date" in row else ""
-    )
+    title = " and ".join(str(row[end]) for end in ("node_id", "other_id") if end in row)
+    if (date := row.get("date")) is None:
+        return title
+    has_dates = isinstance(date, np.datetime64)
+    return f"{title} as of {Clock(has_dates).show(date.astype('M8[s]').astype(int) if has_dates else date)}"
 
 
 def printable(text: str) -> str:
@@ -121,7 +126,7 @@ def _columns(explanations: list[Explanation]) -> dict[str, list[Any]]:
     """A last row has the reasons that are left out. `target` is there unless it is always the same."""
     columns: dict[str, list[Any]] = {}
     for row, target, _, _, reasons, rest in explanations:
-        for text, column, distance, effect, nodes in [*reasons, Reason(REST, None, None, rest, [])]:
+        for text, column, distance, effect, nodes in [*reasons, Reason(REST, effect=rest)]:
             cells = {"node_id": None, **row, "reason": text, "column": column, "distance": distance}
             cells |= {"effect": effect, "nodes": nodes} | ({} if target.is_only else {"target": target.name})
             for name, cell in cells.items():

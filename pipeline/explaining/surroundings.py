@@ -1,11 +1,11 @@
 """The nodes around one node, found by reading only their own rows of the CSR."""
 
-from functools import cache, cached_property
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from hopstream.explaining.tracing import Route
+from hopstream.explaining.topics import Leg, Route
 from hopstream.stages.graph.build import open_graph
 from hopstream.stages.node_types import offsets
 from hopstream.storage.csr import Csr
@@ -15,18 +15,6 @@ from hopstream.storage.workdir_view import WorkdirView
 
 # A step of a walk goes on from so many nodes at most, and reads so many of their entries in all.
 MOST_NODES, MOST_ENTRIES = 512, 1 << 20
-
-
-class Step(NamedTuple):
-    """A CSR whose rows and columns are the merged graph's nodes from `near` and from `far` on."""
-
-    csr: Csr
-    near: int = 0
-    far: int = 0
-
-    def entries(self, node: int) -> tuple[int, int]:
-        start, stop = self.csr.offsets.read_rows(node - self.near, node - self.near + 2).tolist()
-        return start, stop
 
 
 class Reached(NamedTuple):
@@ -44,89 +32,106 @@ class Reached(NamedTuple):
         return self.only(np.sort(order[:MOST_NODES]))._replace(is_whole=False)
 
 
+class Step(NamedTuple):
+    """A CSR whose rows and columns are the merged graph's nodes from `near` and from `far` on."""
+
+    csr: Csr
+    near: int = 0
+    far: int = 0
+
+    def entries(self, node: int) -> tuple[int, int]:
+        start, stop = self.csr.offsets.read_rows(node - self.near, node - self.near + 2).tolist()
+        return start, stop
+
+    def taken(self, reached: Reached) -> Reached:
+        nodes, weights, is_whole = reached.heaviest()
+        ends, chances = [np.empty(0, np.int64)], [np.empty(0)]
+        for node, weight in zip(nodes.tolist(), weights, strict=True):
+            start, stop = self.entries(node)
+            columns, strengths = self.csr.read(start, min(stop, start + MOST_ENTRIES // len(nodes)))
+            strengths = strengths if self.csr.weighted else np.ones(len(columns))
+            is_whole &= len(columns) == stop - start
+            ends.append(self.far + columns.astype(np.int64))
+            chances.append(weight * strengths / (strengths.sum() or 1))
+        distinct, places = np.unique(np.concatenate(ends), return_inverse=True)
+        return Reached(distinct, np.bincount(places, np.concatenate(chances)), is_whole)
+
+
 class Surroundings:
     """Nodes are numbered as in the merged graph. `home` is the workdir that made the store."""
 
     def __init__(self, schema: StoreSchema, home: WorkdirView) -> None:
         self.schema, self.home, self.types = schema, home, TypeSchema.of(schema.dataset)
-        self.steps = cache(self._steps)
+        self.firsts = (
+            offsets(self.types.nodes, self.types.nodes) if self.types else {}
+        )  # each type's first node
+        self._whole, self._along = cache(self._open_whole), cache(self._open_along)
+        # A node's reasons share their walks, of which each may be large.
+        self._walk, self.at = lru_cache(4)(self._take_walk), lru_cache(64)(self._find)
 
-    @cached_property
-    def firsts(self) -> dict[str, int]:
-        """The first node of each type."""
-        return offsets(self.types.nodes, self.types.nodes) if self.types else {}
-
-    def at(self, node: int, route: Route, node_type: str | None) -> Reached | None:
+    def _find(self, node: int, route: Route, node_type: str | None) -> Reached | None:
         """The nodes at the end of `route` that no shorter way reaches. None if that cannot be known."""
-        steps, direction = self.steps(route), self.schema.propagation["direction"]
-        shorter = self.steps(Route(max(0, route.distance - 1), direction))
+        steps, shorter = (
+            self._steps(route),
+            self._steps(Route(route.distance, self.schema.propagation["direction"])),
+        )
         if steps is None or shorter is None:
             return None
-        nearer = _walk(node, shorter)
-        if not nearer[-1].is_whole:
+        nearer = [self._walk(node, shorter[:count]) for count in range(route.distance)]
+        if not all(each.is_whole for each in nearer):
             return None
-        reached = _walk(node, steps)[-1]
-        if route.distance:
-            reached = reached.only(~np.isin(reached.nodes, np.concatenate([each.nodes for each in nearer])))
+        reached = self._walk(node, steps)
+        for each in nearer:
+            reached = reached.only(~np.isin(reached.nodes, each.nodes))
         return reached.only(self._are_of(reached.nodes, node_type)).heaviest()
+
+    def _take_walk(self, node: int, steps: tuple[Step, ...]) -> Reached:
+        return (
+            steps[-1].taken(self._walk(node, steps[:-1])) if steps else Reached(np.array([node]), np.ones(1))
+        )
 
     def walk_ends(self, starts: np.ndarray, route: Route, node_type: str | None) -> np.ndarray:
         """Where random walks along `route` end. Their mean estimates that of a hop over the `starts`."""
         nodes, random = starts, np.random.default_rng(0)
-        for step in self.steps(route) or ():
+        for step in self._steps(route) or ():
             spans = (step.entries(node) for node in nodes.tolist())
             picks = [int(random.integers(start, stop)) for start, stop in spans if start < stop]
             nodes = np.array([step.far + int(step.csr.read(at, at + 1)[0][0]) for at in picks], np.int64)
         return np.sort(nodes[self._are_of(nodes, node_type)])
 
     def degrees(self, nodes: np.ndarray, direction: str) -> np.ndarray | None:
-        if (steps := self.steps(Route(1, direction))) is None:
+        if (step := self._whole(direction)) is None:
             return None
-        return np.diff(np.reshape([steps[0].entries(node) for node in nodes.tolist()], (-1, 2)))
+        return np.diff(np.reshape([step.entries(node) for node in nodes.tolist()], (-1, 2)))
 
     def _are_of(self, nodes: np.ndarray, node_type: str | None) -> np.ndarray:
         if not (self.types and node_type):
             return np.ones(len(nodes), np.bool_)
-        return (self.firsts[node_type] <= nodes) & (
-            nodes < self.firsts[node_type] + self.types.nodes[node_type]
-        )
+        first = self.firsts[node_type]
+        return (first <= nodes) & (nodes < first + self.types.nodes[node_type])
 
-    def _steps(self, route: Route) -> list[Step] | None:
+    def _steps(self, route: Route) -> tuple[Step, ...] | None:
         """None if the workdir no longer holds a graph that it takes."""
-        if not route.distance:
-            return []
-        whole = self.schema.inputs.graph | {"graph.direction": route.direction}
-        if not (self.types and route.along):
-            graph = open_graph(whole, self.home)
-            return None if graph is None else [Step(graph.csr)] * route.distance
-        steps, near, nodes = [], self.types.labelled, self.types.nodes
-        listed = dict(zip(self.types.relations, whole["source.edges"]["relations"], strict=True))
-        for name in route.along:
-            source, target = self.types.relations[name][:2]
-            far = target if near == source else source
-            recipe: dict[str, Any] = whole | {"source.edges": listed[name][0], "nodes": nodes[near]}
-            if far != near:
-                recipe |= {"graph.direction": "out" if near == source else "in", "columns": nodes[far]}
-            if (graph := open_graph(recipe, self.home)) is None:
-                return None
-            steps.append(Step(graph.csr, self.firsts[near], self.firsts[far]))
-            near = far
-        return steps
+        if self.types and route.along:
+            nears = [self.types.labelled, *(leg.far for leg in route.along)]
+            steps = [
+                self._along(near, leg, route.direction) for near, leg in zip(nears, route.along, strict=False)
+            ]
+        else:
+            steps = [self._whole(route.direction) for _ in range(route.distance)]
+        return tuple(filter(None, steps)) if all(steps) else None
 
+    def _open_whole(self, direction: str) -> Step | None:
+        graph = open_graph(self.schema.inputs.graph | {"graph.direction": direction}, self.home)
+        return Step(graph.csr) if graph else None
 
-def _walk(node: int, steps: list[Step]) -> list[Reached]:
-    """What is reached at the start, and after each step."""
-    walk = [Reached(np.array([node]), np.ones(1))]
-    for step in steps:
-        nodes, weights, is_whole = walk[-1].heaviest()
-        ends, chances = [np.empty(0, np.int64)], [np.empty(0)]
-        for each, weight in zip(nodes.tolist(), weights, strict=True):
-            start, stop = step.entries(each)
-            columns, strengths = step.csr.read(start, min(stop, start + MOST_ENTRIES // len(nodes)))
-            strengths = strengths if step.csr.weighted else np.ones(len(columns))
-            is_whole &= len(columns) == stop - start
-            ends.append(step.far + columns.astype(np.int64))
-            chances.append(weight * strengths / (strengths.sum() or 1))
-        distinct, places = np.unique(np.concatenate(ends), return_inverse=True)
-        walk.append(Reached(distinct, np.bincount(places, np.concatenate(chances)), is_whole))
-    return walk
+    def _open_along(self, near: str, leg: Leg, direction: str) -> Step | None:
+        assert self.types and leg.far
+        whole, nodes, relations = self.schema.inputs.graph, self.types.nodes, self.types.relations
+        edges = whole["source.edges"]["relations"][list(relations).index(leg.relation)][0]
+        recipe = whole | {"source.edges": edges, "nodes": nodes[near], "graph.direction": direction}
+        if leg.far != near:
+            is_forward = near == relations[leg.relation][0]
+            recipe |= {"graph.direction": "out" if is_forward else "in", "columns": nodes[leg.far]}
+        graph = open_graph(recipe, self.home)
+        return Step(graph.csr, self.firsts[near], self.firsts[leg.far]) if graph else None

@@ -1,6 +1,5 @@
 """What reasons are about: the user's columns behind the stored ones, the known labels, and the degrees."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,10 +10,13 @@ import numpy as np
 
 from hopstream.stages.projection import Projection
 from hopstream.stages.sources.encoders.scaling import unscaled
+from hopstream.training.explaining.attribution import Hop
 
-SCALES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"log1p": np.expm1, "asinh": np.sinh}
-# The windows of one measure of a history make one reason.
-WINDOW = re.compile(r" (ever|at the last time|in the last [^,]*)(?=,|$)")
+# This distance stands for all greater ones too, except along a path.
+FAR = 3
+DATE = "seconds since 1970"  # a unit
+
+Decode = Callable[[np.ndarray], np.ndarray]  # from rows of all of a topic's inputs to one in the user's units
 
 
 class Input(NamedTuple):
@@ -23,15 +25,12 @@ class Input(NamedTuple):
     name: str
     column: str | None = None  # the user's
     marks: str | None = None  # the value for which it is 1
-    decode: Callable[[np.ndarray], np.ndarray] | None = (
-        None  # from rows of all the inputs to the user's units
-    )
-    is_date: bool = False  # `decode` gives seconds since 1970
+    decode: Decode | None = None  # it gives NaN where there is no value
+    unit: str = ""
     extremes: tuple[str, ...] = ("low", "high")  # empty if its sign means nothing to the user
-
-    @property
-    def reason(self) -> str:
-        return self.column or WINDOW.sub("", self.name)
+    figure: int | None = None  # the input that a sentence gives in its place
+    measure: str = ""  # if inputs of one name make several reasons, such as "count"
+    detail: str = ""  # what it is among those of its reason, such as "count in the last 7 days"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,17 +41,48 @@ class Topic:
     node_type: str | None = None
     reduction: Projection | None = None  # `source.features.reduce`
     is_one_reason: bool = False  # at all distances together
-    is_of_examples: bool = False  # it is stored for each example, and not for the nodes of a graph
 
     @cached_property
     def reasons(self) -> np.ndarray:
         """The number of each input's reason."""
-        numbers: dict[str, int] = {}
-        return np.array([numbers.setdefault(each.reason, len(numbers)) for each in self.inputs])
+        numbers: dict[object, int] = {}
+        keys = (each.column or (each.name, each.measure) for each in self.inputs)
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+class Leg(NamedTuple):
+    """One step of a path."""
+
+    relation: str
+    far: str | None  # the type that it leads to, if the graph has types
+    way: str = ""  # "out" or "in", if it takes a relation within one type in one direction
+
+
+class Route(NamedTuple):
+    """The way from a node to those that a reason is about."""
+
+    distance: int
+    direction: str = "both"
+    along: tuple[Leg, ...] = ()
+
+
+class Share(NamedTuple):
+    """What one stored hop gives to each input of a topic."""
+
+    topic: Topic
+    route: Route
+    hop: Hop
+    effects: np.ndarray
+    shifts: np.ndarray  # only their signs count: whether each input is above its mean
+    returned: np.ndarray | None = None  # the part of a mean's effects from walks that come back to the node
+
+
+def taking(at: int) -> Decode:
+    return lambda rows: rows[:, at].astype(np.float64)
 
 
 LABELS = Topic([Input("known labels", extremes=())], is_one_reason=True)
-DEGREES = Topic([Input("degree", decode=lambda rows: rows[:, 0])], is_one_reason=True)
+DEGREES = Topic([Input("degree", decode=taking(0))], is_one_reason=True)
 # Their columns mean nothing by themselves.
 RANDOM = Topic([Input("random features", extremes=())], is_one_reason=True)
 SHARED = Topic([Input("columns that several types share", extremes=())])
@@ -79,27 +109,16 @@ def feature_topic(
     return Topic(inputs, node_type, reduction)
 
 
-def example_topic(listed: list[Any], features: list[Input]) -> Topic:
-    """`listed` are the `inputs` that a question stores with a series, which may begin with the `features`."""
-    inputs = [each._replace(name=f"own {each.name}") for each in features]
-    for at, entry in enumerate(listed[len(features) :], len(features)):
-        about = entry if isinstance(entry, dict) else {"name": entry}
-        decode = _taking(at, SCALES[about["scale"]], about.get("unit", 1)) if about.get("scale") else None
-        inputs.append(Input(about["name"], about.get("column"), decode=decode))
-    return Topic(inputs, is_of_examples=True)
-
-
 def _plain_inputs(names: list[str], widths: list[int] | None, width: int) -> Iterator[Input]:
     """A column that holds lists of numbers is one reason. Columns without names are numbered."""
     if sum(widths := widths or [1] * len(names)) != width:
-        yield from (Input(f"column {at}", str(at), decode=_taking(at)) for at in range(width))
+        yield from (Input(f"column {at}", str(at), decode=taking(at)) for at in range(width))
         return
     for name, first, count in zip(names, accumulate(widths, initial=0), widths, strict=False):
-        yield from (
-            [Input(name, name, decode=_taking(first))]
-            if count == 1
-            else [Input(name, name, extremes=())] * count
-        )
+        if count == 1:
+            yield Input(name, name, decode=taking(first))
+        else:
+            yield from [Input(name, name, extremes=())] * count
 
 
 def _encoded_inputs(columns: list[dict[str, Any]]) -> Iterator[Input]:
@@ -109,24 +128,16 @@ def _encoded_inputs(columns: list[dict[str, Any]]) -> Iterator[Input]:
         name, state, marks = column["name"], column["state"] or {}, column["marks"]
         marked = dict(enumerate(state.get("values", ())))
         marked |= {at: "empty" if mark == "empty" else "a rare value" for mark, at in marks.items()}
+        is_date = "cycles" in state
         for at in range(column["width"]):
             if at in marked:
-                yield Input(name, name, marks=marked[at], decode=_taking(first + at))
+                yield Input(name, name, marks=marked[at], decode=taking(first + at))
             elif at == 0 and "centre" in state:
-                decode = partial(_number, state, first, marks.get("empty"))
-                number = Input(name, name, decode=decode)
-                yield (
-                    number._replace(is_date=True, extremes=("early", "late")) if "cycles" in state else number
-                )
+                number = Input(name, name, decode=partial(_number, state, first, marks.get("empty")))
+                yield number._replace(unit=DATE, extremes=("early", "late")) if is_date else number
             else:
-                yield Input(name, name, extremes=())
+                yield Input(name, name, extremes=(), figure=first if is_date else None)
         first += column["width"]
-
-
-def _taking(
-    at: int, undo: Callable[[np.ndarray], np.ndarray] = np.asarray, unit: float = 1
-) -> Callable[..., np.ndarray]:
-    return lambda rows: unit * undo(rows[:, at].astype(np.float64))
 
 
 def _number(state: dict[str, Any], first: int, empty: int | None, rows: np.ndarray) -> np.ndarray:
@@ -135,5 +146,5 @@ def _number(state: dict[str, Any], first: int, empty: int | None, rows: np.ndarr
     return values if empty is None else np.where(rows[:, first + empty] > 0.5, np.nan, values)
 
 
-def _unstandardized(mean: np.ndarray, scale: np.ndarray, decode: Any, rows: np.ndarray) -> np.ndarray:
+def _unstandardized(mean: np.ndarray, scale: np.ndarray, decode: Decode, rows: np.ndarray) -> np.ndarray:
     return decode(rows[:, : len(mean)] * scale + mean)

@@ -13,6 +13,7 @@ from hopstream.training.fitting.periods import forecast_lines
 class Forecast(Question):
     steps = [source.SourceStep, forecast.PastStep, publish.PublishStep, forecast.ForecastTrainStep]
     predictor = "hopstream.scoring.forecasts:predict_forecast"
+    tracer = "hopstream.explaining.forecasts:PastTracer"
     comparer = "hopstream.scoring.previous:ForecastComparison"
 
     def is_asked(self, settings: Settings) -> bool:

@@ -16,6 +16,7 @@ from hopstream.training.tasks.metrics import TOP
 class Links(Question):
     steps = [source.SourceStep, graph.GraphStep, links.PairsStep, publish.PublishStep, links.LinksTrainStep]
     predictor = "hopstream.scoring.links:predict_links"
+    tracer = "hopstream.explaining.pairs:PairTracer"
 
     def is_asked(self, settings: Settings) -> bool:
         return settings.source.predicts_links

@@ -10,6 +10,7 @@ from hopstream.steps.step import Step
 class Question:
     steps: list[type[Step]]
     predictor: str  # "module:name" of the function that predicts, which is imported only to do so
+    tracer: str  # likewise, of the class that traces the inputs' effects to the user's columns
     comparer: str | None = None  # likewise, of what scores a new model beside the one that it replaces
     can_be_tuned = False
 

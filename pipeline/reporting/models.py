@@ -161,7 +161,7 @@ def whole_reasons(workdir: Workdir, runtime: Runtime) -> Explanation:
     graph = graph_for(trained.design.spec.settings, stores[0].location, workdir, runtime)
     with scoring(trained, stores, workdir, runtime, graph) as scorer:
         try:
-            return Explainer(scorer).explain(None)[0]
+            return Explainer(scorer).of_model()
         except InputError as error:
             raise UnavailableError(str(error)) from None
 

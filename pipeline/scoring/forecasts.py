@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,16 +13,18 @@ from hopstream.config.loading import load_settings
 from hopstream.config.request import Request
 from hopstream.config.settings import Settings
 from hopstream.execution.planner import source_of
+from hopstream.explaining.explainer import Explainer
+from hopstream.explaining.forecasts import PastWording
+from hopstream.explaining.output import Explanation
 from hopstream.jobs.job import Goal, Job, Subset
 from hopstream.jobs.recipes import Recipes
 from hopstream.questions import is_published
 from hopstream.scoring.dates import asked_dates
 from hopstream.scoring.labels import narrowed
 from hopstream.scoring.new_data import source_settings
-from hopstream.scoring.nodes import explain_nodes
 from hopstream.scoring.settings import TARGET_FILES, new_source
 from hopstream.series.ops.dated import AskedDates
-from hopstream.stages.dataset import Dataset, Timeline
+from hopstream.stages.dataset import Timeline
 from hopstream.stages.events.history import History
 from hopstream.stages.events.walks import in_node_order
 from hopstream.stages.examples import id_batches
@@ -36,7 +38,9 @@ from hopstream.storage.machine import durable
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.preparation import id_names
 from hopstream.storage.workdir import Workdir
+from hopstream.training.data.matrices import sample_rows
 from hopstream.training.data.store import Store
+from hopstream.training.explaining.attribution import SAMPLE_ROWS
 from hopstream.training.predicting.portable import trained_preparation
 from hopstream.training.predicting.prediction import open_stores, scoring
 from hopstream.training.saved.model_folder import SavedModel
@@ -66,15 +70,14 @@ def predict_forecast(
     inputs = [workdir.state().get("settings"), model.stores, new_data]
     request.check_output(inputs, [workdir.store_path, workdir.new_data], model.class_names or ())
     model = model if request.embeddings else narrowed(model, set())
-    # Reasons compare a node with all the others at that date.
-    scored = request if request.reasons is None else replace(request, rows=None)
+    if request.reasons is not None:
+        with _events(workdir, model, runtime, new_data) as job:
+            return request.reasons.extend(_explanations(workdir, model, request, job))
     with (
-        example_store(workdir, model, scored, runtime, new_data) as (store, rows, dates),
+        example_store(workdir, model, request, runtime, new_data) as (store, rows, dates),
         scoring(model, [store], workdir, runtime) as scorer,
     ):
-        if request.reasons is not None:
-            explain_nodes(scorer, request, date=dates[0])
-        elif request.top:
+        if request.top:
             request.write(scorer.ranking(rows, request.top, request.embeddings, date=dates))
         else:
             request.write(scorer.predictions(rows, request.embeddings, date=dates))
@@ -85,38 +88,72 @@ def example_store(
     workdir: Workdir, model: SavedModel, request: Request, runtime: Runtime, new_data: Mapping[str, Any]
 ) -> Iterator[Asked]:
     """The store lasts for the `with` block. If that is interrupted, the same request goes on with it."""
-    with _events(workdir, model, runtime, new_data) as (recipes, home):
-        timeline = recipes.dataset.timeline
-        assert timeline is not None
-        job = Job(recipes, home, runtime, home.scratch / ASKED_STORE)
-        nodes, dates = _asked(request, model, timeline, job)
-        *distinct, rows = in_node_order(nodes, dates)
-        goal = Goal("propagate", Subset(0, 0, model.stores[0].get("series", {})))
-        PastStep(recipes.settings, goal, asked := AskedDates.of(*distinct)).run(job)
-        PublishStep(recipes.settings, goal).run(job)
-        yield Asked(
-            open_stores(workdir, model, [job.store_path])[0], rows, timeline.schema.clock.values(dates)
-        )
-        home.discard(home.locate(asked.kind, asked.recipe(recipes)))
-        home.discard(*(array.path for _, array in job.members.values()))
-        durable.remove_folder(home.scratch)
+    with _events(workdir, model, runtime, new_data) as job:
+        (nodes, dates), clock = _listed(request, model, job), _timeline(job).schema.clock
+        if nodes is None:
+            nodes = _known_nodes(dates, model, job)
+            unseen = job.dataset.labelled_nodes - len(nodes)
+            others = f"; {unseen:,} more have no event before then" * bool(unseen)
+            log.info("Scoring %s nodes as of %s%s.", f"{len(nodes):,}", clock.show(dates), others)
+        *distinct, rows = in_node_order(nodes, dates := np.full(len(nodes), dates))
+        with _store_of(AskedDates.of(*distinct), workdir, model, job) as store:
+            yield Asked(store, rows, clock.values(dates))
+
+
+def _explanations(workdir: Workdir, model: SavedModel, request: Request, job: Job) -> list[Explanation]:
+    """A node is compared with a sample of those that were known at its date."""
+    listed, dates = _listed(request, model, job)
+    asked = np.empty(0, np.int64) if listed is None else listed
+    found: dict[int, list[Explanation]] = {}
+    for date in np.unique(dates).tolist():
+        usual = sample_rows(_known_nodes(date, model, job), SAMPLE_ROWS)
+        places = np.flatnonzero(np.full(len(asked), dates) == date)
+        nodes = np.union1d(usual, asked[places]).astype(np.uint32)
+        examples, usual_rows = AskedDates.of(nodes, np.full(len(nodes), date)), nodes.searchsorted(usual)
+        with (
+            _store_of(examples, workdir, model, job) as store,
+            scoring(model, [store], workdir, job.runtime) as scorer,
+        ):
+            explainer = Explainer(scorer, usual_rows)
+            if listed is None:
+                found[0] = [explainer.of_model(request.target)]
+            with closing(PastWording(store, examples, usual_rows, job)) as wording:
+                for place in places.tolist():
+                    found[place] = explainer.of_rows(
+                        nodes.searchsorted(asked[[place]]), request.target, wording
+                    )
+    return [each for place in sorted(found) for each in found[place]]
+
+
+@contextmanager
+def _store_of(asked: AskedDates, workdir: Workdir, model: SavedModel, job: Job) -> Iterator[Store]:
+    home, settings = job.workdir, job.recipes.settings
+    goal = Goal("propagate", Subset(0, 0, model.stores[0].get("series", {})))
+    PastStep(settings, goal, asked).run(job)
+    PublishStep(settings, goal).run(job)
+    yield open_stores(workdir, model, [job.store_path])[0]
+    home.discard(home.locate(asked.kind, asked.recipe(job.recipes)))
+    home.discard(*(array.path for _, array in job.members.values()))
+    durable.remove_folder(home.scratch)
 
 
 @contextmanager
 def _events(
     workdir: Workdir, model: SavedModel, runtime: Runtime, new_data: Mapping[str, Any]
-) -> Iterator[tuple[Recipes, Workdir]]:
-    """The data, and the workdir that holds it sorted: the model's own, unless it must be read again."""
+) -> Iterator[Job]:
+    """On the data, in the workdir that holds it sorted: the model's own, unless it must be read again."""
     if not new_data:
         remedy = "Repeat `hopstream run` to train on it, or give it to predict as a source setting."
         require_inputs_unchanged(workdir, remedy)
         open_stores(workdir, model, ())
         if recipes := _trained_data(workdir, model):
-            yield recipes, workdir
+            yield Job(recipes, workdir, runtime, workdir.scratch / ASKED_STORE)
             return
     settings, source = _new_source(workdir, model, new_data)
     with Workdir.locked(workdir.new_data) as home:
-        yield Recipes(settings, source.open(home, runtime), home), home
+        yield Job(
+            Recipes(settings, source.open(home, runtime), home), home, runtime, home.scratch / ASKED_STORE
+        )
         home.discard_unused()
 
 
@@ -148,27 +185,25 @@ def _trained_data(workdir: Workdir, model: SavedModel) -> Recipes | None:
     return recipes if recipes and is_published(recipes, Goal()) else None
 
 
-def _asked(
-    request: Request, model: SavedModel, timeline: Timeline, job: Job
-) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes' numbers and their dates."""
-    dataset, schema, reading = job.dataset, timeline.schema, model.stores[0]["reading"]
+def _timeline(job: Job) -> Timeline:
+    assert job.dataset.timeline is not None
+    return job.dataset.timeline
+
+
+def _listed(request: Request, model: SavedModel, job: Job) -> tuple[np.ndarray | None, Any]:
+    """The numbers of any nodes that are listed, and the `asked_dates`."""
+    dataset, schema, reading = job.dataset, _timeline(job).schema, model.stores[0]["reading"]
     labels, ids = reading["source"]["labels"], dataset.node_ids
     wanted = {"node_id": id_names(reading), "date": [str(labels.get("time", "date"))]}
     listed = request.listed(wanted, bool(ids and ids.dtype.kind == "T"), labels.get("dates"))
     dates = asked_dates(request, listed, schema, schema.period)
-    if listed is None:
-        nodes = _known_nodes(dates, dataset, timeline, job, has_label_file="path" in labels)
-    else:
-        nodes = listed.rows_among(id_batches(ids, dataset.labelled_nodes))
-    return nodes, np.full(len(nodes), dates)
+    return listed.rows_among(id_batches(ids, dataset.labelled_nodes)) if listed else None, dates
 
 
-def _known_nodes(
-    at: float, dataset: Dataset, timeline: Timeline, job: Job, has_label_file: bool
-) -> np.ndarray:
+def _known_nodes(at: float, model: SavedModel, job: Job) -> np.ndarray:
     """Those seen before the date. A table may also have labelled nodes that only their features show."""
-    node_type, count, clock = timeline.labelled, dataset.labelled_nodes, timeline.schema.clock
+    timeline, has_label_file = _timeline(job), "path" in model.stores[0]["reading"]["source"]["labels"]
+    node_type, count, clock = timeline.labelled, job.dataset.labelled_nodes, timeline.schema.clock
     has_features = job.recipes.settings.source.has_features
     if has_label_file and has_features and node_type not in timeline.schema.dated_types:
         seen = np.ones(count, bool)
@@ -180,6 +215,4 @@ def _known_nodes(
         seen = np.concatenate([history.seen(nodes, np.full(len(nodes), at)) for nodes in batches])
     if not seen.any():
         raise InputError(f"No node has been seen before {clock.show(at)}. Give a later `--at`.")
-    others = f"; {count - seen.sum():,} more have no event before then" * (not seen.all())
-    log.info("Scoring %s nodes as of %s%s.", f"{seen.sum():,}", clock.show(at), others)
     return np.flatnonzero(seen)

@@ -1,6 +1,8 @@
 """Where the question about links predicts: the scores of given pairs, or each node's best links."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,12 @@ from scipy.special import expit
 from hopstream.config.request import Request
 from hopstream.explaining.explainer import Explainer
 from hopstream.explaining.output import Explanation
+from hopstream.explaining.pairs import NOT_PAIRS, PairWording, in_pairs, offsets_by_place
 from hopstream.scoring.dates import asked_dates
 from hopstream.scoring.link_scorer import LinkScorer, link_scorer
 from hopstream.stages.examples import id_batches, ids_of
 from hopstream.stages.links.candidates import best
-from hopstream.stages.links.describing import LINKED_OFFSET, Described
+from hopstream.stages.links.describing import Described
 from hopstream.stages.links.linking import GROUP_PAIRS, type_ids, type_ranges
 from hopstream.stages.links.snapshot import Snapshot
 from hopstream.stages.sources.listed import DATE, NODE_ID, OTHER_ID, Listed, positions
@@ -21,7 +24,6 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.workdir import Workdir
 from hopstream.training.data.matrices import sample_rows
-from hopstream.training.explaining.attribution import Bias
 from hopstream.training.predicting.exports import Table
 from hopstream.training.predicting.prediction import scoring
 from hopstream.training.saved.model_folder import SavedModel
@@ -152,50 +154,47 @@ def _pair_scores(scorer: LinkScorer, nodes: np.ndarray, others: np.ndarray, date
 
 
 def _explanations(scorer: LinkScorer, request: Request) -> list[Explanation]:
-    """Of the ids in `request.rows`, two at a time. A pair is compared with the candidates of some nodes."""
-    ids, cut = np.array(list(map(str, request.rows or ())), "T"), _dates(scorer, request, None)
-    if len(ids) % 2:
-        raise InputError("This model predicts links, so it explains pairs. Give two ids for each.")
-    listed = Listed("The pairs to explain", {NODE_ID: ids[::2], OTHER_ID: ids[1::2]})
-    ends = [numbers_of(scorer, listed, column) for column in listed.columns if len(ids)]
-    sources, job = type_ranges(scorer.dataset)[scorer.linking.source], scorer.job
+    """Of pairs, or of a list of ids two at a time. A pair is compared with the candidates of some nodes."""
+    listed = asked_rows(scorer, replace(request, rows=in_pairs(request.rows)))
+    if listed and OTHER_ID not in listed.columns:
+        raise InputError(NOT_PAIRS)
+    dates, found = _dates(scorer, request, listed), {}
+    none = np.empty(0, np.int64)
+    nodes, others = (numbers_of(scorer, listed, end) if listed else none for end in (NODE_ID, OTHER_ID))
+    scores = _pair_scores(scorer, nodes, others, dates) if listed else none
+    for cut, places in _by_cut(scorer, dates, len(scores)):
+        own = dates[places] if np.ndim(dates) else None
+        with _pair_explainer(scorer, nodes[places], others[places], cut, own) as (explainer, wording):
+            if not listed:
+                found[0] = explainer.of_model(request.target)
+            for row, place in enumerate(places):
+                (each,) = explainer.of_rows([row], request.target, wording)
+                found[place] = wording.as_predicted(row, each, scores[place])
+    if dates is not None and listed and (timeline := scorer.dataset.timeline):
+        for place, date in enumerate(timeline.schema.clock.values(np.full(len(scores), dates))):
+            found[place].row[DATE] = date
+    return [found[place] for place in sorted(found)]
+
+
+@contextmanager
+def _pair_explainer(
+    scorer: LinkScorer, nodes: np.ndarray, others: np.ndarray, cut: Any, dates: np.ndarray | None
+) -> Iterator[tuple[Explainer, PairWording]]:
+    """Their store has the given pairs first, and then the usual ones."""
     with scorer.snapshot(cut) as snapshot:
-        existing = sources.start + np.flatnonzero(snapshot.exists[sources.start : sources.stop])
-        if not len(existing):
+        if not len(existing := snapshot.existing(type_ranges(scorer.dataset)[scorer.linking.source])):
             raise InputError("No node has an edge before that date. Give a later one.")
         usual = snapshot.candidates(sample_rows(existing, USUAL_NODES), TOP)
-        asked = snapshot.pairs(ends[0], ends[1]) if ends else None
-    del snapshot
-    with scoring(scorer.model, [scorer.store_of(usual.inputs)], job.workdir, job.runtime) as ready:
-        explainer = Explainer(ready, _offsets_by_place([usual, asked] if asked else [usual]))
-        if asked is None:
-            return explainer.explain(None)
-        found = explainer.explain(np.arange(len(listed)), store=scorer.store_of(asked.inputs))
-    scores, explained = _pair_scores(scorer, ends[0], ends[1], cut), []
-    for place, each in enumerate(found):
-        if asked.offsets[place] == LINKED_OFFSET:
-            each = each.with_reason("the two are linked already", scores[place])
-        explained.append(each.rescaled(scores[place])._replace(row=_pair_names(scorer, ends, place, cut)))
-    return explained
-
-
-def _offsets_by_place(seen: list[Described]) -> Bias:
-    """The offset of two nodes that are not linked follows from their first input: the candidate's place."""
-    places, offsets = np.hstack([(each.inputs[:, 0], each.offsets) for each in seen])
-    is_open = offsets != LINKED_OFFSET
-    places, firsts = np.unique(places[is_open], return_index=True)
-    return Bias(0, lambda own: np.outer(np.interp(own, places, offsets[is_open][firsts]), [0, 1]))
-
-
-def _pair_names(scorer: LinkScorer, ends: list[np.ndarray], place: int, cut: float | None) -> dict[str, Any]:
-    dataset, ranges, names = scorer.dataset, type_ranges(scorer.dataset), {}
-    for column, nodes, kind in zip(
-        (NODE_ID, OTHER_ID), ends, (scorer.linking.source, scorer.linking.target), strict=True
-    ):
-        (names[column],) = ids_of(nodes[[place]] - ranges[kind].start, type_ids(dataset, kind)).tolist()
-    if cut is not None and dataset.timeline:
-        (names[DATE],) = dataset.timeline.schema.clock.values(np.array([cut]))
-    return names
+        dates = None if dates is None else np.append(dates, np.full(len(usual.nodes), cut))
+        pairs = snapshot.pairs(np.append(nodes, usual.nodes), np.append(others, usual.others), dates)
+        store, graphs = scorer.store_of(pairs.inputs), snapshot.view.graphs
+        del snapshot
+        usual_rows = np.arange(len(nodes), store.rows)
+        with scoring(scorer.model, [store], scorer.job.workdir, scorer.job.runtime) as ready:
+            yield (
+                Explainer(ready, usual_rows, offsets_by_place(pairs)),
+                PairWording(store, pairs, usual_rows, graphs, scorer.dataset),
+            )
 
 
 def _rankings(scorer: LinkScorer, nodes: np.ndarray | None, dates: Any, top: int) -> Iterator[Columns]:

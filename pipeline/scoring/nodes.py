@@ -4,12 +4,13 @@ import logging
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hopstream.config.request import Request
 from hopstream.explaining.explainer import Explainer
+from hopstream.explaining.output import Explanation
 from hopstream.storage.artefact import spot_reads
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import known
@@ -38,13 +39,10 @@ def require_undated(request: Request) -> None:
 
 def answer_nodes(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray] = ()) -> None:
     """`labelled` gives the ids of further nodes whose label is known, beside those in the scored store."""
+    store = scorer.store
     if request.reasons is not None:
-        return explain_nodes(scorer, request)
-    store, rows = scorer.store, None
-    reading = scorer.model.stores[0].get("reading") or {}
-    is_text = store.ids(np.arange(1)).dtype.kind == "T"
-    if listed := request.listed({"node_id": id_names(reading)}, is_text):
-        rows = rows_of(store, listed)
+        return request.reasons.extend(_explanations(scorer, request))
+    rows = _listed_rows(scorer, request)
     if request.top is None:
         request.write(scorer.predictions(rows, request.embeddings))
         return
@@ -57,22 +55,20 @@ def answer_nodes(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray
     request.write(scorer.ranking(rows, request.top, request.embeddings))
 
 
-@spot_reads()
-def explain_nodes(scorer: Scorer, request: Request, **beside: Any) -> None:
-    """`beside` is what else names every row: its `date`. A loaded model keeps its explainer."""
-    from hopstream.stages.sources.listed import NODE_ID, Listed
+def _listed_rows(scorer: Scorer, request: Request) -> np.ndarray | None:
+    store, reading = scorer.store, scorer.model.stores[0].get("reading") or {}
+    is_text = store.ids(np.arange(1)).dtype.kind == "T"
+    listed = request.listed({"node_id": id_names(reading)}, is_text)
+    return rows_of(store, listed) if listed else None
 
-    assert request.reasons is not None
-    ids, rows = request.rows, None
-    if ids is not None:
-        rows = rows_of(
-            scorer.store, Listed("The nodes to explain", {NODE_ID: np.array(list(map(str, ids)), "T")})
-        )
-    explainer = scorer.model.ready.get(Explainer)
+
+@spot_reads()
+def _explanations(scorer: Scorer, request: Request) -> list[Explanation]:
+    """A loaded model keeps its explainer."""
+    rows, explainer = _listed_rows(scorer, request), scorer.model.ready.get(Explainer)
     if explainer is None or explainer.store is not scorer.store:
         explainer = scorer.model.ready[Explainer] = Explainer(scorer)
-    for each in explainer.explain(rows, request.target):
-        request.reasons.append(each._replace(row=each.row and each.row | beside))
+    return [explainer.of_model(request.target)] if rows is None else explainer.of_rows(rows, request.target)
 
 
 def rows_of(store: Store, listed: "Listed") -> np.ndarray:

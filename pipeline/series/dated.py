@@ -103,6 +103,7 @@ class DatedSeries:
         made = {
             "of": "features",
             "along": [link.relation for link in path],
+            "ends": [link.end for link in path],
             "types": [link.far for link in path],
             "description": f"Means of the features and history of {whose}, as of each example's date",
             "dtype": self.dtype,

@@ -20,8 +20,7 @@ from hopstream.training.fitting.learner import Predictor
 from hopstream.training.saved.model_folder import SavedModel
 from hopstream.training.tasks.task import Calibration
 
-# The average score is that of a sample. Its rows come in runs, each of which takes one read.
-SAMPLE_RUNS, RUN_ROWS = 128, 16
+SAMPLE_ROWS, RUN_ROWS = 2048, 16
 MOST_REFERENCES, FEWEST_REFERENCES = 128, 8
 # The most values that the references have in one hop, or in the contributions of one part's trees.
 REFERENCE_VALUES, TREE_COLUMNS = 1 << 22, 2048
@@ -70,37 +69,42 @@ class FittedBlock(NamedTuple):
 
 
 class Attribution:
-    """The average and the references are of the store that has the series `held`."""
+    """Of the store that has the series `held`. The average and the references are of its rows in `sample`."""
 
-    def __init__(self, model: SavedModel, predictor: Predictor, held: Held, bias: Bias | None = None) -> None:
+    def __init__(
+        self,
+        model: SavedModel,
+        predictor: Predictor,
+        held: Held,
+        sample: np.ndarray,
+        bias: Bias | None = None,
+    ) -> None:
         assert predictor.parts is not None
         self.task, self._offsets, self._parts = model.design.shape.task, predictor.offsets, predictor.parts()
-        self._bias, self._width = bias, held[DEFAULT_SERIES].info.width
+        self._bias, self._own = bias, held[DEFAULT_SERIES].hops[0]
+        self._readers = [[reader_of(block, held, self.task) for block in part.blocks] for part in self._parts]
         last = model.arrays.get("calibration")
         self._calibration = Calibration(last["scale"], last["bias"]) if last else UNCALIBRATED
-        self.sample, classes = _sample(held[DEFAULT_SERIES].hops[0].shape[0]), model.design.shape.classes
-        pieces = spans(len(self.sample), piece_rows(4 * classes))
-        batches = (self.sample[piece] for piece in pieces)
+        classes = model.design.shape.classes
+        batches = (sample[piece] for piece in spans(len(sample), piece_rows(4 * classes)))
         scores = np.concatenate(
-            [self._scores(predictor.outputs(rows) + self._biases(held, rows)) for rows in batches]
+            [self._scores(predictor.outputs(rows) + self._biases(rows)) for rows in batches]
         )
         self.average = scores.mean(axis=0)
-        self.reference_rows = np.sort(self.sample[_evenly_by_score(scores, _reference_count(held, classes))])
-        self.references = self.read(held, self.reference_rows)
+        self.reference_rows = np.sort(sample[_evenly_by_score(scores, _reference_count(held, classes))])
+        self.references = self.read(self.reference_rows)
         self._blocks = [
             [
                 FittedBlock(reader, terms, scaled.mean(axis=0), reader.gain(self.reference_rows, terms))
                 for reader, terms, scaled in zip(readers, part.terms, seen.scaled, strict=True)
             ]
-            for part, readers, seen in zip(
-                self._parts, self._readers_of(held), self.references.parts, strict=True
-            )
+            for part, readers, seen in zip(self._parts, self._readers, self.references.parts, strict=True)
         ]
 
-    def read(self, held: Held, rows: np.ndarray) -> Rows:
-        """Ascending `rows` of any store that was made like that of the references."""
+    def read(self, rows: np.ndarray) -> Rows:
+        """The `rows` ascend."""
         parts, mixed = [], np.zeros(1)
-        for part, readers in zip(self._parts, self._readers_of(held), strict=True):
+        for part, readers in zip(self._parts, self._readers, strict=True):
             fitted = list(zip(readers, part.terms, strict=True))
             scaled = [reader.scaled(rows, terms) for reader, terms in fitted]
             blocks = [
@@ -110,7 +114,7 @@ class Attribution:
             outputs = part.calibration(part.function(inputs)).astype(np.float64)
             parts.append(PartRows(scaled, inputs, part.effects.prepare(inputs), outputs))
             mixed = mixed + part.weight * self.task.expected(outputs)
-        outputs, biases = self._calibration(self.task.outputs_of(mixed)), self._biases(held, rows)
+        outputs, biases = self._calibration(self.task.outputs_of(mixed)), self._biases(rows)
         return Rows(parts, mixed, outputs, biases, self._scores(outputs + biases))
 
     def effects(self, rows: Rows, place: int, target: int) -> dict[Hop, np.ndarray]:
@@ -123,7 +127,7 @@ class Attribution:
         found: dict[Hop, Any] = defaultdict(float)
         if self._bias:
             biased = self._bias_effects(rows.outputs[place], rows.biases[place])[:, target]
-            found[DEFAULT_SERIES, 0] = np.zeros((2, self._width))
+            found[DEFAULT_SERIES, 0] = np.zeros((2, self._own.shape[1]))
             found[DEFAULT_SERIES, 0][0, self._bias.column], scores = biased.mean(), scores - biased
         gains = _chord_slopes(mixed, scores)[:, None]
         for part, blocks, own, references in zip(
@@ -151,19 +155,16 @@ class Attribution:
         effects = part.effects.between(own.prepared[place], references.prepared, weights.astype(np.float32))
         return adding_up(effects, expected(end[None])[0, target] - expected(starts)[:, target])
 
-    def _biases(self, held: Held, rows: np.ndarray) -> np.ndarray:
+    def _biases(self, rows: np.ndarray) -> np.ndarray:
         if self._bias is None:
             return np.zeros((len(rows), 1), np.float32)
-        return self._bias.of(held[DEFAULT_SERIES].hops[0].take(rows)[:, self._bias.column])
+        return self._bias.of(self._own.take(rows)[:, self._bias.column])
 
     def _bias_effects(self, outputs: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """(references, classes): the mean of its effects at the row's outputs and at the reference's."""
         references = self.references
         at_row = self._scores((outputs + bias)[None]) - self._scores(outputs + references.biases)
         return (at_row + self._scores(references.outputs + bias) - references.scores) / 2
-
-    def _readers_of(self, held: Held) -> list[list[BlockReader]]:
-        return [[reader_of(block, held, self.task) for block in part.blocks] for part in self._parts]
 
     def _scores(self, outputs: np.ndarray) -> np.ndarray:
         predicted = self.task.predictions(outputs, self._offsets)
@@ -193,10 +194,11 @@ def _unreduced(effects: Any, shifts: np.ndarray, matrices: list[Any]) -> tuple[n
     return through(*_unreduced(effects, shifts @ matrices[0], matrices[1:]), shifts, matrices[0])
 
 
-def _sample(rows: int) -> np.ndarray:
-    if rows <= SAMPLE_RUNS * RUN_ROWS:
+def spread_sample(rows: int) -> np.ndarray:
+    """Up to `SAMPLE_ROWS` of so many, from all over. They come in runs, each of which takes one read."""
+    if rows <= SAMPLE_ROWS:
         return np.arange(rows)
-    firsts = np.linspace(0, rows - RUN_ROWS, SAMPLE_RUNS).astype(np.int64)
+    firsts = np.linspace(0, rows - RUN_ROWS, SAMPLE_ROWS // RUN_ROWS).astype(np.int64)
     return (firsts[:, None] + np.arange(RUN_ROWS)).ravel()
 
 

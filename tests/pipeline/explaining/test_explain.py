@@ -8,10 +8,12 @@ import pytest
 
 import hopstream
 from benchmarks.accuracy.explanations import judged, loaded
-from benchmarks.accuracy.planted import CAUSES
+from benchmarks.accuracy.planted import CAUSES, column_at
+from hopstream.explaining.explainer import Explainer
+from hopstream.scoring import forecasts
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.file_system import folder_bytes
-from hopstream.training.explaining.attribution import Attribution
+from hopstream.training.explaining.attribution import Attribution, spread_sample
 from hopstream.training.models.inputs import default_series
 from support.command_line import cli
 from support.communities import community_source
@@ -38,6 +40,25 @@ def test_the_first_reason_is_the_planted_cause_and_its_nodes_are_at_its_distance
     assert found >= 0.9 and misplaced == 0 and (named or cause == "Own column")
     if planted.distance:
         assert all(each.reasons[0].nodes for each in explanations if planted.is_cause(each.reasons[0]))
+
+
+def test_the_cause_is_found_among_a_hundred_columns_of_the_neighbours(tmp_path):
+    planted = column_at(1, tmp_path, 2000, extra_columns=94)
+    explanations = hopstream.explain(run(tmp_path / "run", planted.source), planted.decided[:20])
+    assert judged(planted, explanations)[0] >= 0.9
+
+
+def test_reasons_speak_only_of_nodes_that_are_there(tmp_path):
+    """Members are linked to clubs alone, so an even number of steps apart. Member 1 has no club."""
+    random, members = np.random.default_rng(0), np.arange(300)
+    teams, joiners = members % 2, members[members != 1].repeat(3)
+    edges = np.column_stack([joiners, 300 + 2 * random.integers(20, size=len(joiners)) + teams[joiners]])
+    labels = np.append(teams, np.full(40, np.nan))
+    source = {"edges": edges, "features": random.normal(size=(340, 3)), "labels": labels}
+    alone, *others = hopstream.explain(run(tmp_path, source), range(1, 12))
+    assert [each.text for each in alone.reasons if each.distance] == ["it sees no neighbours"]
+    assert sum(each.effect for each in alone.reasons) == pytest.approx(alone.score - alone.average, abs=0.02)
+    assert all("nodes 2 steps away with a training label" in each.reasons[0].text for each in others)
 
 
 def labels_of(kind, source):
@@ -73,8 +94,8 @@ def test_effects_add_up_to_the_predicted_score_less_the_average(kind, train, kee
     # That sum is made exact last, which must have little to mend.
     with loaded(workdir) as scorer:
         held = {"default": default_series(scorer.store)} | scorer.store.series
-        attribution = Attribution(scorer.model, scorer.predictor, held)
-        rows = attribution.read(held, np.arange(10))
+        attribution = Attribution(scorer.model, scorer.predictor, held, spread_sample(scorer.store.rows))
+        rows = attribution.read(np.arange(10))
         sums = [
             sum(each[0].sum() for each in attribution.effects(rows, row, 0).values()) for row in range(10)
         ]
@@ -134,8 +155,9 @@ def test_reasons_give_the_users_own_values(shop):
     assert len(near)
     for node, reason in zip(near.node_id, near.reason, strict=True):
         others = {*calls.target[calls.source == node], *calls.source[calls.target == node]} - {node}
-        said = float(re.search(r": ([\d.,]+) on average", reason)[1].replace(",", ""))
-        assert said == pytest.approx(customers[ODD][list(others)].mean(), rel=0.01)
+        said, how = re.search(r": ([\d.,]+) (on average|at the median)", reason).groups()
+        figure = customers[ODD][list(others)].agg("mean" if how == "on average" else "median")
+        assert float(said.replace(",", "")) == pytest.approx(figure, rel=0.01)
 
 
 def test_the_users_text_stays_text(shop, tmp_path, capsys):
@@ -185,9 +207,54 @@ def test_a_forecast_is_explained_as_of_a_date(tmp_path):
     table, scores = model.explain(node, at="2020-07-01"), model.predict(at="2020-07-01").iloc[:, -1]
     assert table.effect.sum() == pytest.approx(scores[node] - scores.mean(), abs=1e-4)
     assert set(table.date) == {pd.Timestamp("2020-07-01")}
-    window, count = table.reason.str.extract(r"count (ever|in the last \d+ days) is (\d+)").dropna().iloc[0]
+    window, count = (
+        table.reason.str.extract(r"(?:count|times) (ever|in the last \d+ days) is (\d+)").dropna().iloc[0]
+    )
     ages = (np.datetime64("2020-07-01") - days[buyers == node]).astype(int)
-    assert int(count) == np.sum((ages > 0) & (ages <= (1000 if window == "ever" else int(window.split()[3]))))
+    ages = ages[(ages > 0) & (ages <= (1000 if window == "ever" else int(window.split()[3])))]
+    assert int(count) == len(ages if table.reason.str.contains(f"count {window} is").any() else set(ages))
+
+
+def test_a_forecast_names_the_nodes_before_each_date_and_scores_only_a_sample(tmp_path, monkeypatch):
+    """Each customer keeps buying from a few products, and spends what those cost."""
+    random = np.random.default_rng(0)
+    prices = pd.Series(random.integers(5, 100, 40), [f"p{number}" for number in range(40)], name="price")
+    buyers = np.arange(150).repeat(20)
+    orders = pd.DataFrame(
+        {"customer": buyers, "product": prices.index[(buyers + random.integers(3, size=3000)) % 40]}
+    )
+    orders["at"] = np.datetime64("2020-01-01T00:00:00") + random.integers(200 * 86400, size=3000)
+    dates = pd.date_range("2020-03-01", periods=4, freq="30D")
+    labels = pd.DataFrame({"id": np.tile(np.arange(150), 4), "date": dates.repeat(150)})
+    labels["rich"] = labels.id.map(prices[orders["product"]].groupby(buyers).mean() > prices.mean())
+    for name, table in {
+        "orders": orders,
+        "labels": labels,
+        "products": prices.rename_axis("id").reset_index(),
+    }.items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    source = {
+        "edges": {"path": tmp_path / "orders.csv", "source_type": "customer", "target_type": "product"},
+        "nodes": {"product": {"features": tmp_path / "products.csv"}},
+        "labelled_type": "customer",
+        "labels": {"path": tmp_path / "labels.csv", "time": "date"},
+    }
+    workdir, scored = run(tmp_path / "run", source), []
+    monkeypatch.setattr(forecasts, "SAMPLE_ROWS", 60)
+    monkeypatch.setattr(
+        forecasts,
+        "Explainer",
+        lambda scorer, rows: scored.append(scorer.store.rows) or Explainer(scorer, rows),
+    )
+    asked = [(7, "2020-05-01 09:30:01"), (3, "2020-02-01"), (9, "2020-05-01 09:30:01")]
+    explanations = hopstream.explain(workdir, asked)
+    assert len(scored) == 2 and max(scored) <= 62
+    for (node, date), each, printed in zip(asked, explanations, str(explanations).split("\n\n"), strict=True):
+        assert printed.startswith(f"{node} as of {date}: rich") and "edges" not in printed
+        bought, first = orders["product"][(buyers == node) & (orders["at"] < date)], each.reasons[0]
+        said = re.match(r"price of its product neighbours is \w+: ([\d.]+) on average", first.text)
+        assert float(said[1]) == pytest.approx(prices[bought].mean(), rel=0.01)
+        assert (first.column, first.distance) == ("price", 1) and set() < set(first.nodes) <= set(bought)
 
 
 def test_a_pair_is_explained_up_to_its_predicted_score(tmp_path):
@@ -197,13 +264,22 @@ def test_a_pair_is_explained_up_to_its_predicted_score(tmp_path):
     workdir = run(tmp_path, {"edges": edges, "labels": {"kind": "links"}})
     model = hopstream.load(workdir)
     pairs = [(5, model.predict(nodes=[5], top=1).other_id.item()), (5, 80), tuple(edges[0])]
-    best, far, linked = explanations = hopstream.explain(workdir, pairs)
+    best, far, known = explanations = hopstream.explain(workdir, pairs)
     for each, score in zip(explanations, model.predict(nodes=pairs).score, strict=True):
         assert sum(reason.effect for reason in each.reasons) + each.rest == pytest.approx(
             score - each.average
         )
     assert best.reasons[0].effect > 0 > far.reasons[0].effect and far.row == {"node_id": 5, "other_id": 80}
-    assert linked.reasons[0].text == "the two are linked already"
+    assert known.reasons[0].text == "the two are linked already"
+    assert "candidate" not in str(explanations) + str(hopstream.explain(workdir))
+    linked = np.zeros((150, 150), int)
+    linked[*edges.T] = linked[*edges.T[::-1]] = 1
+    common = np.flatnonzero(linked[5] & linked[pairs[0][1]])
+    reasons = {each.text.partition(",")[0]: each.nodes for each in best.reasons}
+    named = reasons[f"number of common neighbours is {len(common)}"]
+    assert set(named) <= set(common) and len(named) == min(5, len(common)) > 0
+    through = reasons[f"number of paths of 3 edges is {(linked @ linked @ linked)[pairs[0]]}"]
+    assert through and linked[5, through].all() and (linked @ linked)[through, pairs[0][1]].all()
     assert "Give two ids for each" in cli("explain", workdir, 5, status=2)
 
 
