@@ -13,7 +13,7 @@ from hopstream.training.models import spec_of
 
 class Nodes(Question):
     steps = [source.SourceStep, graph.GraphStep, series.SeriesStep, publish.PublishStep, train.TrainStep]
-    predictor = "hopstream.scoring.stored:predict_nodes"
+    predictor = "hopstream.scoring.nodes:predict_nodes"
     tracer = "hopstream.explaining.hops:HopTracer"
     comparer = "hopstream.scoring.previous:Comparison"
     can_be_tuned = True

@@ -2,26 +2,35 @@
 
 import logging
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hopstream.config.request import Request
 from hopstream.explaining.explainer import Explainer
 from hopstream.explaining.output import Explanation
+from hopstream.stages.sources.contents import require_inputs_unchanged
+from hopstream.stages.sources.join.revisions import file_stamp
+from hopstream.steps.store_graph import graph_for
 from hopstream.storage.artefact import spot_reads
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import known
+from hopstream.storage.machine.runtime import Runtime
 from hopstream.storage.preparation import id_names
-from hopstream.storage.rows import TEXT_CHUNK_ROWS
+from hopstream.storage.rows import METADATA, TEXT_CHUNK_ROWS
 from hopstream.storage.schema import LABELS, NODE_IDS
 from hopstream.storage.store import HopStore
+from hopstream.storage.workdir import Workdir
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import spans
-from hopstream.training.data.store import Store
+from hopstream.training.data.store import Store, locate
 from hopstream.training.data.targets import Labels
-from hopstream.training.predicting.prediction import Scorer
+from hopstream.training.predicting.prediction import Scorer, location_of, open_stores, scoring
+from hopstream.training.saved.model_folder import SavedModel
 
 if TYPE_CHECKING:
     from hopstream.stages.sources.listed import Listed
@@ -29,15 +38,54 @@ if TYPE_CHECKING:
 log = logging.getLogger("hopstream")
 
 
-def require_undated(request: Request) -> None:
+def predict_nodes(
+    workdir: Workdir,
+    model: SavedModel,
+    request: Request,
+    runtime: Runtime,
+    new_data: Mapping[str, Any],
+    stores: Sequence[str],
+) -> None:
     if request.at is not None:
         raise InputError(
             "The model was trained on labels without dates, so it cannot predict as of one. Leave out "
             "`--at`; or train with source.labels.time or source.labels.ahead."
         )
+    trained_on = location_of(model.stores[0], workdir)
+    if new_data:
+        from hopstream.scoring.new_data import scoring_new_data
+
+        with scoring_new_data(workdir, model, request, runtime, new_data) as scorer:
+            _answer(scorer, request, _labelled_ids(HopStore(Path(trained_on))) if request.top else ())
+        return
+    if not stores and (home := WorkdirView.holding(trained_on)):
+        require_inputs_unchanged(
+            workdir if home.path == workdir.path else home,  # which has read its state already
+            "Repeat `hopstream run` to train on it, or give new edges or features to predict as "
+            f"source settings. To score the earlier data, add `--store {trained_on}`.",
+        )
+    version = _store_version(workdir, model, runtime) if not stores else None
+    opened, predictor = model.ready.get(version) or (open_stores(workdir, model, stores), None)
+    inputs = [workdir.state().get("settings"), model.stores]
+    request.check_output(inputs, [each.location for each in opened], model.class_names or ())
+    location = locate(stores[0]) if stores else trained_on
+    graph = graph_for(model.design.spec.settings, location, workdir, runtime)
+    with scoring(model, opened, workdir, runtime, graph) as scorer:
+        if version and predictor is None:
+            model.ready.clear()
+            model.ready[version] = opened, scorer.predictor
+        _answer(replace(scorer, predictor=predictor or scorer.predictor), request)
 
 
-def answer_nodes(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray] = ()) -> None:
+def _store_version(workdir: Workdir, model: SavedModel, runtime: Runtime) -> Any:
+    """While this stays the same, a model can keep its open store and its parsed trees and networks."""
+    store = workdir.store()
+    if store is None or model.design.spec.uses_graph or any(each["location"] for each in model.stores):
+        return None
+    return file_stamp(store.path / METADATA), runtime.threads, runtime.device
+
+
+def _answer(scorer: Scorer, request: Request, labelled: Iterable[np.ndarray] = ()) -> None:
     """`labelled` gives the ids of further nodes whose label is known, beside those in the scored store."""
     store = scorer.store
     if request.reasons is not None:
@@ -87,7 +135,7 @@ def rows_of(store: Store, listed: "Listed") -> np.ndarray:
     return listed.rows_among(store.id_batches(), of=f"the graph's {store.rows:,} scored nodes")
 
 
-def labelled_ids(store: HopStore) -> Iterator[np.ndarray]:
+def _labelled_ids(store: HopStore) -> Iterator[np.ndarray]:
     if LABELS in store.members:
         batches = (store.array(name).batches(size=TEXT_CHUNK_ROWS) for name in (NODE_IDS, LABELS))
         yield from (ids[known(labels)] for ids, labels in zip(*batches, strict=True))
