@@ -50,6 +50,8 @@ class Request:
             return None
         from hopstream.stages.sources.listed import Listed, read_listed
 
+        if isinstance(self.rows, Listed):
+            return self.rows
         if isinstance(self.rows, str | os.PathLike):
             return read_listed(Path(os.path.expanduser(self.rows)), wanted, None, text_ids, order)
         if isinstance(self.rows, list) and {type(each) for each in self.rows} == {int}:  # needs no parsing

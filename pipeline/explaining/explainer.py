@@ -2,16 +2,17 @@
 
 import pkgutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from hopstream.explaining.nodes import node_wording
-from hopstream.explaining.output import Explanation, Reason
+from hopstream.explaining.output import MOST_OF_MODEL, MOST_REASONS, Explanation, Reason
 from hopstream.explaining.targets import Target, Targets
-from hopstream.explaining.topics import Input, Leg, Route, Share, Topic
+from hopstream.explaining.topics import Leg, Route, Share, Topic
 from hopstream.explaining.tracing import Tracer, series_of
 from hopstream.explaining.wording import Wording, subject
 from hopstream.questions import recorded_question
@@ -20,16 +21,12 @@ from hopstream.storage.errors import InputError
 from hopstream.training.explaining.attribution import (
     Attribution,
     Bias,
-    Hop,
-    Rows,
     attribution_bytes,
     spread_sample,
 )
 from hopstream.training.explaining.shares import adding_up
 from hopstream.training.predicting.prediction import Scorer
 
-# Of one row, and of the whole model.
-MOST_REASONS, MOST_MODEL_REASONS = 10, 30
 MODEL_ROWS = 64
 # For the surroundings of a hub, and the features of another type.
 WORDING_BYTES = 64 << 20
@@ -52,9 +49,8 @@ class Explainer:
                 "or propagates labels or scores itself. Train auto, lightgbm, mlp, sgc or sign, without "
                 "train.smooth or train.extra_stores."
             )
-        scorer.runtime.working_memory(
-            "explaining", attribution_bytes(held, model.design.shape.classes) + WORDING_BYTES
-        )
+        needed = attribution_bytes(held, model.design.shape.classes) + WORDING_BYTES
+        scorer.runtime.working_memory("explaining", needed)
         sample = spread_sample(self.store.rows) if usual_rows is None else usual_rows
         self._attribution = Attribution(model, scorer.predictor, held, sample, bias)
         tracer = pkgutil.resolve_name(recorded_question(model.stores[0]).tracer)
@@ -66,85 +62,56 @@ class Explainer:
         self, rows: Iterable[int], target: str | None = None, wording: Wording | None = None
     ) -> list[Explanation]:
         """One for each target of each row. The `wording` is by default that of nodes."""
-        found = []
+        found, wording = [], wording or self._node_wording
         for row in map(int, rows):
-            read = self._attribution.read(one := np.array([row]))
+            read = self._attribution.read(np.array([row]))
             for each in self._targets.of_row(read.scores[0], target):
-                shares = self._shares(read, 0, each, lambda hop, one=one: self._tracer.stored(one, hop)[0])
-                found.append(self._of_row(row, each, read.scores[0], shares, wording or self._node_wording))
+                score, average = read.scores[0, each.output], self._attribution.average[each.output]
+                shares = self._tracer.shares(row, self._attribution.effects(read, 0, each.output))
+                reasons = _reasons(row, each, shares, score - average, wording)
+                explanation = Explanation(wording.names(row), each, float(score), float(average))
+                found.append(explanation.with_reasons(reasons))
         return found
-
-    def _of_row(
-        self, row: int, target: Target, scores: np.ndarray, shares: list[Share], wording: Wording
-    ) -> Explanation:
-        """Effects of nodes that the row does not have are those of their absence."""
-        score, average = float(scores[target.output]), float(self._attribution.average[target.output])
-        absences: dict[str, Reason] = {}
-        while True:
-            groups, effects = _summed(
-                shares, score - average - sum(each.effect for each in absences.values())
-            )
-            leading = [
-                (effect, *_leading(groups[key], number, effect))
-                for key, number, effect in _largest(effects, MOST_REASONS)
-            ]
-            absent = {
-                (share.topic, share.route): each
-                for _, share, _ in leading
-                if (each := wording.absence(row, share))
-            }
-            if not absent:
-                break
-            for share in shares:
-                if reason := absent.get((share.topic, share.route)):
-                    so_far = absences.get(reason.text, reason)
-                    absences[reason.text] = so_far._replace(effect=so_far.effect + float(share.effects.sum()))
-            shares = [share for share in shares if (share.topic, share.route) not in absent]
-        reasons = [
-            wording.reason(row, share, at, target)._replace(effect=effect) for effect, share, at in leading
-        ]
-        largest = sorted([*reasons, *absences.values()], key=lambda each: -abs(each.effect))[:MOST_REASONS]
-        return Explanation(wording.names(row), target, score, average).with_reasons(largest)
 
     @spot_reads()
     def of_model(self, asked: str | None = None) -> Explanation:
         """The mean size of each reason's effect on some of the references."""
-        references, average = self._attribution.references, self._attribution.average
-        target = self._targets.of_model(asked)
+        attribution, target = self._attribution, self._targets.of_model(asked)
+        read, rows, average = attribution.references, attribution.reference_rows, attribution.average
         sizes: dict[Key, Any] = defaultdict(float)
-        places = np.argsort(references.scores.max(axis=1))[:: -(-len(references.scores) // MODEL_ROWS)]
+        places = np.argsort(read.scores.max(axis=1))[:: -(-len(rows) // MODEL_ROWS)]
         for place in places:
-            own = target if target.output >= 0 else self._targets.of_row(references.scores[place], None)[0]
-            shares = self._shares(
-                references, place, own, lambda hop, at=place: self._tracer.references(hop)[at]
-            )
-            _, effects = _summed(shares, (references.scores[place] - average)[own.output])
+            output = target.output if target.output >= 0 else read.scores[place].argmax()
+            shares = self._tracer.shares(rows[place], attribution.effects(read, place, output))
+            _, effects = _summed(shares, read.scores[place, output] - average[output])
             for key, each in effects.items():
                 sizes[key] += np.abs(each) / len(places)
-        reasons = [
-            _general_reason(key, number, size) for key, number, size in _largest(sizes, MOST_MODEL_REASONS)
-        ]
+        reasons = [_general_reason(*each) for each in _largest(sizes, MOST_OF_MODEL)]
         rest = sum(each.sum() for each in sizes.values()) - sum(each.effect for each in reasons)
         return Explanation({}, target, np.nan, float(average[target.output]), reasons, float(rest))
-
-    def _shares(
-        self, read: Rows, place: int, target: Target, stored: Callable[..., np.ndarray]
-    ) -> list[Share]:
-        """Of the row at `place`, which `stored` gives for any hop."""
-
-        @cache
-        def shifts(hop: Hop) -> np.ndarray:
-            return stored(hop) - self._tracer.mean(hop)
-
-        return [
-            share
-            for hop, effects in self._attribution.effects(read, place, target.output).items()
-            for share in self._tracer.shares(hop, np.vstack([effects, shifts(hop)]), shifts)
-        ]
 
     @cached_property
     def _node_wording(self) -> Wording:
         return node_wording(self.store)
+
+
+def _reasons(row: int, target: Target, shares: list[Share], total: float, wording: Wording) -> list[Reason]:
+    """The largest. All effects of nodes that the row does not have make one reason: their absence."""
+    absences: dict[str, Reason] = {}
+    while True:
+        groups, effects = _summed(shares, total - sum(each.effect for each in absences.values()))
+        largest = _largest(effects, MOST_REASONS)
+        leading = [(*_leading(groups[key], number, effect), effect) for key, number, effect in largest]
+        absent = {(share.topic, share.route): wording.absence(row, share) for share, *_ in leading}
+        if not any(absent.values()):
+            break
+        for share in shares:
+            if reason := absent.get((share.topic, share.route)):
+                effect = absences.get(reason.text, reason).effect + float(share.effects.sum())
+                absences[reason.text] = reason._replace(effect=effect)
+        shares = [share for share in shares if not absent.get((share.topic, share.route))]
+    found = [wording.reason(row, share, at, target)._replace(effect=effect) for share, at, effect in leading]
+    return [*found, *absences.values()]
 
 
 def _summed(shares: list[Share], total: float) -> tuple[dict[Key, list[Share]], dict[Key, np.ndarray]]:
@@ -183,23 +150,21 @@ def _largest(effects: dict[Key, np.ndarray], most: int) -> list[tuple[Key, int, 
 
 def _leading(shares: list[Share], number: int, effect: float) -> tuple[Share, int]:
     """The share and input that give a reason most. Nearer nodes count for more, as easier to check."""
-    choices = ((share, int(at)) for share in shares for at in np.flatnonzero(share.topic.reasons == number))
-    return max(
-        choices, key=lambda each: effect * each[0].effects[each[1]] / (1 + each[0].route.distance) ** 2
-    )
+
+    def weight(choice: tuple[Share, int]) -> float:
+        share, at = choice
+        return effect * share.effects[at] / (1 + share.route.distance) ** 2
+
+    inputs = np.flatnonzero(shares[0].topic.reasons == number).tolist()
+    return max(product(shares, inputs), key=weight)
 
 
 def _general_reason(key: Key, number: int, size: float) -> Reason:
     topic, distance, along = key
-    first: Input = topic.inputs[np.argmax(topic.reasons == number)]
+    first, route = topic.inputs[np.argmax(topic.reasons == number)], Route(distance, along=along)
     if topic.is_one_reason:
         return Reason(first.name, effect=size)
-    text = subject(
-        topic, Route(distance, along=along), first.column if first.detail and first.column else first.name
-    )
-    return Reason(
-        f"{text}: {first.measure}" if first.measure and not first.column else text,
-        first.column,
-        distance,
-        size,
-    )
+    text = subject(topic, route, first.name)
+    if first.measure:
+        text += f": {first.column or first.measure}"
+    return Reason(text, first.column, distance, size)

@@ -1,7 +1,7 @@
 """The reasons of a forecast: the features and history of a node, and of those along each path, at a date."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from hopstream.training.explaining.attribution import Hop
 # Of a path's walks. It has no figure, since they are few of a hub's, and may end at one node.
 NUMBER = Topic([Input("the number")])
 AGES = {("age", EVER): "time since the first", ("age", LAST): "time since the last"}
-USUAL_WALKERS = 128
+USUAL_WALKERS, CACHED = 128, 32
 
 
 class HistoryTopic(Topic):
@@ -44,7 +44,7 @@ class PastTracer(Tracer):
         assert time is not None
         self._history = cache(partial(_history_topic, time))
 
-    def shares(self, hop: Hop, columns: Columns, shifts: Shifts) -> Iterator[Share]:
+    def _of_hop(self, hop: Hop, columns: Columns, shifts: Shifts) -> Iterator[Share]:
         """A path's columns are its number of walks, the features, and one or two means of the history."""
         about = self.schema.dataset if hop[0] == DEFAULT_SERIES else self.held[hop[0]].info.settings
         route = Route(hop[1], along=self._legs(about) if hop[1] else ())
@@ -67,26 +67,22 @@ class PastTracer(Tracer):
 
 
 def _history_topic(time: TimeSchema, node_type: str | None, is_brief: bool) -> Topic:
-    columns = (
-        each for each in history_columns(time, node_type or ONLY_TYPE) if each.is_brief or not is_brief
-    )
+    columns = history_columns(time, node_type or ONLY_TYPE)
+    columns = [each for each in columns if each.is_brief or not is_brief]
     return HistoryTopic([_history_input(time, each, at) for at, each in enumerate(columns)], node_type)
 
 
 def _history_input(time: TimeSchema, column: HistoryColumn, at: int) -> Input:
     """A relation's counts make one reason, whatever their windows, and so do its intervals."""
     is_time = column.measure in ("age", "gap", "node age")
-    found = Input(
-        column.name, column.column, decode=taking(at), unit="day" * (is_time and time.clock.has_dates)
-    )
+    unit = "day" if is_time and time.clock.has_dates else ""
     if column.relation is None:
-        return found
-    relation = time.relations[column.relation]
-    way = ("outgoing ", "incoming ")[column.end] * (relation.source == relation.target)
+        return Input(column.name, column.column, decode=taking(at), unit=unit)
+    relation, detail = time.relations[column.relation], column.name.partition(": ")[2]
+    way = ("outgoing ", "incoming ")[column.end] if relation.source == relation.target else ""
+    name = way + events_name(column.relation)
     measure = AGES.get((column.measure, column.window), "intervals") if is_time else "count"
-    return found._replace(
-        name=way + events_name(column.relation), measure=measure, detail=column.name.partition(": ")[2]
-    )
+    return Input(name, column.column, decode=taking(at), unit=unit, measure=measure, detail=detail)
 
 
 class PastWording(Wording):
@@ -101,7 +97,10 @@ class PastWording(Wording):
         self.ops = {each.name: op for each in series for op in each.members.values() if isinstance(op, Known)}
         self._features = {op.features for op in self.ops.values() if op.features}
         self.work = Work(job, self._features)
-        self._usual_nodes, self._usual = self.nodes[usual_rows], cache(self._read_usual)
+        self._usual_nodes = self.nodes[usual_rows]
+        # Each of these may take a pass over the events.
+        self._usual, self._reached = cache(self._read_usual), lru_cache(CACHED)(self._read_reached)
+        self._ends_of = lru_cache(CACHED)(lambda op, row: self._ends(op, self.nodes[[row]]))
 
     def close(self) -> None:
         self.work.withdraw(self._features)
@@ -110,26 +109,20 @@ class PastWording(Wording):
         return super().names(row) | {"date": self.timeline.schema.clock.values(np.array([self.date]))[0]}
 
     def absence(self, row: int, share: Share) -> Reason | None:
-        is_reached = len(self._ends(self.ops[share.hop[0]], self.nodes[[row]]))
-        return None if is_reached else without_nodes(share.route, None)
+        return None if len(self._ends_of(self.ops[share.hop[0]], row)) else without_nodes(share.route, None)
 
     def reason(self, row: int, share: Share, at: int, target: Target) -> Reason:
         if share.topic is NUMBER:
             return super().reason(row, share, at, target)
-        op, node, is_history = (
-            self.ops[share.hop[0]],
-            self.nodes[[row]],
-            isinstance(share.topic, HistoryTopic),
-        )
-        ends = self._ends(op, node)
-        values = self._values(op, ends, is_history)
+        op, is_history = self.ops[share.hop[0]], isinstance(share.topic, HistoryTopic)
+        values = self._reached(op, row, is_history)
         figure = Figure(share, at, Evidence(values, self._usual(op, is_history)))
         if not share.route.distance:
             return figure.reason()
-        ends, firsts, walks = np.unique(ends, return_index=True, return_counts=True)
+        ends, firsts, walks = np.unique(self._ends_of(op, row), return_index=True, return_counts=True)
         for other in self.ops.values():
             if other.node_type == op.node_type and 0 < len(_path(other)) < len(_path(op)):
-                walks[np.isin(ends, self._ends(other, node))] = 0  # they are nearer
+                walks[np.isin(ends, self._ends_of(other, row))] = 0  # they are nearer
         ids = type_ids(self.work.job.dataset, op.node_type)
         return figure.reason(ids_at(ids, ends[figure.pulling(walks, values[firsts])]))
 
@@ -147,6 +140,9 @@ class PastWording(Wording):
             return self.work.read(op.features).take(nodes).astype(np.float32)
         history = History(self.timeline, op.node_type, list(op.columns), self.work.workdir, self.work.runtime)
         return history.at(nodes, np.array(self.date))
+
+    def _read_reached(self, op: Known, row: int, is_history: bool) -> np.ndarray:
+        return self._values(op, self._ends_of(op, row), is_history)
 
     def _read_usual(self, op: Known, is_history: bool) -> np.ndarray:
         starts = sample_rows(self._usual_nodes, USUAL_WALKERS) if _path(op) else self._usual_nodes

@@ -21,7 +21,7 @@ class HopTracer(Tracer):
         super().__init__(store, reference_rows)
         self._ladder, self._topics = cache(self._find_ladder), self._feature_topics()
 
-    def shares(self, hop: Hop, columns: Columns, shifts: Shifts) -> Iterator[Share]:
+    def _of_hop(self, hop: Hop, columns: Columns, shifts: Shifts) -> Iterator[Share]:
         info, direction = self.held[hop[0]].info, self._settings(hop[0]).get("direction", "both")
         route = Route(hop[1] if info.along else min(hop[1], FAR), direction, _legs(info))
         if info.sampled:  # its neighbours count as their mean

@@ -8,6 +8,7 @@ import numpy as np
 from hopstream.config.loading import load_settings
 from hopstream.execution.planner import source_of
 from hopstream.stages.dataset import Rows, TypedGraph
+from hopstream.stages.node_types import offsets
 from hopstream.stages.selection import Selection
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
@@ -28,11 +29,12 @@ def ids_at(ids: Rows | None, nodes: np.ndarray) -> list[object]:
 
 
 class NodeData:
-    """Each type's nodes are numbered from 0. A `node_type` of None is the labelled one."""
+    """Nodes are numbered as in the merged graph. A `node_type` of None is the labelled one."""
 
     def __init__(self, store: Store, schema: StoreSchema, home: WorkdirView) -> None:
         self.store, self.schema, self.home, self.types = store, schema, home, TypeSchema.of(schema.dataset)
         self.count = self.types.nodes[self.types.labelled] if self.types else schema.nodes
+        self._firsts = offsets(self.types.nodes, self.types.nodes) if self.types else {}
         self._type_features = cache(self._read_type_features)
 
     @cached_property
@@ -43,9 +45,8 @@ class NodeData:
         if (selection := Selection.find(self.schema.inputs.rows, self.home)) is None:
             return np.empty(0, np.int64)
         flags = selection.flags
-        return np.concatenate(
-            [at * flags.height + np.flatnonzero(each) for at, each in enumerate(flags.batches())]
-        )
+        pieces = (at * flags.height + np.flatnonzero(each) for at, each in enumerate(flags.batches()))
+        return np.concatenate(list(pieces))
 
     @property
     def knows_rows(self) -> bool:
@@ -67,15 +68,18 @@ class NodeData:
 
     def ids(self, nodes: np.ndarray, node_type: str | None) -> list[object]:
         """Empty if they are not at hand."""
-        if self.is_stored(node_type):
-            rows, back = np.unique(self._rows_of(nodes), return_inverse=True)
-            return self.store.ids(rows)[back].tolist()
-        return ids_at(self._source.ids[str(node_type)], nodes) if self._source else []
+        if node_type and not self.is_stored(node_type):
+            return (
+                ids_at(self._source.ids[node_type], nodes - self._firsts[node_type]) if self._source else []
+            )
+        rows, back = np.unique(self._rows_of(nodes), return_inverse=True)
+        return self.store.ids(rows)[back].tolist()
 
     def features(self, nodes: np.ndarray, node_type: str | None) -> np.ndarray | None:
         """None unless all are at hand."""
-        if not self.is_stored(node_type):
-            return None if (every := self._type_features(node_type)) is None else every[nodes]
+        if node_type and not self.is_stored(node_type):
+            every = self._type_features(node_type)
+            return None if every is None else every[nodes - self._firsts[node_type]]
         if not self.has_row(nodes).all():
             return None
         width = self.types.widths[self.types.labelled] if self.types else None

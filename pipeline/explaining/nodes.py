@@ -13,9 +13,8 @@ from hopstream.explaining.wording import (
     Evidence,
     Figure,
     Wording,
-    listed,
-    nodes_in_words,
-    number,
+    naming,
+    of_labels,
     strongest,
     without_nodes,
 )
@@ -69,7 +68,7 @@ class NodeWording(Wording):
             reached = reached.only(have_ids)
             values = self._values(topic, route, reached.nodes)
         nodes = reached.nodes[figure.pulling(reached.weights, values)]
-        return figure.reason(self.data.ids(nodes - self._first_node(topic), topic.node_type))
+        return figure.reason(self.data.ids(nodes, topic.node_type))
 
     def _of_labels(self, row: int, route: Route, target: Target) -> Reason | None:
         """A hop's walks end at nearer nodes too, so this takes the distance with the most unusual labels."""
@@ -82,25 +81,10 @@ class NodeWording(Wording):
         if not choices:
             return None
         _, route, reached, labels = max(choices, key=lambda choice: choice[0])
-        (determiner, others), sampled = (
-            nodes_in_words(route, None),
-            "" if reached.is_whole else " in a sample",
-        )
-        if not len(labels):
-            return Reason(
-                f"none of {determiner} {others}{sampled} has a training label", None, route.distance
-            )
-        if target.is_amount:
-            side, opening = 1 if labels.mean() > usual else -1, "; above all "
-            pulls = side * (labels - usual)
-            text = f"the known {target.name} of {determiner} {others} is {'high' if side > 0 else 'low'}: "
-            text += f"{number(labels.mean())} on average{sampled}, against {number(usual)}"
-        else:
-            pulls, count, opening = labels, labels.sum(), ": "
-            text = f"{count:,} of {determiner} {len(labels):,} {others} with a training label{sampled} "
-            text += f"{'is' if count == 1 else 'are'} {target.name}"
+        pulls = (labels - usual) * np.sign((labels - usual).sum()) if target.is_amount else labels
         nodes = self.data.ids(reached.nodes[strongest(reached.weights * pulls)], None)
-        return Reason(text + listed(opening, nodes), None, route.distance, nodes=nodes)
+        reason = Reason(of_labels(route, labels, usual, target, reached.is_whole), distance=route.distance)
+        return naming(reason, "; above all " if target.is_amount else ": ", nodes)
 
     def _reached(self, row: int, route: Route, node_type: str | None) -> Reached | None:
         return self.surroundings.at(self.data.nodes_of(np.array(row)).item(), route, node_type)
@@ -108,7 +92,7 @@ class NodeWording(Wording):
     def _values(self, topic: Topic, route: Route, nodes: np.ndarray) -> np.ndarray | None:
         if topic is DEGREES:
             return self.surroundings.degrees(nodes, route.direction)
-        return self.data.features(nodes - self._first_node(topic), topic.node_type)
+        return self.data.features(nodes, topic.node_type)
 
     def _read_usual(self, topic: Topic, route: Route) -> np.ndarray | None:
         sample = spread_sample(self.store.rows)
@@ -118,10 +102,6 @@ class NodeWording(Wording):
 
     def _read_usual_label(self, output: int) -> float:
         train = self.store.splits["train"]
-        _, labels = self.data.training_labels(
-            self.data.nodes_of(train.take(spread_sample(train.shape[0]))), output
-        )
+        nodes = self.data.nodes_of(train.take(spread_sample(train.shape[0])))
+        _, labels = self.data.training_labels(nodes, output)
         return labels.sum() / max(1, len(labels))
-
-    def _first_node(self, topic: Topic) -> int:
-        return self.surroundings.firsts.get(topic.node_type or "", 0)

@@ -14,10 +14,11 @@ from hopstream.storage.errors import InputError
 from hopstream.training.explaining.shares import adding_up
 from hopstream.training.predicting import exports
 
-# The most reasons that are printed for one row, and for the whole model.
+# The most reasons that are kept and that are printed, for one row and for the whole model.
+MOST_REASONS, MOST_OF_MODEL = 10, 30
 SHOWN, SHOWN_OF_MODEL = 5, 10
 MOST_DECIMALS = 8
-REST = "all other reasons"
+REST, LISTED_IDS = "all other reasons", "The nodes to explain"
 
 
 class Reason(NamedTuple):
@@ -39,21 +40,16 @@ class Explanation(NamedTuple):
     rest: float = 0.0  # the effect of all other reasons
 
     def with_reasons(self, reasons: Iterable[Reason]) -> Self:
-        """Of one row. What the `reasons` leave is the rest."""
-        reasons = sorted(reasons, key=lambda each: -abs(each.effect))
-        return self._replace(
-            reasons=reasons, rest=self.score - self.average - sum(each.effect for each in reasons)
-        )
+        """Of one row. What the largest `reasons` leave is the rest."""
+        reasons = sorted(reasons, key=lambda each: -abs(each.effect))[:MOST_REASONS]
+        rest = self.score - self.average - sum(each.effect for each in reasons)
+        return self._replace(reasons=reasons, rest=rest)
 
     def rescaled(self, score: float) -> Self:
         """With the effects moved in proportion, so that they add up for `score`."""
-        effects = adding_up(
-            np.array([*(each.effect for each in self.reasons), self.rest]), score - self.average
-        )
-        moved = (
-            each._replace(effect=effect) for each, effect in zip(self.reasons, effects.tolist(), strict=False)
-        )
-        return self._replace(score=score).with_reasons(moved)
+        effects = np.array([*(each.effect for each in self.reasons), self.rest])
+        moved = zip(self.reasons, adding_up(effects, score - self.average).tolist(), strict=False)
+        return self._replace(score=score).with_reasons(each._replace(effect=effect) for each, effect in moved)
 
 
 class Explanations(list[Explanation]):
@@ -74,21 +70,20 @@ class Explanations(list[Explanation]):
             columns["nodes"] = [shlex.join(map(str, nodes)) for nodes in columns["nodes"]]
         elif any(isinstance(node, str) for nodes in columns["nodes"] for node in nodes):
             columns["nodes"] = [list(map(str, nodes)) for nodes in columns["nodes"]]
-        exports.export(
-            exports.Table([{name: _array(cells, is_csv) for name, cells in columns.items()}]), output
-        )
+        batch = {name: _array(cells, is_csv) for name, cells in columns.items()}
+        exports.export(exports.Table([batch]), output)
 
 
 def listed_rows(given: Any) -> Any:
     """From one id or any collection of rows to what a `Request` takes. None stands for the whole model."""
+    from hopstream.stages.sources.listed import NODE_ID, Listed
+
     if given is None or hasattr(given, "columns"):
         return given
-    rows = np.atleast_1d(
-        np.array(list(given) if isinstance(given, Set | Iterator) else given, object)
-    ).tolist()
-    if not rows:
+    rows = np.array(list(given) if isinstance(given, Set | Iterator) else given, object, ndmin=1)
+    if not rows.size:
         raise InputError("The list of nodes to explain is empty. Leave it out to explain the whole model.")
-    return rows
+    return rows.tolist() if rows.ndim > 1 else Listed(LISTED_IDS, {NODE_ID: rows.astype("T")})
 
 
 def _lines(explanation: Explanation) -> Iterator[str]:

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from hopstream.explaining.node_data import ids_at
-from hopstream.explaining.output import Explanation, Reason
+from hopstream.explaining.output import LISTED_IDS, Explanation, Reason
 from hopstream.explaining.targets import Target
 from hopstream.explaining.topics import Decode, Input, Route, Share, Topic, taking
 from hopstream.explaining.tracing import Columns, Shifts, Tracer
-from hopstream.explaining.wording import Evidence, Figure, Wording, listed, strongest
+from hopstream.explaining.wording import Evidence, Figure, Wording, naming, strongest
 from hopstream.stages.dataset import Dataset
 from hopstream.stages.links.adjacency import read_lists
 from hopstream.stages.links.describing import LINKED_OFFSET, Described
 from hopstream.stages.links.history import GREATEST_AGE
 from hopstream.stages.links.linking import LINKS, Linking, type_ids, type_ranges
 from hopstream.stages.links.view import HISTORY_WINDOWS, history_names
+from hopstream.stages.sources.listed import NODE_ID, OTHER_ID, Listed
 from hopstream.stages.timeline import DAY, Clock, TimeSchema
 from hopstream.storage.csr import Csr
 from hopstream.storage.errors import InputError
@@ -40,34 +41,33 @@ COUNTED = {
 HOPS_IN_WORDS = {"features at 1 hop": "neighbours' features", "features at 2 hops": "features 2 steps away"}
 # Paths of 3 edges are followed through so many of the node's neighbours, and so many of theirs.
 MOST_FOLLOWED = 1024
-NOT_PAIRS = "This model predicts links, so it explains pairs. Give two ids for each."
 
 
-def in_pairs(rows: Any) -> Any:
-    """A flat list of ids, two at a time. Any other `rows` stay as they are."""
-    if not isinstance(rows, list) or np.ndim(rows[0]):
-        return rows
-    if len(rows) % 2:
-        raise InputError(NOT_PAIRS)
-    return list(zip(rows[::2], rows[1::2], strict=True))
+def in_pairs(listed: Listed | None) -> Listed | None:
+    """A list of ids is taken two at a time."""
+    if listed is None or OTHER_ID in listed.columns:
+        return listed
+    if len(ids := listed.columns[NODE_ID]) % 2 or listed.name != LISTED_IDS:
+        raise InputError("This model predicts links, so it explains pairs. Give two ids for each.")
+    return Listed(listed.name, {NODE_ID: ids[::2], OTHER_ID: ids[1::2]})
 
 
 class PairTracer(Tracer):
     def __init__(self, store: Store, reference_rows: np.ndarray) -> None:
         super().__init__(store, reference_rows)
         linking, time = Linking.from_json(self.schema.dataset[LINKS]), TimeSchema.of(self.schema.dataset)
-        names = linking.input_names
-        dated = history_names() if linking.span else []
-        inputs = [_pair_input(names, at) for at in range(len(names) - len(dated))]
-        if linking.span and time:
-            inputs += [
-                _history_input(names, at, linking.span, time.clock) for at in range(len(inputs), len(names))
-            ]
+        names, dated = linking.input_names, history_names()
+        inputs = [
+            _history_input(names, at, linking.span, time.clock)
+            if name in dated and linking.span and time
+            else _pair_input(names, at)
+            for at, name in enumerate(names)
+        ]
         self.topic = Topic(inputs, is_one_reason=True)
         self._are_summaries = np.array([bool(re.match(SUMMARIES, name)) for name in names])
         self._are_close = np.array([each.name in CLOSENESS for each in inputs]) & ~self._are_summaries
 
-    def shares(self, hop: Hop, columns: Columns, shifts: Shifts) -> Iterator[Share]:
+    def _of_hop(self, hop: Hop, columns: Columns, shifts: Shifts) -> Iterator[Share]:
         """The summaries' effect goes to the reasons behind them that pull the same way, if any does."""
         effects, reasons = columns[0], self.topic.reasons
         moved = effects[self._are_summaries].sum()
@@ -144,10 +144,8 @@ class PairWording(Wording):
         self.pairs, self.usual, self.graphs, self.dataset = pairs, pairs.inputs[usual_rows], graphs, dataset
 
     def names(self, row: int) -> dict[str, Any]:
-        return {
-            "node_id": self._id_of(self.pairs.nodes[row]),
-            "other_id": self._id_of(self.pairs.others[row]),
-        }
+        node, other = self.pairs.nodes[row], self.pairs.others[row]
+        return {NODE_ID: self._id_of(node), OTHER_ID: self._id_of(other)}
 
     def as_predicted(self, row: int, explanation: Explanation, link_score: float) -> Explanation:
         """The score may be the mean of those from both ends, or follow from a rule and not from the model."""
@@ -158,9 +156,8 @@ class PairWording(Wording):
             rule = "the two are linked already"
         else:
             return explanation.rescaled(score)
-        return explanation._replace(score=score).with_reasons(
-            [Reason(rule, effect=score - explanation.average)]
-        )
+        reason = Reason(rule, effect=score - explanation.average)
+        return explanation._replace(score=score).with_reasons([reason])
 
     def _id_of(self, node: int) -> Any:
         name, own = next(each for each in type_ranges(self.dataset).items() if node < each[1].stop)
@@ -168,23 +165,15 @@ class PairWording(Wording):
 
     def reason(self, row: int, share: Share, at: int, target: Target) -> Reason:
         figure, names = Figure(share, at, Evidence(self.pairs.inputs[[row]], self.usual)), self.names(row)
-        shown = figure.input
-        text = (
-            re.sub(r"the (node|other)\b", lambda end: str(names[f"{end[1]}_id"]), shown.detail)
-            + figure.of_own()
-        )
-        if shown.name not in (COMMON, THREE_EDGES) or not figure.value:
+        reason, about = figure.input.name, figure.input.detail
+        text = re.sub(r"the (node|other)\b", lambda end: str(names[f"{end[1]}_id"]), about) + figure.of_own()
+        if reason not in (COMMON, THREE_EDGES) or not figure.value:
             return Reason(text)
-        graph = self.graphs[shown.detail.partition(" in ")[2]]
-        between = _common_neighbours if shown.name == COMMON else _first_of_three_edges
+        between = _common_neighbours if reason == COMMON else _first_of_three_edges
+        graph = self.graphs[about.partition(" in ")[2]]
         near, pulls = between(graph, self.pairs.nodes[row], self.pairs.others[row])
         nodes = list(map(self._id_of, near[strongest(pulls)]))
-        return Reason(
-            text + listed(": " if shown.name == COMMON else "; above all through ", nodes),
-            None,
-            1,
-            nodes=nodes,
-        )
+        return naming(Reason(text, distance=1), ": " if reason == COMMON else "; above all through ", nodes)
 
 
 def _common_neighbours(graph: Csr, node: int, other: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """The nodes around one node, found by reading only their own rows of the CSR."""
 
 from functools import cache, lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -62,19 +63,15 @@ class Surroundings:
 
     def __init__(self, schema: StoreSchema, home: WorkdirView) -> None:
         self.schema, self.home, self.types = schema, home, TypeSchema.of(schema.dataset)
-        self.firsts = (
-            offsets(self.types.nodes, self.types.nodes) if self.types else {}
-        )  # each type's first node
+        self._firsts = offsets(self.types.nodes, self.types.nodes) if self.types else {}
         self._whole, self._along = cache(self._open_whole), cache(self._open_along)
         # A node's reasons share their walks, of which each may be large.
         self._walk, self.at = lru_cache(4)(self._take_walk), lru_cache(64)(self._find)
 
     def _find(self, node: int, route: Route, node_type: str | None) -> Reached | None:
         """The nodes at the end of `route` that no shorter way reaches. None if that cannot be known."""
-        steps, shorter = (
-            self._steps(route),
-            self._steps(Route(route.distance, self.schema.propagation["direction"])),
-        )
+        steps = self._steps(route)
+        shorter = self._steps(Route(route.distance, self.schema.propagation["direction"]))
         if steps is None or shorter is None:
             return None
         nearer = [self._walk(node, shorter[:count]) for count in range(route.distance)]
@@ -86,9 +83,9 @@ class Surroundings:
         return reached.only(self._are_of(reached.nodes, node_type)).heaviest()
 
     def _take_walk(self, node: int, steps: tuple[Step, ...]) -> Reached:
-        return (
-            steps[-1].taken(self._walk(node, steps[:-1])) if steps else Reached(np.array([node]), np.ones(1))
-        )
+        if not steps:
+            return Reached(np.array([node]), np.ones(1))
+        return steps[-1].taken(self._walk(node, steps[:-1]))
 
     def walk_ends(self, starts: np.ndarray, route: Route, node_type: str | None) -> np.ndarray:
         """Where random walks along `route` end. Their mean estimates that of a hop over the `starts`."""
@@ -107,16 +104,14 @@ class Surroundings:
     def _are_of(self, nodes: np.ndarray, node_type: str | None) -> np.ndarray:
         if not (self.types and node_type):
             return np.ones(len(nodes), np.bool_)
-        first = self.firsts[node_type]
+        first = self._firsts[node_type]
         return (first <= nodes) & (nodes < first + self.types.nodes[node_type])
 
     def _steps(self, route: Route) -> tuple[Step, ...] | None:
         """None if the workdir no longer holds a graph that it takes."""
         if self.types and route.along:
             nears = [self.types.labelled, *(leg.far for leg in route.along)]
-            steps = [
-                self._along(near, leg, route.direction) for near, leg in zip(nears, route.along, strict=False)
-            ]
+            steps = list(map(self._along, nears, route.along, repeat(route.direction)))
         else:
             steps = [self._whole(route.direction) for _ in range(route.distance)]
         return tuple(filter(None, steps)) if all(steps) else None
@@ -134,4 +129,4 @@ class Surroundings:
             is_forward = near == relations[leg.relation][0]
             recipe |= {"graph.direction": "out" if is_forward else "in", "columns": nodes[leg.far]}
         graph = open_graph(recipe, self.home)
-        return Step(graph.csr, self.firsts[near], self.firsts[leg.far]) if graph else None
+        return Step(graph.csr, self._firsts[near], self._firsts[leg.far]) if graph else None

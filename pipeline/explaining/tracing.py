@@ -1,7 +1,8 @@
 """From the effects of a store's columns to those of the user's. Each question has its own tracer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -27,15 +28,25 @@ class Tracer:
     def __init__(self, store: Store, reference_rows: np.ndarray) -> None:
         self.store, self.schema, self.held = store, store.schema or StoreSchema(), series_of(store)
         self.types = TypeSchema.of(self.schema.dataset)
-        self.references = cache(partial(self.stored, reference_rows))
+        self.references = cache(partial(self._stored, reference_rows))
         self.mean = cache(lambda hop: self.references(hop).mean(axis=0))
         self.projection, self.features = cache(self._projection), cache(self._features)
 
-    def shares(self, hop: Hop, columns: Columns, shifts: Shifts) -> Iterator[Share]:
-        """Their effects add up to those of the `columns`, which are the explained row's in this hop."""
+    def shares(self, row: int, effects: Mapping[Hop, np.ndarray]) -> list[Share]:
+        """`effects` are those that `Attribution` gives for the `row`."""
+
+        @cache
+        def shifts(hop: Hop) -> np.ndarray:
+            return self._stored(np.array([row]), hop)[0] - self.mean(hop)
+
+        traced = (self._of_hop(hop, np.vstack([own, shifts(hop)]), shifts) for hop, own in effects.items())
+        return list(chain.from_iterable(traced))
+
+    def _of_hop(self, hop: Hop, columns: Columns, shifts: Shifts) -> Iterator[Share]:
+        """Their effects add up to those of the `columns`."""
         raise NotImplementedError
 
-    def stored(self, rows: np.ndarray, hop: Hop) -> np.ndarray:
+    def _stored(self, rows: np.ndarray, hop: Hop) -> np.ndarray:
         return finite_rows(self.held[hop[0]].hops[hop[1]], rows, np.float32)
 
     def _projection(self, member: str) -> Projection | None:

@@ -61,10 +61,9 @@ class Figure:
         self.is_median = False
         if len(values) and len(usual):
             # A skewed column is put on a log scale, so its mean may lie on the other side for the model.
-            medians, side = np.array([np.median(values), np.median(usual)]), 1 if self.is_high else -1
-            if self.input.marks is None and side * (self.value - self.usual) < 0 < side * (
-                medians[0] - medians[1]
-            ):
+            side, medians = 1 if self.is_high else -1, (np.median(values), np.median(usual))
+            only_medians_agree = side * (self.value - self.usual) < 0 < side * (medians[0] - medians[1])
+            if only_medians_agree and self.input.marks is None:
                 (self.value, self.usual), self.is_median = medians, True
             self.is_high = bool(self.value > self.usual)
 
@@ -73,32 +72,25 @@ class Figure:
         topic, route, detail = self.share.topic, self.share.route, self.input.detail
         text = subject(topic, route, self.input.name) + (f": {detail}" if detail else "")
         text += self._of_others() if route.distance else self.of_own()
-        return Reason(
-            text + listed("; above all ", nodes), self.input.column, route.distance, nodes=list(nodes)
-        )
+        return naming(Reason(text, self.input.column, route.distance), "; above all ", nodes)
 
     def of_own(self) -> str:
         """What follows the subject, for an input of the explained row itself."""
         shown, rows = self.input, self.evidence.values
-        siblings = (
-            each for each in self.share.topic.inputs if (each.name, each.detail) == (shown.name, shown.detail)
-        )
-        if marked := [
-            each.marks for each in siblings if each.marks is not None and any(_decoded(each, rows) > 0.5)
-        ]:
-            return f" is {', '.join(map(str, marked[:MOST_MARKS]))}"
+        marking = (each for each in self.share.topic.inputs if each.marks is not None)
+        siblings = (each for each in marking if (each.name, each.detail) == (shown.name, shown.detail))
+        if marked := [str(each.marks) for each in siblings if any(_decoded(each, rows) > 0.5)]:
+            return f" is {', '.join(marked[:MOST_MARKS])}"
         if shown.marks is not None:
             return "" if np.isnan(self.value) else f" is not {shown.marks}"
         if np.isnan(self.value):
             return self._tendency()
         # Decoding leaves an error, which must not show where the cell was 0.
         value = 0 if abs(self.value) < 1e-5 * abs(self.usual) else self.value
-        against = (
-            f", against {'a median of ' * self.is_median}{self._shown(self.usual)}"
-            if np.isfinite(self.usual)
-            else ""
-        )
-        return f" is {self._shown(value, 3 if shown.detail else 5)}{against}"
+        text = f" is {self._shown(value, 3 if shown.detail else 5)}"
+        if np.isnan(self.usual):
+            return text
+        return f"{text}, against {'a median of ' * self.is_median}{self._shown(self.usual)}"
 
     def _of_others(self) -> str:
         if np.isnan(self.value + self.usual):
@@ -128,7 +120,7 @@ class Figure:
             return f"{value:.0%}"
         if self.input.unit == DATE:  # a minute makes up for the error of decoding
             return str(np.datetime64(round(value + 60), "s").astype("M8[D]"))
-        text = number(value, digits)
+        text = _number(value, digits)
         return f"{text} {self.input.unit}{'s' * (text != '1')}" if self.input.unit else text
 
 
@@ -142,15 +134,29 @@ def subject(topic: Topic, route: Route, name: str) -> str:
     """What a reason is about, such as "neighbours' age"."""
     if not route.distance:
         return f"own {name}"
-    determiner, nodes = nodes_in_words(route, topic.node_type, " or more")
+    determiner, nodes = _nodes_in_words(route, topic.node_type, " or more")
     return f"neighbours' {name}" if nodes == "neighbours" else f"{name} of {determiner} {nodes}"
 
 
+def of_labels(route: Route, labels: np.ndarray, usual: float, target: Target, is_whole: bool) -> str:
+    """`labels` are amounts, or else whether each node is of the `target`."""
+    determiner, others = _nodes_in_words(route, None)
+    sampled = "" if is_whole else " in a sample"
+    if not len(labels):
+        return f"none of {determiner} {others}{sampled} has a training label"
+    if target.is_amount:
+        tendency = "high" if labels.mean() > usual else "low"
+        figures = f"{_number(labels.mean())} on average{sampled}, against {_number(usual)}"
+        return f"the known {target.name} of {determiner} {others} is {tendency}: {figures}"
+    counted = f"{labels.sum():,} of {determiner} {len(labels):,} {others} with a training label{sampled}"
+    return f"{counted} {'is' if labels.sum() == 1 else 'are'} {target.name}"
+
+
 def without_nodes(route: Route, node_type: str | None) -> Reason:
-    return Reason(f"it sees no {nodes_in_words(route, node_type)[1]}", distance=route.distance)
+    return Reason(f"it sees no {_nodes_in_words(route, node_type)[1]}", distance=route.distance)
 
 
-def nodes_in_words(route: Route, node_type: str | None, beyond: str = "") -> tuple[str, str]:
+def _nodes_in_words(route: Route, node_type: str | None, beyond: str = "") -> tuple[str, str]:
     """A determiner and what follows it, so that a count can stand between them."""
     node_type = route.along[-1].far if route.along else node_type
     if route.along:
@@ -174,9 +180,8 @@ def _path_in_words(legs: tuple[Leg, ...]) -> str:
             return f"nodes that share one of its {between} neighbours{via}"
         if not any(leg.way for leg in legs):
             return f"nodes {len(legs)} steps away{via}"
-    return f"nodes {len(legs)} steps away via " + ", then ".join(
-        f"{leg.relation} {leg.way}".strip() for leg in legs
-    )
+    steps = ", then ".join(f"{leg.relation} {leg.way}".strip() for leg in legs)
+    return f"nodes {len(legs)} steps away via {steps}"
 
 
 def strongest(pulls: np.ndarray) -> np.ndarray:
@@ -185,12 +190,13 @@ def strongest(pulls: np.ndarray) -> np.ndarray:
     return order[pulls[order] > 0]
 
 
-def number(value: float, digits: int = 3) -> str:
+def _number(value: float, digits: int = 3) -> str:
     """With so many significant digits, and any more that stand before the point."""
     decimals = max(0, digits - 1 - int(np.floor(np.log10(abs(value) or 1))))
     text = f"{value:z,.{decimals}f}"
     return text.rstrip("0").rstrip(".") if decimals else text
 
 
-def listed(opening: str, nodes: Sequence[Any]) -> str:
-    return opening + ", ".join(map(str, nodes)) if nodes else ""
+def naming(reason: Reason, opening: str, nodes: Sequence[Any]) -> Reason:
+    text = reason.text + opening + ", ".join(map(str, nodes)) if nodes else reason.text
+    return reason._replace(text=text, nodes=list(nodes))

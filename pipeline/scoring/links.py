@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy.special import expit
 from hopstream.config.request import Request
 from hopstream.explaining.explainer import Explainer
 from hopstream.explaining.output import Explanation
-from hopstream.explaining.pairs import NOT_PAIRS, PairWording, in_pairs, offsets_by_place
+from hopstream.explaining.pairs import PairWording, in_pairs, offsets_by_place
 from hopstream.scoring.dates import asked_dates
 from hopstream.scoring.link_scorer import LinkScorer, link_scorer
 from hopstream.stages.examples import id_batches, ids_of
@@ -155,9 +154,7 @@ def _pair_scores(scorer: LinkScorer, nodes: np.ndarray, others: np.ndarray, date
 
 def _explanations(scorer: LinkScorer, request: Request) -> list[Explanation]:
     """Of pairs, or of a list of ids two at a time. A pair is compared with the candidates of some nodes."""
-    listed = asked_rows(scorer, replace(request, rows=in_pairs(request.rows)))
-    if listed and OTHER_ID not in listed.columns:
-        raise InputError(NOT_PAIRS)
+    listed = in_pairs(asked_rows(scorer, request))
     dates, found = _dates(scorer, request, listed), {}
     none = np.empty(0, np.int64)
     nodes, others = (numbers_of(scorer, listed, end) if listed else none for end in (NODE_ID, OTHER_ID))
@@ -191,10 +188,8 @@ def _pair_explainer(
         del snapshot
         usual_rows = np.arange(len(nodes), store.rows)
         with scoring(scorer.model, [store], scorer.job.workdir, scorer.job.runtime) as ready:
-            yield (
-                Explainer(ready, usual_rows, offsets_by_place(pairs)),
-                PairWording(store, pairs, usual_rows, graphs, scorer.dataset),
-            )
+            wording = PairWording(store, pairs, usual_rows, graphs, scorer.dataset)
+            yield Explainer(ready, usual_rows, offsets_by_place(pairs)), wording
 
 
 def _rankings(scorer: LinkScorer, nodes: np.ndarray | None, dates: Any, top: int) -> Iterator[Columns]:

@@ -18,7 +18,6 @@ from hopstream.stages.dataset import Dataset, Description
 from hopstream.stages.examples import Naming
 from hopstream.stages.links.holdout import TRIAL_COLUMNS, Purpose, holdouts
 from hopstream.stages.links.linking import LINKS, relations_of, type_ids, type_ranges
-from hopstream.stages.links.view import described_input
 from hopstream.steps.examples import ExamplesStep
 from hopstream.steps.train import TrainStep
 from hopstream.storage.errors import InputError
@@ -89,7 +88,7 @@ class PairsStep(ExamplesStep):
             facts["span"] = clock.show_span(linking.span)
             facts |= {f"{split}_from": clock.show(cuts[split] or 0) for split in SPLITS[1:]}
         about = {LINKS: linking.to_json(), "has_own_columns": False, "label_columns": ["link"]}
-        about["inputs"] = list(map(described_input, linking.input_names))
+        about["inputs"] = [{"name": name} for name in linking.input_names]
         naming = Naming(type_ids(dataset, linking.source), type_ids(dataset, linking.target))
         return naming, about | info | {"facts": facts}
 

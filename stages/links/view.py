@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from hopstream.storage.csr import Csr
 from hopstream.storage.rows import RowArray
@@ -73,12 +72,6 @@ def input_names(graphs: Sequence[str], two_types: bool, directed: bool, tables: 
     names += DIRECTION_NAMES if directed else ()
     names += [f"length of the {end}'s {table}" for end in ("node", "other") for table in tables]
     return names + [f"cosine of the node's {own} and the other's {its}" for own in tables for its in tables]
-
-
-def described_input(name: str) -> dict[str, Any]:
-    """As a store lists it. With a `scale` and a `unit`, its figures can be given back."""
-    unit = PATH_UNITS.get(name.partition(", in ")[0])
-    return {"name": name} | ({"scale": "log1p", "unit": unit} if unit else {})
 
 
 @dataclass(frozen=True)

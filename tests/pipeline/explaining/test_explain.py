@@ -188,6 +188,8 @@ def test_a_saved_file_explains_new_data_by_its_own_values(shop, tmp_path):
 def test_what_cannot_be_explained_is_refused_with_the_reason(shop, tmp_path):
     workdir, *_ = shop
     assert "not in the graph's 400 scored nodes, such as 'c 0'" in cli("explain", workdir, "c 0", status=2)
+    with pytest.raises(InputError, match="such as '7', '2020-01-01'"):
+        hopstream.explain(workdir, ["c 1", 7, "2020-01-01"])
     assert "give one of False, True" in cli("explain", workdir, "c 1", "--target", "maybe", status=2)
     assert "among the inputs" in cli(
         "explain", workdir, "--output", workdir.parent / "calls.parquet", status=2
@@ -280,6 +282,9 @@ def test_a_pair_is_explained_up_to_its_predicted_score(tmp_path):
     assert set(named) <= set(common) and len(named) == min(5, len(common)) > 0
     through = reasons[f"number of paths of 3 edges is {(linked @ linked @ linked)[pairs[0]]}"]
     assert through and linked[5, through].all() and (linked @ linked)[through, pairs[0][1]].all()
+    assert [each.text for each in hopstream.explain(workdir, [5, 5])[0].reasons] == [
+        "no node is linked with itself"
+    ]
     assert "Give two ids for each" in cli("explain", workdir, 5, status=2)
 
 
