@@ -109,7 +109,13 @@ class PastWording(Wording):
         return super().names(row) | {"date": self.timeline.schema.clock.values(np.array([self.date]))[0]}
 
     def absence(self, row: int, share: Share) -> Reason | None:
-        return None if len(self._ends_of(self.ops[share.hop[0]], row)) else without_nodes(share.route, None)
+        """It names the shortest part of the path that leads nowhere."""
+        path = _path(self.ops[share.hop[0]])
+        for op in self.ops.values():
+            steps = len(_path(op))
+            if _path(op) == path[:steps] and not len(self._ends_of(op, row)):
+                return without_nodes(Route(steps, along=share.route.along[:steps]), None)
+        return None
 
     def reason(self, row: int, share: Share, at: int, target: Target) -> Reason:
         if share.topic is NUMBER:

@@ -42,11 +42,15 @@ class NodeWording(Wording):
         self._usual, self._usual_label = cache(self._read_usual), cache(self._read_usual_label)
 
     def absence(self, row: int, share: Share) -> Reason | None:
-        """Labels also come from nearer nodes than those of their hop."""
-        if not share.route.distance:
+        """It names the first step that leads nowhere. Labels also come from nearer nodes than their hop's."""
+        distance, direction, along = share.route
+        if not distance:
             return None
-        rings = [(Route(1, share.route.direction), None), (share.route, share.topic.node_type)]
-        for route, node_type in rings[:1] if share.topic is LABELS else rings:
+        rings: list[tuple[Route, str | None]] = [
+            (Route(1, direction, legs), None) for legs in ((), along[:1])
+        ]
+        rings += [] if share.topic is LABELS else [(share.route, share.topic.node_type)]
+        for route, node_type in rings:
             reached = self._reached(row, route, node_type)
             if reached and reached.is_whole and not len(reached.nodes):
                 return without_nodes(route, node_type)

@@ -148,6 +148,9 @@ def of_labels(route: Route, labels: np.ndarray, usual: float, target: Target, is
         tendency = "high" if labels.mean() > usual else "low"
         figures = f"{_number(labels.mean())} on average{sampled}, against {_number(usual)}"
         return f"the known {target.name} of {determiner} {others} is {tendency}: {figures}"
+    if len(labels) == 1:
+        negation = "" if labels[0] else "not "
+        return f"of {determiner} {others}{sampled}, the one with a training label is {negation}{target.name}"
     counted = f"{labels.sum():,} of {determiner} {len(labels):,} {others} with a training label{sampled}"
     return f"{counted} {'is' if labels.sum() == 1 else 'are'} {target.name}"
 
