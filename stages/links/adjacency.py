@@ -126,7 +126,7 @@ class Adjacency:
         entries = int(np.minimum(degrees, most).sum(dtype=np.int64))
         columns = np.empty(min(entries, room), np.uint32)
         self.rows = Rows(degrees, np.empty(csr.rows, np.int64), columns, most, np.zeros(csr.rows, bool))
-        self._staying_rows = self._staying_entries = 0
+        self._staying_rows = self._staying_entries = self._used = 0
         self._together = UNCUT
         self._forget()
         limit = room if entries <= room else room - PASSING_ENTRIES
