@@ -30,7 +30,9 @@ from hopstream.training.saved.model_folder import load_model
 
 NODES, EXPLAINED, STAND_INS = 4000, 100, 64
 WIDE = {
-    f"Distance {each}, among 100 columns": partial(column_at, each, extra_columns=94) for each in range(3)
+    f"Distance {distance}, among {columns} columns": partial(column_at, distance, extra_columns=columns - 6)
+    for columns in (100, 400)
+    for distance in range(3)
 }
 
 

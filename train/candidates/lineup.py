@@ -155,8 +155,8 @@ def _linear_on_paths(paths: list[str], held: Held, classes: int) -> Candidate:
 
 def _linear_on_means(held: Held) -> Iterator[Candidate]:
     """It reads all components of a wide table. The first few may miss the one column that matters."""
-    name = AUTO_PREFIX + "mean"
-    if name in held and any(_table_blocks(held)) and held[DEFAULT_SERIES].has_own_columns:
+    name, own = AUTO_PREFIX + "mean", held.get(DEFAULT_SERIES)
+    if name in held and own and own.has_own_columns and own.info.width > NARROW_COLUMNS:
         yield ridge("linear on the neighbours' means", (Block(name, (hop,)) for hop in held[name].hops))
 
 
