@@ -148,11 +148,11 @@ def is_called_time(name: str) -> bool:
 
 def holds_numbered_dates(table: Table, column: int) -> bool:
     """Whether its first rows are like 20240131, or are Unix times under a name that no id or amount has."""
-    from hopstream.stages.sources.formats.values.times import COMPACT_DATE, holds_unix_times
+    from hopstream.stages.sources.formats.values.times import COMPACT_DATE, holds_times_or_never
 
     cells = [cell for cell in table.cells(column) if not words.is_missing(cell)]
     is_compact = bool(cells) and all(map(COMPACT_DATE.fullmatch, cells))
-    return is_compact or (is_called_time(table.names[column]) and holds_unix_times(table, column))
+    return is_compact or (is_called_time(table.names[column]) and holds_times_or_never(table, column))
 
 
 def _only_amounts(table: Table, file: LabelFile, hints: list[str]) -> list[int]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from hopstream.stages.sources.formats.tables.table import Table
 from hopstream.stages.sources.formats.tables.table_part import Cells, Place
 from hopstream.stages.sources.formats.values.dates import are_dates, date_clues, date_order, read_dates
 from hopstream.stages.sources.formats.values.shapes import Clues, are_empty
-from hopstream.stages.timeline import DAY, Clock
+from hopstream.stages.timeline import DAY, Clock, is_overwritten
 from hopstream.storage.errors import InputError
 
 _DAY = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
@@ -25,6 +26,7 @@ COMPACT_DATE = re.compile(rf"{_DAY}(\.0)?")
 COMPACT_TIME = re.compile(rf"{_DAY}([01]\d|2[0-3])([0-5]\d)?(\.0)?")
 # Unix times from 1973 to 2286, in seconds and in each thousandth of those.
 UNIX_SECONDS, UNIX_UNITS = (1e8, 1e10), (1, 1e3, 1e6, 1e9)
+NEVER = (0, -1)  # among dates that are written as numbers
 
 ReadTimes = Callable[[Any, Place], np.ndarray]
 Batches = Callable[[Callable[[Cells], Any]], Iterable[Any]]  # gives a function's result for each batch
@@ -61,14 +63,30 @@ def holds_unix_times(table: Table, column: int) -> bool:
     """Whether its first rows are all Unix times from 1990 to 2039."""
     cells = _filled_cells(table, column)
     times = _plain_times(cells) if len(cells) and holds_numbers(table, column) else None
-    return times is not None and bool(((times > 6.3e8) & (times < 2.2e9)).all())
+    return times is not None and _are_recent(times)
+
+
+def holds_times_or_never(table: Table, column: int) -> bool:
+    """As `holds_unix_times`, but ignoring `NEVER`. A date that events overwrite is sought further down."""
+    if not all(map(words.is_number, (first := _filled_cells(table, column)).to_pylist())):
+        return False
+    batches = table.batches([column]) if is_overwritten(table.names[column]) else ()
+    for cells in chain([first], (parse().columns[0] for parse in batches)):
+        if (times := _plain_times(cells.filter(~are_empty(cells)))) is None:
+            return False
+        if len(known := times[~np.isnan(times)]):
+            return _are_recent(known)
+    return False
+
+
+def _are_recent(times: np.ndarray) -> bool:
+    return bool(((times > 6.3e8) & (times < 2.2e9)).all())
 
 
 def reads_as_dates(table: Table, column: int) -> bool:
     """Whether the numbers in its first rows are years, dates or Unix times."""
     with suppress(InputError):
-        time_reader(table, Clock(), None)(_filled_cells(table, column), str)
-        return True
+        return not np.isnan(time_reader(table, Clock(), None)(_filled_cells(table, column), str)).any()
     return False
 
 
@@ -121,11 +139,14 @@ def _plain_times(cells: Any) -> np.ndarray | None:
     """A batch that is all Unix times, or all ISO dates without a zone, which Arrow reads far sooner."""
     if pa.types.is_temporal(cells.type):
         return None
-    with suppress(pa.ArrowException):
+    with suppress(pa.ArrowException, InputError):
         numbers = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        numbers = np.where(is_never := np.isin(numbers, NEVER), np.nan, numbers)
         (low, high), known = UNIX_SECONDS, numbers[~np.isnan(numbers)]
-        fitting = (unit for unit in UNIX_UNITS if ((known >= low * unit) & (known < high * unit)).all())
-        return next((numbers / unit for unit in fitting), None)
+        for unit in UNIX_UNITS:
+            if ((known >= low * unit) & (known < high * unit)).all():
+                return numbers / unit
+        return read_dates(pa.array(numbers, from_pandas=True), None, str) if is_never.any() else None
     with suppress(pa.ArrowException):
         return read_dates(cells.cast(pa.timestamp("us")), None, str)
     return None

@@ -213,6 +213,21 @@ def test_nor_is_it_where_unix_times_stay_numbers(tmp_path):
     assert read.data.typed.schema.widths["customer"] == 1 and all(each.relation for each in read.columns)
 
 
+@pytest.mark.parametrize(
+    ("never", "count", "form"), [(0, 5, "unix"), (-1, 5, "unix"), (0, 400, "unix"), (0, 5, "compact")]
+)
+def test_nor_is_it_where_a_number_stands_for_never(tmp_path, caplog, never, count, form):
+    days = orders().groupby("customer").day.max()
+    numbers = (seconds(days) if form == "unix" else days.dt.strftime("%Y%m%d")).astype(int)
+    idle = pd.Series(never, [f"idle{number}" for number in range(count)])
+    people = pd.concat([idle, numbers]).rename_axis("customer").to_frame("last_order")
+    people = people.assign(last_amount=np.arange(len(people)) // 350).reset_index()
+    features = saved(tmp_path, people, "people.csv")
+    read = read_dated(tmp_path, edges=typed(saved(tmp_path, orders())), features=features, labels=AHEAD)
+    assert read.data.typed.schema.widths["customer"] == 1 and all(each.relation for each in read.columns)
+    assert "leaving out column 'last_order'" in caplog.text
+
+
 def test_dates_that_the_top_of_a_table_lacks_are_not_taken_for_features(tmp_path):
     people = customers(0, range(400), "2024-01-01")
     path = saved(tmp_path, people.assign(upgraded=people.upgraded[350:]), "people.csv")
