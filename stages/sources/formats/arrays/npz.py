@@ -1,6 +1,8 @@
 """Streams over the arrays in an .npz file, dense or saved by SciPy."""
 
 import copy
+import errno
+import lzma
 import math
 import zipfile
 import zlib
@@ -21,7 +23,9 @@ from hopstream.storage.errors import InputError
 from hopstream.storage.rows import rebatch
 
 # zipfile raises RuntimeError for a password or an unknown method, and KeyError for an absent member.
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError)
+DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, KeyError, UnicodeError)
+# The `errno` of bytes that are not bzip2's, and of a seek to before the start.
+DAMAGE_NUMBERS = (None, errno.EINVAL)
 
 
 @contextmanager
@@ -29,12 +33,16 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except DAMAGE as error:
+    except (*DAMAGE, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in DAMAGE_NUMBERS:
+            raise
         raise InputError(f"{path} is truncated or corrupt ({error}). Copy or save it again.") from None
 
 
 def array_names(path: Path) -> list[str]:
     with _opened(path) as archive:
+        if any(b"PK\x01\x02" in entry.comment for entry in archive.infolist()):
+            raise zipfile.BadZipFile("an entry of its directory hides the next ones")
         return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
 
@@ -109,8 +117,9 @@ class UnorderedSparse(WholeSparse):
         from scipy.sparse import load_npz
 
         try:
-            return checked(load_npz(self.path))
-        except (*DAMAGE, ValueError, TypeError) as error:
+            with _opened(self.path):
+                return checked(load_npz(self.path))
+        except (ValueError, TypeError) as error:
             raise InputError(f"{self.path} is truncated or corrupt ({error}). Save it again.") from None
         finally:
             require_unchanged(self.path, self.identity)

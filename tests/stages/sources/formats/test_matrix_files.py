@@ -1,6 +1,8 @@
 """Matrix Market, MATLAB, safetensors and SciPy's other sparse layouts."""
 
 import json
+from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import pytest
@@ -215,3 +217,19 @@ def test_a_file_beyond_the_budget_is_refused_from_its_header(tmp_path):
     with pytest.raises(BudgetError, match=r"e\.mtx takes 4\.1 GiB.*save_npz"):
         source = {"edges": path, "random_features": 1}
         hopstream.run(workdir=tmp_path / "work", source=source, resources={"memory": "3GiB"})
+
+
+@pytest.mark.parametrize("layout", ["dense", "csc"])
+def test_a_flipped_bit_in_the_headers_of_an_npz_is_refused_or_harmless(tmp_path, layout):
+    path = tmp_path / "features.npz"
+    if layout == "dense":
+        np.savez_compressed(path, FEATURES)
+    else:
+        scipy.sparse.save_npz(path, scipy.sparse.csc_array(FEATURES))
+    whole = path.read_bytes()
+    directory = whole.index(b"PK\x01\x02")
+    places = [*range(40), *range(directory, directory + 50), *range(len(whole) - 22, len(whole))]
+    for place, bit in product(places, (1, 4, 8, 128)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        with suppress(InputError):
+            np.testing.assert_array_equal(next(open_matrix(FileSettings(path=path)).batches(0, 4)), FEATURES)
