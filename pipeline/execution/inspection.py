@@ -85,7 +85,15 @@ def find_damage(path: Path, progress: Progress) -> list[DamageError]:
                 damage.append(error)
         if damage and isinstance(workdir, Workdir):
             workdir.flag_damage(damage)
+        if is_workdir and (workdir.previous / STATE).is_file():
+            damage += _previous_damage(workdir.previous, progress)
     return damage
+
+
+def _previous_damage(path: Path, progress: Progress) -> list[DamageError]:
+    previous, remedy = WorkdirView(path), f"No run makes it again: restore or delete {path}."
+    found = _check(previous.store_path, previous.model_folders(), progress)
+    return [DamageError(error.path, f"{error.problem}. {remedy}") for error in found]
 
 
 def _check(store_path: Path, folders: list[Path], progress: Progress) -> list[DamageError]:

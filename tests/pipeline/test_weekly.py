@@ -75,6 +75,11 @@ def test_the_summary_gives_each_models_score_on_the_nodes_that_neither_learned(t
     assert f"On {len(nodes)} test nodes" in new.summary
     assert f"it scores {was:.1f} and this one {now:.1f}." in new.summary
     assert "other labels" in hopstream.fit(PAYMENTS, ACCOUNTS, FRAUD.rename("churn"), **settings).summary
+    assert hopstream.verify(tmp_path) == []
+    damaged = [next(tmp_path.glob(f"models/previous/{each}")) for each in ("*/labels/c/0", "models/*/*.npz")]
+    for file in damaged:
+        file.write_bytes(file.read_bytes()[::-1])
+    assert sorted(hopstream.verify(tmp_path)) == damaged
 
 
 @pytest.mark.parametrize("model", ["auto", "lightgbm", "sgc"])
