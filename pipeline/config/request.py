@@ -55,7 +55,8 @@ class Request:
         if isinstance(self.rows, str | os.PathLike):
             return read_listed(Path(os.path.expanduser(self.rows)), wanted, None, text_ids, order)
         if isinstance(self.rows, list) and {type(each) for each in self.rows} == {int}:  # needs no parsing
-            return Listed("nodes", {"node_id": np.array(self.rows)})
+            ids = np.array(self.rows)
+            return Listed("nodes", {"node_id": ids if ids.dtype.kind in "iu" else np.array(self.rows, "T")})
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "nodes.parquet")).write_bytes(
                 as_parquet(_as_frame(self.rows), "nodes").data

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hopstream.stages.file_settings import LabelFile
 from hopstream.storage.errors import InputError
+from hopstream.storage.schema import NODE_IDS
 
 SAMPLED_EDGES = 1000
 
@@ -18,6 +20,8 @@ def source_with(source: Any, edges: Any, features: Any, labels: Any) -> Any:
     """The `source` settings with those three among them. `edges` may also be a PyG `Data`."""
     if hasattr(edges, "edge_stores"):
         source, edges = edges, None
+    if isinstance(labels, Mapping) and _is_by_id(labels):
+        labels = pd.Series(labels).convert_dtypes().rename_axis(NODE_IDS)
     is_list_of_rows = isinstance(labels, list) and isinstance(features, pd.DataFrame)
     if is_list_of_rows and len(labels) == len(features) and all(map(pd.api.types.is_scalar, labels)):
         labels = pd.Series(labels).array  # so that NaN stays unknown among texts, and a text is no path
@@ -35,6 +39,11 @@ def source_with(source: Any, edges: Any, features: Any, labels: Any) -> Any:
     if features is not None and "path" in table:
         source["features"] = _as_file(table, edges)
     return source
+
+
+def _is_by_id(labels: Mapping[Any, Any]) -> bool:
+    """Rather than settings, which are few and named by text."""
+    return len(labels) > len(LabelFile.model_fields) or not all(isinstance(key, str) for key in labels)
 
 
 def _are_files(values: Any) -> bool:

@@ -39,6 +39,9 @@ def test_predictions_come_in_the_users_order_types_and_names(model):
     pd.testing.assert_frame_equal(model.predict(nodes=[1007, 1003, 1007]), found.loc[[1007, 1003, 1007]])
     with pytest.raises(InputError, match=r"name a node that is not in .* such as '5'"):
         model.predict(nodes=[1007, 5])
+    for ids in ([2**70], [2**63, -1]):
+        with pytest.raises(InputError, match=f"name a node that is not in .* such as '{ids[0]}'"):
+            model.predict(nodes=ids)
     with pytest.raises(InputError, match="without dates"):
         model.predict(at="2024-01-31")
 
@@ -56,6 +59,13 @@ def test_top_ranks_the_nodes_without_a_label(model):
     pd.testing.assert_series_equal(found.score, expected, check_names=False)
     newer = model.predict(labels=FRAUD[found.index[:3]], top=100)
     assert sorted(newer.index) == sorted(set(FRAUD.index[300:]) - set(found.index[:3]))
+
+
+def test_labels_may_be_a_dictionary_by_id(model, tmp_path):
+    found = hopstream.fit(PAYMENTS, ACCOUNTS, KNOWN[::-1].to_dict(), workdir=tmp_path, **TREES)
+    np.testing.assert_array_equal(*(hopstream.open_xarray(each.path).labels for each in (found, model)))
+    [first] = model.predict(top=1).index
+    assert first not in model.predict(labels={first: True}, top=5).index
 
 
 def test_top_ranks_by_the_rare_class_though_it_sorts_first(tmp_path):
