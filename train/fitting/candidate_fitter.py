@@ -50,9 +50,13 @@ class CandidateFitter:
 
     def refit(self, member: Member, seed: int) -> Member:
         """The same point of the same candidate, for this problem's training rows."""
-        with self._prepared(member.candidate, seed) as (method, terms, rows):
+        candidate, problem = member.candidate, self.problem
+        if problem.settings.batch_size == "full" and "batch_size" in candidate.settings:
+            settings = {**candidate.settings, "batch_size": len(problem.splits["train"])}
+            candidate = candidate._replace(settings=settings)
+        with self._prepared(candidate, seed) as (method, terms, rows):
             [(state, _)] = deque(islice(method.path(rows(), {}, 0), member.points), maxlen=1)
-        return member._replace(terms=terms, state=method.learnt(state))
+        return member._replace(candidate=candidate, terms=terms, state=method.learnt(state))
 
     @contextmanager
     def _prepared(

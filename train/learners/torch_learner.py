@@ -58,6 +58,9 @@ class TorchLearner(Learner):
     def refit(self, problem: Problem, arrays: Arrays, run: dict[str, Any]) -> Arrays:
         spec = self.spec.with_settings(seed=run["seed"], runs=1, select="last")
         sizes = self.design.hyperparameters | {"epochs": run["stages"][0]["epoch"], "patience": 0}
+        rows = len(problem.splits["train"])
+        if spec.hyperparameters(rows, self.shape.columns)["batch_size"] == rows:  # a full batch stays full
+            sizes["batch_size"] = rows
         design = replace(self.design, spec=spec, hyperparameters=sizes)
         learner = type(self)(design, self.inputs, self.workdir, self.runtime, self.graph)
         return learner.fit(problem, None).arrays

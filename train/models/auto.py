@@ -160,7 +160,8 @@ class Auto(AnySeriesSpec):
         network = 48 * (columns + 3 * hidden + shape.classes) * hidden + min(
             2 * WINDOW_BYTES, 8 * rows * columns
         )
-        network += 4 * sizes["batch_size"] * (3 * columns + 80 * hidden + 6 * shape.classes)
+        batch_size = self.largest_batch(sizes["batch_size"], rows)
+        network += 4 * batch_size * (3 * columns + 80 * hidden + 6 * shape.classes)
         tree_columns = min(columns, 600 + 2 * TREE_HOP_COLUMNS * bool(shape.amounts and self.effort.extras))
         trees = tree_bytes(min(rows, self.own_trees.most_rows(shape.classes)), tree_columns, shape.classes)
         if design.is_dated:

@@ -73,10 +73,10 @@ class NeuralSpec(ModelSpec):
 
     def _step_bytes(self, sizes: Hyperparameters, shape: Shape, rows: int) -> int:
         """The windows being loaded and one batch's activations, with room for what cannot be reused."""
-        row_bytes = self.table_bytes(shape, 1, 4)
-        window = min(rows * row_bytes, max(WINDOW_BYTES, sizes.batch_size * row_bytes))
+        row_bytes, batch_size = self.table_bytes(shape, 1, 4), self.largest_batch(sizes.batch_size, rows)
+        window = min(rows * row_bytes, max(WINDOW_BYTES, batch_size * row_bytes))
         # Scoring keeps nothing for a backward pass, so it can take more rows at once.
-        batch = max(sizes.batch_size, min(rows, SCORING_ROWS) // 2)
+        batch = max(batch_size, min(rows, SCORING_ROWS) // 2)
         values = 9 * self.hidden_layers(sizes, shape) * sizes.hidden + 12 * shape.classes
         values += (4 if sizes.input_dropout else 2) * shape.columns
         moving = max(PIECE_COPIES * PIECE_BYTES, 5 * window + 4 * batch * values)

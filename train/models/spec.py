@@ -100,6 +100,10 @@ class ModelSpec:
         self.alpha = settings.alpha or self.alpha
         self.calibrates, self.needs_every_row = settings.calibrate, self.needs_all_nodes or settings.smooth
 
+    def largest_batch(self, batch_size: int, rows: int) -> int:
+        """A refit's full batch takes in the `rows` of every split."""
+        return rows if self.settings.refit and self.settings.batch_size == "full" else batch_size
+
     def with_settings(self, **changes: Any) -> Self:
         return type(self)(self.settings.model_copy(update=changes))
 

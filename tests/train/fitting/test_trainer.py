@@ -15,10 +15,12 @@ from hopstream.training.data.opening import open_store
 from hopstream.training.data.targets import Targets
 from hopstream.training.fitting.trainer import evaluate_on_validation, is_trained, train_store
 from hopstream.training.learners import checkpoint
+from hopstream.training.learners.ensemble_learner import EnsembleLearner
 from hopstream.training.models import neural
 from hopstream.training.predicting.prediction import predicted_classes
 from hopstream.training.saved.model_folder import load_model
 from hopstream.training.settings import TrainSettings
+from hopstream.training.tasks.multiclass import Multiclass
 from support.stores import predict
 
 RLU = {
@@ -182,6 +184,15 @@ def test_a_budget_that_was_accepted_is_not_refused_for_the_refit(
 
     store, settings = data.write(tmp_path / "s"), TrainSettings(model="sgc", epochs=2, refit=True)
     assert train_store(store, settings, workdir, runtime, review=hold_the_whole_budget)["refit"] == 400
+
+
+@pytest.mark.parametrize("model", ["sgc", "auto"])
+def test_a_full_batch_stays_full_in_the_refit(data, tmp_path, workdir, runtime, monkeypatch, model):
+    sizes, loss = [], Multiclass.loss
+    monkeypatch.setattr(Multiclass, "loss", lambda *given: sizes.append(len(given[1])) or loss(*given))
+    monkeypatch.setattr(EnsembleLearner, "_weights", lambda _, __, all_: np.full(len(all_), 1 / len(all_)))
+    settings = TrainSettings(model=model, effort="quick", epochs=2, batch_size="full", refit=True)
+    assert train_store(data.write(tmp_path / "s"), settings, workdir, runtime)["refit"] == max(sizes) == 400
 
 
 def test_validation_only_matches_training_and_saves_nothing(data, tmp_path, workdir, runtime, train):
