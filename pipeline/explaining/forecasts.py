@@ -81,7 +81,7 @@ def _history_input(time: TimeSchema, column: HistoryColumn, at: int) -> Input:
     relation, detail = time.relations[column.relation], column.name.partition(": ")[2]
     way = ("outgoing ", "incoming ")[column.end] if relation.source == relation.target else ""
     name = way + events_name(column.relation)
-    measure = AGES.get((column.measure, column.window), "intervals") if is_time else "count"
+    measure = AGES.get((column.measure, column.window), "intervals") if is_time else "how many"
     return Input(name, column.column, decode=taking(at), unit=unit, measure=measure, detail=detail)
 
 

@@ -22,8 +22,8 @@ from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.store import Store, is_url
 from hopstream.training.explaining.attribution import spread_sample
 
-# The usual figure is estimated from so many random walks, or from fewer if their features are more values.
-WALKS, WALK_VALUES = 512, 1 << 21
+# The usual figure is estimated from so many nodes, or from fewer if their features are more values.
+USUAL_NODES, USUAL_VALUES = 512, 1 << 21
 
 
 def node_wording(store: Store) -> Wording:
@@ -100,9 +100,10 @@ class NodeWording(Wording):
 
     def _read_usual(self, topic: Topic, route: Route) -> np.ndarray | None:
         sample = spread_sample(self.store.rows)
-        count = min(max(16, WALK_VALUES // len(topic.inputs)), WALKS if route.distance else len(sample))
+        most = USUAL_NODES if route.distance else len(sample)
+        count = min(max(16, USUAL_VALUES // len(topic.inputs)), most)
         starts = self.data.nodes_of(sample[np.arange(count) * len(sample) // count])
-        return self._values(topic, route, self.surroundings.walk_ends(starts, route, topic.node_type))
+        return self._values(topic, route, self.surroundings.usual_nodes(starts, route, topic.node_type))
 
     def _read_usual_label(self, output: int) -> float:
         train = self.store.splits["train"]

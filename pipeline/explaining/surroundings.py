@@ -16,6 +16,9 @@ from hopstream.storage.workdir_view import WorkdirView
 
 # A step of a walk goes on from so many nodes at most, and reads so many of their entries in all.
 MOST_NODES, MOST_ENTRIES = 512, 1 << 20
+# The usual nodes beyond the neighbours are drawn from around so many others, or from so many with more
+# than `MOST_NODES`, which cost more and differ less.
+USUAL_RINGS, USUAL_LARGE_RINGS = 48, 4
 
 
 class Reached(NamedTuple):
@@ -87,8 +90,21 @@ class Surroundings:
             return Reached(np.array([node]), np.ones(1))
         return steps[-1].taken(self._walk(node, steps[:-1]))
 
-    def walk_ends(self, starts: np.ndarray, route: Route, node_type: str | None) -> np.ndarray:
-        """Where random walks along `route` end. Their mean estimates that of a hop over the `starts`."""
+    def usual_nodes(self, starts: np.ndarray, route: Route, node_type: str | None) -> np.ndarray:
+        """About one for each of the `starts`. Their mean estimates that of the means of what `at` gives."""
+        if route.distance < 2:
+            return self._walk_ends(starts, route, node_type)
+        # Longer walks would end at hubs far more often.
+        rings, random = [], np.random.default_rng(0)
+        for start in random.permutation(starts)[:USUAL_RINGS].tolist():
+            if (ring := self._find(start, route, node_type)) and len(ring.nodes):
+                rings.append(ring)
+            if sum(not each.is_whole for each in rings) == USUAL_LARGE_RINGS:
+                break
+        drawn = (np.resize(random.permutation(each.nodes), -(-len(starts) // len(rings))) for each in rings)
+        return np.sort(np.concatenate([starts[:0], *drawn]))
+
+    def _walk_ends(self, starts: np.ndarray, route: Route, node_type: str | None) -> np.ndarray:
         nodes, random = starts, np.random.default_rng(0)
         for step in self._steps(route) or ():
             spans = (step.entries(node) for node in nodes.tolist())

@@ -29,7 +29,7 @@ class Input(NamedTuple):
     unit: str = ""
     extremes: tuple[str, ...] = ("low", "high")  # empty if its sign means nothing to the user
     figure: int | None = None  # the input that a sentence gives in its place
-    measure: str = ""  # if inputs of one name make several reasons, such as "count"
+    measure: str = ""  # if inputs of one name make several reasons, such as "intervals"
     detail: str = ""  # what it is among those of its reason, such as "count in the last 7 days"
 
 

@@ -10,9 +10,12 @@ import hopstream
 from benchmarks.accuracy.explanations import judged, loaded
 from benchmarks.accuracy.planted import CAUSES, column_at
 from hopstream.explaining.explainer import Explainer
+from hopstream.explaining.surroundings import Surroundings
+from hopstream.explaining.topics import Route
 from hopstream.scoring import forecasts
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine.file_system import folder_bytes
+from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.explaining.attribution import Attribution, spread_sample
 from hopstream.training.models.inputs import default_series
 from support.command_line import cli
@@ -59,6 +62,17 @@ def test_reasons_speak_only_of_nodes_that_are_there(tmp_path):
     assert [each.text for each in alone.reasons if each.distance] == ["it sees no neighbours"]
     assert sum(each.effect for each in alone.reasons) == pytest.approx(alone.score - alone.average, abs=0.02)
     assert all("nodes 2 steps away with a training label" in each.reasons[0].text for each in others)
+
+
+def test_the_usual_nodes_at_a_distance_are_at_that_distance(tmp_path):
+    """Each client has one of ten brokers, who all deal with node 0. Most walks end at the own broker."""
+    brokers, clients = np.arange(1, 11), np.arange(11, 311)
+    edges = np.column_stack([np.r_[brokers, clients], np.r_[0 * brokers, 1 + clients % 10]])
+    source = {"edges": edges, "features": np.eye(311, 2)}
+    hopstream.run(source=source, workdir=tmp_path, propagate={"hops": 1}, progress=False)
+    home = WorkdirView(tmp_path)
+    usual = Surroundings(home.store().schema, home).usual_nodes(clients[::10], Route(3, "both"), None)
+    assert set(usual) == set(brokers) - {2}
 
 
 def labels_of(kind, source):
@@ -209,6 +223,7 @@ def test_a_forecast_is_explained_as_of_a_date(tmp_path):
     table, scores = model.explain(node, at="2020-07-01"), model.predict(at="2020-07-01").iloc[:, -1]
     assert table.effect.sum() == pytest.approx(scores[node] - scores.mean(), abs=1e-4)
     assert set(table.date) == {pd.Timestamp("2020-07-01")}
+    assert "own events: how many" in set(model.explain().reason)  # a column may be called count
     window, count = (
         table.reason.str.extract(r"(?:count|times) (ever|in the last \d+ days) is (\d+)").dropna().iloc[0]
     )
