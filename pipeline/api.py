@@ -4,6 +4,7 @@ Each takes a config file or preset, then settings by section, laid out as in a c
 `run("cora", propagate={"hops": 4}, workdir="runs/four")`. Bad settings or input raise `InputError`.
 """
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -30,6 +31,8 @@ from hopstream.storage.machine.runtime import Runtime, no_progress
 from hopstream.storage.machine.threads import restrained_pools
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.predicting.exports import as_arrow
+
+log = logging.getLogger("hopstream")
 
 Location = str | os.PathLike[str]
 SAVED_INPUT = re.compile(r"(?<![^\s(])/\S*/arrays/([a-z_]+)-[0-9a-f]{16}\.(?:npy|npz|parquet)")
@@ -259,13 +262,21 @@ def _prepared(
 
 @contextmanager
 def calling(progress: bool) -> Iterator[None]:
-    """Surrounds any work. A refusal names a frame or array by its role, not by the file that holds it."""
+    """Surrounds any work. Messages name a frame or array by its role, not by the file that holds it."""
+    log.addFilter(_with_roles)
     try:
         with showing_messages(progress), restrained_pools():
             yield
     except InputError as error:
         error.args = (SAVED_INPUT.sub(r"`\1`", str(error)),)
         raise
+    finally:
+        log.removeFilter(_with_roles)
+
+
+def _with_roles(record: logging.LogRecord) -> bool:
+    record.msg, record.args = SAVED_INPUT.sub(r"`\1`", record.getMessage()), ()
+    return True
 
 
 def _path(location: Location) -> Path:

@@ -103,6 +103,7 @@ def edge_columns(table: Table, file: EdgeFile, is_dated: bool) -> EdgeSelection:
             f"{file.setting}.source and {file.setting}.target to the columns of the two ends; of head, "
             f"relation and tail, those are the first and the last. Set {file.setting}.weight to the column "
             "of weights or to none, which is enough if the ends come first and neither is called id."
+            + f" For events of one node, set {file.setting}.target=none." * (time is not None)
             + _advice_on_types(table, file)
         )
     if len(set(ids)) < 2:

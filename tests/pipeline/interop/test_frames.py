@@ -61,11 +61,20 @@ def test_top_ranks_the_nodes_without_a_label(model):
     assert sorted(newer.index) == sorted(set(FRAUD.index[300:]) - set(found.index[:3]))
 
 
-def test_labels_may_be_a_dictionary_by_id(model, tmp_path):
+def test_labels_may_be_a_dictionary_by_id(model, tmp_path, caplog):
+    caplog.set_level("INFO", "hopstream")
     found = hopstream.fit(PAYMENTS, ACCOUNTS, KNOWN[::-1].to_dict(), workdir=tmp_path, **TREES)
+    assert "`labels` leaves 100 of 400 nodes unlabelled." in caplog.messages
     np.testing.assert_array_equal(*(hopstream.open_xarray(each.path).labels for each in (found, model)))
     [first] = model.predict(top=1).index
     assert first not in model.predict(labels={first: True}, top=5).index
+
+
+def test_a_dated_table_of_unclear_ends_may_hold_events_of_one_node(tmp_path):
+    days = pd.date_range("2024-01-01", periods=9)
+    orders = pd.DataFrame({"customer": range(9), "date": days, "count": 2, "dollars": 9.5})
+    with pytest.raises(InputError, match=r"For events of one node, set source\.edges\.target=none"):
+        hopstream.fit(orders, labels={"ahead": "1d"}, workdir=tmp_path)
 
 
 def test_top_ranks_by_the_rare_class_though_it_sorts_first(tmp_path):
