@@ -1,5 +1,6 @@
 """The rows that a user asks about with `--for`: ids, perhaps with other ids or dates."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,8 @@ USUAL_NAMES = {
     OTHER_ID: ("otherid", *(target for _, target in words.ENDPOINTS)),
     DATE: ("date", "time", "timestamp"),
 }
+# Columns that `predict` writes, so that its output can be asked about.
+WRITTEN = re.compile(rf"rank|score|{OTHER_ID}|(prediction|probability)(_.*)?")
 EXAMPLES = 5
 
 
@@ -138,6 +141,7 @@ def _chosen_columns(table: Table, wanted: Mapping[str, Sequence[str]], name: str
     if DATE in wanted and DATE not in chosen and len(dated) == 1:
         chosen[DATE] = dated[0]
     lacking, left = [role for role in wanted if role not in chosen], free(others)
+    left = [column for column in left if not WRITTEN.fullmatch(table.names[column])]
     if NODE_ID in lacking and len(left) > len(lacking):
         left = free(table.named_index) or [i for i in left if words.is_called_id(table.names[i])] or left
     placed = dict(zip(lacking, left, strict=False))

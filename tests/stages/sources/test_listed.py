@@ -29,6 +29,7 @@ def read(rows, wanted):
         ("user,item\n1,2\n3,4\n", PAIRS, {"node_id": ["1", "3"], "other_id": ["2", "4"]}),
         ("node_id\n1\n3\n", PAIRS, {"node_id": ["1", "3"]}),
         ("day,driverId,won\n31/01/2024,1,0\n01/02/2024,3,1\n", DATED, {"node_id": ["1", "3"], "date": DAYS}),
+        ("node_id,rank,other_id,score\n1,1,2,0.5\n3,1,4,0.4\n", DATED, {"node_id": ["1", "3"]}),
         ("node_id,week\n1,10\n3,11\n", DATED, {"node_id": ["1", "3"], "date": [10, 11]}),
         ("node_id,time\n1,10\n3,10.5\n", DATED, {"node_id": ["1", "3"], "date": [10, 10.5]}),
     ],
