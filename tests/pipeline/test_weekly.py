@@ -82,6 +82,20 @@ def test_the_summary_gives_each_models_score_on_the_nodes_that_neither_learned(t
     assert sorted(hopstream.verify(tmp_path)) == damaged
 
 
+def test_labels_that_are_given_again_have_not_changed(tmp_path, caplog):
+    caplog.set_level("INFO", "hopstream")
+    old, new, workdir = tmp_path / "old.csv", tmp_path / "new.csv", tmp_path / "run"
+    settings = QUICK | {"workdir": workdir, "train": {"model": "lightgbm", "epochs": 10}}
+    for _ in range(2):
+        FRAUD[:400].to_csv(old)
+        model = hopstream.fit(PAYMENTS, ACCOUNTS, old, **settings)
+    model.predict()
+    assert "have changed since" not in caplog.text
+    FRAUD[400:450].to_csv(new)
+    assert len(model.predict(labels=[old, new], top=600)) == 150
+    assert "has 450 label(s)" in caplog.text
+
+
 @pytest.mark.parametrize("model", ["auto", "lightgbm", "sgc"])
 def test_refit_learns_from_the_held_out_labels_but_reports_the_scores_from_before(tmp_path, model):
     """Only test nodes have the plan `new`, and they are all frauds."""

@@ -14,6 +14,7 @@ from hopstream.storage.store import HopStore
 from hopstream.storage.workdir_view import WorkdirView
 from hopstream.training.data.matrices import Zeros
 from hopstream.training.data.store import Store, StoredSeries
+from hopstream.training.data.targets import targets_identity
 from hopstream.training.models import spec_of
 from hopstream.training.models.inputs import ModelInputs
 from hopstream.training.saved.model_folder import SavedModel
@@ -194,5 +195,5 @@ def require_current(model: SavedModel, stores: list[Store]) -> None:
             f"The {names} of {store.location} have changed since {design.spec.name} was trained on it. "
             f"Train it again; or, to score the store as new data, give it as `--store {store.location}`."
         )
-    if recorded and "targets" in changed:
+    if recorded and "targets" in changed and differs("labels or splits", targets_identity(store, None)):
         log.warning("The store's labels or splits have changed since %s was trained.", design.spec.name)
