@@ -84,7 +84,8 @@ class NodeWording(Wording):
                 choices.append((oddness, each, reached.only(known), labels))
         if not choices:
             return None
-        _, route, reached, labels = max(choices, key=lambda choice: choice[0])
+        # Where a path finds no label, its nearer nodes may be of a type that never has one.
+        _, route, reached, labels = max(choices, key=lambda choice: (choice[0], bool(choice[1].along)))
         pulls = (labels - usual) * np.sign((labels - usual).sum()) if target.is_amount else labels
         nodes = self.data.ids(reached.nodes[strongest(reached.weights * pulls)], None)
         reason = Reason(of_labels(route, labels, usual, target, reached.is_whole), distance=route.distance)

@@ -64,6 +64,20 @@ def test_reasons_speak_only_of_nodes_that_are_there(tmp_path):
     assert all("nodes 2 steps away with a training label" in each.reasons[0].text for each in others)
 
 
+def test_a_path_without_labels_is_named_and_not_the_neighbours_that_never_have_any(tmp_path):
+    """Members 0 and 1 have no label, and a club to themselves."""
+    members = np.arange(200)
+    edges = {"path": np.column_stack([members, np.where(members < 2, 10, members % 10)])}
+    source = {
+        "edges": edges | {"source_type": "member", "target_type": "club"},
+        "features": np.random.default_rng(0).normal(size=(200, 2)),
+        "labels": np.where(members < 2, np.nan, members % 10 < 2),
+        "labelled_type": "member",
+    }
+    reasons = hopstream.explain(run(tmp_path, source, {"model": "lightgbm", "epochs": 10}), 0).frame().reason
+    assert "none of the member nodes that share one of its club neighbours has a training label" in {*reasons}
+
+
 def test_the_usual_nodes_at_a_distance_are_at_that_distance(tmp_path):
     """Each client has one of ten brokers, who all deal with node 0. Most walks end at the own broker."""
     brokers, clients = np.arange(1, 11), np.arange(11, 311)
