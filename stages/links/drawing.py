@@ -42,7 +42,8 @@ class Drawing:
         self.seed = self.linking.seed << 8 | (255 if self.holdout.split == "test" else self.holdout.fold)
         # A directed test edge is held out with its reverse, so no edge that is returned can be one.
         self.skips_returned = self.linking.directed and self.holdout == ("test", 0, None, None)
-        self.anyone = self._some_sources(self.exists, self.linking.reach.sources, salt=0)
+        self.is_tried = self.exists & ~self._given_away()
+        self.anyone = self._some_sources(self.is_tried, self.linking.reach.sources, salt=0)
         self.sources = self._likely_sources() if self.holdout.split != "test" else self.anyone[:0]
         self.ranked = self.anyone[:0]
         if self.holdout.split != "train":
@@ -69,6 +70,25 @@ class Drawing:
         begins, ends = (np.searchsorted(self.hidden, _packed(each, 0)) for each in (nodes, nodes + 1))
         return ends - begins
 
+    def tried_targets(self) -> np.ndarray:
+        targets = self.snapshot.view.targets
+        return targets.start + np.flatnonzero(self.is_tried[targets.start : targets.stop])
+
+    def _given_away(self) -> np.ndarray:
+        """The listed nodes without an edge in the view, if most such nodes of their type have a hidden one.
+
+        Their file then lists only nodes that have edges. The trials leave them out, as a prediction has none.
+        """
+        relation, is_bare, is_linked = self.snapshot.relation, self.exists.copy(), np.zeros_like(self.exists)
+        for graph in self.snapshot.describer.graphs:
+            is_bare &= graph.degrees == 0
+        for ends in relation.batches() if is_bare.any() else ():
+            is_linked[ends.sources] = is_linked[ends.targets] = True
+        found = np.zeros_like(is_bare)
+        for own in (slice(nodes.start, nodes.stop) for nodes in (relation.sources, relation.targets)):
+            found[own] = is_bare[own] & (2 * (is_bare & is_linked)[own].sum() > is_bare[own].sum())
+        return found
+
     def baseline_rankings(self) -> dict[str, Ranking]:
         """The best pairs by each baseline, which need not be candidates."""
         view = self.snapshot.view
@@ -77,9 +97,9 @@ class Drawing:
 
     def _ranked_by(self, name: str) -> Ranking:
         top = self.snapshot.describer.baseline_top(name, self.ranked, BASELINE_DEPTH)
-        at, places = np.nonzero((top != ABSENT) & self.exists[top])
+        at, places = np.nonzero(top != ABSENT)
         nodes, others = self.ranked[at], top[at, places]
-        kept = self._may_be_held_out(nodes, others)
+        kept = self._are_tried(nodes, others)
         return nodes[kept], -places[kept], self._are_hidden(nodes, others)[kept]
 
     def _latest_partners(self) -> Ranking:
@@ -141,10 +161,10 @@ class Drawing:
     def _are_hidden(self, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:
         return np.isin(_packed(nodes, others), self.hidden)
 
-    def _may_be_held_out(self, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def _are_tried(self, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:
         if self.skips_returned:
-            return ~self.snapshot.are_joined(nodes, others, either_way=True)
-        return np.ones(len(nodes), bool)
+            return self.is_tried[others] & ~self.snapshot.are_joined(nodes, others, either_way=True)
+        return self.is_tried[others]
 
     def _drawn(
         self, purpose: Purpose, rows: Described, labels: np.ndarray, dates: np.ndarray | None = None
@@ -199,21 +219,21 @@ class Drawing:
 
     def _candidates(self, nodes: np.ndarray) -> Drawn:
         rows = self.snapshot.candidates(nodes)
-        rows = rows_of(rows, self._may_be_held_out(rows.nodes, rows.others))
+        rows = rows_of(rows, self._are_tried(rows.nodes, rows.others))
         return self._drawn(Purpose.RANKED, rows, self._are_hidden(rows.nodes, rows.others))
 
     @cached_property
     def _paired(self) -> tuple[np.ndarray, np.ndarray]:
         """Some held-out edges, and up to as many pairs of random nodes that are not linked."""
         nodes, others = _unpacked(self.hidden)
-        is_usable = np.isin(nodes, self.ranked) & self.exists[others]
+        is_usable = np.isin(nodes, self.ranked) & self.is_tried[nodes] & self.is_tried[others]
         if self.linking.is_mutual:  # one of the two directions, whichever end has the smaller number
             is_usable &= (nodes < others) == (mixed((nodes + others).astype(np.uint64)) % 2 == 0)
         random = np.random.default_rng([self.seed, 2])
         edges = random.permutation(self.hidden[is_usable])[:PAIRED_EDGES]
         if not len(edges):
             return edges, edges
-        targets = self.snapshot.existing(self.snapshot.view.targets)
+        targets = self.tried_targets()
         nodes, others = (random.choice(each, NEGATIVES_DRAWN * len(edges)) for each in (self.anyone, targets))
         is_unlinked = (nodes != others) & ~self._are_hidden(nodes, others)
         if not self.snapshot.view.repeats:

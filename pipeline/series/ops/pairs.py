@@ -139,7 +139,7 @@ def _trial_facts(drawing: "Drawing", pairs: np.ndarray) -> dict[str, Any]:
     }
     for name, scores in zip(snapshot.view.baseline_names, paired["baselines"].T, strict=True):
         baselines[name] |= against_random(scores, paired["label"])
-    targets = len(snapshot.existing(snapshot.view.targets))
+    targets = len(drawing.tried_targets())
     taken = 0 if snapshot.view.repeats else snapshot.describer.graphs[0].degrees[drawing.ranked].astype(int)
     return {
         "nodes": ranked_nodes,
