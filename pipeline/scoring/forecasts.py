@@ -2,33 +2,29 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hopstream.config.in_memory import GivenArrays
-from hopstream.config.loading import load_settings
 from hopstream.config.request import Request
 from hopstream.config.settings import Settings
-from hopstream.execution.planner import source_of
 from hopstream.explaining.explainer import Explainer
 from hopstream.explaining.forecasts import PastWording
 from hopstream.explaining.output import Explanation
 from hopstream.jobs.job import Goal, Job, Subset
-from hopstream.jobs.recipes import Recipes
-from hopstream.questions import is_published
 from hopstream.scoring.dates import asked_dates
 from hopstream.scoring.labels import narrowed
 from hopstream.scoring.new_data import source_settings
+from hopstream.scoring.opening import job_on_data
 from hopstream.scoring.settings import TARGET_FILES, new_source
 from hopstream.series.ops.dated import AskedDates
 from hopstream.stages.dataset import Timeline
 from hopstream.stages.events.history import History
 from hopstream.stages.events.walks import in_node_order
 from hopstream.stages.examples import id_batches
-from hopstream.stages.sources.contents import require_inputs_unchanged
 from hopstream.stages.sources.new_data import NewData
 from hopstream.stages.sources.newer_labels import Coding
 from hopstream.steps.forecast import PastStep
@@ -47,7 +43,6 @@ from hopstream.training.saved.model_folder import SavedModel
 
 log = logging.getLogger("hopstream")
 
-ASKED_STORE = "asked.zarr"
 BATCH_NODES = 1 << 20
 
 
@@ -137,24 +132,10 @@ def _store_of(asked: AskedDates, workdir: Workdir, model: SavedModel, job: Job) 
     durable.remove_folder(home.scratch)
 
 
-@contextmanager
 def _events(
     workdir: Workdir, model: SavedModel, runtime: Runtime, new_data: Mapping[str, Any]
-) -> Iterator[Job]:
-    """On the data, in the workdir that holds it sorted: the model's own, unless it must be read again."""
-    if not new_data:
-        remedy = "Repeat `hopstream run` to train on it, or give it to predict as a source setting."
-        require_inputs_unchanged(workdir, remedy)
-        open_stores(workdir, model, ())
-        if recipes := _trained_data(workdir, model):
-            yield Job(recipes, workdir, runtime, workdir.scratch / ASKED_STORE)
-            return
-    settings, source = _new_source(workdir, model, new_data)
-    with Workdir.locked(workdir.new_data) as home:
-        yield Job(
-            Recipes(settings, source.open(home, runtime), home), home, runtime, home.scratch / ASKED_STORE
-        )
-        home.discard_unused()
+) -> AbstractContextManager[Job]:
+    return job_on_data(workdir, model, runtime, bool(new_data), lambda: _new_source(workdir, model, new_data))
 
 
 def _new_source(workdir: Workdir, model: SavedModel, new_data: Mapping[str, Any]) -> tuple[Settings, NewData]:
@@ -170,19 +151,6 @@ def _new_source(workdir: Workdir, model: SavedModel, new_data: Mapping[str, Any]
         like = replace(like, reading=like.reading | {"source": named})
     settings, source = new_source(given, arrays, like, model, workdir.new_data)
     return settings, NewData(source, like, Coding(shape.task.kind, shape.classes, model.class_names))
-
-
-def _trained_data(workdir: Workdir, model: SavedModel) -> Recipes | None:
-    """None if the files have moved, the workdir was cleaned, or no run of it made the model's store."""
-    if model.stores[0]["location"]:
-        return None
-    try:
-        settings, source = source_of(load_settings(overrides=[workdir.state()["settings"]]))
-        dataset = source.peek(workdir)
-    except InputError:
-        return None
-    recipes = dataset and Recipes(settings, dataset, workdir)
-    return recipes if recipes and is_published(recipes, Goal()) else None
 
 
 def _timeline(job: Job) -> Timeline:

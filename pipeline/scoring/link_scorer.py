@@ -3,28 +3,26 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hopstream.config.in_memory import GivenArrays
-from hopstream.config.loading import load_settings
 from hopstream.config.request import Request
-from hopstream.config.settings import Settings
-from hopstream.execution.planner import source_of
 from hopstream.jobs.extent import Extent
 from hopstream.jobs.job import Job
 from hopstream.jobs.recipes import Recipes
 from hopstream.scoring.new_data import source_settings
+from hopstream.scoring.opening import job_on_data
 from hopstream.scoring.settings import new_source
 from hopstream.series.links import link_features
 from hopstream.series.ops.op import Work
 from hopstream.series.ops.views import WALKING, Survey, ViewOps
-from hopstream.stages.dataset import Dataset, Source
+from hopstream.stages.dataset import Dataset
 from hopstream.stages.file_settings import LabelFile
 from hopstream.stages.links.holdout import Holdout
 from hopstream.stages.links.linking import LINKS, Linking, relations_of
-from hopstream.stages.sources.contents import input_paths, places, require_inputs_unchanged
 from hopstream.storage.errors import InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.machine.libraries import TABLES
@@ -97,51 +95,26 @@ def link_scorer(
     arrays, like = GivenArrays(new_data), trained_preparation(workdir, model)
     given = source_settings(new_data, arrays)
     request.check_output([given, like.reading], [like.store.path, workdir.new_data])
-    if not new_data:
-        require_inputs_unchanged(
-            like.workdir, "Repeat `hopstream run` to train on it, or give it to predict as a source setting."
-        )
-    if not new_data and like.workdir.path == workdir.path and _are_in_place(like):
-        recorded = workdir.state()["settings"] | {"source": like.reading["source"], "workdir": workdir.path}
-        yield _opened(model, like, *source_of(load_settings(overrides=[recorded])), workdir, runtime)
-        durable.remove_folder(workdir.scratch)
-        return
     if "propagate" in given or given["source"].get("splits"):
         raise InputError(
             "propagate.keep and source.splits do not apply to links. Choose the nodes with `--for`."
         )
     labels = LabelFile(**like.reading["source"]["labels"])
-    settings, source = new_source(given, arrays, like, model, workdir.new_data, labels)
-    with Workdir.locked(workdir.new_data) as new:
-        yield _opened(model, like, settings, source, new, runtime)
-        new.discard_unused()
-        durable.remove_folder(new.scratch)
+    files = partial(new_source, given, arrays, like, model, workdir.new_data, labels)
+    with job_on_data(workdir, model, runtime, bool(new_data), files) as job:
+        yield _scorer(model, like, job)
+        durable.remove_folder(job.workdir.scratch)
 
 
-def _are_in_place(like: Preparation) -> bool:
-    """Files that have moved with the workdir are read as new data is."""
-    return all(
-        path in places(path, like.workdir.path, like.workdir)
-        for _, path in input_paths(like.reading["source"])
-    )
-
-
-def _opened(
-    model: SavedModel,
-    like: Preparation,
-    settings: Settings,
-    source: Source,
-    workdir: Workdir,
-    runtime: Runtime,
-) -> LinkScorer:
-    linking, dataset = Linking.from_json(like.store.schema.dataset[LINKS]), source.open(workdir, runtime)
-    relation = relations_of(dataset).get(linking.relation)
+def _scorer(model: SavedModel, like: Preparation, job: Job) -> LinkScorer:
+    linking, settings = Linking.from_json(like.store.schema.dataset[LINKS]), job.recipes.settings
+    relation = relations_of(job.dataset).get(linking.relation)
     if not (relation and relation.listed.count):
         raise InputError(f"There are no edges of {linking.relation}, which the model predicts. Give some.")
     if linking.span and not relation.is_dated:
         raise InputError("The model was trained on dated edges. Name their column in source.edges.time.")
     made = {key: like.store.schema.propagation[key] for key in ("normalize", "dtype")}
     settings = settings.model_copy(update={"propagate": settings.propagate.model_copy(update=made)})
-    job = Job(Recipes(settings, dataset, workdir), workdir, runtime, workdir.store_path)
+    job = Job(Recipes(settings, job.dataset, job.workdir), job.workdir, job.runtime, job.store_path)
     job.targets = job.kept = None
     return LinkScorer(model, like, linking, job)
