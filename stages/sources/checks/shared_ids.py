@@ -72,6 +72,14 @@ def require_one_kind_of_id(checks: Checks, file: RelationFile, edges: Edges, nod
     are_unlike = min(found["counts"]) < LIKE_COUNTS * max(found["counts"])
     if different == "yes" or (different == "perhaps" and are_numbers and (found["loops"] or are_unlike)):
         raise InputError(question)
+    if is_nameless and are_numbers and found["loops"] and checks.files.settings.predicts_links:
+        log.warning(
+            "%s: both columns are read as one kind of node, and %s. If they are two, such as users and "
+            "items, name them in source.edges.source_type and target_type. If not, set "
+            "source.edges.shared_ids=true.",
+            edges.name,
+            overlap,
+        )
 
 
 def _are_numbered_apart(found: dict[str, Any], nodes: Nodes) -> bool:
