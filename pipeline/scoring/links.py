@@ -109,17 +109,18 @@ def _dates(scorer: LinkScorer, request: Request, listed: Listed | None) -> Any:
     return None
 
 
-def _by_cut(scorer: LinkScorer, dates: Any, count: int) -> Iterator[tuple[Any, np.ndarray]]:
-    """Each view that is needed, and its rows. With many dates, a row reads the latest of a few before it."""
+def _by_cut(scorer: LinkScorer, dates: Any, count: int) -> Iterator[tuple[Any, np.ndarray, Any]]:
+    """Each view that is needed, and its rows. With many dates they share views, and their dates come too."""
     if not isinstance(dates, np.ndarray):
-        yield dates, np.arange(count)
+        yield dates, np.arange(count), None
         return
     assert scorer.dataset.timeline and scorer.linking.span
-    end, step = scorer.dataset.timeline.schema.end, scorer.linking.span
-    cuts = np.minimum(dates, end)
+    cuts, end, step = dates, scorer.dataset.timeline.schema.end, scorer.linking.span
     while len(distinct := np.unique(cuts)) > MOST_CUTS:
         cuts, step = np.minimum(dates, end - step * np.ceil(np.maximum(0, end - dates) / step)), 2 * step
-    yield from ((float(cut), np.flatnonzero(cuts == cut)) for cut in distinct)
+    for cut in distinct.tolist():
+        rows = np.flatnonzero(cuts == cut)
+        yield cut, rows, None if cuts is dates else dates[rows]
 
 
 def _is_two_sided(scorer: LinkScorer) -> bool:
@@ -143,8 +144,7 @@ def _pair_scores(scorer: LinkScorer, nodes: np.ndarray, others: np.ndarray, date
         nodes, others = np.concatenate([nodes, others]), np.concatenate([others, nodes])
     found, runtime = np.empty(len(nodes)), scorer.job.runtime
     with scorer.odds() as odds, runtime.progress("Predicting", len(nodes), "pairs") as advance:
-        for cut, rows in _by_cut(scorer, dates, len(nodes)):
-            own = dates[rows] if isinstance(dates, np.ndarray) else None
+        for cut, rows, own in _by_cut(scorer, dates, len(nodes)):
             with scorer.snapshot(cut, PAIR_BYTES * len(rows)) as snapshot:
                 found[rows] = _log_odds(snapshot, odds, nodes[rows], others[rows], own)
             del snapshot
@@ -159,8 +159,7 @@ def _explanations(scorer: LinkScorer, request: Request) -> list[Explanation]:
     none = np.empty(0, np.int64)
     nodes, others = (numbers_of(scorer, listed, end) if listed else none for end in (NODE_ID, OTHER_ID))
     scores = _pair_scores(scorer, nodes, others, dates) if listed else none
-    for cut, places in _by_cut(scorer, dates, len(scores)):
-        own = dates[places] if np.ndim(dates) else None
+    for cut, places, own in _by_cut(scorer, dates, len(scores)):
         with _pair_explainer(scorer, nodes[places], others[places], cut, own) as (explainer, wording):
             if not listed:
                 found[0] = explainer.of_model(request.target)

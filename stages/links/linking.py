@@ -18,6 +18,8 @@ BATCH_EDGES = 1 << 17
 GROUP_PAIRS = 1 << 17  # are described and scored together
 ALL_RELATIONS, RECENT = "all relations", "recent edges"
 TABLES = ("features", "features at 1 hop", "features at 2 hops")
+# Examples at the times of edges are mostly of busy pairs. This input keeps their odds from those of a span.
+AT_MOMENT = "is asked at the time of an edge"
 SPANS_IN_DATA = 20  # if no span is set
 
 
@@ -52,7 +54,7 @@ class Linking:
     @property
     def input_names(self) -> list[str]:
         names = input_names(self.graph_names, self.two_types, self.directed, TABLES * self.has_features)
-        return names + (history_names() if self.span else [])
+        return names + ([*history_names(), AT_MOMENT] if self.span else [])
 
     def group_memory(self, nodes: int) -> int:
         """Bytes for a group of pairs as their inputs are joined, with a few masks of the nodes."""

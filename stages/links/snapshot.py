@@ -53,7 +53,7 @@ class Snapshot:
         return self.with_history(rows_of(found, self.exists[found.others]))
 
     def pairs(self, nodes: np.ndarray, others: np.ndarray, dates: np.ndarray | None = None) -> Described:
-        """In the given order. `dates` may be later than the cut, and the history is then newer too."""
+        """In the given order. With `dates`, the pairs are asked at those moments after the cut."""
         places, batches = zip(*self.describer.pairs(nodes, others), strict=True)
         return self.with_history(rows_of(_joined(batches), np.argsort(np.concatenate(places))), dates)
 
@@ -82,7 +82,8 @@ class Snapshot:
             return rows
         events = self.relation.batches()
         history = pair_history(events, rows.nodes, rows.others, cut if dates is None else dates, span)
-        return rows._replace(inputs=np.hstack([rows.inputs, history]))
+        at_moment = np.full((len(history), 1), dates is not None, np.float32)
+        return rows._replace(inputs=np.hstack([rows.inputs, history, at_moment]))
 
 
 def rows_of(rows: Described, chosen: np.ndarray) -> Described:

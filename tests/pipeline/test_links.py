@@ -1,5 +1,6 @@
 """The links question from end to end, on generated graphs."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,10 @@ import pandas as pd
 import pytest
 
 import hopstream
+from hopstream.stages.links.linking import AT_MOMENT
 from hopstream.stages.links.reach import Reach
 from hopstream.storage.errors import InputError
+from hopstream.storage.schema import DATES
 from hopstream.storage.store import HopStore
 from support.command_line import cli
 from support.links import GROUP, dated_edges, group_features, grouped_edges, named, predicted, train
@@ -115,6 +118,14 @@ def test_top_ranks_new_links_and_agrees_with_the_scores_of_pairs(plain):
     assert len(predicted(plain.workdir, nodes=["n9"], top=300)) == 300
 
 
+def test_a_workdir_predicts_after_it_is_copied_or_cleaned(plain, tmp_path):
+    expected, moved = predicted(plain.workdir, nodes=["n9"]), tmp_path / "moved"
+    shutil.copytree(plain.workdir.parent, moved)
+    pd.testing.assert_frame_equal(predicted(moved / "run", nodes=["n9"]), expected)
+    cli("clean", moved / "run")
+    pd.testing.assert_frame_equal(predicted(moved / "run", nodes=["n9"]), expected)
+
+
 def test_new_edges_are_scored_by_the_saved_model(plain, tmp_path):
     later = named(grouped_edges(nodes=120, edges=500, seed=3), "u", "u")
     hopstream.load(plain.workdir).save(tmp_path / "links.hopstream")
@@ -132,6 +143,17 @@ def test_a_random_graph_scores_as_chance_does(tmp_path, edges):
     chance, held_out = metrics["baselines"]["chance"]["test"], metrics["summary"]["held_out"]["test"]
     assert metrics["test"]["mean"] < chance + 3 * np.sqrt(chance / held_out["nodes"])
     assert abs(metrics["metrics"]["test"]["roc_auc"] - 0.5) < 3 * np.sqrt(1 / 6 / held_out["paired_edges"])
+
+
+@pytest.mark.parametrize("listed", ["those with edges", "all"])
+def test_features_of_only_the_nodes_with_edges_give_no_edge_away(tmp_path, listed):
+    edges = pd.DataFrame(np.random.default_rng(0).integers(900, size=(900, 2)), columns=["source", "target"])
+    features = group_features(1500).assign(id=range(1500))
+    features = features if listed == "all" else features[features.id.isin(np.unique(edges))]
+    train(tmp_path, {"edges": edges, "features": features}, until="propagate")
+    tried = stored(tmp_path).query("purpose > 0")
+    assert (tried["neighbours of the other"] == 0).any() == (listed == "all")
+    assert (tried.query("purpose == 2")["neighbours of the node"] == 0).any() == (listed == "all")
 
 
 FORMS = {
@@ -195,6 +217,15 @@ def test_between_two_types_targets_are_ranked_for_each_source(tmp_path):
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "predicted.parquet"), top)
 
 
+def test_users_and_items_that_share_numbers_in_a_file_without_a_header_are_warned_of(tmp_path, caplog):
+    edges = pd.concat([grouped_edges(), pd.DataFrame({"source": [7], "target": [7]})]).assign(rating=4)
+    (path := tmp_path / "ratings.dat").write_text(edges.to_csv(header=False, index=False).replace(",", "::"))
+    for number, given in enumerate([{"shared_ids": True}, {"source_type": "u", "target_type": "i"}, {}]):
+        file = {"path": path, "weight": "none"} | given
+        train(tmp_path / str(number), {"edges": file}, until="graph")
+        assert ("name them in source.edges.source_type" in caplog.text) == (not given)
+
+
 def test_directed_links_and_a_node_without_edges(tmp_path):
     """Most edges are returned, so a link that is not yet returned ranks first."""
     edges = named(grouped_edges(edges=700))
@@ -222,6 +253,12 @@ def test_dated_links_come_from_what_was_before(tmp_path, repeats):
     past = {"edges": edges[edges.day < earliest.day]}
     alone = predicted(tmp_path, nodes=[(earliest.source, earliest.target)], source=past, at=earliest.day)
     assert alone.score.item() == pytest.approx(scored.score.iloc[-1], rel=0.05)
+    rows = stored(tmp_path).assign(date=HopStore(tmp_path / "hops.zarr").array(DATES).read_rows())
+    at_cuts, at_moments = (rows[rows[AT_MOMENT] == value] for value in (0, 1))
+    assert at_cuts.date.nunique() == 7 < at_moments.date.nunique() and not at_moments.split.any()
+    many = edges.drop_duplicates("day").sort_values("day").iloc[-40:]  # so that they share snapshots
+    scores = predicted(tmp_path, nodes=pd.concat([many, many.assign(target=np.roll(many.target, 1))])).score
+    assert (scores[:40].to_numpy() > scores[40:].to_numpy()).mean() > 0.8
 
 
 def test_pairs_are_dated_as_the_edges_are(tmp_path, caplog):
