@@ -201,6 +201,7 @@ def _rankings(scorer: LinkScorer, nodes: np.ndarray | None, dates: Any, top: int
         )
     pairs_each = min(len(targets), max(2 * top, linking.reach.candidates))
     beside = PAIR_BYTES * min(max(pairs_each, RANKED_PAIRS), len(sources) * pairs_each)
+    beside += max(0, pairs_each - GROUP_PAIRS) * linking.pair_bytes  # a node's pairs are one group
     beside += 16 * len(sources) if nodes is None else 0
     with scorer.odds() as odds:
         for cut in np.unique(dates).tolist() if is_listed_by_date else [dates]:

@@ -76,7 +76,10 @@ class Describer:
             if count > self.reach.candidates:
                 offered = np.hstack([found, self._offered(batch.nodes, batch.excluded, count)])
                 found = first_new(batch.nodes, offered, self.popular, batch.excluded, count)
-            yield self._describe(batch, np.nonzero(found != ABSENT)[0], found[found != ABSENT])
+            at, others = np.nonzero(found != ABSENT)[0], found[found != ABSENT]
+            pieces = max(1, round(len(at) / self.batch_pairs))  # one node may have more pairs than a batch
+            for piece in np.array_split(np.arange(len(at)), pieces):
+                yield self._describe(batch, at[piece], others[piece])
 
     def pairs(self, nodes: np.ndarray, others: np.ndarray) -> Iterator[tuple[np.ndarray, Described]]:
         """Any pairs. Each batch comes with its rows' places in the arguments."""

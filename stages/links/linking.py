@@ -56,10 +56,13 @@ class Linking:
         names = input_names(self.graph_names, self.two_types, self.directed, TABLES * self.has_features)
         return names + ([*history_names(), AT_MOMENT] if self.span else [])
 
+    @property
+    def pair_bytes(self) -> int:
+        return 16 * len(self.input_names) + 256 + 512 * bool(self.span)
+
     def group_memory(self, nodes: int) -> int:
         """Bytes for a group of pairs as their inputs are joined, with a few masks of the nodes."""
-        pairs = min(GROUP_PAIRS, nodes * max(nodes, self.reach.candidates))
-        return pairs * (16 * len(self.input_names) + 256 + 512 * bool(self.span)) + 4 * nodes
+        return min(GROUP_PAIRS, nodes * max(nodes, self.reach.candidates)) * self.pair_bytes + 4 * nodes
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"listed_types": list(self.listed_types)}

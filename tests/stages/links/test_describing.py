@@ -187,6 +187,14 @@ def test_offsets_undo_the_drawing_of_negatives(tmp_path):
     np.testing.assert_allclose(by_kind, np.bincount(is_candidate.astype(int)), rtol=0.03)
 
 
+def test_a_node_with_more_candidates_than_a_batch_holds_is_described_in_pieces(tmp_path):
+    describer = describer_of(tmp_path)
+    (whole,) = describer.candidates(np.array([3]))
+    describer.batch_pairs = 8
+    pieces = [each.inputs for each in describer.candidates(np.array([3]))]
+    assert max(map(len, pieces)) <= 12 and np.array_equal(np.vstack(pieces), whole.inputs)
+
+
 def test_an_edge_of_the_graph_is_certain(tmp_path):
     ((_, described),) = describer_of(tmp_path).pairs(*ALL_PAIRS)
     assert np.array_equal(described.offsets > 0, dense()[ALL_PAIRS] > 0)
