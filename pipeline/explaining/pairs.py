@@ -16,7 +16,7 @@ from hopstream.stages.dataset import Dataset
 from hopstream.stages.links.adjacency import read_lists
 from hopstream.stages.links.describing import LINKED_OFFSET, Described
 from hopstream.stages.links.history import GREATEST_AGE
-from hopstream.stages.links.linking import LINKS, Linking, type_ids, type_ranges
+from hopstream.stages.links.linking import AT_MOMENT, LINKS, Linking, type_ids, type_ranges
 from hopstream.stages.links.view import HISTORY_WINDOWS, history_names
 from hopstream.stages.sources.listed import NODE_ID, OTHER_ID, Listed
 from hopstream.stages.timeline import DAY, Clock, TimeSchema
@@ -64,12 +64,13 @@ class PairTracer(Tracer):
             for at, name in enumerate(names)
         ]
         self.topic = Topic(inputs, is_one_reason=True)
+        self._are_reasons = np.array(names) != AT_MOMENT  # that one is the same for the usual pairs
         self._are_summaries = np.array([bool(re.match(SUMMARIES, name)) for name in names])
         self._are_close = np.array([each.name in CLOSENESS for each in inputs]) & ~self._are_summaries
 
     def _of_hop(self, hop: Hop, columns: Columns, shifts: Shifts) -> Iterator[Share]:
         """The summaries' effect goes to the reasons behind them that pull the same way, if any does."""
-        effects, reasons = columns[0], self.topic.reasons
+        effects, reasons = columns[0] * self._are_reasons, self.topic.reasons
         moved = effects[self._are_summaries].sum()
         takes = self._are_close & (np.bincount(reasons, effects * self._are_close)[reasons] * moved > 0)
         if takes.any():
