@@ -189,9 +189,8 @@ def _first_of_three_edges(graph: Csr, node: int, other: int) -> tuple[np.ndarray
     far, degrees = read_lists(graph, near, MOST_FOLLOWED), _degrees(graph, near)
     is_shared = np.isin(far.values, np.setdiff1d(_row(graph, other), node))
     read = np.diff(far.offsets)
-    return near, np.bincount(np.arange(len(near)).repeat(read), is_shared, len(near)) / read * np.sqrt(
-        degrees
-    )
+    shares = np.bincount(np.arange(len(near)).repeat(read), is_shared, len(near)) / read
+    return near, shares * np.sqrt(degrees)
 
 
 def _row(graph: Csr, node: int) -> np.ndarray:

@@ -256,6 +256,11 @@ def test_dated_links_come_from_what_was_before(tmp_path, repeats):
     rows = stored(tmp_path).assign(date=HopStore(tmp_path / "hops.zarr").array(DATES).read_rows())
     at_cuts, at_moments = (rows[rows[AT_MOMENT] == value] for value in (0, 1))
     assert at_cuts.date.nunique() == 7 < at_moments.date.nunique() and not at_moments.split.any()
+    pair = [(earliest.source, earliest.target)]
+    (why,) = hopstream.explain(tmp_path, pair, at=earliest.day)
+    effects = sum(reason.effect for reason in why.reasons) + why.rest
+    assert effects + why.average == pytest.approx(scored.score.iloc[-1], rel=0.05)
+    assert not any(AT_MOMENT in reason.text for reason in why.reasons)
     many = edges.drop_duplicates("day").sort_values("day").iloc[-40:]  # so that they share snapshots
     scores = predicted(tmp_path, nodes=pd.concat([many, many.assign(target=np.roll(many.target, 1))])).score
     assert (scores[:40].to_numpy() > scores[40:].to_numpy()).mean() > 0.8
