@@ -96,9 +96,8 @@ def _read_rows(
     for first, last in csr.pieces(0, csr.entries):
         here = slice(np.searchsorted(ends, first, side="right"), np.searchsorted(begins, last))
         if here.start < here.stop:
-            _copy_thinned(
-                csr.map_part(first), begins[here] - first, ends[here] - first, most, starts[here], out
-            )
+            part = csr.map_part(first)
+            _copy_thinned(part, begins[here] - first, ends[here] - first, most, starts[here], out)
 
 
 @kernel
@@ -138,33 +137,35 @@ class Adjacency:
 
     def run(self, work: Work, tasks: int) -> None:
         """`work(rows, scratch, tasks)` says which tasks missed a row. They run again once it is read."""
-        pending = np.arange(tasks)
+        pending, passing_room = np.arange(tasks), len(self.rows.columns) - self._staying_entries
         while len(pending):
             group, had_all_room = pending[: self._together], self._used == self._staying_entries
             if len(left := self._attempt(work, group)):
                 self._forget()
                 self._together = (len(group) + 1) // 2 if had_all_room else self._together
-            elif had_all_room and 3 * self._used < len(self.rows.columns) + 2 * self._staying_entries:
+            elif had_all_room and 3 * (self._used - self._staying_entries) < passing_room:
                 self._together = max(self._together, 2 * len(group))
             pending = np.concatenate([left, pending[len(group) :]])
 
     def _attempt(self, work: Work, tasks: np.ndarray) -> np.ndarray:
         """The tasks that are left when the room runs out. The rows of one task always fit."""
-        threads = len(self.scratch)
-
-        def failed_in(thread: int) -> np.ndarray:
-            share = tasks[thread::threads].copy()
-            return share[work(self.rows, self.scratch[thread], share)]
-
-        while len(
-            tasks := np.concatenate(list(in_order(failed_in, range(min(threads, len(tasks))), threads)))
-        ):
+        while len(tasks := self._failed(work, tasks)):
             for first in range(self._staying_rows, self.csr.rows, READ_NODES):
                 missed = first + np.flatnonzero(self.rows.missed[first : first + READ_NODES])
                 if not self._read(missed, len(self.rows.columns)):
                     return tasks
                 self.rows.missed[missed] = False
         return tasks
+
+    def _failed(self, work: Work, tasks: np.ndarray) -> np.ndarray:
+        """Run them all once, and give those that missed a row."""
+        threads = min(len(self.scratch), len(tasks))
+
+        def failed_in(thread: int) -> np.ndarray:
+            share = tasks[thread::threads].copy()
+            return share[work(self.rows, self.scratch[thread], share)]
+
+        return np.concatenate(list(in_order(failed_in, range(threads), threads)))
 
     def _read(self, nodes: np.ndarray, limit: int) -> bool:
         """The absent rows of the ascending `nodes`. False if they would go beyond entry `limit`."""
