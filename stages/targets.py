@@ -176,5 +176,6 @@ def given_roles(
     return roles
 
 
-def user_id(ids: Rows | None, node: int) -> str:
-    return str(node if ids is None else next(ids.batches(int(node), 1))[0])
+def user_id(ids: Rows | None, node: int) -> Any:
+    """Of one node, without a pass over the others. Without `ids`, nodes go by their numbers."""
+    return int(node) if ids is None else next(ids.batches(int(node), 1)).tolist()[0]

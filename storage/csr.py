@@ -68,6 +68,11 @@ class Csr:
         self.read_into(start, columns, weights)
         return columns, weights
 
+    def row_bounds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The entries at which the `rows`, in any order, start and stop."""
+        starts, stops = np.split(self.offsets.take(np.concatenate([rows, rows + 1])), 2)
+        return starts, stops
+
     def offset_batches(self) -> Iterator[tuple[int, np.ndarray]]:
         """For each batch of n rows: the number of its first row, and its n + 1 offsets."""
         for first in range(0, self.rows, self.offsets.height):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hopstream.storage.artefact import MANIFEST, Artefact
+from hopstream.storage.artefact import MANIFEST, Artefact, is_sealed
 from hopstream.storage.errors import DamageError, InputError
 from hopstream.storage.machine import durable
 from hopstream.storage.rows import METADATA, RowArray
@@ -29,7 +29,7 @@ class HopStore:
         with suppress(DamageError), durable.parsing_json(path / METADATA) as metadata:
             if "hopstream" in metadata["attributes"]:
                 return True
-        return (path / FEATURE_HOPS.member(0) / MANIFEST).exists()
+        return is_sealed(path / FEATURE_HOPS.member(0))
 
     def array(self, name: str) -> RowArray:
         return RowArray(self._member_path(name))
@@ -38,7 +38,7 @@ class HopStore:
         return Artefact(self._member_path(name))
 
     def _member_path(self, name: str) -> Path:
-        if not (self.path / name / MANIFEST).exists():
+        if not is_sealed(self.path / name):
             raise DamageError(self.path / name / MANIFEST, "is missing, so the store is incomplete")
         return self.path / name
 
@@ -67,7 +67,7 @@ class HopStore:
 def require_intact(array: Path) -> None:
     """Check a member of one of our stores that is about to be read through zarr, which checks nothing."""
     # The deepest members are series/NAME/hop_K.
-    if (array / MANIFEST).exists() and any(map(HopStore.is_ours, array.parents[:3])):
+    if is_sealed(array) and any(map(HopStore.is_ours, array.parents[:3])):
         for error in Artefact(array).damage(thorough=True):
             raise error
 

@@ -20,7 +20,7 @@ from hopstream.steps.counts import counted
 from hopstream.steps.step import Step
 from hopstream.steps.train import training_libraries
 from hopstream.storage import column_groups
-from hopstream.storage.artefact import MANIFEST
+from hopstream.storage.artefact import is_sealed
 from hopstream.storage.errors import BudgetError, InputError
 from hopstream.storage.machine.file_system import abilities, folder_bytes, nearest_existing
 from hopstream.storage.machine.libraries import Libraries
@@ -128,7 +128,7 @@ class Plan:
 
     def disk_needed(self) -> int:
         """Free space that finishing takes, given what is done or begun."""
-        begun = [folder for folder in self.workdir.artefact_folders() if not (folder / MANIFEST).exists()]
+        begun = [folder for folder in self.workdir.artefact_folders() if not is_sealed(folder)]
         begun += self.workdir.artefact_folders("spill", column_groups.KIND)
         sizes = self.forecast.sizes
         is_read = sizes.exact and not (sizes.download_bytes or sizes.fitting_bytes)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.explaining.node_data import ids_at
 from hopstream.explaining.output import Reason
 from hopstream.explaining.targets import Target
 from hopstream.explaining.topics import Input, Leg, Route, Share, Topic, taking
@@ -21,6 +20,7 @@ from hopstream.stages.events.columns import EVER, LAST, HistoryColumn, history_c
 from hopstream.stages.events.history import History
 from hopstream.stages.events.walks import MOST_WALKS, walks_along
 from hopstream.stages.links.linking import type_ids
+from hopstream.stages.targets import user_id
 from hopstream.stages.timeline import ONLY_TYPE, TimeSchema, events_name
 from hopstream.storage.schema import DEFAULT_SERIES
 from hopstream.training.data.matrices import sample_rows
@@ -130,7 +130,7 @@ class PastWording(Wording):
             if other.node_type == op.node_type and 0 < len(_path(other)) < len(_path(op)):
                 walks[np.isin(ends, self._ends_of(other, row))] = 0  # they are nearer
         ids = type_ids(self.work.job.dataset, op.node_type)
-        return figure.reason(ids_at(ids, ends[figure.pulling(walks, values[firsts])]))
+        return figure.reason([user_id(ids, node) for node in ends[figure.pulling(walks, values[firsts])]])
 
     def _ends(self, op: Known, nodes: np.ndarray) -> np.ndarray:
         """Of the walks from the ascending `nodes` over which the op takes its means."""

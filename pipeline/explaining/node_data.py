@@ -7,9 +7,10 @@ import numpy as np
 
 from hopstream.config.loading import load_settings
 from hopstream.execution.planner import source_of
-from hopstream.stages.dataset import Rows, TypedGraph
+from hopstream.stages.dataset import TypedGraph
 from hopstream.stages.node_types import offsets
 from hopstream.stages.selection import Selection
+from hopstream.stages.targets import user_id
 from hopstream.storage.artefact import fingerprint
 from hopstream.storage.errors import InputError
 from hopstream.storage.labels.coding import AMOUNTS, kind_of
@@ -21,11 +22,6 @@ from hopstream.training.data.store import Store
 
 # The store has the labelled type alone. Another's features are read from the source, whole, up to this size.
 MOST_TYPE_VALUES = 1 << 23
-
-
-def ids_at(ids: Rows | None, nodes: np.ndarray) -> list[object]:
-    """Of a few nodes, without a pass over the others. Without `ids`, nodes go by their numbers."""
-    return [next(ids.batches(node, 1)).tolist()[0] if ids else node for node in nodes.tolist()]
 
 
 class NodeData:
@@ -69,9 +65,8 @@ class NodeData:
     def ids(self, nodes: np.ndarray, node_type: str | None) -> list[object]:
         """Empty if they are not at hand."""
         if node_type and not self.is_stored(node_type):
-            return (
-                ids_at(self._source.ids[node_type], nodes - self._firsts[node_type]) if self._source else []
-            )
+            source, within = self._source, nodes - self._firsts[node_type]
+            return [user_id(source.ids[node_type], node) for node in within] if source else []
         rows, back = np.unique(self._rows_of(nodes), return_inverse=True)
         return self.store.ids(rows)[back].tolist()
 

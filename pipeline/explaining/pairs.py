@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from hopstream.explaining.node_data import ids_at
 from hopstream.explaining.output import LISTED_IDS, Explanation, Reason
 from hopstream.explaining.targets import Target
 from hopstream.explaining.topics import Decode, Input, Route, Share, Topic, taking
@@ -19,6 +18,7 @@ from hopstream.stages.links.history import GREATEST_AGE
 from hopstream.stages.links.linking import AT_MOMENT, LINKS, Linking, type_ids, type_ranges
 from hopstream.stages.links.view import HISTORY_WINDOWS, history_names
 from hopstream.stages.sources.listed import NODE_ID, OTHER_ID, Listed
+from hopstream.stages.targets import user_id
 from hopstream.stages.timeline import DAY, Clock, TimeSchema
 from hopstream.storage.csr import Csr
 from hopstream.storage.errors import InputError
@@ -162,7 +162,7 @@ class PairWording(Wording):
 
     def _id_of(self, node: int) -> Any:
         name, own = next(each for each in type_ranges(self.dataset).items() if node < each[1].stop)
-        return ids_at(type_ids(self.dataset, name), np.array([node - own.start]))[0]
+        return user_id(type_ids(self.dataset, name), node - own.start)
 
     def reason(self, row: int, share: Share, at: int, target: Target) -> Reason:
         figure, names = Figure(share, at, Evidence(self.pairs.inputs[[row]], self.usual)), self.names(row)
@@ -198,4 +198,5 @@ def _row(graph: Csr, node: int) -> np.ndarray:
 
 
 def _degrees(graph: Csr, nodes: np.ndarray) -> np.ndarray:
-    return graph.offsets.take(nodes + 1) - graph.offsets.take(nodes)
+    starts, stops = graph.row_bounds(nodes)
+    return stops - starts

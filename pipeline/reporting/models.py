@@ -181,7 +181,7 @@ def by_degree(scored: Scored, model: Model, data: ReportData) -> list[GroupScore
     if data.store is None or str(data.store.path) != model.store:
         raise UnavailableError("The model was trained on a store whose edges are not at hand.")
     nodes = data.kept().nodes_of(scored.rows)
-    starts, stops = np.split(data.graph().csr.offsets.take(np.concatenate([nodes, nodes + 1])), 2)
+    starts, stops = data.graph().csr.row_bounds(nodes)
     bins = np.frexp(stops - starts)[1]
     by_row = scored.task.by_row(scored.labels, scored.predicted)
     sizes, hits, chances = (np.bincount(bins, part) for part in by_row)

@@ -82,7 +82,7 @@ def degrees_of(csr: Csr) -> np.ndarray:
 
 def read_lists(csr: Csr, nodes: np.ndarray, most: int = UNCUT) -> Lists:
     """The rows of `nodes`, in any order, each thinned evenly to `most` entries."""
-    begins, ends = csr.offsets.take(np.concatenate([nodes, nodes + 1])).reshape(2, -1)
+    begins, ends = csr.row_bounds(nodes)
     offsets = np.concatenate([[0], np.cumsum(np.minimum(ends - begins, most))])
     values, order = np.empty(offsets[-1], np.uint32), np.argsort(nodes)
     _read_rows(csr, begins[order], ends[order], most, offsets[order], values)

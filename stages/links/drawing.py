@@ -21,7 +21,7 @@ from hopstream.stages.links.holdout import (
     Purpose,
     mixed,
 )
-from hopstream.stages.links.snapshot import Snapshot, rows_of
+from hopstream.stages.links.snapshot import Snapshot, marked_among, rows_of
 from hopstream.storage.store import SPLITS
 
 EXAMPLES_IN_NODE = 32  # about
@@ -71,8 +71,7 @@ class Drawing:
         return ends - begins
 
     def tried_targets(self) -> np.ndarray:
-        targets = self.snapshot.view.targets
-        return targets.start + np.flatnonzero(self.is_tried[targets.start : targets.stop])
+        return marked_among(self.snapshot.view.targets, self.is_tried)
 
     def _given_away(self) -> np.ndarray:
         """The listed nodes without an edge in the view, if most such nodes of their type have a hidden one.
@@ -116,8 +115,7 @@ class Drawing:
         return _unpacked(pairs)[0], times, np.isin(pairs, self.hidden)
 
     def _some_sources(self, allowed: np.ndarray, count: int, salt: int) -> np.ndarray:
-        sources = self.snapshot.relation.sources
-        nodes = sources.start + np.flatnonzero(allowed[sources.start : sources.stop])
+        nodes = marked_among(self.snapshot.relation.sources, allowed)
         random = np.random.default_rng([self.seed, salt])
         return np.sort(random.choice(nodes, min(count, len(nodes)), replace=False))
 

@@ -41,7 +41,7 @@ class Snapshot:
         return exists
 
     def existing(self, nodes: range) -> np.ndarray:
-        return nodes.start + np.flatnonzero(self.exists[nodes.start : nodes.stop])
+        return marked_among(nodes, self.exists)
 
     def groups(self, nodes: np.ndarray, pairs_each: int) -> Iterator[np.ndarray]:
         """They follow from no budget, so a model scores the same batches under any."""
@@ -84,6 +84,11 @@ class Snapshot:
         history = pair_history(events, rows.nodes, rows.others, cut if dates is None else dates, span)
         at_moment = np.full((len(history), 1), dates is not None, np.float32)
         return rows._replace(inputs=np.hstack([rows.inputs, history, at_moment]))
+
+
+def marked_among(nodes: range, mask: np.ndarray) -> np.ndarray:
+    """`mask` covers the nodes of all types."""
+    return nodes.start + np.flatnonzero(mask[nodes.start : nodes.stop])
 
 
 def rows_of(rows: Described, chosen: np.ndarray) -> Described:
